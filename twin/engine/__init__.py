@@ -1,0 +1,1 @@
+"""Runs a scenario: the shards, and the driver that steps them."""

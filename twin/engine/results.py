@@ -1,0 +1,90 @@
+"""What an engine tells its caller, as the run goes and at its end. Times are simulated."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+
+class Step(NamedTuple):
+    number: int
+    start_ps: int
+    """When the last rank ended the step before."""
+    end_ps: int
+    last_rank: int
+    """The rank that ended it last; the lowest, in a tie."""
+
+
+class Collective(NamedTuple):
+    """One op other than compute, in one step, over all the ranks that took part."""
+
+    step: int
+    op: int
+    """Its place in the program."""
+    name: str
+    """all_reduce, moe_dispatch, moe_combine, permutation and so on."""
+    duration_ps: int
+    """From the last rank's start to the last rank's end, so stragglers are not counted."""
+
+
+class Flow(NamedTuple):
+    step: int
+    source: int
+    destination: int
+    size_bytes: int
+    start_ps: int
+    finish_ps: int
+
+
+class Event(NamedTuple):
+    """A line of events.jsonl."""
+
+    time_ps: int
+    event: str
+    """fault, carrier_lost, repair, qp_failure or stall."""
+    message: str
+    """One sentence for a person."""
+    details: dict[str, Any]
+    """Plain JSON values: kind and target for a fault; rank, peer and cause for a QP failure."""
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Sums over the whole run so far."""
+
+    posted_bytes: int = 0
+    delivered_bytes: int = 0
+    plane_bytes: tuple[int, ...] = ()
+    """Payload delivered through each plane, counted once."""
+    packets: dict[str, int] = field(default_factory=dict)
+    """data, retransmitted, trimmed, lost, control, and more."""
+    recovery: dict[str, int] = field(default_factory=dict)
+    """How often each recovery path of the transport ran."""
+    reordering: dict[str, int] = field(default_factory=dict)
+    """How far packets were reordered."""
+    evs: dict[str, int] = field(default_factory=dict)
+    """EVs in each state now: good, skip, assumed_bad, denied."""
+
+
+@dataclass(frozen=True)
+class Update:
+    """What has happened since the update before. The lists are in order and never repeat."""
+
+    now_ps: int
+    steps: list[Step]
+    collectives: list[Collective]
+    """Those of `steps`."""
+    flows: list[Flow]
+    """Those of `steps`."""
+    events: list[Event]
+    totals: Totals
+    active_faults: dict[str, int]
+    """Faults in force now, by kind."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Literal["completed", "job_failed"]
+    failure: str | None
+    """Why the job failed, for a person."""
+    qp_failures: int
+    warnings: list[str]
+    """For example a fault that fell after the run's end."""
