@@ -1,0 +1,25 @@
+"""Hosts the shards of a simulation in lockstep: on Ray actors that talk over ZeroMQ, or locally."""
+
+from actors.embedded import embedded_ray
+from actors.errors import ActorError, ClusterError
+from actors.group import Group, Spec
+from actors.launch import open_group
+from actors.lockstep import Standing
+from actors.shard import NEVER, Batch, Outlook, Shard, Wire
+from actors.tap import Tap
+
+__all__ = [
+    "NEVER",
+    "ActorError",
+    "Batch",
+    "ClusterError",
+    "Group",
+    "Outlook",
+    "Shard",
+    "Spec",
+    "Standing",
+    "Tap",
+    "Wire",
+    "embedded_ray",
+    "open_group",
+]

@@ -1,0 +1,73 @@
+"""Joining a Ray cluster that someone else runs."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from actors.connection import connected, ray_is_running
+from actors.errors import ClusterError
+
+_PROBE_S = 4
+
+
+@contextmanager
+def joined_ray(address: str) -> Iterator[None]:
+    """Be a driver of the cluster at `host:port`, or of the one that Ray finds for `auto`."""
+    if ray_is_running():
+        _require_same(address)
+        yield
+        return
+    if address == "auto":
+        address = _discover()
+    _probe(address)
+    _require_node(address)
+    # The head is known to listen, so one try will do. Ray's own twenty take minutes to fail.
+    environment = {**os.environ, "RAY_gcs_server_port_wait_time_s": "1"}
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(connected(address, environment))
+        except Exception as error:
+            raise ClusterError(f"cannot join the Ray cluster at {address}: {error}") from error
+        yield
+
+
+def _split(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if "/" in host or not host or not (port.isdecimal() and 0 < int(port) < 2**16):
+        raise ClusterError(f"a Ray address is `auto` or the head's HOST:PORT, not {address!r}")
+    return host.strip("[]"), int(port)
+
+
+def _probe(address: str) -> None:
+    try:
+        socket.create_connection(_split(address), _PROBE_S).close()
+    except (OSError, UnicodeError) as error:
+        raise ClusterError(f"no Ray cluster answers at {address}: {error}") from None
+
+
+def _discover() -> str:
+    from ray._private.services import get_ray_address_from_environment
+
+    try:
+        return str(get_ray_address_from_environment("auto", None))
+    except ConnectionError:
+        raise ClusterError("no Ray cluster runs on this machine; give its HOST:PORT") from None
+
+
+def _require_node(address: str) -> None:
+    from ray._private.services import find_node_ids
+
+    if not find_node_ids():
+        raise ClusterError(
+            f"cannot join the Ray cluster at {address}: this machine is not one of its nodes."
+            f" Run on a node, or make it one with `ray start --address {address}`."
+        )
+
+
+def _require_same(address: str) -> None:
+    import ray
+
+    current = ray.get_runtime_context().gcs_address
+    if address != "auto" and _split(address) != _split(current):
+        raise ClusterError(f"this process is a driver of the Ray at {current}, not {address}")

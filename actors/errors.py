@@ -1,0 +1,40 @@
+"""The ways in which hosting shards can fail."""
+
+import traceback
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+
+class ActorError(Exception):
+    """The twin itself failed: an actor died or raised, a frame was malformed, or Ray broke."""
+
+
+class ClusterError(Exception):
+    """The Ray cluster that was asked for cannot be used."""
+
+
+class FrameError(Exception):
+    """A frame breaks the format, or holds a value that its receiver does not accept."""
+
+
+class PeerLostError(ActorError):
+    """An actor lost a peer. This is a symptom, reported only when no cause turns up."""
+
+
+def blame(actor: str, cause: Exception) -> ActorError:
+    """An error with a one-line message. The traceback is a note, which survives pickling."""
+    error = ActorError(f"{actor} raised {type(cause).__name__}: {cause}")
+    error.add_note("".join(traceback.format_exception(cause)))
+    return error
+
+
+def attempt(actor: str, work: Callable[..., Result], *args: Any) -> Result:
+    """Do the work, and blame any exception on the actor."""
+    try:
+        return work(*args)
+    except ActorError:
+        raise
+    except Exception as cause:
+        raise blame(actor, cause) from cause

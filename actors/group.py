@@ -1,0 +1,53 @@
+"""What a driver holds: the description of each shard, and the running group."""
+
+import importlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from actors.lockstep import Standing
+from actors.shard import Shard
+from actors.tap import Tap
+
+Warm = Callable[[], None]
+
+
+@dataclass(frozen=True)
+class Spec:
+    """One shard and its actor."""
+
+    role: Literal["nic", "switch", "mixed"]
+    build: Callable[[], Shard]
+    """Runs inside the actor, so it must be picklable."""
+
+
+class Group(Protocol):
+    """Shards in lockstep. Once a call has failed or been interrupted, the group is of no more use."""
+
+    ready_s: float
+    """`time.monotonic()` when the hosts were alive with kernels loaded, and no shard yet built."""
+
+    def run_until(self, time_ps: int, max_rounds: int, stop_when_done: bool = True) -> Standing:
+        """Run rounds until `time_ps`, or `max_rounds` of them, and leave no packet in transit.
+
+        With `stop_when_done`, also stop once no shard is unfinished or any has failed.
+        """
+
+    def call(self, method_name: str, *args: Any) -> list[Any]:
+        """Call a method of every shard. The results come in shard order."""
+
+    def tapped(self) -> list[Tap]:
+        """What each actor's tap has kept. A local group has no frames, so its taps are empty."""
+
+
+def actor_names(specs: Sequence[Spec]) -> list[str]:
+    """Names for messages, counted within each role: `nic actor 0`, `switch actor 0`."""
+    roles = [spec.role for spec in specs]
+    return [f"{role} actor {roles[:index].count(role)}" for index, role in enumerate(roles)]
+
+
+def load_kernels(warm: Warm | None) -> None:
+    """Compile the shards' kernels and the codec's, or load them from the machine's cache."""
+    if warm is not None:
+        warm()
+    importlib.import_module("actors.columns")

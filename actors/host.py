@@ -1,0 +1,76 @@
+"""The Ray actors. Each hosts one shard, and does what the driver asks of it."""
+
+import pickle
+from collections.abc import Sequence
+from typing import Any
+
+import ray
+
+from actors.errors import attempt
+from actors.group import Spec, Warm, load_kernels
+from actors.lockstep import Clock, Standing
+from actors.mesh import Mesh
+from actors.tap import Tap
+
+
+class Host:
+    """The steps of an actor's life, in the order in which the driver asks for them."""
+
+    def __init__(self, index: int, names: Sequence[str]) -> None:
+        self._index, self._names = index, names
+
+    def perform(self, step: str, pickled_args: bytes) -> bytes:
+        """The one method that Ray calls.
+
+        Arguments and results are pickled here, because Ray would turn their arrays into read-only
+        views of its object store.
+        """
+        return attempt(self._names[self._index], self._perform, step, pickled_args)
+
+    def _perform(self, step: str, pickled_args: bytes) -> bytes:
+        result = getattr(self, f"_{step}")(*pickle.loads(pickled_args))
+        return bytes(ray.cloudpickle.dumps(result))
+
+    def _listen(self, secret: bytes) -> str:
+        self._mesh = Mesh(self._index, self._names, secret, ray.util.get_node_ip_address())
+        return self._mesh.endpoint
+
+    def _connect(self, endpoints: Sequence[str]) -> None:
+        self._mesh.connect(endpoints)
+
+    def _warm(self, warm: Warm | None) -> None:
+        load_kernels(warm)
+
+    def _build(self, spec: Spec, lookahead_ps: int, tap_limit: int) -> None:
+        from actors.exchange import Exchange
+
+        self._shard = spec.build()
+        self._exchange = Exchange(self._shard, self._mesh, self._index, self._names, tap_limit)
+        self._clock = Clock(lookahead_ps)
+
+    def _run_until(self, time_ps: int, max_rounds: int, stop_when_done: bool) -> Standing:
+        return self._clock.run_until(self._exchange, time_ps, max_rounds, stop_when_done)
+
+    def _call(self, method_name: str, args: Sequence[Any]) -> Any:
+        return getattr(self._shard, method_name)(*args)
+
+    def _tapped(self) -> Tap:
+        return self._exchange.tap
+
+    def _check_peers(self) -> None:
+        self._mesh.check_peers()
+
+
+class NicActor(Host):
+    """Stands in for the NICs of a range of GPUs."""
+
+
+class SwitchActor(Host):
+    """Stands in for a set of switches."""
+
+
+class MixedActor(Host):
+    """Stands in for some NICs and some switches."""
+
+
+ACTOR_CLASSES = {"nic": NicActor, "switch": SwitchActor, "mixed": MixedActor}

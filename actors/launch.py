@@ -1,0 +1,54 @@
+"""Opening a group: in this process, on an embedded Ray, or on a cluster."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+
+from actors import embedded
+from actors.cluster import joined_ray
+from actors.connection import ray_is_running
+from actors.errors import ClusterError, attempt
+from actors.group import Group, Spec, Warm, load_kernels
+from actors.local import LocalGroup
+
+
+@contextmanager
+def open_group(
+    specs: Sequence[Spec],
+    lookahead_ps: int,
+    *,
+    local: bool,
+    ray_address: str | None = None,
+    warm: Warm | None = None,
+    tap: int = 0,
+) -> Iterator[Group]:
+    """Host a shard for each spec, and stop everything that was started for them on the way out.
+
+    A packet sent at one time must not matter to another shard until `lookahead_ps` later. `warm`
+    compiles the shards' kernels into the machine's cache: it runs alone once on each machine, then
+    in every actor. Each actor keeps `tap` samples of its traffic in either direction. A Ray that
+    the caller has started is used, and left running.
+    """
+    if not specs or lookahead_ps <= 0:
+        raise ValueError("a group needs at least one shard and a positive lookahead")
+    if local and ray_address is not None:
+        raise ClusterError("a local run cannot also use a Ray cluster")
+    if local:
+        yield LocalGroup(specs, lookahead_ps, warm)
+        return
+    with ExitStack() as stack:
+        at_home = ray_address is None and (embedded.is_running() or not ray_is_running())
+        if at_home:
+            stack.enter_context(
+                embedded.running(len(specs), lambda: attempt("the driver", load_kernels, warm))
+            )
+        elif ray_address is not None:
+            stack.enter_context(joined_ray(ray_address))
+
+        from actors.placement import seats_at_home, seats_on_cluster
+        from actors.remote import RayGroup
+
+        count = len(specs)
+        seats = seats_at_home(count) if at_home else stack.enter_context(seats_on_cluster(count))
+        group = stack.enter_context(closing(RayGroup(specs, seats)))
+        group.start(lookahead_ps, warm, tap, cached=at_home)
+        yield group

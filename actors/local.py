@@ -1,0 +1,99 @@
+"""All shards in the driver's process, with no codec, socket or Ray."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from actors.errors import attempt, blame
+from actors.group import Spec, Warm, actor_names
+from actors.lockstep import Agreement, Clock, Standing, require_silence
+from actors.shard import Batch, Shard
+from actors.tap import Tap, copy_batch
+
+
+class _Alone:
+    """A single shard, whose outlook is already the agreement."""
+
+    current = 0
+
+    def __init__(self, shard: Shard) -> None:
+        self._shard = shard
+
+    def agree(self) -> Agreement:
+        return self._shard.outlook()
+
+    def step(self, until_ps: int) -> Agreement:
+        shard = self._shard
+        shard.advance(until_ps, ())
+        return shard.outlook()
+
+    def settle(self, now_ps: int) -> None:
+        self._shard.advance(now_ps, ())
+
+
+class _Together:
+    """Several shards that take turns. `current` is the one to blame for an exception."""
+
+    def __init__(self, shards: Sequence[Shard]) -> None:
+        self.current = 0
+        self._shards = shards
+        self._inboxes: list[list[Batch]] = [[] for _ in shards]
+
+    def agree(self) -> Agreement:
+        outlooks = []
+        for index, shard in enumerate(self._shards):
+            self.current = index
+            outlooks.append(shard.outlook())
+        times, unfinished, failed = zip(*outlooks, strict=True)
+        return min(times), sum(unfinished), any(failed)
+
+    def step(self, until_ps: int) -> Agreement:
+        inboxes, self._inboxes = self._inboxes, [[] for _ in self._shards]
+        for index, shard in enumerate(self._shards):
+            self.current = index
+            outbox = shard.advance(until_ps, inboxes[index])
+            for inbox, batch in zip(self._inboxes, outbox, strict=True):
+                if len(batch.packets):
+                    # Its sender may advance again, and reuse the arrays, before it is read.
+                    inbox.append(copy_batch(batch))
+        return self.agree()
+
+    def settle(self, now_ps: int) -> None:
+        inboxes, self._inboxes = self._inboxes, [[] for _ in self._shards]
+        for index, shard in enumerate(self._shards):
+            self.current = index
+            require_silence(shard.advance(now_ps, inboxes[index]))
+
+
+class LocalGroup:
+    """A `Group` whose shards are objects of this process."""
+
+    def __init__(self, specs: Sequence[Spec], lookahead_ps: int, warm: Warm | None) -> None:
+        self._names = actor_names(specs)
+        if warm is not None:
+            attempt("the driver", warm)
+        self.ready_s = time.monotonic()
+        self._shards = [
+            attempt(name, spec.build) for name, spec in zip(self._names, specs, strict=True)
+        ]
+        self._party = _Alone(self._shards[0]) if len(specs) == 1 else _Together(self._shards)
+        self._clock = Clock(lookahead_ps)
+
+    def run_until(self, time_ps: int, max_rounds: int, stop_when_done: bool = True) -> Standing:
+        try:
+            return self._clock.run_until(self._party, time_ps, max_rounds, stop_when_done)
+        except Exception as cause:
+            raise blame(self._names[self._party.current], cause) from cause
+
+    def call(self, method_name: str, *args: Any) -> list[Any]:
+        return [
+            attempt(name, _call, shard, method_name, args)
+            for name, shard in zip(self._names, self._shards, strict=True)
+        ]
+
+    def tapped(self) -> list[Tap]:
+        return [Tap() for _ in self._shards]
+
+
+def _call(shard: Shard, method_name: str, args: Sequence[Any]) -> Any:
+    return getattr(shard, method_name)(*args)

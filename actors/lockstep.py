@@ -1,0 +1,72 @@
+"""The rule by which every shard, wherever it runs, chooses the same rounds."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from actors.shard import NEVER, Batch
+
+Agreement = tuple[int, int, bool]
+"""Over all outlooks: the earliest time, the sum of the unfinished, and whether any has failed."""
+
+
+class Standing(NamedTuple):
+    """Where all shards stand between two calls of `run_until`."""
+
+    now_ps: int
+    """Everything before this time has been simulated."""
+    next_ps: int
+    """The earliest event still to come, or NEVER."""
+    unfinished: int
+    failed: bool
+    rounds: int
+    """Rounds run by this call."""
+
+
+class Party(Protocol):
+    """The shards of one process, with their means of reaching the others."""
+
+    def agree(self) -> Agreement:
+        """Exchange outlooks and nothing else."""
+
+    def step(self, until_ps: int) -> Agreement:
+        """Advance, then exchange packets and outlooks."""
+
+    def settle(self, now_ps: int) -> None:
+        """Hand over the last inbox."""
+
+
+class Clock:
+    """Simulated time, which every party keeps for itself and moves alike."""
+
+    def __init__(self, lookahead_ps: int) -> None:
+        self._lookahead_ps = lookahead_ps
+        self._now_ps = 0
+
+    def run_until(
+        self, party: Party, time_ps: int, max_rounds: int, stop_when_done: bool
+    ) -> Standing:
+        now_ps, lookahead_ps, step = self._now_ps, self._lookahead_ps, party.step
+        time_ps = max(min(time_ps, NEVER), now_ps)
+        rounds = 0
+        next_ps, unfinished, failed = party.agree()
+        while not (stop_when_done and (failed or not unfinished)):
+            start_ps = next_ps if next_ps > now_ps else now_ps
+            if start_ps >= time_ps:
+                now_ps = now_ps if time_ps == NEVER else time_ps
+                break
+            if rounds >= max_rounds:
+                break
+            now_ps = start_ps + lookahead_ps
+            if now_ps > time_ps:
+                now_ps = time_ps
+            next_ps, unfinished, failed = step(now_ps)
+            rounds += 1
+        party.settle(now_ps)
+        self._now_ps = now_ps
+        return Standing(now_ps, int(next_ps), int(unfinished), bool(failed), rounds)
+
+
+def require_silence(outbox: Sequence[Batch]) -> None:
+    """No exchange follows the last inbox of a call, so a packet sent then would vanish."""
+    if any(len(batch.packets) for batch in outbox):
+        raise RuntimeError("the shard sent packets earlier than its outlook had announced")

@@ -1,0 +1,88 @@
+"""Where on a Ray cluster each actor runs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import ray
+from ray.exceptions import RayError
+from ray.util.placement_group import PlacementGroup
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from actors.errors import ClusterError
+from actors.version import source_hasher
+
+_PLACE_S = 5
+_ANSWER_S = 60
+_TOKEN_BYTES = 2**20
+
+
+class Seat(NamedTuple):
+    """The place of one actor."""
+
+    node: str
+    options: dict[str, Any]
+    """What Ray needs to put an actor or a task there."""
+
+
+def seats_at_home(count: int) -> list[Seat]:
+    """The embedded Ray has one node and one user, so there is nothing to choose or reserve."""
+    return [Seat("home", {"num_cpus": 0})] * count
+
+
+@contextmanager
+def seats_on_cluster(count: int) -> Iterator[list[Seat]]:
+    """Seats spread over the nodes, all of which run the driver's version of the code."""
+    group = _reserve(count)
+    try:
+        nodes = ray.util.placement_group_table(group)["bundles_to_node_id"]
+        seats = [Seat(nodes[index], _options(group, index)) for index in range(count)]
+        _check_versions(seats)
+        yield seats
+    finally:
+        if ray.is_initialized():
+            ray.util.remove_placement_group(group)
+
+
+def _reserve(count: int) -> PlacementGroup:
+    """A CPU for each actor if so many are free. Otherwise a token, and the actors share CPUs."""
+    bundles: list[dict[str, float]] = [{"memory": _TOKEN_BYTES}]
+    if ray.available_resources().get("CPU", 0) >= count:
+        bundles.insert(0, {"CPU": 1})
+    for bundle in bundles:
+        group = ray.util.placement_group([bundle] * count, strategy="SPREAD")
+        placed = False
+        try:
+            placed = group.wait(_PLACE_S)
+        finally:
+            if not placed:
+                ray.util.remove_placement_group(group)
+        if placed:
+            return group
+    raise ClusterError(f"the Ray cluster has no room for {count} actors")
+
+
+def _options(group: PlacementGroup, index: int) -> dict[str, Any]:
+    return {"num_cpus": 0, "scheduling_strategy": PlacementGroupSchedulingStrategy(group, index)}
+
+
+def _check_versions(seats: list[Seat]) -> None:
+    hash_sources = source_hasher()
+    task = ray.remote(hash_sources)
+    one_per_node = {seat.node: seat for seat in seats}
+    answers = {node: task.options(**seat.options).remote() for node, seat in one_per_node.items()}
+    addresses = {node["NodeID"]: node["NodeManagerAddress"] for node in ray.nodes()}
+    ours = hash_sources()
+    for node, answer in answers.items():
+        where = f"the Ray node at {addresses[node]}"
+        try:
+            theirs = ray.get(answer, timeout=_ANSWER_S)
+        except RayError as error:
+            raise ClusterError(f"{where} cannot run a task: {error}") from None
+        if theirs is None:
+            raise ClusterError(f"mrc-twin is not installed on {where}")
+        if theirs != ours:
+            raise ClusterError(
+                f"{where} has another version of mrc-twin: its sources hash to {theirs}, and the"
+                f" driver's to {ours}. Install the same version on every node."
+            )

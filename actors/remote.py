@@ -1,0 +1,139 @@
+"""The driver's side of a group of Ray actors: starting them, calling them and watching them."""
+
+import contextlib
+import pickle
+import secrets
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from actors.errors import ActorError, PeerLostError, attempt
+from actors.group import Spec, Warm, actor_names
+from actors.host import ACTOR_CLASSES
+from actors.lockstep import Standing
+from actors.placement import Seat
+from actors.tap import Tap
+
+_POLL_S = 0.2
+_WATCH_S = 1.0
+"""How often actors that have answered are asked whether the others are still alive."""
+_CAUSE_S = 2.0
+"""How long the report of a lost peer is held back, in case its cause arrives."""
+_START_S = 120.0
+
+
+class RayGroup:
+    """A `Group` with a Ray actor for each shard."""
+
+    def __init__(self, specs: Sequence[Spec], seats: Sequence[Seat]) -> None:
+        self.ready_s = 0.0
+        self._specs, self._seats = specs, seats
+        self._names = actor_names(specs)
+        self._everyone = range(len(specs))
+        self._actors: list[Any] = []
+
+    def start(self, lookahead_ps: int, warm: Warm | None, tap: int, *, cached: bool) -> None:
+        """`cached` says that the kernels are already in the cache of every machine."""
+        classes = {role: ray.remote(cls) for role, cls in ACTOR_CLASSES.items()}
+        for index, (spec, seat) in enumerate(zip(self._specs, self._seats, strict=True)):
+            self._actors.append(
+                classes[spec.role].options(**seat.options).remote(index, self._names)
+            )
+        secret = secrets.token_bytes(32)
+        listen = dict.fromkeys(self._everyone, (secret,))
+        endpoints = self._ask_each("listen", listen, limit_s=_START_S)
+        self._ask(self._everyone, "connect", endpoints)
+        if not cached:
+            one_per_node = {seat.node: index for index, seat in enumerate(self._seats)}
+            self._ask(one_per_node.values(), "warm", warm)
+        self._ask(self._everyone, "warm", warm)
+        self.ready_s = time.monotonic()
+        self._ask_each("build", {i: (s, lookahead_ps, tap) for i, s in enumerate(self._specs)})
+
+    def run_until(self, time_ps: int, max_rounds: int, stop_when_done: bool = True) -> Standing:
+        standings = self._ask(self._everyone, "run_until", time_ps, max_rounds, stop_when_done)
+        standing: Standing = standings[0]
+        return standing
+
+    def call(self, method_name: str, *args: Any) -> list[Any]:
+        return self._ask(self._everyone, "call", method_name, args)
+
+    def tapped(self) -> list[Tap]:
+        return self._ask(self._everyone, "tapped")
+
+    def close(self) -> None:
+        """Kill the actors, which may be deep in a kernel or waiting for a dead peer."""
+        actors, self._actors = self._actors, []
+        # Any other call into a Ray that has been shut down would start a new one, with defaults.
+        if ray.is_initialized():
+            for actor in actors:
+                ray.kill(actor)
+
+    def _ask(self, indexes: Iterable[int], step: str, *args: Any) -> list[Any]:
+        return self._ask_each(step, dict.fromkeys(indexes, args))
+
+    def _ask_each(
+        self, step: str, args: Mapping[int, tuple[Any, ...]], limit_s: float = float("inf")
+    ) -> list[Any]:
+        if not self._actors or not ray.is_initialized():
+            raise ActorError("the actors have been stopped")
+        try:
+            pending = {self._submit(index, step, args[index]): index for index in args}
+            results = self._collect(pending, time.monotonic() + limit_s)
+        except BaseException:
+            self.close()
+            raise
+        return [results[index] for index in args]
+
+    def _submit(self, index: int, step: str, args: tuple[Any, ...]) -> Any:
+        pickled = attempt("the driver", ray.cloudpickle.dumps, args)
+        return self._actors[index].perform.remote(step, pickled)
+
+    def _collect(self, pending: dict[Any, int], deadline_s: float) -> dict[int, Any]:
+        results: dict[int, Any] = {}
+        watch_s = time.monotonic() + _WATCH_S
+        try:
+            while pending:
+                for reference in ray.wait(list(pending), timeout=_POLL_S)[0]:
+                    index = pending.pop(reference)
+                    results[index] = self._fetch(reference, index)
+                if pending and time.monotonic() > deadline_s:
+                    late = ", ".join(self._names[index] for index in pending.values())
+                    raise ActorError(f"Ray did not start {late} within {_START_S:.0f} s")
+                if pending and results and time.monotonic() > watch_s:
+                    self._check_peers(next(iter(results)))
+                    watch_s = time.monotonic() + _WATCH_S
+        except PeerLostError:
+            self._raise_cause(pending)
+            raise
+        return results
+
+    def _check_peers(self, index: int) -> None:
+        """An idle actor's heartbeats show a lost peer long before Ray's health checks do."""
+        reference = self._submit(index, "check_peers", ())
+        if ray.wait([reference], timeout=_WATCH_S)[0]:
+            self._fetch(reference, index)
+
+    def _raise_cause(self, pending: dict[Any, int]) -> None:
+        deadline_s = time.monotonic() + _CAUSE_S
+        while pending and time.monotonic() < deadline_s:
+            for reference in ray.wait(list(pending), timeout=_POLL_S)[0]:
+                with contextlib.suppress(PeerLostError):
+                    self._fetch(reference, pending.pop(reference))
+
+    def _fetch(self, reference: Any, index: int) -> Any:
+        try:
+            return pickle.loads(ray.get(reference))
+        except RayError as error:
+            raise _explain(self._names[index], error) from None
+
+
+def _explain(name: str, error: RayError) -> ActorError:
+    if isinstance(error, RayTaskError) and isinstance(error.cause, ActorError):
+        return error.cause
+    explained = ActorError(f"{name} died: {str(error).strip().splitlines()[-1]}")
+    explained.add_note(str(error))
+    return explained
