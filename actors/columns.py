@@ -16,6 +16,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
@@ -46,7 +47,7 @@ def _kernel(result: Any, *arguments: Any) -> Callable[[Function], Function]:
 
 
 def _helper(function: Function) -> Function:
-    return cast(Function, numba.njit(function))
+    return cast(Function, numba.njit(function, forceinline=True))
 
 
 def _pointer(builder: Any, address: Any, word: Any) -> Any:
@@ -80,6 +81,16 @@ def _type_swap(_: Any, value: Any) -> Any:
     return value(value), generate
 
 
+def _type_copy(_: Any, size_bytes: Any, source: Any, target: Any) -> Any:
+    """`_copy(size_bytes, source, target)` is memcpy."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> None:
+        source, target = (builder.inttoptr(value, cgutils.voidptr_t) for value in values[1:])
+        cgutils.raw_memcpy(builder, target, source, values[0], 1)
+
+    return types.void(types.intp, types.intp, types.intp), generate
+
+
 def _type_address(_: Any, array: Any) -> Any:
     """`_address(array)` is where an array's data starts."""
 
@@ -93,6 +104,7 @@ def _type_address(_: Any, array: Any) -> Any:
 _load = intrinsic(_type_load)
 _store = intrinsic(_type_store)
 _swap = intrinsic(_type_swap)
+_copy = intrinsic(_type_copy)
 _address = intrinsic(_type_address)
 
 
@@ -146,17 +158,10 @@ def _column_within(count: int, source: int, step: int, bound: Any) -> bool:
 
 
 @_helper
-def _copy(size_bytes: int, source: int, target: int) -> None:
-    for at in range(size_bytes):
-        _store(np.uint8, target + at, _load(np.uint8, source + at))
-
-
-@_helper
-def _markers_match(size_bytes: int, rows: int, blank: int, mask: int) -> bool:
+def _markers_match(rows: Bytes, blank: Bytes, mask: Bytes) -> bool:
     wrong = np.uint8(0)
-    for at in range(size_bytes):
-        marker = _load(np.uint8, rows + at) & _load(np.uint8, mask + at)
-        wrong = np.uint8(wrong | (marker ^ _load(np.uint8, blank + at)))
+    for at in range(len(rows)):
+        wrong = np.uint8(wrong | ((rows[at] & mask[at]) ^ blank[at]))
     return bool(wrong == 0)
 
 
@@ -194,10 +199,10 @@ def decode_rows(
     record_bytes, row_bytes = len(records) // count, len(blank) // BLOCK_PACKETS
     for first in range(0, count, BLOCK_PACKETS):
         block = min(BLOCK_PACKETS, count - first)
-        rows = _address(frame) + rows_at + first * row_bytes
-        target = _address(records) + first * record_bytes
-        if not _markers_match(block * row_bytes, rows, _address(blank), _address(mask)):
+        at = rows_at + first * row_bytes
+        if not _markers_match(frame[at : at + block * row_bytes], blank, mask):
             return False
+        rows, target = _address(frame) + at, _address(records) + first * record_bytes
         for word in words:
             source, column = rows + word["row_at"], target + word["record_at"]
             _move_column(word["width_bytes"], block, source, row_bytes, column, record_bytes)
