@@ -1,0 +1,128 @@
+"""Reads htsim's connection matrices (.cm files)."""
+
+import re
+
+from twin.scenario.fabric import MAX_GPUS
+from twin.scenario.notation import integer
+from twin.scenario.ops import FlowSpec
+from twin.scenario.problems import NOT_SUPPORTED, ScenarioError, advice
+from twin.scenario.text import decode
+from twin.scenario.units import MAX_SIZE_BYTES, MAX_TIME_PS, US, split_quantity
+
+_FLOW = re.compile(r"([0-9]+)\s*->\s*([0-9]+)(?:\s+(.*))?")
+_HEADERS = ("Nodes", "Connections", "Triggers", "Failures")
+_KEYWORDS = ("id", "start", "size")
+# Each of these would change the result, so none can be passed over.
+_UNSUPPORTED = ("trigger", "send_done_trigger", "recv_done_trigger", "prio", "msg", "failure")
+_MOST_SHOWN = 10
+
+
+def read_connection_matrix(content: bytes, name: str, gpus: int | None) -> tuple[FlowSpec, ...]:
+    header: dict[str, tuple[int, int]] = {}
+    flows = []
+    flow_lines = 0
+    first_lines: dict[str, int] = {}  # by problem, so that one on every line is told once
+    for line_number, raw in enumerate(decode(content, name).split("\n"), start=1):
+        line = raw.partition("#")[0].strip()
+        try:
+            if "->" in line:
+                flow_lines += 1
+                flows.append(_read_flow(line, header["Nodes"][0] if "Nodes" in header else None))
+            elif line:
+                word, count = _read_header(line)
+                if word in header or flow_lines:
+                    raise ValueError(f"{word} must come once, before the first flow")
+                header[word] = count, line_number
+        except ValueError as refusal:
+            first_lines.setdefault(str(refusal), line_number)
+
+    problems = [(line_number, message) for message, line_number in first_lines.items()]
+    problems = sorted(problems + _check_header(header, flow_lines, gpus))
+    if problems:
+        lines = [f"{name}:{line_number}: {message}" for line_number, message in problems]
+        if len(lines) > _MOST_SHOWN:
+            lines[_MOST_SHOWN:] = [f"{name}: and {len(lines) - _MOST_SHOWN} more problems"]
+        raise ScenarioError("\n".join(lines))
+    return tuple(flows)
+
+
+def _whole(word: str, text: str, low: int, high: int) -> int:
+    if not text.isdecimal() and re.fullmatch(r"[0-9]{1,3}\.[0-9]{3}", text):
+        raise ValueError(f"{word} {text} could be read two ways; write it without separators")
+    try:
+        return int(integer(low, high).read(text, None))
+    except ValueError as refusal:
+        raise ValueError(f"{word} {refusal}") from None
+
+
+def _read_header(line: str) -> tuple[str, int]:
+    first, *rest = line.split()
+    if first.lower() in _UNSUPPORTED:
+        raise ValueError(f"`{first}` {NOT_SUPPORTED}")
+    word = first.capitalize()
+    if word not in _HEADERS:
+        raise ValueError(
+            f"{first[:40]!r} starts neither a flow like `0->1 start 0 size 1000` nor a header; "
+            + advice(first, _HEADERS[:2])
+        )
+    return word, _whole(word, " ".join(rest), 0, MAX_GPUS if word == "Nodes" else 2**31)
+
+
+def _check_header(
+    header: dict[str, tuple[int, int]], flow_lines: int, gpus: int | None
+) -> list[tuple[int, str]]:
+    problems = [(1, f"the header lacks `{word} N`") for word in _HEADERS[:2] if word not in header]
+    for word, (count, line) in header.items():
+        if word == "Nodes" and gpus is not None and count > gpus:
+            problems.append((line, f"has {count} nodes, but the fabric has only {gpus} GPUs"))
+        elif word == "Connections" and count != flow_lines:
+            problems.append((line, f"declares {count} connections, but the file has {flow_lines}"))
+        elif word == "Connections" and count == 0:
+            problems.append((line, "needs at least one connection"))
+        elif word in ("Triggers", "Failures") and count:
+            problems.append((line, f"`{word}` above 0 {NOT_SUPPORTED}"))
+    return problems
+
+
+def _read_flow(line: str, nodes: int | None) -> FlowSpec:
+    match = _FLOW.fullmatch(line)
+    if match is None:
+        raise ValueError("a flow starts with two node numbers, as in `0->1 start 0 size 1000`")
+    values = _read_keywords((match[3] or "").split())
+    source, destination = (
+        _whole("a node", text, 0, (nodes or MAX_GPUS) - 1) for text in match.group(1, 2)
+    )
+    if source == destination:
+        raise ValueError(f"node {source} cannot send to itself")
+    if "id" in values:
+        _whole("id", values["id"], 1, 2**63)
+    return FlowSpec(
+        source=source,
+        destination=destination,
+        size_bytes=_whole("size, in bytes,", values["size"], 1, MAX_SIZE_BYTES),
+        start_ps=_start_ps(values["start"]),
+    )
+
+
+def _read_keywords(words: list[str]) -> dict[str, str]:
+    if unsupported := [word for word in words if word.lower() in _UNSUPPORTED]:
+        raise ValueError(f"`{unsupported[0]}` {NOT_SUPPORTED}")
+    values: dict[str, str] = {}
+    for position in range(0, len(words), 2):
+        word = words[position].lower()
+        if word not in _KEYWORDS:
+            raise ValueError(f"{words[position]!r} is not a keyword; {advice(word, _KEYWORDS)}")
+        if word in values or position + 1 == len(words):
+            raise ValueError(f"`{word}` must come once, followed by a number")
+        values[word] = words[position + 1]
+    for word, unit in (("start", "MICROSECONDS"), ("size", "BYTES")):
+        if word not in values:
+            raise ValueError(f"the flow lacks `{word} {unit}`")
+    return values
+
+
+def _start_ps(text: str) -> int:
+    parts = split_quantity(text)
+    if parts is None or parts[1] or not 0 <= parts[0] * US <= MAX_TIME_PS:
+        raise ValueError(f"start must be a number of microseconds, up to 26 days, not {text!r}")
+    return round(parts[0] * US)

@@ -1,0 +1,220 @@
+"""The `fabric` section: the network's shape, its links and its queues."""
+
+import math
+from typing import Annotated, ClassVar, Literal
+
+from twin.scenario.model import DERIVED, Model
+from twin.scenario.notation import Notation, Reading, boolean, choice, integer, rate, size, time
+from twin.scenario.problems import NOT_SUPPORTED, Problems
+from twin.scenario.units import NS, SECOND, SIZE, US
+
+MAX_GPUS = 2**22
+# On the wire, with preamble and gap.
+DATA_OVERHEAD_BYTES = 162
+SACK_BYTES = 178
+
+_MAX_QUEUE_BYTES = 512 * 10**6
+_PORTS_DOWN = 256  # half of a 512-port switch
+_LATENCY = time(0, 500 * US)
+
+
+def _read_gpus_per_node(value: object, reading: Reading | None) -> int:
+    if integer(1, MAX_GPUS).read(value, reading) != 1:
+        raise ValueError(f"more than one GPU per node {NOT_SUPPORTED}")
+    return 1
+
+
+class Fabric(Model):
+    """Independent planes, each of two tiers of switches. Every NIC has one port in each plane."""
+
+    unsupported_keys: ClassVar[tuple[str, ...]] = ("n", "k", "file")
+
+    kind: Annotated[Literal["multiplane"], choice("multiplane", unsupported=("clos3", "zcube"))] = (
+        "multiplane"
+    )
+    """The topology."""
+    gpus: Annotated[int, integer(1, MAX_GPUS)]
+    """The number of GPUs, each with its own NIC."""
+    planes: Annotated[int, integer(1, 32)] = 8
+    """The number of planes, which is also the number of ports on a NIC."""
+    link_rate_bps: Annotated[int, rate()] = 100 * 10**9
+    """The rate of every link, in each direction."""
+    gpus_per_t0: Annotated[int, integer(1, MAX_GPUS)] = DERIVED
+    """NICs on one T0 switch. By default 256, or fewer in a small cluster."""
+    t1_per_plane: Annotated[int, integer(0, MAX_GPUS)] = DERIVED
+    """T1 switches in one plane. By default enough not to block, and none for a single T0."""
+    links_per_pair: Annotated[int, integer(1, MAX_GPUS)] = DERIVED
+    """Parallel links from each T0 to each T1. By default enough not to block."""
+    gpus_per_node: Annotated[int, Notation(_read_gpus_per_node, {"enum": [1]})] = 1
+    """GPUs in one NVLink domain."""
+    link_latency_ps: Annotated[int, _LATENCY] = 125 * NS
+    """The propagation time of one link."""
+    switch_latency_ps: Annotated[int, _LATENCY] = 600 * NS
+    """The time through a switch's pipeline."""
+    nic_latency_ps: Annotated[int, _LATENCY] = 2100 * NS
+    """The time through a NIC, once on the way out and once on the way in."""
+    trimming: Annotated[bool, boolean()] = True
+    """Whether a full data queue cuts a packet down to its headers, rather than dropping it."""
+    queue_bytes: Annotated[int, size(1, _MAX_QUEUE_BYTES)] = DERIVED
+    """The data queue of one switch port. By default 1 plane BDP, or 5 without trimming, and at
+    least 8 full packets."""
+    control_queue_bytes: Annotated[int, size(256, 2 * _MAX_QUEUE_BYTES)] = DERIVED
+    """The control queue of one switch port. By default twice the data queue."""
+    control_burst: Annotated[int, integer(1, 127)] = 64
+    """Control packets that a port sends in a row before a waiting data packet gets a turn."""
+    ecn_min_bytes: Annotated[int, size(0, _MAX_QUEUE_BYTES)] = DERIVED
+    """The queue depth at which ECN marking starts. By default 20% of the plane BDP or of the
+    queue, whichever is smaller."""
+    ecn_max_bytes: Annotated[int, size(1, _MAX_QUEUE_BYTES)] = DERIVED
+    """The queue depth from which every packet is marked. By default 80% of the plane BDP or of
+    the queue, whichever is smaller."""
+    ecn_last_hop: Annotated[bool, boolean()] = False
+    """Whether a T0 also marks packets on their way down to a NIC."""
+
+    @property
+    def t0_per_plane(self) -> int:
+        """The last T0 may be part full."""
+        return _divide_up(self.gpus, self.gpus_per_t0)
+
+    @property
+    def uplinks(self) -> int:
+        """Links from one T0 to the T1s."""
+        return self.t1_per_plane * self.links_per_pair
+
+    @property
+    def switches(self) -> int:
+        return self.planes * (self.t0_per_plane + self.t1_per_plane)
+
+    @property
+    def links(self) -> int:
+        """Cables, those of the NICs included."""
+        return self.planes * (self.gpus + self.t0_per_plane * self.uplinks)
+
+    @property
+    def oversubscription(self) -> float:
+        """A full T0's links down over its links up, and 1 where no traffic goes up."""
+        return self.gpus_per_t0 / self.uplinks if self.t0_per_plane > 1 else 1.0
+
+    @property
+    def average_path_links(self) -> float:
+        """The mean over ordered pairs of distinct GPUs, and 0 where there is no pair."""
+        pairs = self.gpus * (self.gpus - 1)
+        full, rest = divmod(self.gpus, self.gpus_per_t0)
+        near = full * self.gpus_per_t0 * (self.gpus_per_t0 - 1) + rest * (rest - 1)
+        return (2 * near + 4 * (pairs - near)) / pairs if pairs else 0.0
+
+    @property
+    def longest_path_links(self) -> int:
+        return 4 if self.t0_per_plane > 1 else 2
+
+    @property
+    def usid_index_bits(self) -> int:
+        """What a 16-bit uSID has left for a port number, after its role and its plane."""
+        return 14 - max(3, (self.planes - 1).bit_length())
+
+    def wire_time_ps(self, size_bytes: int) -> int:
+        """The time to put this many bytes on a link, rounded up."""
+        return _divide_up(size_bytes * 8 * SECOND, self.link_rate_bps)
+
+    def base_rtt_ps(self, mtu_bytes: int) -> int:
+        """A full packet out and a SACK back over the longest path, with every queue empty."""
+        links = self.longest_path_links
+        wire = self.wire_time_ps(mtu_bytes + DATA_OVERHEAD_BYTES) + self.wire_time_ps(SACK_BYTES)
+        one_way = links * self.link_latency_ps + (links - 1) * self.switch_latency_ps
+        return links * wire + 2 * one_way + 4 * self.nic_latency_ps
+
+    def plane_bdp_bytes(self, mtu_bytes: int) -> int:
+        return self.link_rate_bps * self.base_rtt_ps(mtu_bytes) // (8 * SECOND)
+
+
+def _divide_up(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+def _power_of_two_from(least: float) -> int:
+    return 1 << (math.ceil(least) - 1).bit_length()
+
+
+def _default_gpus_per_t0(fabric: Fabric) -> int:
+    gpus = fabric.gpus
+    if gpus <= 2 or fabric.t1_per_plane == 0:
+        return gpus
+    # A small cluster keeps two T0s or more, so that it has paths to spray over.
+    small = min(_power_of_two_from(2 * math.sqrt(gpus)), _divide_up(gpus, 2), _PORTS_DOWN)
+    # Two tiers of switches with 2k ports hold 2k^2 NICs.
+    fitting = _power_of_two_from(max(math.sqrt(gpus / 2), gpus / 2**fabric.usid_index_bits))
+    ports = max(small, fitting)
+    if fabric.given("t1_per_plane") and fabric.given("links_per_pair"):
+        return min(ports, fabric.uplinks)
+    return ports
+
+
+def resolve_shape(fabric: Fabric, problems: Problems) -> Fabric:
+    """Fills in the numbers of switches and links, and checks them."""
+    fabric = fabric.with_defaults(gpus_per_t0=_default_gpus_per_t0(fabric))
+    needed = fabric.gpus_per_t0 if fabric.t0_per_plane > 1 else 0
+    if fabric.given("links_per_pair"):
+        fabric = fabric.with_defaults(t1_per_plane=_divide_up(needed, fabric.links_per_pair))
+    else:
+        fabric = fabric.with_defaults(t1_per_plane=needed)
+        links = _divide_up(needed, fabric.t1_per_plane) if fabric.t1_per_plane else 1
+        fabric = fabric.with_defaults(links_per_pair=max(links, 1))
+
+    if fabric.t1_per_plane == 0 and fabric.t0_per_plane > 1:
+        problems.add(
+            ("fabric", "t1_per_plane"),
+            f"must be at least 1, to join the {fabric.t0_per_plane} T0s of a plane",
+        )
+    elif fabric.t1_per_plane == 0 and fabric.links_per_pair > 1:
+        problems.add(("fabric", "links_per_pair"), "has no effect without T1s; leave it out")
+    _check_usids(fabric, problems)
+    if fabric.link_latency_ps + min(fabric.switch_latency_ps, fabric.nic_latency_ps) == 0:
+        other = "nic_latency" if fabric.switch_latency_ps else "switch_latency"
+        problems.add(
+            ("fabric", "link_latency"),
+            f"this and {other} cannot both be zero: a hop must take some time",
+        )
+    return fabric
+
+
+def _check_usids(fabric: Fabric, problems: Problems) -> None:
+    most = 2**fabric.usid_index_bits
+    t1_ports = fabric.t0_per_plane * fabric.links_per_pair
+    for key, ports, what, remedy in (
+        ("gpus_per_t0", fabric.gpus_per_t0, "NICs on a T0", "lower gpus_per_t0"),
+        ("t1_per_plane", fabric.uplinks, "uplinks on a T0", "lower t1_per_plane or links_per_pair"),
+        ("gpus_per_t0", t1_ports, "ports on a T1", "raise gpus_per_t0 or lower links_per_pair"),
+    ):
+        if ports > most:
+            problems.add(
+                ("fabric", key),
+                f"{ports} {what} are more than the {most} that a uSID can number "
+                f"with {fabric.planes} planes; {remedy}",
+            )
+
+
+def resolve_queues(fabric: Fabric, mtu_bytes: int, problems: Problems) -> Fabric:
+    """Fills in the queue sizes and ECN thresholds, and checks them."""
+    packet = mtu_bytes + DATA_OVERHEAD_BYTES
+    bdp = fabric.plane_bdp_bytes(mtu_bytes)
+    wanted = max(bdp if fabric.trimming else 5 * bdp, 8 * packet)
+    fabric = fabric.with_defaults(queue_bytes=min(wanted, _MAX_QUEUE_BYTES))
+    queue = fabric.queue_bytes
+    if queue < packet:
+        problems.add(("fabric", "queue"), f"must hold one full packet, which is {packet}B")
+        return fabric
+
+    # A threshold that is given moves the other's default out of its way.
+    low, high = min(bdp, queue) // 5, min(bdp, queue) * 4 // 5
+    if fabric.given("ecn_max_bytes") and fabric.ecn_max_bytes <= low:
+        low = fabric.ecn_max_bytes // 4
+    if fabric.given("ecn_min_bytes") and fabric.ecn_min_bytes >= high:
+        high = min(4 * fabric.ecn_min_bytes, queue)
+    fabric = fabric.with_defaults(
+        control_queue_bytes=2 * queue, ecn_min_bytes=low, ecn_max_bytes=high
+    )
+    for name, limit in (("queue", queue), ("ecn_max", fabric.ecn_max_bytes)):
+        if fabric.ecn_min_bytes > limit:
+            problems.add(("fabric", "ecn_min"), f"must be at most {name}, {SIZE.write(limit)}")
+            break
+    return fabric

@@ -1,0 +1,133 @@
+"""From a file, a shipped name or a mapping to a checked scenario with every default filled in."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from twin.scenario.catalog import shipped
+from twin.scenario.document import Document, plain_data
+from twin.scenario.fabric import Fabric, resolve_queues, resolve_shape
+from twin.scenario.faults import Setting, read_fault, read_names
+from twin.scenario.model import as_list, fields_by_key, read_model
+from twin.scenario.problems import Problems, ScenarioError, closest
+from twin.scenario.scenario import FORMAT, Expect, Header, Scenario
+from twin.scenario.transport import Transport, resolve_transport
+from twin.scenario.workload import read_workload
+
+
+def load(
+    source: str | os.PathLike[str] | Mapping[str, object], set: Mapping[str, object] | None = None
+) -> Scenario:
+    """Reads a scenario, or raises ScenarioError with everything that is wrong with it.
+
+    `source` is a path, the name of a shipped scenario, or a mapping like a file's. `set` replaces
+    values, by dotted keys such as "faults.0.at", before any default is derived; its strings are
+    read as YAML.
+    """
+    if isinstance(source, Mapping):
+        document = Document(plain_data(source))
+    else:
+        document = Document.read(_find(source))
+    for option, value in (set or {}).items():
+        document.override(option, value)
+    return _read(document)
+
+
+def _find(source: str | os.PathLike[str]) -> Path:
+    name = os.fspath(source)
+    path = Path(name)
+    known = shipped()
+    # A folder of results may well have the name of the shipped scenario that made it.
+    if name in known and not path.is_file():
+        return known[name]
+    try:
+        if (path / "scenario.yaml").is_file():
+            return path / "scenario.yaml"
+        if path.exists():
+            return path
+        neighbours = [str(each) for each in sorted(path.parent.glob("*.y*ml"))]
+    except OSError as error:
+        raise ScenarioError(f"{name}: cannot be read: {error.strerror}") from None
+    match = closest(path.name, [*known, *(Path(each).name for each in neighbours)])
+    if match:
+        hint = f"did you mean {match if match in known else path.with_name(match)}?"
+    else:
+        hint = f"the shipped ones are {', '.join(known) or 'missing'}"
+    raise ScenarioError(f"{name}: there is no such file or shipped scenario; {hint}")
+
+
+def _read(document: Document) -> Scenario:
+    data, problems = document.data, document.problems
+    version = data.get("format")
+    if type(version) is int and version > FORMAT:
+        problems.add(
+            ("format",),
+            f"format {version} is newer than this mrc-twin, which reads format {FORMAT}; "
+            "upgrade mrc-twin",
+        )
+        problems.raise_any()
+
+    sections = fields_by_key(Scenario)
+    header = read_model(Header, data, (), problems, other_keys=sections) or Header()
+    if document.path is not None and document.path.stem.isprintable():
+        header = header.with_defaults(name=document.path.stem)
+    fabric, transport = _read_network(data, problems)
+    workload = None
+    if _has_section(data, "workload", problems):
+        gpus = fabric.gpus if fabric else None
+        workload = read_workload(data["workload"], gpus, document.find_file, problems)
+    names = read_names(data.get("names"), fabric, problems)
+    setting = Setting(fabric, names, header.start)
+    faults = [
+        read_fault(item, ("faults", index), setting, problems)
+        for index, item in enumerate(as_list(data.get("faults"), ("faults",), problems))
+    ]
+    expect = read_model(Expect, data.get("expect"), ("expect",), problems)
+    problems.raise_any()
+    return Scenario.model_validate(
+        dict(header)
+        | {"names": names, "fabric": fabric, "transport": transport}
+        | {"workload": workload, "faults": faults, "expect": expect}
+    )
+
+
+_EXAMPLES = {"fabric": "{gpus: 64}", "workload": "{step: [{op: all_reduce, size: 8MB}]}"}
+
+
+def _has_section(data: dict[str, Any], name: str, problems: Problems) -> bool:
+    if data.get(name) is not None:
+        return True
+    unknown = [key for key in data if key not in fields_by_key(Scenario)]
+    if closest(name, unknown) is None:
+        problems.add((name,), f"is missing; the least it takes is `{name}: {_EXAMPLES[name]}`")
+    return False
+
+
+def _read_network(
+    data: dict[str, Any], problems: Problems
+) -> tuple[Fabric | None, Transport | None]:
+    """The fabric is None unless its shape is sound, so that names can be checked against it."""
+    fabric = None
+    if _has_section(data, "fabric", problems):
+        fabric = read_model(Fabric, data["fabric"], ("fabric",), problems)
+    transport = read_model(Transport, data.get("transport"), ("transport",), problems)
+    if fabric is None or _shape_in_doubt(data["fabric"], problems):
+        return None, None
+    fabric = resolve_shape(fabric, problems)
+    if _shape_in_doubt(data["fabric"], problems):
+        return None, None
+    if transport is not None and not problems.under("transport", "mtu"):
+        fabric = resolve_queues(fabric, transport.mtu_bytes, problems)
+        transport = resolve_transport(transport, fabric, problems)
+    return fabric, transport
+
+
+_SHAPE_KEYS = ("kind", "gpus", "planes", "gpus_per_t0", "t1_per_plane", "links_per_pair")
+
+
+def _shape_in_doubt(entries: Mapping[str, object], problems: Problems) -> bool:
+    misspelt = [
+        key for key in entries if key not in fields_by_key(Fabric) and closest(key, _SHAPE_KEYS)
+    ]
+    return any(problems.under("fabric", key) for key in (*_SHAPE_KEYS, *misspelt))

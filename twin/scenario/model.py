@@ -1,0 +1,136 @@
+"""The base of the scenario's models, and the reading of one mapping into one of them."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
+from pydantic.fields import FieldInfo
+
+from twin.scenario.notation import Notation, Reading, shown
+from twin.scenario.problems import NOT_SUPPORTED, Key, Problems, advice, closest
+
+DERIVED: Any = -1
+"""The default of a field that follows from other settings. `load` leaves none behind."""
+
+
+def _without_unit(name: str) -> str:
+    return re.sub(r"_(ps|bytes|bps)$", "", name)
+
+
+class Model(BaseModel):
+    """Attributes carry their unit, and the keys of a file do not."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        alias_generator=_without_unit,
+        validate_by_name=True,
+        validate_by_alias=False,
+        use_attribute_docstrings=True,
+    )
+    unsupported_keys: ClassVar[tuple[str, ...]] = ()
+
+    @model_validator(mode="after")
+    def _complete(self, info: ValidationInfo) -> Self:
+        if info.context is None and (open_ := [name for name, value in self if value == DERIVED]):
+            raise ValueError(f"give {', '.join(open_)}, or let load() derive them")
+        return self
+
+    def given(self, name: str) -> bool:
+        return name in self.model_fields_set
+
+    def with_defaults(self, **defaults: object) -> Self:
+        """A copy in which these values fill the fields that were left out."""
+        update = {name: value for name, value in defaults.items() if not self.given(name)}
+        return self.model_copy(update=update)
+
+    def unused(self) -> set[str]:
+        """The attributes that have no effect, given the others. A file cannot have their keys."""
+        return set()
+
+
+M = TypeVar("M", bound=Model)
+
+
+def fields_by_key(model: type[Model]) -> dict[str, FieldInfo]:
+    return {field.alias or name: field for name, field in model.model_fields.items()}
+
+
+def notation_of(field: FieldInfo) -> Notation | None:
+    """None for a field that holds other models."""
+    return next((each for each in field.metadata if isinstance(each, Notation)), None)
+
+
+def as_mapping(value: object, key: Key, problems: Problems) -> dict[str, Any] | None:
+    """The entries of a mapping. One whose value is null counts as left out."""
+    if value is None or value == "":
+        return {}
+    if not isinstance(value, Mapping):
+        problems.add(key, f"must be a mapping of keys to values, not {shown(value)}")
+        return None
+    return {name: item for name, item in value.items() if item is not None}
+
+
+def as_list(value: object, key: Key, problems: Problems) -> list[Any]:
+    if value is None or value == "":
+        return []
+    if not isinstance(value, list):
+        problems.add(key, f"must be a list, with a dash before each item, not {shown(value)}")
+        return []
+    return value
+
+
+def read_model(
+    model: type[M],
+    value: object,
+    key: Key,
+    problems: Problems,
+    reading: Reading | None = None,
+    other_keys: Iterable[str] = (),
+) -> M | None:
+    """Validates a mapping, but for the keys that hold models, which the caller reads.
+
+    Keys at fault are reported and left out, so that the rest can still be checked. The result is
+    None if a required one is among them.
+    """
+    entries = as_mapping(value, key, problems)
+    if entries is None:
+        return None
+    fields = fields_by_key(model)
+    explained = _report_unknown(model, entries, [*fields, *other_keys], key, problems)
+    values = {
+        name: item
+        for name, item in entries.items()
+        if name in fields and notation_of(fields[name]) is not None
+    }
+    for _ in range(2):
+        try:
+            return model.model_validate(
+                values, context=reading or Reading(), by_alias=True, by_name=False
+            )
+        except ValidationError as failure:
+            for error in failure.errors():
+                name = str(error["loc"][0])
+                if error["type"] != "missing":
+                    problems.add((*key, name), error["msg"].removeprefix("Value error, "))
+                    del values[name]
+                elif name not in explained:
+                    problems.add((*key, name), f"is missing. {fields[name].description}")
+                explained.add(name)
+    return None
+
+
+def _report_unknown(
+    model: type[Model], entries: Iterable[str], known: list[str], key: Key, problems: Problems
+) -> set[str]:
+    """Returns the keys whose absence the reports explain."""
+    explained: set[str] = set()
+    for name in entries:
+        if name in model.unsupported_keys:
+            problems.add((*key, name), f"this key {NOT_SUPPORTED}")
+            explained.update(known)
+        elif name not in known:
+            problems.add((*key, name), f"unknown key; {advice(name, known)}")
+            explained.add(closest(name, known) or name)
+    return explained

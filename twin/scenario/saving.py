@@ -1,0 +1,75 @@
+"""Writes a scenario back, with every default spelt out."""
+
+import io
+import os
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from twin.scenario.faults import TARGETS
+from twin.scenario.model import Model, notation_of
+from twin.scenario.ops import Flows, SourceFile
+from twin.scenario.scenario import Scenario
+
+_FILE_NAME = "scenario.yaml"
+
+
+def entries_of(model: Model) -> dict[str, Any]:
+    """The values of a model as a file has them, without the models that it holds."""
+    entries = {}
+    unused = model.unused()
+    for name, field in type(model).model_fields.items():
+        value, notation = getattr(model, name), notation_of(field)
+        if notation is not None and value is not None and name not in unused:
+            entries[field.alias or name] = notation.write(value)
+    return {"op": entries["op"]} | entries if "op" in entries else entries
+
+
+def save(scenario: Scenario, folder: str | os.PathLike[str]) -> Path:
+    """Writes scenario.yaml and the files that it names into a folder, and returns its path.
+
+    Loading that file gives an equal scenario.
+    """
+    destination = Path(folder)
+    destination.mkdir(parents=True, exist_ok=True)
+    step = []
+    for op in scenario.workload.step:
+        entries = entries_of(op)
+        if isinstance(op, Flows) and op.file is not None:
+            entries["file"] = _copy(op.file, destination)
+        elif isinstance(op, Flows):
+            entries["list"] = [entries_of(flow) for flow in op.flows]
+        step.append(entries)
+    sections = {
+        "names": {name: TARGETS.write(targets) for name, targets in scenario.names.items()},
+        "fabric": entries_of(scenario.fabric),
+        "transport": entries_of(scenario.transport),
+        "workload": entries_of(scenario.workload) | {"step": step},
+        "faults": [entries_of(fault) for fault in scenario.faults],
+        "expect": entries_of(scenario.expect),
+    }
+    data = entries_of(scenario) | {name: value for name, value in sections.items() if value}
+    path = destination / _FILE_NAME
+    path.write_text(_dump(data), encoding="utf-8")
+    return path
+
+
+def _copy(file: SourceFile, folder: Path) -> str:
+    """Copies are all .cm files, so none takes a result's name, and none replaces another file."""
+    stem = Path(file.name).stem
+    path, number = folder / f"{stem}.cm", 1
+    while path.exists() and not (path.is_file() and path.read_bytes() == file.content):
+        number += 1
+        path = folder / f"{stem}-{number}.cm"
+    path.write_bytes(file.content)
+    return path.name
+
+
+def _dump(data: dict[str, Any]) -> str:
+    yaml = YAML()
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.width = 2**30
+    stream = io.StringIO()
+    yaml.dump(data, stream)
+    return stream.getvalue()

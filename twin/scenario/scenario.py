@@ -1,0 +1,74 @@
+"""The scenario as a whole."""
+
+from datetime import datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import Field
+
+from twin.scenario.clock import START
+from twin.scenario.fabric import Fabric
+from twin.scenario.faults import Fault
+from twin.scenario.model import Model
+from twin.scenario.notation import boolean, choice, integer, relative_increase, text, time
+from twin.scenario.transport import Transport
+from twin.scenario.workload import Workload
+
+FORMAT = 1
+
+
+class Expect(Model):
+    """Upper bounds on the results. A run that misses one exits with code 1."""
+
+    step_p99_ps: Annotated[int | None, time(1)] = None
+    """The 99th percentile of step time."""
+    step_max_ps: Annotated[int | None, time(1)] = None
+    """The longest step."""
+    qp_failures: Annotated[int | None, integer(0, 2**63 - 1)] = None
+    """QPs that run out of retries."""
+    slowdown: Annotated[float | None, relative_increase()] = None
+    """How much longer the mean step is than without faults: 5% or 1.05x. A bare number is a ratio
+    from 1 up, and a fraction below 1."""
+
+
+class Header(Model):
+    """The top-level keys that are not sections."""
+
+    format: Annotated[int, integer(FORMAT, FORMAT)] = FORMAT
+    """The version of the file format."""
+    name: Annotated[str, text()] = "scenario"
+    """The name of the run. By default the file's, without its extension."""
+    seed: Annotated[int, integer(0, 2**63 - 1)] = 1
+    """The source of every random choice."""
+    fidelity: Annotated[Literal["packet"], choice("packet", unsupported=("hybrid",))] = "packet"
+    """The engine."""
+    start: Annotated[datetime | None, START] = None
+    """The ISO date and time at which the run starts, so that faults can have clock times."""
+    payload: Annotated[bool, boolean()] = False
+    """Whether packets carry real bytes, rather than only their length."""
+
+
+class Scenario(Header):
+    """A cluster, a job to run on it, and what goes wrong meanwhile."""
+
+    names: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """Your own names for targets, or for lists of them."""
+    fabric: Fabric
+    transport: Transport
+    workload: Workload
+    faults: tuple[Fault, ...] = ()
+    """What goes wrong."""
+    expect: Expect = Expect()
+
+    @property
+    def base_rtt_ps(self) -> int:
+        """The unloaded round trip of the longest path."""
+        return self.fabric.base_rtt_ps(self.transport.mtu_bytes)
+
+    @property
+    def plane_bdp_bytes(self) -> int:
+        """What one link carries in a base RTT."""
+        return self.fabric.plane_bdp_bytes(self.transport.mtu_bytes)
+
+    def without_faults(self) -> Self:
+        """The healthy run that `slowdown` is measured against. It has no expectations."""
+        return self.model_copy(update={"faults": (), "expect": Expect()})

@@ -1,0 +1,187 @@
+"""The names of the fabric's elements, and the sets of elements that they select."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from twin.scenario.fabric import Fabric
+from twin.scenario.problems import closest
+
+SelectionKind = Literal["gpu", "node", "nic", "plane", "t0", "t1", "nic_link", "trunk"]
+Names = Mapping[str, tuple[str, ...]]
+
+_FORMS: dict[SelectionKind, str] = {
+    "gpu": "gpu{0}",
+    "node": "node{0}",
+    "nic": "nic{0}",
+    "plane": "p{0}",
+    "t0": "p{0}-t0-{1}",
+    "t1": "p{0}-t1-{1}",
+    "nic_link": "nic{0}/p{1}",
+    "trunk": "p{0}-t0-{1}/p{0}-t1-{2}",
+}
+_INDEX = r"([0-9]{1,18}|\*)"
+_DEVICES = {
+    kind: re.compile(form.format(_INDEX, _INDEX))
+    for kind, form in _FORMS.items()
+    if "/" not in form
+}
+_EXAMPLES = "nic7, gpu7, node3, p3, p0-t0-3, p0-t1-3, nic7/p2 or p0-t0-1/p0-t1-5"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Elements of one kind, as a product of ranges: a fabric has too many links to list.
+
+    The axes are (g) for gpu, node and nic; (p) for plane; (p, i) for t0 and t1; (g, p) for
+    nic_link; and (p, t0, t1, k) for trunk, where k numbers the parallel links.
+    """
+
+    kind: SelectionKind
+    axes: tuple[range, ...]
+    parallel: bool = field(default=False, compare=False)
+    """Whether trunks have parallel links, so that the name of one needs its `:k`."""
+
+    @property
+    def count(self) -> int:
+        return math.prod(map(len, self.axes))
+
+    def nth(self, index: int) -> "Selection":
+        """One element. The last axis changes fastest."""
+        if not 0 <= index < self.count:
+            raise IndexError(f"{self.name} has no element {index}")
+        axes = []
+        for axis in reversed(self.axes):
+            index, offset = divmod(index, len(axis))
+            axes.append(axis[offset : offset + 1])
+        return replace(self, axes=tuple(reversed(axes)))
+
+    @property
+    def name(self) -> str:
+        numbers = [str(axis[0]) if len(axis) == 1 else "*" for axis in self.axes]
+        name = _FORMS[self.kind].format(*numbers)
+        if self.kind == "trunk" and numbers[3] != "*" and (self.parallel or numbers[3] != "0"):
+            return f"{name}:{numbers[3]}"
+        return name
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one built-in name selects."""
+
+    selection: Selection
+    wildcard: bool
+    upper_end_first: bool = False
+    """For a link: whether the end further from the NIC was named first."""
+
+
+def _device(text: str) -> tuple[SelectionKind, tuple[str, ...]] | None:
+    for kind, pattern in _DEVICES.items():
+        if match := pattern.fullmatch(text.strip().lower()):
+            return kind, match.groups()
+    return None
+
+
+def is_built_in(text: str) -> bool:
+    """Whether a text has the form of an element's name, in whatever fabric."""
+    ends = re.sub(rf":\s*{_INDEX}\s*$", "", text).split("/")
+    return len(ends) <= 2 and all(_device(end) for end in ends)
+
+
+def unknown_target(text: str, names: Names) -> str:
+    guesses = list(names)
+    numbers = re.findall(_INDEX, re.sub(r"t[01](?![0-9])", "", text.lower()))
+    if "/" in text and len(numbers) == 4:
+        del numbers[2]
+    for form in _FORMS.values():
+        if len(set(re.findall(r"\{.\}", form))) == len(numbers):
+            guesses.append(form.format(*numbers))
+    if "," in text:
+        return f"{text!r} is not one target; write several as a list: [{text}]"
+    if guess := closest(text, guesses):
+        return f"{text!r} is not a target; did you mean {guess}?"
+    return f"{text!r} is not a target; write one like {_EXAMPLES}, or add it to `names`"
+
+
+def _axis(index: str, count: int, form: str) -> range:
+    """`form` is the name with {} for this axis' number."""
+    if count == 0:
+        raise ValueError("this fabric has no T1s, because one T0 holds all its GPUs")
+    if index == "*":
+        return range(count)
+    if int(index) >= count:
+        last = form.format(count - 1)
+        valid = f"{form.format(0)} to {last}" if count > 1 else f"only {last}"
+        raise ValueError(f"there is no {form.format(index)}; this fabric has {valid}")
+    return range(int(index), int(index) + 1)
+
+
+def _select_device(text: str, fabric: Fabric) -> Selection:
+    device = _device(text)
+    if device is None:
+        raise ValueError(unknown_target(text, {}))
+    kind, indices = device
+    if kind in ("gpu", "nic", "node"):
+        count = fabric.gpus // fabric.gpus_per_node if kind == "node" else fabric.gpus
+        return Selection(kind, (_axis(indices[0], count, kind + "{}"),))
+    planes = _axis(indices[0], fabric.planes, "p{}")
+    if kind == "plane":
+        return Selection(kind, (planes,))
+    count = fabric.t0_per_plane if kind == "t0" else fabric.t1_per_plane
+    return Selection(kind, (planes, _axis(indices[1], count, f"p{indices[0]}-{kind}-{{}}")))
+
+
+def select(text: str, fabric: Fabric) -> Part:
+    """Resolves a built-in name, or raises ValueError with what would be right."""
+    body, colon, k = (piece.strip() for piece in text.partition(":"))
+    ends = [_select_device(end, fabric) for end in body.split("/")]
+    kinds = {end.kind for end in ends}
+    if colon and kinds != {"t0", "t1"}:
+        raise ValueError(f"only a link between a T0 and a T1 takes `:{k}`; write {body}")
+    if len(ends) == 1:
+        return Part(ends[0], "*" in text)
+    lower, upper = sorted(ends, key=lambda end: list(_FORMS).index(end.kind))
+    if kinds == {"t0", "t1"}:
+        parallels = _axis(k or "*", fabric.links_per_pair, body + ":{}")
+        selection = _trunk(lower, upper, parallels, fabric)
+    elif kinds in ({"nic", "plane"}, {"nic", "t0"}):
+        selection = _nic_link(lower, upper, fabric)
+    else:
+        raise ValueError(f"there is no link {text}; links are like nic7/p2 or p0-t0-1/p0-t1-5")
+    return Part(selection, "*" in text, upper_end_first=ends[0] is upper)
+
+
+def _trunk(t0: Selection, t1: Selection, parallels: range, fabric: Fabric) -> Selection:
+    planes, others = sorted((t0.axes[0], t1.axes[0]), key=len)
+    if planes[0] not in others:
+        raise ValueError(
+            f"no link joins {t0.name} and {t1.name}: both ends of a link are in one plane"
+        )
+    axes = (planes, t0.axes[1], t1.axes[1], parallels)
+    return Selection("trunk", axes, parallel=fabric.links_per_pair > 1)
+
+
+def _nic_link(nic: Selection, upper: Selection, fabric: Fabric) -> Selection:
+    link = Selection("nic_link", (nic.axes[0], upper.axes[0]))
+    if upper.kind == "t0":
+        for gpu in (nic.axes[0][0], nic.axes[0][-1]):
+            if (t0 := gpu // fabric.gpus_per_t0) not in upper.axes[1]:
+                raise ValueError(
+                    f"nic{gpu} is on T0 number {t0}, not on {upper.name}; "
+                    f"write a NIC's port as {link.name}"
+                )
+    return link
+
+
+def expand(text: str, names: Names, within: tuple[str, ...] = ()) -> list[str]:
+    """The built-in names behind a target, which may be one of the user's own."""
+    if text in within:
+        raise ValueError(f"{text} contains itself: {' -> '.join((*within, text))}")
+    if text in names:
+        found = (each for item in names[text] for each in expand(item, names, (*within, text)))
+        return list(dict.fromkeys(found))
+    if not is_built_in(text):
+        raise ValueError(unknown_target(text, names))
+    return [text]

@@ -1,0 +1,194 @@
+"""Turns faults into the changes that they make to the fabric, in time order and on demand."""
+
+import heapq
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from decimal import Context, Decimal
+from typing import Literal, NamedTuple
+
+from twin.scenario.document import plain_data
+from twin.scenario.faults import Direction, Fault, FaultKind, Setting, Victim, Victims, read_fault
+from twin.scenario.problems import Problems, ScenarioError
+from twin.scenario.saving import entries_of
+from twin.scenario.scenario import Scenario
+from twin.scenario.targets import Selection
+from twin.scenario.units import MAX_TIME_PS, MINUTE, TIME
+
+Effect = Literal["down", "blackhole", "loss", "slow", "deny"]
+Event = Literal["fault", "carrier_lost", "repair"]
+
+_EFFECTS: dict[FaultKind, Effect] = {
+    "down": "down",
+    "reboot": "down",
+    "flap": "down",
+    "blackhole": "blackhole",
+    "loss": "loss",
+    "slow": "slow",
+    "drain": "deny",
+}
+_REVERSED: dict[Direction, Direction] = {"both": "both", "in": "out", "out": "in"}
+# Unlike math.log, a decimal logarithm is the same to the last digit on every machine.
+_DECIMAL = Context(prec=28)
+
+
+@dataclass(frozen=True)
+class Transition:
+    """An effect begins or ends on some elements. They are under it until all such have ended."""
+
+    time_ps: int
+    begins: bool
+    effect: Effect
+    value: float
+    """The rate of a loss or the factor of a slow, and otherwise 0."""
+    direction: Direction
+    """For a link, "in" is towards its NIC, or else its T0. For the rest, it is into the element."""
+    selection: Selection
+    key: tuple[int, ...]
+    """Shared by the begin and the end of one effect, and by nothing else."""
+    fault: int
+    """The fault's index in the scenario. Appended faults count on from there."""
+    kind: FaultKind
+    target: str
+    """The name to show."""
+    event: Event | None
+    """What to report. Each strike of a target has one fault and at most one repair."""
+    detected: bool
+    """Whether the fault is older than the run."""
+
+
+class _Strike(NamedTuple):
+    time_ps: int
+    fault: int
+    turn: int
+    """Counts the fault's victims, or its random strikes."""
+    flap: int
+    victim: int
+
+
+class _Source(NamedTuple):
+    fault: Fault
+    victims: Victims
+    random: random.Random
+
+
+class Timeline:
+    """The transitions of a scenario's faults, by time, then begins before ends, then by key.
+
+    So an element that two faults hand over at one instant is never up in between.
+    """
+
+    def __init__(self, scenario: Scenario) -> None:
+        self._seed = scenario.seed
+        self._fabric = scenario.fabric
+        self._setting = Setting(scenario.fabric, scenario.names, scenario.start)
+        self._sources: list[_Source] = []
+        self._strikes: list[_Strike] = []
+        self._transitions: list[tuple[int, bool, tuple[int, ...], Transition]] = []
+        self._now_ps = 0
+        for fault in scenario.faults:
+            self._add(fault)
+
+    @property
+    def next_ps(self) -> int | None:
+        """The time of the next transition, or None if none is left."""
+        return min(
+            (heap[0][0] for heap in (self._strikes, self._transitions) if heap), default=None
+        )
+
+    def pop(self) -> Transition:
+        now_ps = self.next_ps
+        if now_ps is None:
+            raise IndexError("the timeline has no transition left")
+        while self._strikes and self._strikes[0].time_ps == now_ps:
+            self._unfold(heapq.heappop(self._strikes))
+        self._now_ps = now_ps
+        return heapq.heappop(self._transitions)[-1]
+
+    def append(self, fault: Fault | Mapping[str, object]) -> None:
+        """Adds a fault, as a model or as a file has it. It cannot precede the last one popped."""
+        key = ("faults", len(self._sources))
+        problems = Problems()
+        entries = entries_of(fault) if isinstance(fault, Fault) else plain_data(fault)
+        checked = read_fault(entries, key, self._setting, problems)
+        problems.raise_any()
+        assert checked is not None
+        if (checked.at_ps or 0) < self._now_ps:
+            now = TIME.write(self._now_ps)
+            raise ScenarioError(f"faults.{key[1]}.at: must be at least {now}, which has passed")
+        self._add(checked)
+
+    def _add(self, fault: Fault) -> None:
+        index = len(self._sources)
+        victims = Victims(fault, self._setting.names, self._fabric)
+        self._sources.append(_Source(fault, victims, random.Random(f"{self._seed}/{index}")))
+        self._schedule_turn(index, 0, fault.at_ps or 0)
+
+    def _schedule_turn(self, index: int, turn: int, previous_ps: int) -> None:
+        fault, victims, generator = self._sources[index]
+        if fault.per_minute:
+            gaps = -float(Decimal(1 - generator.random()).ln(_DECIMAL))
+            time_ps = previous_ps + round(gaps * MINUTE / fault.per_minute)
+            victim = int(generator.random() * victims.count)
+        else:
+            time_ps = previous_ps + ((fault.stagger_ps or 0) if turn else 0)
+            victim = turn
+        if victim < victims.count:
+            self._schedule(_Strike(time_ps, index, turn, 0, victim))
+
+    def _schedule(self, strike: _Strike) -> None:
+        if strike.time_ps <= MAX_TIME_PS:
+            heapq.heappush(self._strikes, strike)
+
+    def _unfold(self, strike: _Strike) -> None:
+        """Queues a strike's transitions, and the strikes that follow from it."""
+        fault, victims, _ = self._sources[strike.fault]
+        if strike.flap == 0:
+            self._schedule_turn(strike.fault, strike.turn + 1, strike.time_ps)
+        if fault.every_ps and strike.flap + 1 < (fault.times or 1):
+            later_ps = strike.time_ps + fault.every_ps
+            self._schedule(strike._replace(time_ps=later_ps, flap=strike.flap + 1))
+        for begin in _begins(fault, strike, victims.nth(strike.victim)):
+            self._push(begin)
+            if fault.for_ps is not None:
+                event: Event | None = "repair" if begin.event == "fault" else None
+                end_ps = strike.time_ps + fault.for_ps
+                self._push(replace(begin, time_ps=end_ps, begins=False, event=event))
+
+    def _push(self, transition: Transition) -> None:
+        entry = (transition.time_ps, not transition.begins, transition.key, transition)
+        heapq.heappush(self._transitions, entry)
+
+
+def _stages(fault: Fault) -> list[tuple[Effect, int, Event | None]]:
+    """The effects of one strike, each with its delay and its event. All end together."""
+    effect = _EFFECTS[fault.kind]
+    if fault.silent_for_ps:
+        return [("blackhole", 0, "fault"), ("down", fault.silent_for_ps, "carrier_lost")]
+    if fault.at_ps is None and effect in ("down", "blackhole"):
+        return [(effect, 0, "fault"), ("deny", 0, None)]
+    return [(effect, 0, "fault")]
+
+
+def _begins(fault: Fault, strike: _Strike, victim: Victim) -> list[Transition]:
+    begins = []
+    for stage, (effect, delay_ps, event) in enumerate(_stages(fault)):
+        for position, part in enumerate(victim.parts):
+            direction = _REVERSED[fault.direction] if part.upper_end_first else fault.direction
+            begins.append(
+                Transition(
+                    time_ps=strike.time_ps + delay_ps,
+                    begins=True,
+                    effect=effect,
+                    value=fault.rate or fault.factor or 0.0,
+                    direction="both" if effect == "deny" else direction,
+                    selection=part.selection,
+                    key=(strike.fault, strike.turn, strike.flap, stage, position),
+                    fault=strike.fault,
+                    kind=fault.kind,
+                    target=victim.name,
+                    event=event if position == 0 else None,
+                    detected=fault.at_ps is None,
+                )
+            )
+    return begins
