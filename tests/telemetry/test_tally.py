@@ -1,0 +1,74 @@
+import tracemalloc
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.telemetry.made_up import fault, steps_of, tally_of, update
+from twin.engine.results import Collective, Flow, Step, Totals
+from twin.telemetry.steptimes import StepTimes
+from twin.telemetry.tally import Tally
+
+STEPS = steps_of([5, 7, 6, 9])
+COLLECTIVES = [Collective(step, 1, "all_reduce", 3) for step in range(4)]
+FLOWS = [Flow(step, 0, 1, 4096, 1, 2) for step in range(4)]
+EVENTS = [fault(time) for time in range(4)]
+WHOLE = update(STEPS, COLLECTIVES, FLOWS, EVENTS, Totals(packets={"data": 4, "lost": 1}))
+
+
+def digest(*updates, status="completed"):
+    tally = tally_of(*updates)
+    return tally.digest.close(tally.totals, tally.now_ps, status)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 99, 100, 101, 200, 1023, 1025, 5000])
+def test_percentiles_are_nearest_rank(count):
+    durations = np.random.default_rng(count).integers(1, 10**12, count)
+    times = StepTimes()
+    for batch in np.array_split(durations, 7):
+        times.extend(batch.tolist())
+        seen = durations[: times.count]
+        assert list(times.tail) == list(np.percentile(seen, [50, 99, 100], method="inverted_cdf"))
+    assert times.mean_ps == pytest.approx(durations.mean())
+
+
+@given(st.lists(st.integers(0, 4), min_size=4, max_size=4))
+def test_the_digest_is_the_same_wherever_updates_fall(cuts):
+    streams = list(zip((STEPS, COLLECTIVES, FLOWS, EVENTS), cuts, strict=True))
+    first = update(*(stream[:cut] for stream, cut in streams), now_ps=3)
+    second = update(*(s[cut:] for s, cut in streams), totals=WHOLE.totals, now_ps=WHOLE.now_ps)
+    assert digest(first, second) == digest(WHOLE)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"steps": steps_of([5, 7, 7, 8])},
+        {"collectives": COLLECTIVES[:3]},
+        {"flows": [*FLOWS[:3], FLOWS[3]._replace(finish_ps=3)]},
+        {"events": [*EVENTS[:3], fault(3, "p1-t1-0")]},
+        {"totals": Totals(packets={"data": 4, "lost": 2})},
+        {"now_ps": 28},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_the_digest_covers_every_result(change):
+    assert digest(replace(WHOLE, **change)) != digest(WHOLE)
+
+
+def test_the_digest_covers_the_status_but_no_wording():
+    assert digest(WHOLE, status="job_failed") != digest(WHOLE)
+    reworded = [event._replace(message="in other words") for event in EVENTS]
+    assert digest(replace(WHOLE, events=reworded)) == digest(WHOLE)
+
+
+def test_a_step_costs_a_few_bytes_of_memory():
+    count, tally = 50_000, Tally()
+    tracemalloc.start()
+    for first in range(0, count, 1000):
+        tally.add(update([Step(n, n, n + 1, 0) for n in range(first, first + 1000)]))
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 24 * count

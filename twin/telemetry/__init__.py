@@ -1,0 +1,1 @@
+"""What a run leaves behind: its folder, its summary, its report and its live metrics."""

@@ -1,0 +1,82 @@
+"""The contents of summary.json."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypedDict
+
+from twin.scenario import Scenario
+from twin.telemetry.seconds import PS_PER_S, seconds
+from twin.telemetry.steptimes import StepTimes
+from twin.telemetry.tally import Tally
+
+Summary = dict[str, Any]
+
+
+class Expectation(TypedDict):
+    name: str
+    limit: float
+    actual: float | None
+    met: bool
+
+
+@dataclass
+class Ending:
+    """How a run ended."""
+
+    status: Literal["completed", "job_failed", "interrupted", "error"]
+    failure: str | None = None
+    qp_failures: int = 0
+    warnings: list[str] = field(default_factory=list)
+    expect: list[Expectation] = field(default_factory=list)
+    traceback: str | None = None
+    """Where the twin itself failed, for a bug report."""
+
+
+def summarize(scenario: Scenario, tally: Tally, ending: Ending) -> Summary:
+    """All but the wall times, which are known only once the report is written."""
+    totals = tally.totals
+    return {
+        "format": 1,
+        "name": scenario.name,
+        "seed": scenario.seed,
+        "status": ending.status,
+        "failure": ending.failure,
+        "fidelity": scenario.fidelity,
+        "digest": tally.digest.close(totals, tally.now_ps, ending.status),
+        "simulated_s": seconds(tally.now_ps),
+        "steps": _steps(tally.steps),
+        "collectives": {
+            name: {
+                "count": times.count,
+                "mean_s": times.total_ps / times.count / PS_PER_S,
+                "max_s": seconds(times.max_ps),
+            }
+            for name, times in tally.collectives.items()
+        },
+        "bytes": {
+            "posted": totals.posted_bytes,
+            "delivered": totals.delivered_bytes,
+            "planes": list(totals.plane_bytes),
+        },
+        "packets": tally.packets,
+        "recovery": dict(totals.recovery),
+        "reordering": dict(totals.reordering),
+        "evs": dict(totals.evs),
+        "faults": dict(tally.faults_struck),
+        "qp_failures": ending.qp_failures,
+        "expect": ending.expect,
+        "warnings": ending.warnings,
+        **({"traceback": ending.traceback} if ending.traceback else {}),
+    }
+
+
+def _steps(steps: StepTimes) -> dict[str, float | None]:
+    tail = steps.tail
+    if tail is None:
+        return {"count": 0, "mean_s": None, "p50_s": None, "p99_s": None, "max_s": None}
+    return {
+        "count": steps.count,
+        "mean_s": steps.total_ps / (steps.count * PS_PER_S),
+        "p50_s": seconds(tail.p50_ps),
+        "p99_s": seconds(tail.p99_ps),
+        "max_s": seconds(tail.max_ps),
+    }

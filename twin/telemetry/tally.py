@@ -1,0 +1,51 @@
+"""What is remembered of a run as its updates go by. Only the step times grow with its length."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from twin.engine.results import Event, Totals, Update
+from twin.telemetry.digest import Digest
+from twin.telemetry.steptimes import StepTimes
+
+EVENTS_KEPT = 2000
+PACKET_KINDS = ("data", "retransmitted", "trimmed", "lost", "control")
+
+
+@dataclass
+class CollectiveTimes:
+    count: int = 0
+    total_ps: int = 0
+    max_ps: int = 0
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.now_ps = 0
+        self.totals = Totals()
+        self.steps = StepTimes()
+        self.collectives: dict[str, CollectiveTimes] = {}
+        self.first_events: list[Event] = []
+        self.event_counts: Counter[str] = Counter()
+        self.faults_struck: Counter[str] = Counter()
+        self.active_faults: dict[str, int] = {}
+        self.digest = Digest()
+
+    def add(self, update: Update) -> None:
+        self.now_ps = update.now_ps
+        self.totals = update.totals
+        self.active_faults = update.active_faults
+        self.steps.extend([step.end_ps - step.start_ps for step in update.steps])
+        for collective in update.collectives:
+            times = self.collectives.setdefault(collective.name, CollectiveTimes())
+            times.count += 1
+            times.total_ps += collective.duration_ps
+            times.max_ps = max(times.max_ps, collective.duration_ps)
+        self.first_events += update.events[: EVENTS_KEPT - len(self.first_events)]
+        self.event_counts.update(event.event for event in update.events)
+        self.faults_struck.update(e.details["kind"] for e in update.events if e.event == "fault")
+        self.digest.add(update)
+
+    @property
+    def packets(self) -> dict[str, int]:
+        """The engine's counts, with the main ones present even before its first update."""
+        return dict.fromkeys(PACKET_KINDS, 0) | self.totals.packets
