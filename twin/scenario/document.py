@@ -17,6 +17,8 @@ from twin.scenario.problems import Key, Problems, ScenarioError, dotted
 from twin.scenario.text import decode, read_bytes
 
 _TAG = "tag:yaml.org,2002:"
+# Text pasted from a web page has no-break spaces where YAML needs plain ones.
+_LAYOUT = re.compile(r"^[ \xa0-]+|[:,][ \xa0]+", re.MULTILINE)
 _MAX_DEPTH = 20
 _MAX_ALIASED_VALUES = 10**6
 _ALTERNATIVES = {"steps": "duration", "duration": "steps", "list": "file", "file": "list"}
@@ -48,6 +50,7 @@ class _Parser:
 
     def parse(self, text: str) -> Any:
         self._budget += len(text)
+        text = _LAYOUT.sub(lambda match: match[0].replace("\xa0", " "), text)
         try:
             root = self._yaml.compose(text)
         except MarkedYAMLError as error:
@@ -65,8 +68,11 @@ class _Parser:
         message = f"is not valid YAML: {error.problem}"
         if error.context and error.context_mark and error.context_mark.line != line:
             message += f", {error.context} from line {error.context_mark.line + 1}"
-        if "\t" in "".join(text.split("\n")[line : line + 1]):
+        culprit = "".join(text.split("\n")[line : line + 1])
+        if "\t" in culprit:
             message += "; use spaces, not tabs"
+        elif culprit.startswith("```"):
+            message += "; remove the Markdown fence"
         return self._error(line, message)
 
     def _build(self, node: Node, key: Key) -> Any:

@@ -20,6 +20,7 @@ ALGORITHMS = {
     "all_to_all": ("direct",),
 }
 """What each collective offers, its default first."""
+DEFAULT_CHUNK_BYTES = 128 * KIB
 
 _RANK = integer(0, MAX_GPUS - 1)
 _MAX_EXPERTS = 2**16
@@ -68,9 +69,6 @@ class Collective(GroupedOp):
     """By default ring. Only all_reduce has tree, and all_to_all is always direct."""
     chunk_bytes: Annotated[int | None, size()] = DERIVED
     """The slice in which data is pipelined, by default 128KiB. Not for all_to_all."""
-
-
-DEFAULT_CHUNK_BYTES = 128 * KIB
 
 
 class Moe(GroupedOp):

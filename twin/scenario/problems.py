@@ -7,7 +7,7 @@ Key = tuple[str | int, ...]
 """The way to a value: ("faults", 0, "at")."""
 
 NOT_SUPPORTED = "is not supported in this version"
-_MOST_SHOWN = 40
+_MOST_SHOWN = 50
 
 
 class ScenarioError(ValueError):

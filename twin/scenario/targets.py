@@ -92,14 +92,16 @@ def is_built_in(text: str) -> bool:
 
 def unknown_target(text: str, names: Names) -> str:
     guesses = list(names)
-    numbers = re.findall(_INDEX, re.sub(r"t[01](?![0-9])", "", text.lower()))
+    numbers = re.findall(_INDEX, re.sub(r"t[0-9](?![0-9])", "", text.lower()))
     if "/" in text and len(numbers) == 4:
         del numbers[2]
     for form in _FORMS.values():
-        if len(set(re.findall(r"\{.\}", form))) == len(numbers):
+        if len(set(re.findall(r"\{.\}", form))) == len(numbers) and ("/" in form) == ("/" in text):
             guesses.append(form.format(*numbers))
     if "," in text:
         return f"{text!r} is not one target; write several as a list: [{text}]"
+    if re.fullmatch(r"(nic|gpu|node|p|p[0-9*]+-t[01]-)[0-9]+-[0-9]+", text):
+        return f"{text!r} is not a target; in place of a range, write a list, or * for all"
     if guess := closest(text, guesses):
         return f"{text!r} is not a target; did you mean {guess}?"
     return f"{text!r} is not a target; write one like {_EXAMPLES}, or add it to `names`"

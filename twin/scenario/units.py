@@ -78,7 +78,7 @@ class Dimension:
         texts = [
             plain(Decimal(value) / worth) + unit
             for unit, worth in sorted(self.units.items(), key=lambda item: -item[1])
-            if worth <= abs(value) and value * (1000 if _is_decimal(worth) else 1) % worth == 0
+            if worth <= abs(value) and value * (10**6 if _is_decimal(worth) else 1) % worth == 0
         ]
         return min(texts, key=lambda text: len(re.sub(r"\D", "", text)))
 
