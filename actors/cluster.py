@@ -58,7 +58,7 @@ def _discover() -> str:
 def _require_node(address: str) -> None:
     from ray._private.services import find_node_ids
 
-    if not find_node_ids():
+    if not find_node_ids():  # type: ignore[no-untyped-call]
         raise ClusterError(
             f"cannot join the Ray cluster at {address}: this machine is not one of its nodes."
             f" Run on a node, or make it one with `ray start --address {address}`."

@@ -1,12 +1,13 @@
 """Making this process a Ray driver for a while, and leaving it as it was."""
 
+import importlib
 import logging
 import os
 import signal
 import sys
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 
@@ -22,7 +23,7 @@ def connected(address: str, environment: Mapping[str, str]) -> Iterator[None]:
         import ray
 
     try:
-        with _environment(environment), _no_route_lookup(), _sigterm_kept():
+        with _environment(environment), _tamed(), _sigterm_kept():
             _reload_settings()
             ray.init(
                 address,
@@ -54,20 +55,23 @@ def _become(variables: Mapping[str, str]) -> None:
 
 
 @contextmanager
-def _no_route_lookup() -> Iterator[None]:
-    """Keep Ray from swapping a loopback address for the one that routes to a public DNS server.
+def _tamed() -> Iterator[None]:
+    """Change what `ray.init` has no argument for, even if the caller has already imported Ray."""
+    from ray._private import ray_constants, worker
 
-    Ray reads these two constants from the environment when it is imported, which the caller may
-    have done already. The second would have it ship the working folder under `uv run`.
-    """
-    from ray._private import ray_constants as constants
-
-    before = constants.ENABLE_RAY_CLUSTER, constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV
-    constants.ENABLE_RAY_CLUSTER = constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
-    try:
+    changes = [
+        # Ray would swap a loopback address for the one that routes to a public DNS server.
+        (ray_constants, "ENABLE_RAY_CLUSTER", False),
+        # Under `uv run`, it would upload the working folder and install it again for each worker.
+        (ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        # It would print the raylet's notices on standard output. ActorError says what matters.
+        (worker, "listen_error_messages", lambda *_: None),
+    ]
+    with ExitStack() as stack:
+        for module, name, value in changes:
+            stack.callback(setattr, module, name, getattr(module, name))
+            setattr(module, name, value)
         yield
-    finally:
-        constants.ENABLE_RAY_CLUSTER, constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = before
 
 
 @contextmanager
@@ -82,10 +86,9 @@ def _sigterm_kept() -> Iterator[None]:
 
 def _reload_settings() -> None:
     """Ray caches its settings and its token, and one process may meet several Rays in turn."""
-    from ray import _raylet
-
-    _raylet.Config.initialize("")
-    _raylet.AuthenticationTokenLoader.instance().reset_cache()
+    native = importlib.import_module("ray._raylet")
+    native.Config.initialize("")
+    native.AuthenticationTokenLoader.instance().reset_cache()
 
 
 def _job_config() -> Any:

@@ -73,10 +73,11 @@ class Head:
             "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
         }
         script = Path(__file__).with_name("head.py")
+        home = os.path.expanduser("~")  # noqa: PTH111 (Path.home raises for a user without one)
         with self._log.open("wb") as log:
             # In a session of its own, Ray gets no Ctrl-C: the driver decides what stops, and when.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", script, folder, str(workers), os.path.expanduser("~")],  # noqa: PTH111
+                [sys.executable, "-P", script, folder, str(workers), home],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

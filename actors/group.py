@@ -22,7 +22,7 @@ class Spec:
 
 
 class Group(Protocol):
-    """Shards in lockstep. Once a call has failed or been interrupted, the group is of no more use."""
+    """Shards in lockstep. After a call has failed or been interrupted, the group is of no use."""
 
     ready_s: float
     """`time.monotonic()` when the hosts were alive with kernels loaded, and no shard yet built."""

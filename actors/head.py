@@ -11,10 +11,16 @@ import shutil
 import signal
 import sys
 import threading
+import time
 from typing import Any
 
 _OBJECT_STORE_BYTES = 256 * 2**20
 _PR_SET_CHILD_SUBREAPER = 36
+_SYSTEM_CONFIG: dict[str, Any] = {
+    # Ray would run the actors at nice 15, behind everything else on the machine.
+    "worker_niceness": 0,
+    "enable_metrics_collection": False,
+}
 
 
 def _start_ray(folder: str, workers: int, home: str) -> Any:
@@ -34,13 +40,13 @@ def _start_ray(folder: str, workers: int, home: str) -> Any:
         resources={"TPU": 0},
         object_store_memory=_OBJECT_STORE_BYTES,
         include_dashboard=False,
-        include_log_monitor=False,
+        include_log_monitor=False,  # type: ignore[arg-type]
         no_monitor=True,
         temp_dir=folder,
         session_name="session",
         # Workers need the real home, which holds the cache of compiled kernels.
         env_vars={"HOME": home},
-        _system_config={"worker_niceness": 0, "enable_metrics_collection": False},
+        _system_config=_SYSTEM_CONFIG,
     )
     return QuietNode(settings, head=True, shutdown_at_exit=False, ray_init_cluster=True)
 
@@ -91,7 +97,7 @@ def main() -> None:
     with contextlib.suppress(BrokenPipeError):
         print(line, file=answer, flush=True)
     while True:
-        signal.pause()
+        time.sleep(1)
 
 
 if __name__ == "__main__":

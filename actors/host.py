@@ -29,10 +29,11 @@ class Host:
 
     def _perform(self, step: str, pickled_args: bytes) -> bytes:
         result = getattr(self, f"_{step}")(*pickle.loads(pickled_args))
-        return bytes(ray.cloudpickle.dumps(result))
+        return bytes(ray.cloudpickle.dumps(result))  # type: ignore[no-untyped-call]
 
     def _listen(self, secret: bytes) -> str:
-        self._mesh = Mesh(self._index, self._names, secret, ray.util.get_node_ip_address())
+        host = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
+        self._mesh = Mesh(self._index, self._names, secret, host)
         return self._mesh.endpoint
 
     def _connect(self, endpoints: Sequence[str]) -> None:

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import zmq
 
@@ -18,10 +19,11 @@ _CONNECT_S = 12
 _CHECK_MS = 250
 _ZERO_COPY_BYTES = 128 * 1024
 _SPIN_S = 200e-6
-_EVENTS, _POLLIN, _POLLOUT, _DONTWAIT = map(int, (zmq.EVENTS, zmq.POLLIN, zmq.POLLOUT, zmq.NOBLOCK))
 
-# The method beneath `zmq.Socket.send`, which spends a microsecond on options that are unused here.
-_send = zmq.backend.Socket.send
+# Plain integers and the methods beneath `zmq.Socket`: its enums and wrappers cost microseconds.
+_EVENTS, _POLLIN, _DONTWAIT = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.DONTWAIT)
+_send: Any = zmq.backend.Socket.send
+_get: Any = zmq.backend.Socket.get
 
 
 def _password(secret: bytes, sender: int, receiver: int) -> bytes:
@@ -104,14 +106,14 @@ class Mesh:
                 self.check_peers()
 
     def _spin(self) -> None:
-        get = self._input.get
+        """Waking a sleeping core costs more than a short round. Yielding lets others run first."""
         deadline_s = time.perf_counter() + _SPIN_S
-        while not get(_EVENTS) & _POLLIN and time.perf_counter() < deadline_s:
+        while not _get(self._input, _EVENTS) & _POLLIN and time.perf_counter() < deadline_s:
             os.sched_yield()
 
     def check_peers(self) -> None:
         for peer, output in self._outputs.items():
-            if not output.poll(0, _POLLOUT):
+            if not output.poll(0, zmq.POLLOUT):
                 raise self._lost(peer)
 
     def _lost(self, peer: int) -> PeerLostError:

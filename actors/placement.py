@@ -50,7 +50,7 @@ def _reserve(count: int) -> PlacementGroup:
     if ray.available_resources().get("CPU", 0) >= count:
         bundles.insert(0, {"CPU": 1})
     for bundle in bundles:
-        group = ray.util.placement_group([bundle] * count, strategy="SPREAD")
+        group: PlacementGroup = ray.util.placement_group([bundle] * count, strategy="SPREAD")
         placed = False
         try:
             placed = group.wait(_PLACE_S)
@@ -71,7 +71,8 @@ def _check_versions(seats: list[Seat]) -> None:
     task = ray.remote(hash_sources)
     one_per_node = {seat.node: seat for seat in seats}
     answers = {node: task.options(**seat.options).remote() for node, seat in one_per_node.items()}
-    addresses = {node["NodeID"]: node["NodeManagerAddress"] for node in ray.nodes()}
+    nodes = ray.nodes()  # type: ignore[no-untyped-call]
+    addresses = {node["NodeID"]: node["NodeManagerAddress"] for node in nodes}
     ours = hash_sources()
     for node, answer in answers.items():
         where = f"the Ray node at {addresses[node]}"

@@ -126,9 +126,6 @@ class Toy:
     def die(self):
         os.kill(os.getpid(), signal.SIGKILL)
 
-    def freeze(self):
-        os.kill(os.getpid(), signal.SIGSTOP)
-
     def stall(self):
         time.sleep(600)
 

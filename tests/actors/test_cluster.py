@@ -1,0 +1,111 @@
+"""Joining a Ray that is already running: here, one on loopback that stands in for a cluster."""
+
+import os
+import shutil
+import socket
+import sys
+import time
+
+import pytest
+
+from actors import NEVER, ClusterError, open_group
+from actors.connection import connected, ray_is_running
+from actors.embedded import started_head
+from tests.actors import toy
+from tests.actors.processes import Driver, alive, eventually
+from tests.needs import ROOT
+
+PAIR = toy.specs(["nic", "switch"])
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with started_head(2) as head:
+        yield head.wait_for_address(), head.settings
+
+
+@pytest.fixture
+def address(cluster, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", cluster[1]["RAY_AUTH_TOKEN"])
+    return cluster[0]
+
+
+def refusal(address):
+    start_s = time.monotonic()
+    with (
+        pytest.raises(ClusterError) as caught,
+        open_group(PAIR, 100, local=False, ray_address=address),
+    ):
+        pass
+    assert not ray_is_running()
+    return str(caught.value), time.monotonic() - start_s
+
+
+def test_two_runs_share_a_cluster_and_a_killed_driver_frees_its_part(address, tmp_path):
+    script = f"""
+with open_group(toy.specs(["nic", "switch"]), 100, local=False, ray_address="{address}") as group:
+    group.call("plan", 1, "stall")
+    print(*group.call("pid"))
+    group.run_until(NEVER, 10**6)
+"""
+    with Driver(tmp_path, script) as other:
+        pids = other.line().split()
+        with open_group(PAIR, 100, local=False, ray_address=address) as group:
+            import ray
+
+            assert ray.available_resources().get("CPU", 0) == 0
+            group.run_until(NEVER, 20)
+            other.process.kill()
+            assert eventually(lambda: not any(map(alive, pids)))
+            assert eventually(lambda: ray.available_resources().get("CPU") == 2)
+            group.run_until(NEVER, 10**6)
+            assert toy.totals(group) == toy.reference(40, 30)
+            pids = group.call("pid")
+    assert not ray_is_running()
+    assert eventually(lambda: not any(map(alive, pids)))
+
+
+def test_the_ray_of_the_caller_is_used_and_left_running(address):
+    with connected(address, os.environ.copy()):
+        import ray
+
+        with open_group(PAIR, 100, local=False) as group:
+            assert group.run_until(NEVER, 10**6).unfinished == 0
+        assert eventually(lambda: ray.available_resources().get("CPU") == 2)
+        with (
+            pytest.raises(ClusterError, match=f"driver of the Ray at {address}"),
+            open_group(PAIR, 100, local=False, ray_address="127.0.0.1:1"),
+        ):
+            pass
+
+
+def test_a_wrong_token_is_refused(address, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "wrong")
+    assert "token" in refusal(address)[0]
+
+
+def test_a_node_with_another_version_is_refused(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "actors", tmp_path / "actors", ignore=shutil.ignore_patterns("__pyc*"))
+    (tmp_path / "actors" / "version.py").unlink()
+    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
+    with started_head(1) as head:
+        monkeypatch.setenv("RAY_AUTH_TOKEN", head.settings["RAY_AUTH_TOKEN"])
+        message, _ = refusal(head.wait_for_address())
+    assert "node at 127.0.0.1 has another version of mrc-twin" in message
+
+
+@pytest.mark.parametrize("listening", [False, True], ids=["closed", "not ray"])
+def test_an_address_without_a_ray_is_refused_in_seconds(address, listening):
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        if listening:
+            port.listen()
+        wrong = f"127.0.0.1:{port.getsockname()[1]}"
+        message, took_s = refusal(wrong)
+    assert wrong in message
+    assert took_s < 15
+
+
+@pytest.mark.parametrize("address", ["", "head", ":6379", "head:port", "head:99999", "ray://h:1"])
+def test_a_malformed_address_is_refused(address):
+    assert "HOST:PORT" in refusal(address)[0]

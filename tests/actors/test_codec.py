@@ -1,0 +1,173 @@
+"""The codec against the msgpack library."""
+
+import random
+
+import msgpack
+import numpy as np
+import pytest
+
+from actors import NEVER, Batch, Outlook, Wire
+from actors.codec import Decoder, Encoder
+from actors.errors import FrameError
+from actors.rows import RowFormat
+from tests.actors.toy import TOKEN
+
+WIDTHS = [8, 1, 4, 2, 2, 8, 1, 1, 4] * 3
+WIDE = np.dtype([(f"w{index}", f"u{width}") for index, width in enumerate(WIDTHS)], align=True)
+PACKED = np.dtype([("a", "u1"), ("b", "u8"), ("c", "u2"), ("d", "u4")])
+OUTLOOK = Outlook(NEVER, 7, True)
+
+
+def codec(wire):
+    rows = RowFormat(wire)
+    return Encoder(wire, rows, 1), Decoder(wire, rows, 2)
+
+
+def decode(decoder, frame):
+    header = decoder.header(frame)
+    return header, decoder.batch(frame, header[0], header[-1]) if header[-1] else None
+
+
+def random_batch(wire, count, seed=0):
+    rng = np.random.default_rng(seed)
+    packets = np.zeros(count, wire.dtype)
+    for name in wire.dtype.names:
+        lowest, highest = wire.bounds.get(name, (0, np.iinfo(wire.dtype[name]).max))
+        packets[name] = rng.integers(lowest, highest, count, np.uint64, endpoint=True)
+    return Batch(packets, rng.integers(0, 256, (count, wire.payload_bytes), np.uint8))
+
+
+def assert_holds(frame, batch):
+    """The library reads this batch from the frame. Returns the header that it reads."""
+    header, rows, payload = msgpack.unpackb(frame)
+    assert len(rows) == len(batch.packets)
+    for column, field in enumerate(header["fields"]):
+        for name in field.split("|"):
+            assert [row[column] for row in rows] == batch.packets[name].tolist()
+    assert payload == batch.payloads.tobytes()
+    return header
+
+
+@pytest.mark.parametrize("payload_bytes", [0, 5])
+@pytest.mark.parametrize("dtype", [TOKEN, WIDE, PACKED], ids=["aliased", "wide", "packed"])
+def test_the_library_and_the_decoder_read_what_was_encoded(dtype, payload_bytes):
+    wire = Wire(dtype, {}, payload_bytes)
+    encoder, decoder = codec(wire)
+    for round_, count in enumerate([0, 1, 3, 63, 64, 65, 1000, 2, 0, 129]):
+        batch = random_batch(wire, count, round_)
+        frame = encoder.encode(round_, OUTLOOK, batch)
+        header = assert_holds(frame, batch)
+        assert sorted("|".join(header.pop("fields")).split("|")) == sorted(dtype.names)
+        assert header == {"sender": 1, "round": round_, **OUTLOOK._asdict()}
+        values, decoded = decode(decoder, frame)
+        assert values == (1, round_, *OUTLOOK, count)
+        if count:
+            assert decoded.packets.tobytes() == batch.packets.tobytes()
+            assert np.array_equal(decoded.payloads, batch.payloads)
+
+
+def test_a_word_with_two_names_is_sent_once():
+    header, _, _ = msgpack.unpackb(codec(Wire(TOKEN, {}, 0))[0].encode(0, OUTLOOK, None))
+    assert header["fields"] == ["time_ps", "token|label", "node", "hops", "kind"]
+
+
+def test_a_frame_outlives_the_next_round():
+    wire = Wire(WIDE, {}, 0)
+    encoder, _ = codec(wire)
+    batch = random_batch(wire, 9)
+    frame = encoder.encode(4, OUTLOOK, batch)
+    encoder.encode(5, OUTLOOK, random_batch(wire, 9, seed=1))
+    assert_holds(frame, batch)
+
+
+@pytest.mark.parametrize("position", [0, 63, 64, 130])
+@pytest.mark.parametrize("name", ["time_ps", "label", "node", "kind"])
+def test_bounds_are_inclusive_and_checked_in_every_packet(name, position):
+    wire = Wire(TOKEN, {name: (10, 20)}, 0)
+    encoder, decoder = codec(wire)
+    batch = random_batch(wire, 131)
+    batch.packets[name] = 15
+    for value in (10, 20):
+        batch.packets[name][position] = value
+        decode(decoder, encoder.encode(0, OUTLOOK, batch))
+    for value in (0, 9, 21, int(np.iinfo(TOKEN[name]).max)):
+        batch.packets[name][position] = value
+        with pytest.raises(FrameError, match=f"packet {position} has {name} {value}, outside 10"):
+            decode(decoder, encoder.encode(0, OUTLOOK, batch))
+
+
+@pytest.mark.parametrize("bound", [(0, -1), (5, 4), (256, 300)])
+def test_a_bound_that_no_value_meets_refuses_every_packet(bound):
+    encoder, decoder = codec(Wire(TOKEN, {"kind": bound}, 0))
+    batch = random_batch(Wire(TOKEN, {}, 0), 1)
+    for value in (0, 1, 4, 5, 255):
+        batch.packets["kind"] = value
+        with pytest.raises(FrameError, match="kind"):
+            decode(decoder, encoder.encode(0, OUTLOOK, batch))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bounds"),
+    [
+        ("u8", {}),
+        ([("a", "i4")], {}),
+        ([("a", ">u4")], {}),
+        ([("a", "u4", 2)], {}),
+        ({"names": ["a", "b"], "formats": ["u4", "u2"], "offsets": [0, 2]}, {}),
+        ([("a", "u4")], {"b": (0, 1)}),
+    ],
+)
+def test_a_wire_that_cannot_be_encoded_is_refused(dtype, bounds):
+    with pytest.raises(ValueError, match=r"field|record"):
+        RowFormat(Wire(np.dtype(dtype), bounds, 0))
+
+
+def test_a_batch_of_another_dtype_is_refused():
+    with pytest.raises(ValueError, match="dtype"):
+        codec(Wire(WIDE, {}, 0))[0].encode(0, OUTLOOK, random_batch(Wire(PACKED, {}, 0), 2))
+
+
+def mutated(frame, rng):
+    frame = bytearray(frame)
+    for _ in range(rng.choice([1, 1, 1, 2, 5])):
+        at = rng.randrange(len(frame) + 1)
+        size = rng.choice([1, 1, 1, 4, 25])
+        noise = rng.choice([rng.randbytes(size), b"\xff" * size, bytes(size)])
+        start, end, new = rng.choice(
+            [(at, at + size, noise)] * 5 + [(at, at, noise), (at, at + size, b""), (at, None, b"")]
+        )
+        frame[start:end] = new
+    return bytes(frame)
+
+
+def test_a_damaged_frame_is_refused_or_read_as_the_library_reads_it():
+    wire = Wire(TOKEN, {"node": (0, 11), "label": (3, 2**31), "time_ps": (0, NEVER)}, 2)
+    encoder, decoder = codec(wire)
+    frames = [bytes(encoder.encode(3, OUTLOOK, random_batch(wire, n))) for n in (0, 1, 5, 70)]
+    rng = random.Random(1)
+    refused = 0
+    for _ in range(20_000):
+        frame = mutated(rng.choice(frames), rng)
+        try:
+            values, batch = decode(decoder, frame)
+        except FrameError:
+            refused += 1
+            continue
+        batch = batch or random_batch(wire, 0)
+        header = assert_holds(frame, batch)
+        assert values[:5] == tuple(header[key] for key in ("sender", "round", *Outlook._fields))
+        for name, (lowest, highest) in wire.bounds.items():
+            assert all(lowest <= value <= highest for value in batch.packets[name].tolist())
+    assert 10_000 < refused < 19_000
+
+
+def test_every_marker_of_every_packet_is_checked():
+    wire = Wire(PACKED, {}, 0)
+    encoder, decoder = codec(wire)
+    zeros = Batch(np.zeros(70, PACKED), np.zeros((70, 0), np.uint8))
+    frame = bytes(encoder.encode(0, OUTLOOK, zeros))
+    markers = [at for at in range(frame.index(b"\x94\xcc"), len(frame) - 5) if frame[at]]
+    assert len(markers) == 70 * 5
+    for at in markers:
+        with pytest.raises(FrameError, match="marker"):
+            decode(decoder, frame[:at] + bytes([frame[at] ^ 1]) + frame[at + 1 :])
