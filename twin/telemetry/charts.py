@@ -13,7 +13,7 @@ from twin.telemetry.tally import Tally
 
 STEP_POINTS = 4000
 TAIL_POINTS = 1000
-UNITS = (("s", 10**12), ("ms", 10**9), ("µs", 10**6), ("ns", 10**3))
+UNITS = (("s", 10**12), ("ms", 10**9), ("us", 10**6), ("ns", 10**3))
 
 
 def chart_data(tally: Tally) -> dict[str, Any]:

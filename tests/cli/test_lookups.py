@@ -1,0 +1,53 @@
+import json
+import subprocess
+import sys
+import tomllib
+
+import jsonschema
+import pytest
+from ruamel.yaml import YAML
+
+from tests import needs
+from tests.telemetry.made_up import TINY, scenario_file
+
+
+def test_check_counts_the_fabric(twin_command, tmp_path):
+    ran = twin_command("check", scenario_file(tmp_path), "--set", "fabric.planes=3", "--json")
+    facts = json.loads(ran.stdout)
+    # A plane has 2 T0s and 4 T1s. Of a GPU's 7 peers, 3 are 2 links away and 4 are 4 away.
+    assert (facts["gpus"], facts["switches"], facts["links"]) == (8, 3 * 6, 3 * (8 + 2 * 4))
+    assert facts["oversubscription"] == 1
+    assert facts["average_path_links"] == pytest.approx((3 * 2 + 4 * 4) / 7)
+    assert min(facts["estimate"].values()) > 0
+    assert not (tmp_path / "runs").exists()
+
+
+def test_every_listed_scenario_has_its_comment_and_passes_check(twin_command):
+    listed = dict(line.split(maxsplit=1) for line in twin_command("list").stdout.splitlines())
+    files = {path.stem: path for path in (needs.ROOT / "scenarios").glob("*.yaml")}
+    assert listed.keys() == files.keys() >= {"t1-reboot"}
+    for name, comment in listed.items():
+        assert comment.startswith(files[name].read_text().splitlines()[0].lstrip("# "))
+        checked = twin_command("check", name)
+        assert checked.exit_code == 0
+        assert "of memory" in checked.stdout
+
+
+@pytest.mark.parametrize("what", ["models", "hardware"])
+def test_an_empty_list_says_so(twin_command, what):
+    ran = twin_command("list", what)
+    assert ran.exit_code == 0
+    assert "has no" in ran.stdout
+
+
+def test_the_schema_tells_a_scenario_from_a_misspelt_one(twin_command):
+    schema, tiny = json.loads(twin_command("schema").stdout), YAML(typ="safe").load(TINY)
+    jsonschema.validate(tiny, schema)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(tiny | {"sead": 3}, schema)
+
+
+def test_the_version_is_the_projects():
+    project = tomllib.loads((needs.ROOT / "pyproject.toml").read_text())["project"]
+    shown = subprocess.check_output([sys.executable, "-m", "twin", "--version"], text=True)
+    assert shown == f"twin {project['version']}\n"

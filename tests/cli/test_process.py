@@ -1,0 +1,96 @@
+"""What only a real process shows: signals, terminals, closed pipes and files that cannot grow."""
+
+import os
+import pty
+import resource
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+import pytest
+
+from tests.telemetry.made_up import rows, scenario_file, summary_in
+
+ENDLESS = ("--set", "workload.steps=10000000")
+
+
+@contextmanager
+def started(folder, *flags, stdout=subprocess.PIPE):
+    command = [sys.executable, "-m", "twin", "run", scenario_file(folder), "--out", "out", *flags]
+    with subprocess.Popen(
+        [*command, "--no-metrics"],
+        stdout=stdout,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def wait_for_a_step(process, out):
+    deadline = time.monotonic() + 600  # The kernels may have to be compiled.
+    while not ((out / "steps.csv").exists() and rows(out / "steps.csv")):
+        assert process.poll() is None, process.stderr.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize(
+    ("number", "hosting"),
+    [(signal.SIGINT, ["--local"]), (signal.SIGTERM, [])],
+    ids=["Ctrl-C locally", "SIGTERM on Ray"],
+)
+def test_a_signal_ends_the_run_and_keeps_its_steps(tmp_path, number, hosting):
+    out = tmp_path / "out"
+    with started(tmp_path, *ENDLESS, *hosting) as process:
+        wait_for_a_step(process, out)
+        process.send_signal(number)
+        os.killpg(process.pid, number)  # As a terminal or `timeout` would.
+        stdout, stderr = process.communicate(timeout=120)
+    summary = summary_in(out)
+    assert (process.returncode, stderr, summary["status"]) == (130, "", "interrupted")
+    assert summary["steps"]["count"] == len(rows(out / "steps.csv")) > 0
+    assert f"Results: {out}" in stdout
+    assert (out / "report.html").exists()
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")
+def test_a_file_that_cannot_grow_is_named_and_left_with_whole_rows(tmp_path):
+    out = tmp_path / "out"
+    with started(tmp_path, *ENDLESS, "--local") as process:
+        wait_for_a_step(process, out)
+        limit = (out / "flows.csv").stat().st_size + 20_001
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (limit, limit))
+        _, stderr = process.communicate(timeout=120)
+    summary = summary_in(out)
+    assert (process.returncode, summary["status"]) == (3, "error")
+    assert stderr == f"twin: cannot write {out / 'flows.csv'}: File too large\n"
+    assert len(rows(out / "flows.csv")) == 8 * summary["steps"]["count"]
+    assert not list(out.glob(".*"))
+
+
+def test_a_closed_pipe_does_not_stop_the_run(tmp_path):
+    with started(tmp_path, "--local") as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == ("", 0)
+    assert summary_in(tmp_path / "out")["status"] == "completed"
+
+
+def test_a_terminal_gets_a_live_bar_and_its_cursor_back(tmp_path, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    ours, theirs = pty.openpty()
+    with started(tmp_path, "--local", stdout=theirs) as process, os.fdopen(ours, "rb", 0) as screen:
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError):  # Linux ends a terminal with an error, where a pipe gives nothing.
+            while chunk := screen.read(4096):
+                shown += chunk
+        assert process.wait() == 0
+    hide_cursor, show_cursor = b"\x1b[?25l", b"\x1b[?25h"
+    assert shown.index(hide_cursor) < shown.index(b"step 12/12") < shown.rindex(show_cursor)
+    assert b"over 12 steps" in shown

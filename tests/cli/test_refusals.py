@@ -1,0 +1,56 @@
+import socket
+
+import pytest
+
+from tests.telemetry.made_up import scenario_file
+
+
+def assert_refused(ran, folder, reason):
+    assert (ran.exit_code, ran.stdout) == (2, "")
+    assert reason in ran.stderr
+    assert "Traceback" not in ran.stderr
+    assert not (folder / "runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [
+        ("--local --nic-actors 2", "--local"),
+        ("--local --switch-actors 2", "--local"),
+        ("--local --mixed-actors 2", "--local"),
+        ("--local --ray 127.0.0.1:1", "--ray"),
+        ("--mixed-actors 2 --switch-actors 1", "--switch-actors"),
+        ("--nic-actors 0", "at least 1"),
+        ("--nic-actors 9", "9"),
+        ("--local --no-metrics --metrics-host 127.0.0.1", "--metrics-host"),
+        ("--local --no-metrics --metrics-port 0", "--metrics-port"),
+        ("--local --metrics-port 70000", "65535"),
+        ("--local --metrics-host=", "empty"),
+        ("--local --overwrite", "--out"),
+        ("--local --set seed", "KEY=VALUE"),
+        ("--local --set fabric.gpsu=8", "gpus"),
+        ("--locla", "--local"),
+    ],
+)
+def test_bad_flags_are_refused_before_anything_is_written(twin_command, tmp_path, flags, reason):
+    assert_refused(twin_command("run", scenario_file(tmp_path), *flags.split()), tmp_path, reason)
+
+
+def test_a_busy_port_that_was_asked_for_is_refused(twin_command, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        ran = twin_command("run", scenario_file(tmp_path), "--local", "--metrics-port", port)
+    assert_refused(ran, tmp_path, str(port))
+
+
+def test_a_folder_with_files_in_it_is_refused(twin_command, tmp_path):
+    ran = twin_command("run", scenario_file(tmp_path), "--local", "--no-metrics", "--out", tmp_path)
+    assert_refused(ran, tmp_path, f"{tmp_path} is not empty")
+
+
+@pytest.mark.parametrize("command", ["run", "check"])
+def test_a_long_path_stays_whole_in_an_error(twin_command, tmp_path, command):
+    folder = tmp_path / ("a [red] folder " * 10).strip()
+    folder.mkdir()
+    path = scenario_file(folder, "sead: 3\n")
+    assert_refused(twin_command(command, path), tmp_path, f"{path}:10")

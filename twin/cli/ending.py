@@ -1,0 +1,36 @@
+"""What `twin run` says last."""
+
+from twin.cli.terminal import Terminal
+from twin.study.run import Result
+from twin.telemetry.wording import STATUS, counted, describe_expectation, format_seconds
+
+
+def show_ending(terminal: Terminal, result: Result) -> None:
+    summary = result.summary
+    status, steps, packets = summary["status"], summary["steps"], summary["packets"]
+    simulated = format_seconds(summary["simulated_s"])
+    terminal.say()
+    terminal.say(
+        f"{STATUS[status]} after {simulated} of simulated time "
+        f"({sum(summary['wall_s'].values()):.1f} s on the clock).",
+        "bold green" if status == "completed" else "bold red",
+    )
+    if status == "job_failed":  # The twin's own failure goes to standard error.
+        terminal.say(summary["failure"], "red")
+    if steps["count"]:
+        tail = (f"{name} {format_seconds(steps[name + '_s'])}" for name in ("p50", "p99", "max"))
+        terminal.say(f"Step time: {', '.join(tail)} over {counted(steps['count'], 'step')}", "bold")
+    else:
+        terminal.say("No step finished.")
+    if packets["data"]:
+        counts = (f"{packets[k]:,} {k}" for k in ("data", "retransmitted", "trimmed", "lost"))
+        terminal.say(f"Packets: {', '.join(counts)}")
+    if status in ("completed", "job_failed"):
+        for limit in summary["expect"]:
+            style = "green" if limit["met"] else "red"
+            terminal.say(f"Expected {describe_expectation(limit)}", style)
+    for warning in summary["warnings"]:
+        terminal.say(f"Warning: {warning}", "yellow")
+    terminal.say(f"Results: {result.folder}")
+    if (report := result.folder / "report.html").exists():
+        terminal.say(f"Report: {report}")

@@ -1,0 +1,40 @@
+"""How a run is hosted and where its output goes. None of this changes its results."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from twin.engine.layout import Layout
+from twin.telemetry.errors import OptionError
+from twin.telemetry.server import Endpoint
+
+
+@dataclass(frozen=True)
+class Options:
+    out: Path | None = None
+    overwrite: bool = False
+    layout: Layout = field(default_factory=Layout)
+    metrics: Endpoint | None = None
+
+    def __post_init__(self) -> None:
+        """Refuse any option that another would leave without effect."""
+        layout = self.layout
+        counts = {
+            "--nic-actors": layout.nic_actors,
+            "--switch-actors": layout.switch_actors,
+            "--mixed-actors": layout.mixed_actors,
+        }
+        given = {flag: count for flag, count in counts.items() if count is not None}
+        for flag, count in given.items():
+            if count < 1:
+                raise OptionError(f"{flag} must be at least 1, not {count}")
+        if "--mixed-actors" in given and len(given) > 1:
+            raise OptionError(
+                f"--mixed-actors cannot go with {next(iter(given))}: "
+                "a mixed actor hosts both NICs and switches"
+            )
+        if layout.local and layout.ray_address is not None:
+            raise OptionError("--local cannot go with --ray: it runs in this process, without Ray")
+        if layout.ray_address == "":
+            raise OptionError("--ray needs the address of a Ray cluster, such as 127.0.0.1:6379")
+        if self.overwrite and self.out is None:
+            raise OptionError("--overwrite needs --out: without it, every run gets a new folder")
