@@ -9,6 +9,8 @@ from actors.connection import connected, ray_is_running
 from actors.errors import ClusterError
 
 _PROBE_S = 4
+_HTTP2_SETTINGS = b"\x04"
+_HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes(3) + _HTTP2_SETTINGS + bytes(5)
 
 
 @contextmanager
@@ -22,7 +24,7 @@ def joined_ray(address: str) -> Iterator[None]:
         address = _discover()
     _probe(address)
     _require_node(address)
-    # The head is known to listen, so one try will do. Ray's own twenty take minutes to fail.
+    # The head is known to listen, so one try will do. Ray would make twenty.
     environment = {**os.environ, "RAY_gcs_server_port_wait_time_s": "1"}
     with ExitStack() as stack:
         try:
@@ -40,10 +42,21 @@ def _split(address: str) -> tuple[str, int]:
 
 
 def _probe(address: str) -> None:
+    """See that something there speaks gRPC. Ray takes minutes to give up on anything else."""
     try:
-        socket.create_connection(_split(address), _PROBE_S).close()
+        with socket.create_connection(_split(address), _PROBE_S) as connection:
+            if os.environ.get("RAY_USE_TLS", "").lower() in ("1", "true"):
+                return
+            connection.sendall(_HTTP2_PREFACE)
+            with connection.makefile("rb") as answer:
+                frame_type = answer.read(4)[3:]
     except (OSError, UnicodeError) as error:
         raise ClusterError(f"no Ray cluster answers at {address}: {error}") from None
+    if frame_type != _HTTP2_SETTINGS:
+        raise ClusterError(
+            f"what answers at {address} is not a Ray head. Give the port that `ray start` prints,"
+            " 6379 by default, and not the dashboard's."
+        )
 
 
 def _discover() -> str:

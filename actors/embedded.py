@@ -4,12 +4,13 @@ import os
 import secrets
 import select
 import shutil
+import signal
 import site
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from actors.connection import connected, ray_is_running
@@ -102,10 +103,11 @@ class Head:
     def stop(self) -> None:
         with self._process as process:
             process.terminate()
-            try:
+            with suppress(subprocess.TimeoutExpired):
                 process.wait(_STOP_S)
-            except subprocess.TimeoutExpired:
-                process.kill()
+            # If the head was killed or hangs, Ray's agents are still there, in its process group.
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 @contextmanager

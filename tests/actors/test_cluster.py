@@ -4,7 +4,8 @@ import os
 import shutil
 import socket
 import sys
-import time
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -31,24 +32,23 @@ def address(cluster, monkeypatch):
 
 
 def refusal(address):
-    start_s = time.monotonic()
     with (
         pytest.raises(ClusterError) as caught,
         open_group(PAIR, 100, local=False, ray_address=address),
     ):
         pass
     assert not ray_is_running()
-    return str(caught.value), time.monotonic() - start_s
+    return str(caught.value)
 
 
 def test_two_runs_share_a_cluster_and_a_killed_driver_frees_its_part(address, tmp_path):
-    script = f"""
-with open_group(toy.specs(["nic", "switch"]), 100, local=False, ray_address="{address}") as group:
+    script = """
+with open_group(toy.specs(["nic", "switch"]), 100, local=False, ray_address="auto") as group:
     group.call("plan", 1, "stall")
     print(*group.call("pid"))
     group.run_until(NEVER, 10**6)
 """
-    with Driver(tmp_path, script) as other:
+    with Driver(tmp_path, script, environment={"RAY_ADDRESS": address}) as other:
         pids = other.line().split()
         with open_group(PAIR, 100, local=False, ray_address=address) as group:
             import ray
@@ -81,7 +81,7 @@ def test_the_ray_of_the_caller_is_used_and_left_running(address):
 
 def test_a_wrong_token_is_refused(address, monkeypatch):
     monkeypatch.setenv("RAY_AUTH_TOKEN", "wrong")
-    assert "token" in refusal(address)[0]
+    assert "token" in refusal(address)
 
 
 def test_a_node_with_another_version_is_refused(tmp_path, monkeypatch):
@@ -90,22 +90,29 @@ def test_a_node_with_another_version_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     with started_head(1) as head:
         monkeypatch.setenv("RAY_AUTH_TOKEN", head.settings["RAY_AUTH_TOKEN"])
-        message, _ = refusal(head.wait_for_address())
+        message = refusal(head.wait_for_address())
     assert "node at 127.0.0.1 has another version of mrc-twin" in message
 
 
-@pytest.mark.parametrize("listening", [False, True], ids=["closed", "not ray"])
-def test_an_address_without_a_ray_is_refused_in_seconds(address, listening):
+def test_a_closed_port_is_refused():
     with socket.socket() as port:
         port.bind(("127.0.0.1", 0))
-        if listening:
-            port.listen()
         wrong = f"127.0.0.1:{port.getsockname()[1]}"
-        message, took_s = refusal(wrong)
-    assert wrong in message
-    assert took_s < 15
+        assert f"no Ray cluster answers at {wrong}" in refusal(wrong)
+
+
+def test_a_web_server_is_not_taken_for_a_ray():
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        assert "is not a Ray head" in refusal(f"127.0.0.1:{server.server_port}")
+
+
+def test_a_port_that_stays_silent_is_given_up_on(monkeypatch):
+    monkeypatch.setattr("actors.cluster._PROBE_S", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as port:
+        assert "timed out" in refusal(f"127.0.0.1:{port.getsockname()[1]}")
 
 
 @pytest.mark.parametrize("address", ["", "head", ":6379", "head:port", "head:99999", "ray://h:1"])
 def test_a_malformed_address_is_refused(address):
-    assert "HOST:PORT" in refusal(address)[0]
+    assert "HOST:PORT" in refusal(address)
