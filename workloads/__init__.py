@@ -1,0 +1,18 @@
+"""What a job does, as a program for its ranks. It knows nothing of networks."""
+
+from workloads.collectives import Collective
+from workloads.moe import Moe
+from workloads.program import Compute, Groups, Node, Pairs, Program
+from workloads.transfers import Transfers, permutation
+
+__all__ = [
+    "Collective",
+    "Compute",
+    "Groups",
+    "Moe",
+    "Node",
+    "Pairs",
+    "Program",
+    "Transfers",
+    "permutation",
+]

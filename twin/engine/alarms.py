@@ -1,0 +1,58 @@
+"""When each NIC next has something to do, kept so that a few busy ones among many are cheap."""
+
+from twin.jit import I64, NEVER, NONE, State, Table, inline, kernel, table_of
+
+_BLOCK_BITS = 8
+
+
+class Alarms(State):
+    times_ps: Table[I64]
+    block_times_ps: Table[I64]
+    """No later than the first alarm in each block of NICs."""
+    cursor: int
+
+    @classmethod
+    def unset(cls, count: int) -> "Alarms":
+        blocks = (count >> _BLOCK_BITS) + 1
+        return cls(
+            times_ps=table_of(I64, [NEVER] * count),
+            block_times_ps=table_of(I64, [NEVER] * blocks),
+        )
+
+
+@inline
+def set_alarm(alarms: Alarms, index: int, time_ps: int) -> None:
+    alarms.times_ps[index] = time_ps
+    block = index >> _BLOCK_BITS
+    alarms.block_times_ps[block] = min(alarms.block_times_ps[block], time_ps)
+
+
+@inline
+def _refresh_block(alarms: Alarms, block: int) -> None:
+    earliest_ps = NEVER
+    for index in range(block << _BLOCK_BITS, min((block + 1) << _BLOCK_BITS, len(alarms.times_ps))):
+        earliest_ps = min(earliest_ps, alarms.times_ps[index])
+    alarms.block_times_ps[block] = earliest_ps
+
+
+@kernel
+def next_due(alarms: Alarms, end_ps: int) -> int:
+    """The next NIC with an alarm before `end_ps`, which the caller must move; NONE ends the pass."""
+    for block in range(alarms.cursor >> _BLOCK_BITS, len(alarms.block_times_ps)):
+        if alarms.block_times_ps[block] < end_ps:
+            start = max(alarms.cursor, block << _BLOCK_BITS)
+            for index in range(start, min((block + 1) << _BLOCK_BITS, len(alarms.times_ps))):
+                if alarms.times_ps[index] < end_ps:
+                    alarms.cursor = index
+                    return index
+            _refresh_block(alarms, block)
+    alarms.cursor = 0
+    return NONE
+
+
+@inline
+def earliest_ps(alarms: Alarms) -> int:
+    time_ps = NEVER
+    for block in range(len(alarms.block_times_ps)):
+        time_ps = min(time_ps, alarms.block_times_ps[block])
+    return time_ps

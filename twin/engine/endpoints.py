@@ -1,0 +1,146 @@
+"""The NIC sweep: each NIC and its rank live through a whole round before the next is looked at.
+
+That is exact, since NICs reach each other only through switches. Of one NIC's events at one instant,
+chores come first, then arrivals, completions, its rank's timers, and last sending.
+"""
+
+from twin.engine import alarms
+from twin.engine.alarms import Alarms
+from twin.engine.ranks import agenda, tasks
+from twin.engine.ranks.state import Ranks
+from twin.fabric import arrivals
+from twin.fabric.arrivals import Arrivals
+from twin.fabric.packet import Packet
+from twin.jit import I64, NEVER, NONE, U8, State, Table, entry, inline, kernel
+from twin.jit.intrinsics import prefetch_all
+from twin.jit.slots import give
+from twin.transport import pools
+from twin.transport.mrc import events
+from twin.transport.state import Transport
+
+PAUSED = -1
+_AHEAD = 8
+
+
+class Endpoints(State):
+    transport: Transport
+    ranks: Ranks
+    arrivals: Arrivals
+    alarms: Alarms
+    served: int
+    """How many of the round's arrivals have been."""
+    is_paused: bool
+
+
+@entry
+def admit(endpoints: Endpoints, packets: Table[Packet], payloads: Table[U8]) -> int:
+    """Take those of the packets that are for these NICs. Returns how many."""
+    transport, count = endpoints.transport, 0
+    for index in range(len(packets)):
+        port = packets[index].port - transport.links.first_port
+        if 0 <= port < len(transport.links.ports):
+            slot = arrivals.hold(endpoints.arrivals, packets, payloads, index)
+            nic = port // transport.settings.planes
+            arrivals.expect(endpoints.arrivals, slot, packets[index].time_ps, nic, port, NONE)
+            count += 1
+    return count
+
+
+@inline
+def _arrival_ps(endpoints: Endpoints, index: int) -> int:
+    held = endpoints.arrivals
+    if endpoints.served < held.due_count and held.due[endpoints.served].group == index:
+        return held.due[endpoints.served].time_ps
+    return NEVER
+
+
+@inline
+def _receive(endpoints: Endpoints, index: int, now_ps: int) -> None:
+    held, transport = endpoints.arrivals, endpoints.transport
+    coming = held.packets[held.due[min(endpoints.served + _AHEAD, held.due_count - 1)].slot]
+    prefetch_all(coming)
+    slot = held.due[endpoints.served].slot
+    endpoints.served += 1
+    payload = arrivals.payload_address(held, slot)
+    events.receive(transport, transport.nics[index], held.packets[slot], payload, now_ps)
+    give(held.slots, slot)
+
+
+@kernel
+def _run_nic(endpoints: Endpoints, index: int, end_ps: int) -> None:
+    """Until `end_ps`, or until a pool runs short."""
+    transport, ranks = endpoints.transport, endpoints.ranks
+    nic, rank = transport.nics[index], ranks.ranks[index]
+    while True:
+        chore_ps, arrival_ps = events.chore_ps(nic), _arrival_ps(endpoints, index)
+        completion_ps = nic.completion_ps if len(ranks.ops) else NEVER
+        now_ps = min(chore_ps, arrival_ps, completion_ps, rank.wake_ps, nic.send_ps)
+        if now_ps >= end_ps or transport.pools.short:
+            alarms.set_alarm(endpoints.alarms, index, now_ps)
+            return
+        if chore_ps == now_ps:
+            events.do_chore(transport, index, now_ps)
+        elif arrival_ps == now_ps:
+            _receive(endpoints, index, now_ps)
+        elif completion_ps == now_ps:
+            tasks.on_completion(ranks, transport, index, now_ps)
+        elif rank.wake_ps == now_ps:
+            tasks.on_time(ranks, transport, index, now_ps)
+        else:
+            events.transmit(transport, nic, now_ps)
+
+
+@entry
+def sweep(endpoints: Endpoints, end_ps: int) -> int:
+    """Simulate everything before `end_ps`, and return the time of the next event.
+
+    Returns PAUSED when a pool has run short: refill it and call again.
+    """
+    held = endpoints.arrivals
+    if not endpoints.is_paused:
+        arrivals.collect(held, end_ps)
+        endpoints.served = 0
+    endpoints.is_paused = True
+    pools.check_outbox(endpoints.transport)
+    while not endpoints.transport.pools.short:
+        if endpoints.served < held.due_count:
+            index = held.due[endpoints.served].group
+        else:
+            index = alarms.next_due(endpoints.alarms, end_ps)
+        if index == NONE:
+            endpoints.is_paused = False
+            return min(held.earliest_ps, alarms.earliest_ps(endpoints.alarms))
+        _run_nic(endpoints, index, end_ps)
+    return PAUSED
+
+
+@entry
+def start(endpoints: Endpoints) -> None:
+    for index in range(len(endpoints.ranks.ranks)):
+        if endpoints.ranks.ranks[index].is_running:
+            agenda.begin_step(endpoints.ranks, index, 0)
+            alarms.set_alarm(endpoints.alarms, index, 0)
+
+
+@entry
+def notify(endpoints: Endpoints, nics: Table[I64], now_ps: int) -> None:
+    """Have those NICs look at their carrier and the denylist."""
+    for place in range(len(nics)):
+        endpoints.transport.nics[nics[place]].changed_ps = now_ps
+        alarms.set_alarm(endpoints.alarms, nics[place], now_ps)
+
+
+@entry
+def set_speed(endpoints: Endpoints, index: int, speed: float, now_ps: int) -> None:
+    agenda.set_speed(endpoints.ranks, index, speed, now_ps)
+    alarms.set_alarm(endpoints.alarms, index, now_ps)
+
+
+@entry
+def end_after(endpoints: Endpoints, last_step: int, now_ps: int) -> None:
+    """Make that step the last. Ranks that are already past it stop where they are."""
+    ranks = endpoints.ranks
+    ranks.last_step = last_step
+    for index in range(len(ranks.ranks)):
+        if ranks.ranks[index].is_running and ranks.ranks[index].step > last_step:
+            agenda.stop(ranks, index, now_ps)

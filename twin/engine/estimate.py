@@ -1,0 +1,104 @@
+"""What a run will cost, worked out from its scenario without running it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from twin.engine import plan
+from twin.fabric.packet import DATA_HEADER_BYTES, GAP_BYTES
+from twin.fabric.topology import Topology
+from twin.scenario import Scenario
+from twin.transport.records import Qp
+from workloads import Collective, Compute, Moe, Node, Transfers
+
+# Measured as docs/performance.md describes.
+_PACKET_S = 0.5e-6
+_MESSAGE_S = 1.0e-6
+_ROUND_S = 50e-6
+_BASE_BYTES = 900e6
+_PORT_BYTES = 110
+_PACKET_IN_FLIGHT_BYTES = 600
+
+
+@dataclass(frozen=True)
+class Estimate:
+    qps: int
+    data_packets: int
+    simulated_s: float
+    wall_s: float
+    memory_bytes: int
+
+
+@dataclass(frozen=True)
+class _Cost:
+    """Of one op in one step."""
+
+    qps: float = 0
+    messages: float = 0
+    packets: float = 0
+    busiest_bytes: float = 0
+    """The most that one NIC sends or receives."""
+    trips: float = 0
+    """One-way trips that must follow each other."""
+
+
+def _cost(node: Node, mtu_bytes: int) -> _Cost:
+    def packets(messages: float, each_bytes: float) -> float:
+        return messages * max(1, math.ceil(each_bytes / mtu_bytes))
+
+    ranks = len(node.ranks())
+    if isinstance(node, Transfers):
+        loads = (np.bincount(ends, node.sizes_bytes) for ends in (node.sources, node.destinations))
+        count, total = len(node.sources), float(np.ceil(node.sizes_bytes / mtu_bytes).sum())
+        return _Cost(2 * count, count, total, max(load.max() for load in loads), 2)
+    if not isinstance(node, Collective | Moe) or ranks == 0:
+        return _Cost()
+    size = node.groups.size
+    pairs = ranks * (size - 1)
+    if isinstance(node, Moe):
+        pair_bytes = node.copies * node.token_bytes / size
+        busiest = pair_bytes * (size - 1) * node.skew * size / min(size, node.experts)
+        return _Cost(pairs, pairs, max(pairs, pairs * pair_bytes / mtu_bytes), busiest, 2)
+    rank_bytes = node.phases * node.size_bytes * (size - 1) / size
+    messages = node.phases * pairs * node.slices / (size if node.algorithm == "tree" else 1)
+    qps, trips = {
+        "ring": (2 * ranks, node.phases * (size - 1)),
+        "tree": (4 * ranks, 2 * math.log2(size)),
+        "direct": (pairs, node.phases),
+    }[node.algorithm]
+    total = packets(messages, ranks * rank_bytes / messages)
+    return _Cost(qps, messages, total, rank_bytes, trips + 1)
+
+
+def estimate(scenario: Scenario) -> Estimate:
+    """For a healthy fabric, on one NIC actor and one switch actor."""
+    fabric, transport, nodes = scenario.fabric, scenario.transport, plan.program_of(scenario).nodes
+    costs = [_cost(node, transport.mtu_bytes) for node in nodes]
+    efficiency = transport.mtu_bytes / (transport.mtu_bytes + DATA_HEADER_BYTES + GAP_BYTES)
+    bytes_per_s = fabric.planes * fabric.link_rate_bps / 8 * efficiency
+    bytes_per_s /= max(1, fabric.oversubscription)
+    trip_s = scenario.base_rtt_ps / 2e12
+    busy_s = sum(
+        max(c.busiest_bytes / bytes_per_s + 2 * trip_s, c.trips * trip_s) for c in costs if c.trips
+    )
+    step_s = busy_s + sum(node.time_ps for node in nodes if isinstance(node, Compute)) / 1e12
+    steps = scenario.workload.steps or math.ceil(
+        (scenario.workload.duration_ps or 0) / 1e12 / (step_s or 1)
+    )
+
+    packets, messages = sum(c.packets for c in costs), sum(c.messages for c in costs)
+    rounds = busy_s / ((fabric.link_latency_ps + fabric.nic_latency_ps) / 1e12) + len(nodes)
+    qps = min(sum({cost.qps for cost in costs}), fabric.gpus * (fabric.gpus - 1))
+    qps = max(qps, *(cost.qps for cost in costs)) * transport.qps_per_peer
+    qp_bytes = Qp.dtype.itemsize + 16 * transport.mpr + 8 * fabric.planes + 100
+    wire_packets = fabric.gpus * fabric.planes * scenario.plane_bdp_bytes / transport.mtu_bytes / 2
+    in_flight = min(wire_packets, max(cost.packets for cost in costs))
+    memory_bytes = _BASE_BYTES + Topology(fabric).ports * _PORT_BYTES + qps * qp_bytes
+    return Estimate(
+        qps=int(qps),
+        data_packets=round(steps * packets),
+        simulated_s=steps * step_s,
+        wall_s=steps * (packets * _PACKET_S + messages * _MESSAGE_S + rounds * _ROUND_S),
+        memory_bytes=int(memory_bytes + in_flight * _PACKET_IN_FLIGHT_BYTES),
+    )

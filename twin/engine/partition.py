@@ -1,0 +1,72 @@
+"""Cuts the cluster into shards."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+
+from twin.engine.layout import Layout
+from twin.fabric.build import nic_hop_ps, switch_hop_ps
+from twin.fabric.topology import Topology
+from twin.scenario import ScenarioError
+
+
+@dataclass(frozen=True)
+class Share:
+    """What one shard holds. Either range may be empty."""
+
+    role: Literal["nic", "switch", "mixed"]
+    nics: range
+    switches: range
+
+
+def _ranges(bounds: list[int]) -> list[range]:
+    return [range(start, stop) for start, stop in pairwise(bounds)]
+
+
+def _cut_nics(topology: Topology, count: int) -> list[range]:
+    return _ranges([topology.fabric.gpus * index // count for index in range(count + 1)])
+
+
+def _cut_switches(topology: Topology, count: int) -> list[range]:
+    """By whole planes where there are enough, since planes exchange nothing; else by ports."""
+    planes, switches = topology.fabric.planes, topology.fabric.switches
+    if count <= planes:
+        per_plane = topology.switches_per_plane
+        return _ranges([planes * index // count * per_plane for index in range(count + 1)])
+    first_ports = topology.first_ports()
+    even = np.searchsorted(first_ports, np.linspace(first_ports[0], first_ports[-1], count + 1))
+    spare = np.clip(even - np.arange(count + 1), 0, switches - count)
+    return _ranges((np.maximum.accumulate(spare) + np.arange(count + 1)).tolist())
+
+
+def _checked(count: int, actors: str, available: int, devices: str) -> int:
+    if not 1 <= count <= available:
+        raise ScenarioError(
+            f"{count} {actors} actors: use from 1 to {available}, the number of {devices}"
+        )
+    return count
+
+
+def shares_of(topology: Topology, layout: Layout) -> list[Share]:
+    fabric = topology.fabric
+    is_split = layout.nic_actors is not None or layout.switch_actors is not None
+    if layout.mixed_actors is not None or (layout.local and not is_split):
+        count = 1 if layout.mixed_actors is None else layout.mixed_actors
+        _checked(count, "mixed", *min((fabric.gpus, "GPUs"), (fabric.switches, "switches")))
+        halves = zip(_cut_nics(topology, count), _cut_switches(topology, count), strict=True)
+        return [Share("mixed", nics, switches) for nics, switches in halves]
+    nics, switches = (1 if n is None else n for n in (layout.nic_actors, layout.switch_actors))
+    _checked(nics, "NIC", fabric.gpus, "GPUs")
+    _checked(switches, "switch", fabric.switches, "switches")
+    return [Share("nic", part, range(0)) for part in _cut_nics(topology, nics)] + [
+        Share("switch", range(0), part) for part in _cut_switches(topology, switches)
+    ]
+
+
+def lookahead_ps(topology: Topology, shares: list[Share]) -> int:
+    """The length of a round: the quickest hop that is not within one range of switches."""
+    fabric = topology.fabric
+    splits_a_plane = any(share.switches.start % topology.switches_per_plane for share in shares)
+    return min(nic_hop_ps(fabric), switch_hop_ps(fabric)) if splits_a_plane else nic_hop_ps(fabric)

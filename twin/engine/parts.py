@@ -1,0 +1,122 @@
+"""The two halves that a shard may have: a range of NICs with their ranks, and a range of switches."""
+
+import math
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from twin.engine import endpoints, plan
+from twin.engine.alarms import Alarms
+from twin.engine.ranks import agenda
+from twin.engine.ranks.build import build_ranks, most_posts
+from twin.fabric import build, sweep
+from twin.fabric.arrivals import Arrivals
+from twin.fabric.conditions import Conditions
+from twin.fabric.outbox import Outbox
+from twin.fabric.topology import Numbers, Topology
+from twin.jit import I64, NEVER, grown, table_of
+from twin.scenario import Scenario, Transition
+from twin.transport import pools
+from twin.transport.build import build_transport
+from workloads import Program
+
+
+class SwitchPart:
+    def __init__(self, scenario: Scenario, switches: range, outbox: Outbox) -> None:
+        topology = Topology(scenario.fabric)
+        self.state = build.build_switches(topology, switches, scenario.seed, outbox)
+        self.links = self.state.links
+        self._conditions = Conditions(topology, self.links)
+
+    @property
+    def next_ps(self) -> int:
+        return min(self.state.arrivals.earliest_ps, self.state.departure_ps)
+
+    def admit(self, packets: Any, payloads: Any) -> int:
+        state = self.state
+        if state.arrivals.reserve(len(packets)):
+            state.queued = grown(state.queued, len(state.arrivals.packets))
+        return sweep.admit(state, packets, payloads)
+
+    def sweep(self, until_ps: int) -> None:
+        self.state.outbox.reserve(self.state.arrivals.held)
+        sweep.sweep(self.state, until_ps)
+
+    def apply(self, change: Transition, senders: Numbers) -> None:
+        if change.effect != "deny":
+            self._conditions.apply(change, senders)
+
+
+class NicPart:
+    def __init__(self, scenario: Scenario, nics: range, program: Program, outbox: Outbox) -> None:
+        self.nics, topology = nics, Topology(scenario.fabric)
+        connections, posts = plan.connections_of(program, scenario), most_posts(program, scenario)
+        self.transport = build_transport(scenario, nics, connections, posts, outbox)
+        self.links, qps = self.transport.links, self.transport.qps
+        self.ranks = build_ranks(program, scenario, nics)
+        self.ranks.channels = connections.channels
+        peers = qps["peer"].astype(np.int64)
+        self.ranks.qp_keys = table_of(I64, peers * connections.channels + qps["channel"])
+        self.state = endpoints.Endpoints(
+            transport=self.transport,
+            ranks=self.ranks,
+            arrivals=Arrivals.empty(len(nics), outbox.row_bytes),
+            alarms=Alarms.unset(len(nics)),
+        )
+        self._conditions = Conditions(topology, self.links)
+        self._denials = np.zeros(topology.ports, np.int32)
+        self._gpu_speeds: dict[int, dict[Hashable, float]] = {}
+        endpoints.start(self.state)
+        self._alarm_ps = 0 if self.ranks.running else NEVER
+
+    @property
+    def next_ps(self) -> int:
+        return min(self._alarm_ps, self.state.arrivals.earliest_ps)
+
+    def admit(self, packets: Any, payloads: Any) -> int:
+        self.state.arrivals.reserve(len(packets))
+        return endpoints.admit(self.state, packets, payloads)
+
+    def sweep(self, until_ps: int) -> None:
+        while (next_ps := endpoints.sweep(self.state, until_ps)) == endpoints.PAUSED:
+            pools.refill(self.transport)
+            self.ranks.log = grown(self.ranks.log, self.ranks.log_count + 2 * agenda.LOG_MARGIN)
+        self._alarm_ps = next_ps
+
+    def apply(self, change: Transition, senders: Numbers) -> None:
+        self._alarm_ps = min(self._alarm_ps, change.time_ps)
+        if change.effect == "deny":
+            self._deny(change, senders)
+            return
+        ports = self._conditions.apply(change, senders)
+        if change.effect == "down" and len(ports):
+            self._read_carrier(np.unique(ports // self.transport.settings.planes), change.time_ps)
+        if change.selection.kind in ("gpu", "node") and change.effect in ("down", "slow"):
+            self._slow_gpus(change)
+
+    def _deny(self, change: Transition, ports: Numbers) -> None:
+        paths, step = self.transport.paths, 1 if change.begins else -1
+        self._denials[ports] += step
+        paths.denied[ports] = self._denials[ports] > 0
+        paths.denied_count += step
+        self.transport.denylist_version += 1
+        endpoints.notify(self.state, table_of(I64, range(len(self.nics))), change.time_ps)
+
+    def _read_carrier(self, nics: Numbers, now_ps: int) -> None:
+        planes = np.arange(self.transport.settings.planes)
+        has_carrier = self._conditions.has_carrier(nics[:, None] * len(planes) + planes)
+        self.transport.carrier[nics] = has_carrier @ (1 << planes)
+        endpoints.notify(self.state, table_of(I64, nics), now_ps)
+
+    def _slow_gpus(self, change: Transition) -> None:
+        """A GPU that is down computes nothing."""
+        for gpu in change.selection.axes[0]:
+            if gpu in self.nics:
+                factors = self._gpu_speeds.setdefault(gpu, {})
+                if change.begins:
+                    factors[change.key] = change.value
+                else:
+                    del factors[change.key]
+                speed = math.prod(factors.values(), start=1.0)
+                endpoints.set_speed(self.state, gpu - self.nics.start, speed, change.time_ps)

@@ -1,0 +1,48 @@
+"""Turns a scenario's workload into a program, and finds the connections that it needs."""
+
+import numpy as np
+
+import workloads
+from twin import scenario as schema
+from twin.scenario import Scenario
+from twin.transport.connections import Connections
+from workloads import Groups, Node, Program
+
+_BYTES_PER_HIDDEN_UNIT = 2
+
+
+def _nodes(op: schema.Op, index: int, scenario: Scenario) -> list[Node]:
+    if isinstance(op, schema.Flows):
+        rows = [
+            (flow.source, flow.destination, flow.size_bytes, flow.start_ps) for flow in op.flows
+        ]
+        return [workloads.Transfers("flows", *np.array(rows, np.int64).T)]
+    members = np.array(op.members(scenario.fabric.gpus), np.int64)
+    if isinstance(op, schema.Compute):
+        return [workloads.Compute(members, op.time_ps, op.jitter)]
+    groups = Groups(members, op.group_size or len(members))
+    if isinstance(op, schema.Collective):
+        return [workloads.Collective(op.op, groups, op.size_bytes, op.algorithm, op.chunk_bytes)]
+    if isinstance(op, schema.Permutation):
+        return [
+            workloads.permutation(groups, op.size_bytes, f"{scenario.seed}/permutation/{index}")
+        ]
+    layer = (index, groups, op.tokens * op.top_k, op.hidden * _BYTES_PER_HIDDEN_UNIT)
+    return [
+        workloads.Moe("moe_dispatch", *layer, op.experts, op.skew),
+        workloads.Moe("moe_combine", *layer, op.experts, op.skew),
+    ]
+
+
+def program_of(scenario: Scenario) -> Program:
+    ops = enumerate(scenario.workload.step)
+    return Program.in_order([node for index, op in ops for node in _nodes(op, index, scenario)])
+
+
+def connections_of(program: Program, scenario: Scenario) -> Connections:
+    stripes = scenario.transport.qps_per_peer
+    first, second, lane = map(np.concatenate, zip(*(n.pairs() for n in program.nodes), strict=True))
+    channel = (lane[:, None] * stripes + np.arange(stripes)).ravel()
+    return Connections.between(
+        scenario.fabric.gpus, first.repeat(stripes), second.repeat(stripes), channel
+    )

@@ -1,0 +1,103 @@
+"""Ops that forward nothing: all-to-alls, even or by MoE loads, and listed transfers.
+
+What one rank sends another is striped over their QPs, a piece on each. An empty piece is still
+sent, since it is how the receiver learns that nothing more is coming.
+"""
+
+from twin.engine.ranks import pieces
+from twin.engine.ranks.state import ALL_TO_ALL, DISPATCH, Op, Ranks, Task
+from twin.jit import NEVER, inline, kernel, random
+from twin.transport.state import Transport
+
+
+@kernel
+def deal_loads(ranks: Ranks, op: Op, group: int, step: int) -> int:
+    """Fill `dealt` with the running total of a group's shares. Returns the key of its draws."""
+    key = random.key_for(ranks.seed, random.MOE_LOAD, op.layer)
+    key = random.draw(random.draw(key, group), step)
+    dealt = ranks.dealt
+    for position in range(op.group_size + 1):
+        dealt[position] = 0.0
+    for host in range(op.hosts):
+        here = 1 + host * op.group_size // op.hosts
+        there = 1 + random.below(key, host, host + 1) * op.group_size // op.hosts
+        dealt[here] = dealt[there]
+        dealt[there] = ranks.shares[op.first_share + host]
+    for position in range(op.group_size):
+        dealt[position + 1] += dealt[position]
+    total = dealt[op.group_size]
+    for position in range(op.group_size + 1):
+        dealt[position] /= total
+    return key
+
+
+@kernel
+def _routed(ranks: Ranks, op: Op, key: int, origin: int, host: int) -> tuple[int, int]:
+    """The span of a rank's token copies that goes to a host.
+
+    Each origin rounds the running totals at an offset of its own, so its copies add up exactly and
+    every host gets its share on average.
+    """
+    offset = random.below(key, op.hosts + origin, 1 << 16) / (1 << 16)
+    first = int(op.copies * ranks.dealt[host] + offset)
+    end = int(op.copies * ranks.dealt[host + 1] + offset)
+    return first * op.size_bytes, (end - first) * op.size_bytes
+
+
+@kernel
+def span_for(ranks: Ranks, op: Op, key: int, sender: int, receiver: int) -> tuple[int, int]:
+    """What one position sends another. A combine returns tokens from where the dispatch had them."""
+    if op.pattern == ALL_TO_ALL:
+        return pieces.part(op.size_bytes, op.group_size, receiver)
+    if op.pattern == DISPATCH:
+        return _routed(ranks, op, key, sender, receiver)
+    return _routed(ranks, op, key, receiver, sender)
+
+
+@inline
+def _stripe(ranks: Ranks, span: tuple[int, int], stripe: int) -> tuple[int, int]:
+    offset, size_bytes = pieces.part(span[1], ranks.qps_per_peer, stripe)
+    return span[0] + offset, size_bytes
+
+
+@kernel
+def start_all_to_all(ranks: Ranks, transport: Transport, task: Task, now_ps: int) -> None:
+    op, key = ranks.ops[task.op], 0
+    if op.pattern != ALL_TO_ALL:
+        key = deal_loads(ranks, op, task.position // op.group_size, ranks.ranks[task.rank].step)
+    position, stripes = pieces.position_in_group(op, task), ranks.qps_per_peer
+    task.sends_left = task.receives_left = (op.group_size - 1) * stripes
+    for distance in range(1, op.group_size):
+        peer = (position + distance) % op.group_size
+        span = span_for(ranks, op, key, position, peer)
+        for stripe in range(stripes):
+            qp, piece = (
+                pieces.qp_to(ranks, transport, task, peer, stripe),
+                position * stripes + stripe,
+            )
+            pieces.send(ranks, transport, task, qp, piece, _stripe(ranks, span, stripe), now_ps)
+
+
+@inline
+def prepare_transfers(ranks: Ranks, task: Task) -> None:
+    task.sends_left = task.transfers * ranks.qps_per_peer
+    task.receives_left = task.inbound_transfers * ranks.qps_per_peer
+    task.next_transfer = task.first_transfer
+
+
+@kernel
+def send_due_transfers(ranks: Ranks, transport: Transport, task: Task, now_ps: int) -> int:
+    """Returns when the task's next transfer is due, or NEVER."""
+    stripes = ranks.qps_per_peer
+    while task.next_transfer < task.first_transfer + task.transfers:
+        transfer = ranks.transfers[task.next_transfer]
+        if task.start_ps + transfer.delay_ps > now_ps:
+            return task.start_ps + transfer.delay_ps
+        for stripe in range(stripes):
+            channel, piece = transfer.lane * stripes + stripe, transfer.inbound * stripes + stripe
+            qp = pieces.qp_to_rank(ranks, transport, task, transfer.destination, channel)
+            span = _stripe(ranks, (transfer.offset_bytes, transfer.size_bytes), stripe)
+            message = pieces.send(ranks, transport, task, qp, piece, span, now_ps)
+            message.tag |= task.next_transfer << pieces.TAG_OP_BITS
+        task.next_transfer += 1
+    return NEVER

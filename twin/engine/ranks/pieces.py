@@ -1,0 +1,104 @@
+"""Sends a piece of an op to a peer, and takes one in."""
+
+from twin.engine.ranks.state import Op, Ranks, Task
+from twin.jit import NONE, inline, kernel
+from twin.jit.intrinsics import add_bytes, copy_bytes
+from twin.transport import pools
+from twin.transport.mrc import sender
+from twin.transport.records import WRITE, WRITE_IMM, Message, Qp
+from twin.transport.state import Transport
+
+STEP_BITS = 31
+TAG_OP_BITS = 24
+"""A piece's tag is its op, with its transfer above that."""
+
+
+@inline
+def part(size_bytes: int, parts: int, index: int) -> tuple[int, int]:
+    """The offset and length of one of so many parts, which differ by a byte at most."""
+    least, longer = size_bytes // parts, size_bytes % parts
+    return index * least + min(index, longer), least + (index < longer)
+
+
+@kernel
+def slice_of_share(op: Op, share: int, index: int) -> tuple[int, int]:
+    share_offset, share_bytes = part(op.size_bytes, op.group_size, share)
+    offset, size_bytes = part(share_bytes, op.slices, index)
+    return share_offset + offset, size_bytes
+
+
+@inline
+def position_in_group(op: Op, task: Task) -> int:
+    return task.position % op.group_size
+
+
+@kernel
+def qp_to_rank(ranks: Ranks, transport: Transport, task: Task, peer: int, channel: int) -> Qp:
+    key, nic = peer * ranks.channels + channel, transport.nics[task.rank]
+    low, high = nic.first_qp, nic.first_qp + nic.qps - 1
+    while low < high:
+        middle = (low + high) >> 1
+        if ranks.qp_keys[middle] < key:
+            low = middle + 1
+        else:
+            high = middle
+    return transport.qps[low]
+
+
+@kernel
+def qp_to(ranks: Ranks, transport: Transport, task: Task, position: int, turn: int) -> Qp:
+    """One of the QPs to a position in the task's group. Successive turns take them in rotation."""
+    op = ranks.ops[task.op]
+    peer = ranks.members[op.first_member + task.position - position_in_group(op, task) + position]
+    return qp_to_rank(ranks, transport, task, peer, turn % ranks.qps_per_peer)
+
+
+@kernel
+def send(
+    ranks: Ranks,
+    transport: Transport,
+    task: Task,
+    qp: Qp,
+    piece: int,
+    span: tuple[int, int],
+    now_ps: int,
+) -> Message:
+    """Post a span of the task's buffer as Writes, the last with an immediate. Returns that one.
+
+    Steps use two sets of slots in turn, since a peer can be a step ahead.
+    """
+    op, step = ranks.ops[task.op], ranks.ranks[task.rank].step
+    slot_va, done_bytes = ((step & 1) * op.pieces + piece) * op.slot_bytes, 0
+    while True:
+        index = pools.take_message(transport)
+        message = transport.messages[index]
+        message.size_bytes = min(span[1] - done_bytes, ranks.max_write_bytes)
+        message.source_address = task.buffer + span[0] + done_bytes
+        message.va, message.r_key = slot_va + done_bytes, task.op
+        done_bytes += message.size_bytes
+        is_last = done_bytes == span[1]
+        message.kind, message.tag = (WRITE_IMM, task.op) if is_last else (WRITE, NONE)
+        message.imm = step & ((1 << STEP_BITS) - 1) if is_last else 0
+        sender.post(transport, qp, index, now_ps)
+        if is_last:
+            return message
+
+
+@inline
+def piece_of(op: Op, message: Message) -> int:
+    return message.va // op.slot_bytes % op.pieces
+
+
+@kernel
+def merge(
+    ranks: Ranks, transport: Transport, task: Task, piece: int, span: tuple[int, int], add: bool
+) -> None:
+    """With real payload, add a piece to a span of the task's buffer, or copy it there."""
+    if transport.outbox.row_bytes:
+        op, step = ranks.ops[task.op], ranks.ranks[task.rank].step
+        region = transport.regions[task.rank * len(ranks.ops) + task.op]
+        slot = region.address + ((step & 1) * op.pieces + piece) * op.slot_bytes
+        if add:
+            add_bytes(task.buffer + span[0], slot, span[1])
+        else:
+            copy_bytes(task.buffer + span[0], slot, span[1])

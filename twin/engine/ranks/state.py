@@ -1,0 +1,137 @@
+"""A program as the kernels read it, and how far each rank has come in it."""
+
+from twin.jit import F64, I8, I32, I64, Record, State, Table
+
+COMPUTE, RING, TREE, DIRECT, ALL_TO_ALL, DISPATCH, COMBINE, TRANSFERS = range(8)
+
+
+class Op(Record):
+    """A node of the program.
+
+    What a rank sends another in one WriteImm is a piece. Each piece has a slot in the memory that
+    the receiver registers for the op, so its address says which it is. The immediate is the step.
+    """
+
+    pattern: I8
+    reduces: I8
+    gathers: I8
+    blockers: I32
+    first_successor: I32
+    successors: I32
+    first_member: I32
+    group_size: I32
+    slices: I32
+    pieces: I64
+    slot_bytes: I64
+    size_bytes: I64
+    """The whole buffer; for MoE, one token."""
+    time_ps: I64
+    jitter: F64
+    layer: I32
+    hosts: I32
+    first_share: I32
+    copies: I64
+
+
+class Transfer(Record):
+    size_bytes: I64
+    delay_ps: I64
+    offset_bytes: I64
+    """In its source's buffer."""
+    destination: I32
+    lane: I32
+    inbound: I32
+    """Its number among those to the same destination."""
+    listed: I32
+    """Its number in its op."""
+
+
+BLOCKED, RUNNING, ENDED = range(3)
+
+
+class Task(Record):
+    """One op on one rank, in the rank's current step."""
+
+    wake_ps: I64
+    start_ps: I64
+    work_ps: I64
+    """Compute that is left at `worked_ps`, at full speed."""
+    worked_ps: I64
+    sends_left: I64
+    receives_left: I64
+    buffer: I64
+    """With real payload, the address of its data."""
+    rank: I32
+    op: I32
+    position: I32
+    """In the op's list of members, or NONE if the rank has no part in it."""
+    blockers: I32
+    next_on_agenda: I32
+    early_head: I32
+    """Pieces that arrived before the task started, by step."""
+    early_tail: I32
+    first_counter: I32
+    first_transfer: I32
+    next_transfer: I32
+    transfers: I32
+    inbound_transfers: I32
+    state: I8
+
+
+class Rank(Record):
+    wake_ps: I64
+    step: I64
+    speed: F64
+    agenda: I32
+    """The tasks that wait for a time, as a list."""
+    tasks_left: I32
+    is_running: I8
+
+
+STEP_ENDED, OP_ENDED, TRANSFER_ENDED = range(3)
+
+
+class Ending(Record):
+    """Something that a rank has ended, or that several have."""
+
+    step: I64
+    start_ps: I64
+    end_ps: I64
+    kind: I32
+    item: I32
+    op: I32
+    rank: I32
+    count: I32
+
+
+class Ranks(State):
+    seed: int
+    last_step: int
+    channels: int
+    qps_per_peer: int
+    max_write_bytes: int
+    ops: Table[Op]
+    successors: Table[I32]
+    members: Table[I32]
+    transfers: Table[Transfer]
+    shares: Table[F64]
+
+    ranks: Table[Rank]
+    tasks: Table[Task]
+    counters: Table[I32]
+    """For each slice of a task, the pieces that have been added to it."""
+    qp_keys: Table[I64]
+    """For each QP, peer x channels + channel."""
+    dealt: Table[F64]
+    """Room to work out one MoE group's loads."""
+
+    log: Table[Ending]
+    log_count: int
+    running: int
+    progress_ps: int
+    """When a task last ended, or when one that only waits for a time will."""
+    settled_ps: int
+    """When a rank last stopped or a Write last completed."""
+    failed_qp: int
+    failed_ps: int
+    failures: int

@@ -1,0 +1,96 @@
+"""What a shard tells the driver at each pause."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twin.engine import ledger
+from twin.engine.parts import NicPart, SwitchPart
+from twin.engine.ranks.state import Ending
+from twin.engine.results import Totals
+from twin.transport.mrc import evs
+from twin.transport.state import Recovery
+
+_PACKETS = (
+    *("data", "retransmitted", "trimmed", "lost", "control"),
+    *("placed", "duplicate", "refused", "marked", "control_lost"),
+)
+
+
+class QpFailure(NamedTuple):
+    time_ps: int
+    rank: int
+    peer: int
+    cause: int
+    retries: int
+    count_at_once: int
+    """QPs of its shard that failed at that same instant, itself included."""
+
+
+@dataclass
+class Report:
+    counts: Counter[Any] = field(default_factory=Counter)
+    """Sums since the start."""
+    endings: NDArray[Any] = field(default_factory=lambda: np.zeros(0, Ending.dtype))
+    """Since the last report."""
+    reordered_max_psns: int = 0
+    progress_ps: int = 0
+    settled_ps: int = 0
+    failure: QpFailure | None = None
+
+
+def _report_nics(part: NicPart) -> Report:
+    transport, ranks = part.transport, part.ranks
+    counts: Counter[Any] = Counter(transport.traffic.values() | transport.recovery.values())
+    counts.update({("plane", p): n for p, n in enumerate(transport.plane_bytes[:].tolist())})
+    counts.update({("evs", state): n for state, n in enumerate(transport.ev_counts[:].tolist())})
+    endings = ledger.merged(ranks.log[: ranks.log_count])
+    ranks.log_count = 0
+    failure = None
+    if ranks.failures:
+        qp = transport.qps[ranks.failed_qp : ranks.failed_qp + 1]
+        nic, peer, cause, retries = (
+            int(qp[name][0]) for name in ("nic", "peer", "failure", "retries")
+        )
+        failure = QpFailure(ranks.failed_ps, part.nics[nic], peer, cause, retries, ranks.failures)
+    progress_ps = max(counts.pop("progress_ps"), ranks.progress_ps)
+    farthest = counts.pop("reordered_max_psns")
+    return Report(counts, endings, farthest, progress_ps, ranks.settled_ps, failure)
+
+
+def report(nics: NicPart | None, switches: SwitchPart | None) -> Report:
+    result = _report_nics(nics) if nics else Report()
+    for links in (part.links for part in (nics, switches) if part):
+        result.counts.update(lost=links.lost_data, control_lost=links.lost_control)
+    if switches:
+        result.counts.update(trimmed=switches.state.trimmed, marked=switches.state.marked)
+    return result
+
+
+def totals_of(reports: Sequence[Report], planes: int) -> Totals:
+    counts: Counter[Any] = Counter()
+    for each in reports:
+        counts.update(each.counts)
+    plane_bytes = tuple(counts["plane", plane] for plane in range(planes))
+    return Totals(
+        posted_bytes=counts["posted_bytes"],
+        delivered_bytes=sum(plane_bytes),
+        plane_bytes=plane_bytes,
+        packets={name: counts[name] for name in _PACKETS},
+        recovery={name: counts[name] for name in Recovery().values()},
+        reordering={
+            "packets": counts["reordered"],
+            "total_psns": counts["reordered_total_psns"],
+            "max_psns": max(each.reordered_max_psns for each in reports),
+        },
+        evs={
+            "good": counts["evs", evs.GOOD],
+            "skip": counts["evs", evs.SKIP],
+            "assumed_bad": counts["evs", evs.ASSUMED_BAD] + counts["evs", evs.ABANDONED],
+            "denied": counts["evs", evs.DENIED],
+        },
+    )

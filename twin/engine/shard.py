@@ -1,0 +1,117 @@
+"""A shard of the packet engine: what an actor hosts, and what `--local` runs in one process."""
+
+from collections import deque
+from collections.abc import Sequence
+
+from actors import Batch, Outlook, Wire
+from twin.engine import endpoints, reports, stalls
+from twin.engine.partition import Share
+from twin.engine.parts import NicPart, SwitchPart
+from twin.engine.router import WIRE_DTYPE, Router
+from twin.fabric import conditions
+from twin.fabric.outbox import Outbox
+from twin.fabric.packet import SRH_BYTES
+from twin.fabric.topology import Topology
+from twin.jit import NEVER, Entry
+from twin.scenario import Scenario, Transition
+from twin.transport.mrc import evs
+from workloads import Program
+
+Part = NicPart | SwitchPart
+
+_LONGEST_HEADERS_BYTES = 160 + SRH_BYTES
+
+
+def load_kernels() -> None:
+    for entry in Entry.declared:
+        entry.load()
+
+
+class PacketShard:
+    """Faults take effect between sweeps, which are cut at their exact times."""
+
+    def __init__(
+        self, scenario: Scenario, program: Program, shares: Sequence[Share], index: int
+    ) -> None:
+        self._topology, share = Topology(scenario.fabric), shares[index]
+        self._outbox = outbox = Outbox(row_bytes=scenario.transport.mtu_bytes * scenario.payload)
+        self.nics = NicPart(scenario, share.nics, program, outbox) if share.nics else None
+        self.switches = SwitchPart(scenario, share.switches, outbox) if share.switches else None
+        self._parts: list[Part] = [part for part in (self.nics, self.switches) if part]
+        self._index = index
+        self._router = Router(self._topology, shares, index, outbox)
+        self._changes: deque[Transition] = deque()
+        self.wire = self._wire(scenario)
+        outbox.clear()
+
+    def _wire(self, scenario: Scenario) -> Wire:
+        fabric, mtu_bytes = scenario.fabric, scenario.transport.mtu_bytes
+        bounds = {
+            "time_ps": (0, NEVER),
+            "port": (0, self._topology.ports - 1),
+            "frame_bytes": (1, mtu_bytes + _LONGEST_HEADERS_BYTES),
+            "source": (0, fabric.gpus - 1),
+            "destination": (0, fabric.gpus - 1),
+            "qp": (0, 2**24 - 1),
+            "psn": (0, 2**24 - 1),
+            "ev": (0, (max(1, fabric.uplinks) << evs.PLACE_BITS) - 1),
+            "payload_bytes": (0, 2**15 - 1),
+            "mpr": (0, 32),
+            "rcv_cwnd_pen": (0, 127),
+        }
+        return Wire(WIRE_DTYPE, bounds, self._outbox.row_bytes)
+
+    def advance(self, until_ps: int, inbox: Sequence[Batch]) -> Sequence[Batch]:
+        self._outbox.clear()
+        for batch in inbox:
+            self._admit(batch)
+        while self._changes and self._changes[0].time_ps < until_ps:
+            change = self._changes.popleft()
+            self._sweep(change.time_ps)
+            senders = conditions.senders(self._topology, change)
+            for part in self._parts:
+                part.apply(change, senders)
+        self._sweep(until_ps)
+        batches, own = self._router.batches()
+        if len(own.packets):
+            self._admit(own)
+        return batches
+
+    def _admit(self, batch: Batch) -> None:
+        packets, payloads = batch.packets, batch.payloads.ravel()
+        strays = len(packets)
+        for part in self._parts:
+            strays -= part.admit(packets, payloads)
+        if strays:
+            raise ValueError(f"{strays} packets arrived for ports of another shard")
+
+    def _sweep(self, until_ps: int) -> None:
+        for part in self._parts:
+            if part.next_ps < until_ps:
+                part.sweep(until_ps)
+
+    def outlook(self) -> Outlook:
+        next_ps = self._outbox.earliest_ps
+        for part in self._parts:
+            next_ps = min(next_ps, part.next_ps)
+        if self._changes:
+            next_ps = min(next_ps, self._changes[0].time_ps)
+        if self.nics is None:
+            return Outlook(next_ps, 0, False)
+        ranks = self.nics.ranks
+        unfinished = ranks.running + self.nics.transport.traffic.open_messages
+        return Outlook(next_ps, unfinished, ranks.failures > 0)
+
+    def schedule(self, changes: Sequence[Transition]) -> None:
+        """Add transitions, in order, that are no earlier than those before or than now."""
+        self._changes.extend(changes)
+
+    def end_after(self, last_step: int, now_ps: int) -> None:
+        if self.nics:
+            endpoints.end_after(self.nics.state, last_step, now_ps)
+
+    def report(self) -> reports.Report:
+        return reports.report(self.nics, self.switches)
+
+    def waiters(self) -> list[stalls.Waiter]:
+        return stalls.waiters(self.nics) if self.nics else []

@@ -1,0 +1,1 @@
+"""The network between the NICs: its wiring, its addresses, its links and the switch kernel."""

@@ -1,0 +1,80 @@
+"""Builds the kernels' view of a part of the fabric."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twin.fabric.arrivals import Arrivals
+from twin.fabric.links import BYTE_TIME_BITS, Links, Port, PortDetail
+from twin.fabric.outbox import Outbox
+from twin.fabric.switch_state import Switches
+from twin.fabric.topology import Topology
+from twin.jit import I8, I32, NEVER, NONE, table, table_of
+from twin.scenario import Fabric
+
+_SLOWEST_BYTE_TIME = 2**49
+"""About 9 ms a byte. Anything slower would overflow when multiplied by a packet's size."""
+
+
+def byte_time(fabric: Fabric, speed: NDArray[np.float64] | float = 1.0) -> NDArray[np.int64]:
+    """A Port's `byte_time`, at that fraction of the link rate."""
+    exact = 8e12 * 2**BYTE_TIME_BITS / (fabric.link_rate_bps * np.asarray(speed))
+    return np.asarray(np.clip(np.round(exact), 1, _SLOWEST_BYTE_TIME), np.int64)
+
+
+def switch_hop_ps(fabric: Fabric) -> int:
+    """The least time from one switch's port to the next one's queues: the window."""
+    return fabric.link_latency_ps + fabric.switch_latency_ps
+
+
+def nic_hop_ps(fabric: Fabric) -> int:
+    """The least time between a NIC's transport and a switch's port, in either direction."""
+    return fabric.link_latency_ps + fabric.nic_latency_ps
+
+
+def build_links(topology: Topology, ports: range, seed: int) -> Links:
+    fabric = topology.fabric
+    numbers = np.arange(ports.start, ports.stop)
+    peers = topology.peers(numbers)
+    to_nic, from_nic = peers < topology.nic_ports, numbers < topology.nic_ports
+    rows = table(Port, len(ports))
+    rows["peer"] = peers
+    rows["peer_switch"] = NONE
+    rows["last_hop"] = to_nic
+    rows["byte_time"] = byte_time(fabric)
+    to_switch_ps = switch_hop_ps(fabric) + from_nic * fabric.nic_latency_ps
+    rows["delay_ps"] = np.where(to_nic, nic_hop_ps(fabric), to_switch_ps)
+    return Links(
+        ports=rows,
+        details=table(PortDetail, len(ports)),
+        deaf=table(I8, len(ports)),
+        first_port=ports.start,
+        seed=seed,
+    )
+
+
+def build_switches(topology: Topology, switches: range, seed: int, outbox: Outbox) -> Switches:
+    fabric, first_ports = topology.fabric, topology.first_ports()
+    ports = range(first_ports[switches.start], first_ports[switches.stop])
+    links = build_links(topology, ports, seed)
+    locators = topology.locators(switches)
+    switch_of_port = np.repeat(np.arange(len(switches)), locators["ports"])
+    peers = links.ports["peer"] - ports.start
+    here = (peers >= 0) & (peers < len(ports))
+    links.ports["peer_switch"][here] = switch_of_port[peers[here]]
+    return Switches(
+        links=links,
+        arrivals=Arrivals.empty(len(ports), outbox.row_bytes),
+        outbox=outbox,
+        locators=locators,
+        tables=topology.tables(),
+        switch_of_port=table_of(I32, switch_of_port),
+        backlog=table(I32, len(ports)),
+        departure_ps=NEVER,
+        window_ps=switch_hop_ps(fabric),
+        queue_bytes=fabric.queue_bytes,
+        control_queue_bytes=fabric.control_queue_bytes,
+        control_burst=fabric.control_burst,
+        ecn_min_bytes=fabric.ecn_min_bytes,
+        ecn_max_bytes=fabric.ecn_max_bytes,
+        ecn_last_hop=fabric.ecn_last_hop,
+    )

@@ -1,0 +1,91 @@
+"""The state that faults leave a shard's links in."""
+
+from collections.abc import Hashable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twin.fabric.build import byte_time
+from twin.fabric.links import Links
+from twin.fabric.topology import Numbers, Topology
+from twin.scenario import Transition
+
+
+def senders(topology: Topology, change: Transition) -> Numbers:
+    """The ports whose outgoing links a transition is about."""
+    selection = change.selection
+    if change.effect == "slow" and selection.kind in ("gpu", "node"):
+        return np.zeros(0, np.int64)
+    own = topology.ports_of(selection)
+    is_link = selection.kind in ("nic_link", "trunk")
+    leaving, entering = own, topology.peers(own)
+    if selection.kind == "plane":
+        leaving, entering = entering, leaving
+    if change.direction != "both":
+        return leaving if change.direction == "out" else entering
+    passes_through = not is_link and selection.kind not in ("nic", "node", "gpu")
+    if change.effect == "loss" and passes_through:
+        return leaving  # one chance for each packet, not one on the way in and one on the way out
+    if selection.kind == "plane":
+        return np.concatenate([entering, *map(topology.plane_ports, selection.axes[0])])
+    return np.append(leaving, entering)
+
+
+class Conditions:
+    """Effects overlap: a link is back when the last one ends, and rates and factors multiply."""
+
+    def __init__(self, topology: Topology, links: Links) -> None:
+        self._topology, self._links = topology, links
+        count = len(links.ports)
+        self._no_carrier = np.zeros(count, np.int32)
+        self._dead_out = np.zeros(count, np.int32)
+        self._dead_in = np.zeros(count, np.int32)
+        self._losses: dict[Hashable, tuple[Numbers, float]] = {}
+        self._speeds: dict[Hashable, tuple[Numbers, float]] = {}
+
+    def has_carrier(self, ports: Numbers) -> NDArray[np.bool_]:
+        return np.equal(self._no_carrier[ports], 0)
+
+    def _own(self, ports: Numbers) -> Numbers:
+        ports = ports - self._links.first_port
+        return np.compress((ports >= 0) & (ports < len(self._links.ports)), ports)
+
+    def apply(self, change: Transition, sending: Numbers) -> Numbers:
+        """Apply anything but a denial to those ports. Returns the ones in this shard."""
+        ports, links, step = self._own(sending), self._links, 1 if change.begins else -1
+        if change.effect == "slow":
+            _note(self._speeds, change, ports, change.value)
+            speeds = _product(self._speeds, ports)
+            links.ports["byte_time"][ports] = byte_time(self._topology.fabric, speeds)
+            return ports
+        if change.effect == "loss":
+            _note(self._losses, change, ports, 1 - change.value)
+        else:
+            receiving = self._own(self._topology.peers(sending))
+            self._no_carrier[ports] += step * (change.effect == "down")
+            self._dead_out[ports] += step
+            self._dead_in[receiving] += step
+            links.deaf[receiving] = self._dead_in[receiving] > 0
+        loss = np.where(self._dead_out[ports] > 0, 1.0, 1 - _product(self._losses, ports))
+        links.details["loss"][ports] = loss
+        links.ports["faulty"][ports] = loss > 0
+        return ports
+
+
+def _note(
+    factors: dict[Hashable, tuple[Numbers, float]],
+    change: Transition,
+    ports: Numbers,
+    factor: float,
+) -> None:
+    if change.begins and len(ports):
+        factors[change.key] = (ports, factor)
+    else:
+        factors.pop(change.key, None)
+
+
+def _product(factors: dict[Hashable, tuple[Numbers, float]], ports: Numbers) -> NDArray[np.float64]:
+    product = np.ones(len(ports))
+    for affected, factor in factors.values():
+        product[np.isin(ports, affected)] *= factor
+    return product

@@ -1,0 +1,85 @@
+"""Ports and the links that leave them, for NICs and switches alike."""
+
+from twin.fabric.packet import GAP_BYTES, Packet, is_data
+from twin.jit import F64, I8, I32, I64, Record, State, Table, inline, kernel, random
+
+BYTE_TIME_BITS = 16
+"""A port's time per byte is in picoseconds with this many bits of fraction."""
+
+
+class Port(Record):
+    """What every packet needs of a port, in one cache line. NICs leave the queues empty."""
+
+    busy_until_ps: I64
+    byte_time: I64
+    sent_bytes: I64
+    delay_ps: I32
+    """From the last bit leaving to the packet being through the next device's pipeline."""
+    peer: I32
+    peer_switch: I32
+    """The peer's switch if this shard has it, or NONE."""
+    data_head: I32
+    data_tail: I32
+    data_bytes: I32
+    control_head: I32
+    control_tail: I32
+    control_bytes: I32
+    control_run: I8
+    """Control packets sent in a row while data waited."""
+    backlogged: I8
+    last_hop: I8
+    faulty: I8
+    """Its PortDetail may drop packets."""
+
+
+class PortDetail(Record):
+    """What only faults and congestion touch."""
+
+    loss: F64
+    """The chance that a packet sent here is dropped."""
+    lost: I64
+    trimmed: I64
+    marked: I64
+
+
+class Links(State):
+    """The ports of one shard, numbered from its first."""
+
+    ports: Table[Port]
+    details: Table[PortDetail]
+    deaf: Table[I8]
+    """Ports whose incoming link is dead, so that what was still on it is lost."""
+    first_port: int
+    seed: int
+    lost_data: int
+    lost_control: int
+
+
+@kernel
+def count_loss(links: Links, port: int, packet: Packet) -> None:
+    if is_data(packet):
+        links.lost_data += 1
+        links.details[port].lost += 1
+    else:
+        links.lost_control += 1
+
+
+@inline
+def chance(links: Links, purpose: int, port: int, counter: int) -> float:
+    """A port's draw from 0 to 1, the same on whichever shard it lives."""
+    return random.uniform(random.key_for(links.seed, purpose, links.first_port + port), counter)
+
+
+@inline
+def send(links: Links, index: int, packet: Packet, start_ps: int) -> bool:
+    """Put a packet on a port's link, store and forward. Returns whether it gets across."""
+    port = links.ports[index]
+    wire_bytes = packet.frame_bytes + GAP_BYTES
+    port.busy_until_ps = start_ps + ((wire_bytes * port.byte_time - 1) >> BYTE_TIME_BITS) + 1
+    port.sent_bytes += wire_bytes
+    packet.time_ps = port.busy_until_ps + port.delay_ps
+    packet.port = port.peer
+    if port.faulty and chance(links, random.LINK_LOSS, index, start_ps) < links.details[index].loss:
+        count_loss(links, index, packet)
+        return False
+    return True

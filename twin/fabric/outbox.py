@@ -1,0 +1,90 @@
+"""Packets that have left a shard's last link, on their way to the shard of the next device."""
+
+from twin.fabric.packet import Packet
+from twin.jit import (
+    I64,
+    NEVER,
+    U8,
+    State,
+    Table,
+    address_of,
+    copy_bytes,
+    copy_record,
+    entry,
+    grown,
+    inline,
+)
+
+
+class Outbox(State):
+    packets: Table[Packet]
+    payloads: Table[U8]
+    row_bytes: int
+    """Width of a packet's row of payload; 0 when packets carry none."""
+    count: int
+    earliest_ps: int
+    """The first arrival among them."""
+
+    def clear(self) -> None:
+        self.count = 0
+        self.earliest_ps = NEVER
+
+    def reserve(self, count: int) -> None:
+        """Make room for so many more packets."""
+        if self.count + count > len(self.packets):
+            self.packets = grown(self.packets, self.count + count)
+            self.payloads = grown(self.payloads, len(self.packets) * self.row_bytes)
+
+
+@inline
+def payload_address(outbox: Outbox, index: int) -> int:
+    return address_of(outbox.payloads) + index * outbox.row_bytes
+
+
+@inline
+def put(outbox: Outbox, index: int, packet: Packet, payload: int) -> None:
+    """Copy in a packet, and the row of payload at that address."""
+    copy_record(outbox.packets[index], packet)
+    if outbox.row_bytes:
+        copy_bytes(payload_address(outbox, index), payload, outbox.row_bytes)
+
+
+@inline
+def commit(outbox: Outbox) -> None:
+    """Send the packet that was written just past the last."""
+    outbox.earliest_ps = min(outbox.earliest_ps, outbox.packets[outbox.count].time_ps)
+    outbox.count += 1
+
+
+@inline
+def _range_of(first_ports: Table[I64], port: int) -> int:
+    low, high = 0, len(first_ports)
+    while high - low > 1:
+        middle = (low + high) >> 1
+        if first_ports[middle] <= port:
+            low = middle
+        else:
+            high = middle
+    return low
+
+
+@entry
+def split(
+    outbox: Outbox, first_ports: Table[I64], owners: Table[I64], ends: Table[I64], target: Outbox
+) -> None:
+    """Copy the packets to `target`, grouped by the shard that each is for.
+
+    `owners` gives the shard of each range of ports, and `ends` is set to where each group ends.
+    """
+    for owner in range(len(ends)):
+        ends[owner] = 0
+    for index in range(outbox.count):
+        ends[owners[_range_of(first_ports, outbox.packets[index].port)]] += 1
+    start = 0
+    for owner in range(len(ends)):
+        ends[owner], start = start, start + ends[owner]
+    for index in range(outbox.count):
+        packet = outbox.packets[index]
+        owner = owners[_range_of(first_ports, packet.port)]
+        put(target, ends[owner], packet, payload_address(outbox, index))
+        ends[owner] += 1

@@ -1,0 +1,175 @@
+"""A switch port's two output queues: priority, ECN marking, trimming and drops. There is no PFC."""
+
+from twin.fabric import arrivals, links, outbox, srv6
+from twin.fabric.links import Port
+from twin.fabric.packet import (
+    CONGESTED,
+    HAS_SRH,
+    NO_TRIM,
+    SRH_BYTES,
+    TRIMMED,
+    TRIMMED_BYTES,
+    TRIMMED_LASTHOP,
+    Packet,
+    is_data,
+)
+from twin.fabric.switch_state import Switches
+from twin.jit import NONE, inline, kernel, random
+from twin.jit.slots import give
+
+
+@kernel
+def drop(switches: Switches, index: int, slot: int) -> None:
+    links.count_loss(switches.links, index, switches.arrivals.packets[slot])
+    give(switches.arrivals.slots, slot)
+
+
+@inline
+def route(switches: Switches, switch: int, slot: int) -> None:
+    """Expect a packet at a switch. Tables are static, so it is looked up while it is at hand."""
+    packet = switches.arrivals.packets[slot]
+    ingress = packet.port - switches.links.first_port
+    egress = srv6.forward(switches.locators[switch], switches.tables, packet)
+    if egress == NONE:
+        drop(switches, ingress, slot)
+    else:
+        arrivals.expect(switches.arrivals, slot, packet.time_ps, egress, ingress, egress)
+
+
+@inline
+def _transmit(switches: Switches, index: int, slot: int, start_ps: int) -> None:
+    held, leaving = switches.arrivals, switches.outbox
+    packet, next_switch = held.packets[slot], switches.links.ports[index].peer_switch
+    if not links.send(switches.links, index, packet, start_ps):
+        give(held.slots, slot)
+    elif next_switch != NONE:
+        route(switches, next_switch, slot)
+    else:
+        outbox.put(leaving, leaving.count, packet, arrivals.payload_address(held, slot))
+        outbox.commit(leaving)
+        give(held.slots, slot)
+
+
+@kernel
+def _maybe_mark(switches: Switches, index: int, packet: Packet) -> None:
+    """The chance rises in a line between the thresholds, by the queue left behind the packet."""
+    port = switches.links.ports[index]
+    if port.last_hop and not switches.ecn_last_hop:
+        return
+    draw = links.chance(switches.links, random.ECN_MARK, index, port.busy_until_ps)
+    span = switches.ecn_max_bytes - switches.ecn_min_bytes
+    if port.data_bytes - switches.ecn_min_bytes > draw * span:
+        packet.flags |= CONGESTED
+        switches.marked += 1
+        switches.links.details[index].marked += 1
+
+
+@inline
+def _dequeue(switches: Switches, index: int) -> int:
+    """Control goes first, but not for ever: a flood of trimmed headers would starve the data."""
+    port = switches.links.ports[index]
+    if port.control_bytes and (port.data_bytes == 0 or port.control_run < switches.control_burst):
+        slot = port.control_head
+        port.control_head = switches.queued[slot].behind
+        port.control_bytes -= switches.arrivals.packets[slot].frame_bytes
+        port.control_run += port.data_bytes != 0
+        return slot
+    slot = port.data_head
+    packet = switches.arrivals.packets[slot]
+    port.data_head = switches.queued[slot].behind
+    port.data_bytes -= packet.frame_bytes
+    port.control_run = 0
+    if port.data_bytes > switches.ecn_min_bytes:
+        _maybe_mark(switches, index, packet)
+    return slot
+
+
+@inline
+def is_waiting(port: Port) -> bool:
+    return port.data_bytes | port.control_bytes != 0
+
+
+@inline
+def drain(switches: Switches, index: int, now_ps: int) -> None:
+    """Send the queued packets whose turn comes by `now_ps`."""
+    port = switches.links.ports[index]
+    while is_waiting(port) and port.busy_until_ps <= now_ps:
+        _transmit(switches, index, _dequeue(switches, index), port.busy_until_ps)
+
+
+@inline
+def _queue_control(switches: Switches, index: int, slot: int) -> None:
+    port, size = switches.links.ports[index], switches.arrivals.packets[slot].frame_bytes
+    if port.control_bytes + size > switches.control_queue_bytes:
+        drop(switches, index, slot)
+        return
+    if port.control_bytes:
+        switches.queued[port.control_tail].behind = slot
+    else:
+        port.control_head = slot
+    port.control_tail = slot
+    port.control_bytes += size
+
+
+@inline
+def _queue_data(switches: Switches, port: Port, slot: int) -> None:
+    if port.data_bytes:
+        switches.queued[port.data_tail].behind = slot
+        switches.queued[slot].ahead = port.data_tail
+    else:
+        port.data_head = slot
+    port.data_tail = slot
+    port.data_bytes += switches.arrivals.packets[slot].frame_bytes
+
+
+@kernel
+def _pick_victim(switches: Switches, index: int, slot: int) -> int:
+    """Toss a coin between the packet that does not fit and the last one queued.
+
+    Always refusing the newcomer would let senders that are in phase lock the others out.
+    """
+    port, packets = switches.links.ports[index], switches.arrivals.packets
+    packet, last = packets[slot], port.data_tail
+    if port.data_bytes == 0 or packets[last].frame_bytes < packet.frame_bytes:
+        return slot
+    toss = random.draw(packet.time_ps, packet.port)
+    if links.chance(switches.links, random.TRIM_CHOICE, index, toss) < 0.5:
+        return slot
+    port.data_bytes -= packets[last].frame_bytes
+    port.data_tail = switches.queued[last].ahead
+    _queue_data(switches, port, slot)
+    return last
+
+
+@kernel
+def _overflow(switches: Switches, index: int, slot: int) -> None:
+    victim = _pick_victim(switches, index, slot)
+    packet = switches.arrivals.packets[victim]
+    if packet.dscp == NO_TRIM or not is_data(packet):
+        drop(switches, index, victim)
+        return
+    packet.dscp = TRIMMED_LASTHOP if switches.links.ports[index].last_hop else TRIMMED
+    packet.frame_bytes = TRIMMED_BYTES + (SRH_BYTES if packet.flags & HAS_SRH else 0)
+    switches.trimmed += 1
+    switches.links.details[index].trimmed += 1
+    _queue_control(switches, index, victim)
+
+
+@inline
+def offer(switches: Switches, index: int, slot: int, now_ps: int) -> None:
+    """A packet reaches its egress port. One that leaves at the same instant has already left."""
+    port, packet = switches.links.ports[index], switches.arrivals.packets[slot]
+    drain(switches, index, now_ps)
+    if port.busy_until_ps <= now_ps:
+        _transmit(switches, index, slot, now_ps)
+        return
+    if packet.dscp >= TRIMMED:
+        _queue_control(switches, index, slot)
+    elif port.data_bytes + packet.frame_bytes <= switches.queue_bytes:
+        _queue_data(switches, port, slot)
+    else:
+        _overflow(switches, index, slot)
+    if not port.backlogged:
+        port.backlogged = 1
+        switches.backlog[switches.backlog_count] = index
+        switches.backlog_count += 1

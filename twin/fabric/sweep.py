@@ -1,0 +1,73 @@
+"""The switch kernel: sweeps windows of time, and keeps no event heap.
+
+A window is no longer than the quickest hop, so nothing sent within it can arrive within it, and
+its ports can be served one after another.
+"""
+
+from twin.fabric import arrivals, queues
+from twin.fabric.packet import Packet
+from twin.fabric.switch_state import Switches
+from twin.jit import NEVER, U8, Table, entry, inline, kernel, prefetch
+
+_AHEAD = 12
+"""How many arrivals ahead their packets and ports are fetched into the cache."""
+
+
+@entry
+def admit(switches: Switches, packets: Table[Packet], payloads: Table[U8]) -> int:
+    """Take those of the packets that are for these switches. Returns how many."""
+    count = 0
+    for index in range(len(packets)):
+        port = packets[index].port - switches.links.first_port
+        if 0 <= port < len(switches.switch_of_port):
+            slot = arrivals.hold(switches.arrivals, packets, payloads, index)
+            queues.route(switches, switches.switch_of_port[port], slot)
+            count += 1
+    return count
+
+
+@kernel
+def _serve_arrivals(switches: Switches) -> None:
+    due, count = switches.arrivals.due, switches.arrivals.due_count
+    for index in range(count):
+        coming = due[min(index + _AHEAD, count - 1)]
+        prefetch(switches.arrivals.packets[coming.slot])
+        prefetch(switches.links.ports[coming.egress])
+        arrival = due[index]
+        if switches.links.deaf[arrival.ingress]:
+            queues.drop(switches, arrival.ingress, arrival.slot)
+        else:
+            queues.offer(switches, arrival.egress, arrival.slot, arrival.time_ps)
+
+
+@kernel
+def _serve_backlog(switches: Switches, end_ps: int) -> None:
+    count, kept, departure_ps = switches.backlog_count, 0, NEVER
+    for place in range(count):
+        prefetch(switches.links.ports[switches.backlog[min(place + _AHEAD, count - 1)]])
+        index = switches.backlog[place]
+        port = switches.links.ports[index]
+        queues.drain(switches, index, end_ps - 1)
+        if queues.is_waiting(port):
+            switches.backlog[kept] = index
+            kept += 1
+            departure_ps = min(departure_ps, port.busy_until_ps)
+        else:
+            port.backlogged = 0
+    switches.backlog_count = kept
+    switches.departure_ps = departure_ps
+
+
+@inline
+def _next_ps(switches: Switches) -> int:
+    return min(switches.arrivals.earliest_ps, switches.departure_ps)
+
+
+@entry
+def sweep(switches: Switches, until_ps: int) -> None:
+    """Simulate everything before `until_ps`, skipping idle time."""
+    while _next_ps(switches) < until_ps:
+        end_ps = min(_next_ps(switches) + switches.window_ps, until_ps)
+        arrivals.collect(switches.arrivals, end_ps)
+        _serve_arrivals(switches)
+        _serve_backlog(switches, end_ps)

@@ -1,0 +1,54 @@
+"""Counter-based random numbers: a draw depends on its key and counter, never on earlier draws."""
+
+import math
+
+from twin.jit import inline, kernel, remainder, shift_right
+from twin.jit.intrinsics import wrapping_multiply_add
+
+# What a draw is for, so that two uses never share a key.
+LINK_LOSS, ECN_MARK, TRIM_CHOICE, EV_SET, JITTER, MOE_LOAD, PAYLOAD = range(7)
+
+# SplitMix64's constants, as signed words.
+_GOLDEN = 0x9E3779B97F4A7C15 - 2**64
+_FIRST = 0xBF58476D1CE4E5B9 - 2**64
+_SECOND = 0x94D049BB133111EB - 2**64
+
+
+@inline
+def draw(key: int, counter: int) -> int:
+    """64 random bits, which can serve as a key in turn."""
+    bits = wrapping_multiply_add(counter + 1, _GOLDEN, key)
+    bits = wrapping_multiply_add(bits ^ shift_right(bits, 30), _FIRST, 0)
+    bits = wrapping_multiply_add(bits ^ shift_right(bits, 27), _SECOND, 0)
+    return bits ^ shift_right(bits, 31)
+
+
+@inline
+def key_for(seed: int, purpose: int, entity: int) -> int:
+    return draw(draw(seed, purpose), entity)
+
+
+@inline
+def below(key: int, counter: int, limit: int) -> int:
+    return remainder(draw(key, counter), limit)
+
+
+@inline
+def uniform(key: int, counter: int) -> float:
+    """From 0 up to, but never, 1."""
+    return shift_right(draw(key, counter), 11) / 2.0**53
+
+
+@kernel
+def normal(key: int, counter: int) -> float:
+    radius = math.sqrt(-2.0 * math.log(1.0 - uniform(key, 2 * counter)))
+    return radius * math.cos(2.0 * math.pi * uniform(key, 2 * counter + 1))
+
+
+@kernel
+def coprime(key: int, counter: int, modulus: int) -> int:
+    """A stride that visits all of 0 to modulus - 1 before it repeats."""
+    stride = 1 + below(key, counter, modulus)
+    while math.gcd(stride, modulus) != 1:
+        stride = stride % modulus + 1
+    return stride

@@ -1,0 +1,181 @@
+"""States: the tables and numbers that a kernel works on, passed as a single pointer.
+
+A tuple of arrays would be copied, word by word, into every call. A State keeps the address and
+length of each of its tables in a header instead, and kernels read them from there.
+"""
+
+from typing import Any, ClassVar, get_args, get_origin
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils
+from numba.core.typing import templates
+from numba.np import arrayobj
+
+from twin.jit.records import Record, Table, dtype_of, table
+
+_WORDS_PER_MEMBER = 2
+_WORD = ir.IntType(64)
+
+
+class _Member:
+    """One annotated attribute of a State class, as Python sees it."""
+
+    def __init__(self, name: str, kind: Any, word: int) -> None:
+        self.name, self.kind, self.word = name, kind, word
+
+    def __get__(self, state: "State | None", owner: type) -> Any:
+        if state is None:
+            return self
+        if self.kind is float:
+            return float(state._header.view(np.float64)[self.word])
+        if self.kind in (int, bool):
+            return self.kind(state._header[self.word])
+        return state._held[self.name]
+
+    def __set__(self, state: "State", value: Any) -> None:
+        if self.kind is float:
+            state._header.view(np.float64)[self.word] = value
+        elif self.kind in (int, bool):
+            state._header[self.word] = value
+        elif isinstance(value, State):
+            state._held[self.name] = value
+            state._header[self.word] = value._address
+        else:
+            if value.dtype != dtype_of(get_args(self.kind)[0]) or not value.flags.c_contiguous:
+                raise TypeError(f"{self.name} must be a contiguous {self.kind}")
+            state._held[self.name] = value
+            state._header[self.word : self.word + 2] = value.ctypes.data, len(value)
+
+
+class State:
+    """Members are annotated as int, float, bool, a Table or another State.
+
+    Numbers start at zero and tables empty. Only Python can replace a table or an inner State.
+    """
+
+    _members: ClassVar[dict[str, _Member]] = {}
+
+    def __init_subclass__(cls) -> None:
+        cls._members = {
+            name: _Member(name, kind, _WORDS_PER_MEMBER * place)
+            for place, (name, kind) in enumerate(cls.__annotations__.items())
+        }
+        for name, member in cls._members.items():
+            setattr(cls, name, member)
+
+    def __init__(self, **values: Any) -> None:
+        self._header = np.zeros(_WORDS_PER_MEMBER * len(self._members), np.int64)
+        self._address = self._header.ctypes.data
+        self._held: dict[str, Any] = {}
+        for name, member in self._members.items():
+            if name in values:
+                setattr(self, name, values.pop(name))
+            elif get_origin(member.kind) is Table:
+                setattr(self, name, table(get_args(member.kind)[0], 0))
+            elif issubclass(member.kind, State):
+                setattr(self, name, member.kind())
+        if values:
+            raise TypeError(f"{type(self).__name__} has no member {', '.join(values)}")
+
+    def values(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._members}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (type(self), self.values())
+
+
+def _rebuilt(kind: type[State], values: dict[str, Any]) -> State:
+    state = kind.__new__(kind)
+    State.__init__(state, **values)
+    return state
+
+
+class _StateType(types.Type):  # type: ignore[misc]
+    def __init__(self, kind: type[State]) -> None:
+        self.kind = kind
+        super().__init__(f"{kind.__module__}.{kind.__name__}")
+
+
+def numba_type(kind: Any) -> Any:
+    """The numba type that an annotation stands for."""
+    simple = {int: types.int64, float: types.float64, bool: types.boolean, None: types.none}
+    if kind in simple:
+        return simple[kind]
+    if get_origin(kind) is tuple:
+        return types.BaseTuple.from_types([numba_type(part) for part in get_args(kind)])
+    if get_origin(kind) is Table:
+        return types.Array(numba.from_dtype(dtype_of(get_args(kind)[0])), 1, "C")
+    if issubclass(kind, Record):
+        return numba.from_dtype(kind.dtype)
+    return _StateType(kind)
+
+
+@extending.register_model(_StateType)
+class _StateModel(extending.models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, state_type: _StateType) -> None:
+        super().__init__(manager, state_type, _WORD.as_pointer())
+
+
+@extending.unbox(_StateType)  # type: ignore[untyped-decorator]
+def _unbox(state_type: _StateType, state: Any, context: Any) -> Any:
+    number = context.pyapi.object_getattr_string(state, "_address")
+    address = context.pyapi.long_as_voidptr(number)
+    context.pyapi.decref(number)
+    failed = cgutils.is_not_null(context.builder, context.pyapi.err_occurred())
+    return extending.NativeValue(context.builder.bitcast(address, _WORD.as_pointer()), failed)
+
+
+@templates.infer_getattr
+class _StateAttributes(templates.AttributeTemplate):  # type: ignore[misc]
+    key = _StateType
+
+    def generic_resolve(self, state_type: _StateType, name: str) -> Any:
+        member = state_type.kind._members.get(name)
+        return None if member is None else numba_type(member.kind)
+
+
+def _word(builder: Any, header: Any, word: int, kind: Any) -> Any:
+    return builder.bitcast(builder.gep(header, [_WORD(word)], inbounds=True), kind.as_pointer())
+
+
+def _load_fixed(builder: Any, header: Any, word: int, kind: Any) -> Any:
+    """Load a word that no kernel changes, so that LLVM may keep it in a register."""
+    value = builder.load(_word(builder, header, word, kind))
+    value.set_metadata("invariant.load", builder.module.add_metadata([]))
+    return value
+
+
+@extending.lower_getattr_generic(_StateType)  # type: ignore[untyped-decorator]
+def _get(context: Any, builder: Any, state_type: _StateType, header: Any, name: str) -> Any:
+    member = state_type.kind._members[name]
+    kind = numba_type(member.kind)
+    if isinstance(kind, _StateType):
+        return _load_fixed(builder, header, member.word, _WORD.as_pointer())
+    if not isinstance(kind, types.Array):
+        pointer = _word(builder, header, member.word, context.get_data_type(kind))
+        return context.unpack_value(builder, kind, pointer)
+    rows = context.make_array(kind)(context, builder)
+    row_bytes = _WORD(dtype_of(get_args(member.kind)[0]).itemsize)
+    arrayobj.populate_array(
+        rows,
+        data=_load_fixed(builder, header, member.word, rows.data.type),
+        shape=[_load_fixed(builder, header, member.word + 1, _WORD)],
+        strides=[row_bytes],
+        itemsize=row_bytes,
+        meminfo=None,
+    )
+    return rows._getvalue()
+
+
+@extending.lower_setattr_generic(_StateType)  # type: ignore[untyped-decorator]
+def _set(context: Any, builder: Any, signature: Any, arguments: Any, name: str) -> None:
+    member = signature.args[0].kind._members[name]
+    if member.kind not in (int, float, bool):
+        raise TypeError(f"a kernel cannot replace {name}")
+    kind = numba_type(member.kind)
+    value = context.cast(builder, arguments[1], signature.args[1], kind)
+    pointer = _word(builder, arguments[0], member.word, context.get_data_type(kind))
+    context.pack_value(builder, kind, value, pointer)

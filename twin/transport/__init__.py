@@ -1,0 +1,1 @@
+"""The NIC kernel: packets and a time go in, packets and completions come out."""

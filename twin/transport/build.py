@@ -1,0 +1,109 @@
+"""Builds the kernels' view of a range of NICs."""
+
+import numpy as np
+
+from twin.fabric.build import build_links
+from twin.fabric.outbox import Outbox
+from twin.fabric.topology import Topology
+from twin.jit import I32, I64, NEVER, NONE, table, table_of
+from twin.scenario import Scenario
+from twin.transport import pools
+from twin.transport.connections import Connections
+from twin.transport.mrc import evs, nscc, opening, wire
+from twin.transport.nic import TICK_PS
+from twin.transport.records import Lane, Nic, Qp
+from twin.transport.state import Pools, Settings, Transport
+
+_NEVER_GIVE_UP = 25
+_LEAST_MARGIN = 64
+
+
+def _settings(scenario: Scenario) -> Settings:
+    transport, planes = scenario.transport, scenario.fabric.planes
+    retries = transport.linear_retries + transport.exponential_retries
+    write_ps_per_byte = 8e12 / transport.receive_rate_bps if transport.receive_rate_bps else 0.0
+    return Settings(
+        planes=planes,
+        mtu_bytes=transport.mtu_bytes,
+        trimming=scenario.fabric.trimming,
+        active_evs=transport.evs // planes,
+        backup_evs=transport.backup_evs // planes,
+        ev_min_active=transport.ev_min_active,
+        mpr=transport.mpr,
+        bitmap_words=1 << (transport.mpr * wire.MPR_UNIT // 64 - 1).bit_length(),
+        dynamic_mpr_pool=transport.dynamic_mpr_pool or 0,
+        max_write_imm=transport.max_write_imm,
+        sack_threshold_bytes=transport.sack_threshold_bytes,
+        crowded_qps=planes * scenario.plane_bdp_bytes // max(1, transport.sack_threshold_bytes),
+        base_rtt_ps=scenario.base_rtt_ps,
+        timeout_ps=TICK_PS << transport.timeout,
+        linear_retries=transport.linear_retries,
+        retry_limit=NEVER if transport.exponential_retries == _NEVER_GIVE_UP else retries,
+        count_trims=transport.count_trims,
+        loss_margin_ps=transport.loss_margin_ps,
+        tail_probe_after_ps=transport.tail_probe_after_ps,
+        probe_period_ps=transport.probe_period_ps,
+        probe_period_max_ps=transport.probe_period_max_ps,
+        probe_successes=transport.probe_successes,
+        retire_after_failed_probes=transport.retire_after_failed_probes or 0,
+        port_status_delay_ps=transport.port_status_delay_ps,
+        write_ps_per_byte=write_ps_per_byte,
+        receive_buffer_ps=int(transport.receive_buffer_bytes * write_ps_per_byte),
+    )
+
+
+def _pools(scenario: Scenario, most_qps: int, most_posts: int) -> Pools:
+    transport = scenario.transport
+    return Pools(
+        free_rings=table_of(I32, np.full(64, NONE)),
+        packet_margin=_LEAST_MARGIN + most_qps + transport.evs + transport.backup_evs,
+        message_margin=_LEAST_MARGIN + most_posts,
+        ev_table_margin=1 + most_qps,
+        ring_margin=2 * transport.mpr * wire.MPR_UNIT,
+    )
+
+
+def build_transport(
+    scenario: Scenario, nics: range, connections: Connections, most_posts: int, outbox: Outbox
+) -> Transport:
+    """`most_posts` is the most messages that anything posts between two looks at `pools.short`."""
+    fabric, topology, settings = scenario.fabric, Topology(scenario.fabric), _settings(scenario)
+    first_qps = connections.first_qps(np.arange(nics.start, nics.stop + 1))
+    qp_count, all_planes = int(first_qps[-1] - first_qps[0]), (1 << fabric.planes) - 1
+    cards = table(Nic, len(nics))
+    for never in ("send_ps", "timer_ps", "changed_ps", "announce_ps", "completion_ps"):
+        cards[never] = NEVER
+    cards["number"], cards["first_port"] = nics, np.arange(len(nics)) * fabric.planes
+    cards["first_qp"], cards["qps"] = first_qps[:-1] - first_qps[0], np.diff(first_qps)
+    cards["live_planes"] = all_planes
+    qps = table(Qp, qp_count)
+    nic, qps["peer"], qps["channel"], qps["peer_qp"] = connections.ends(
+        slice(first_qps[0], first_qps[-1])
+    )
+    qps["nic"] = nic - nics.start
+    ports = range(nics.start * fabric.planes, nics.stop * fabric.planes)
+    transport = Transport(
+        settings=settings,
+        nscc=nscc.constants(
+            enabled=scenario.transport.congestion_control == "nscc",
+            rate_bps=fabric.planes * fabric.link_rate_bps,
+            base_rtt_ps=scenario.base_rtt_ps,
+            target_delay_ps=scenario.transport.target_delay_ps,
+            mtu_bytes=settings.mtu_bytes,
+        ),
+        paths=topology.paths(scenario.transport.usids_per_address),
+        links=build_links(topology, ports, scenario.seed),
+        outbox=outbox,
+        pools=_pools(scenario, int(cards["qps"].max()), most_posts),
+        nics=cards,
+        carrier=table_of(I64, np.full(len(nics), all_planes)),
+        qps=qps,
+        deadlines_ps=table_of(I64, np.full(qp_count, NEVER)),
+        lanes=table(Lane, qp_count * fabric.planes),
+        bitmaps=table(I64, qp_count * settings.bitmap_words),
+        plane_bytes=table(I64, fabric.planes),
+        ev_counts=table(I64, evs.DENIED + 1),
+    )
+    pools.refill(transport)
+    opening.open_qps(transport, 0, qp_count, scenario.transport.first_psn)
+    return transport

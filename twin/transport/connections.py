@@ -1,0 +1,37 @@
+"""Which QPs exist. Connections are made out of band, before any packet is sent."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Numbers = NDArray[np.int64]
+
+
+@dataclass(frozen=True, eq=False)
+class Connections:
+    """Every QP of every NIC, in the order (NIC, peer, channel). Each NIC numbers its own from 0."""
+
+    nics: int
+    channels: int
+    keys: Numbers
+
+    @classmethod
+    def between(cls, nics: int, first: Numbers, second: Numbers, channel: Numbers) -> Self:
+        """A QP at both ends for each of those, however often and whichever way it is listed."""
+        channels = int(channel.max(initial=0)) + 1
+        there = (first * nics + second) * channels + channel
+        back = (second * nics + first) * channels + channel
+        keys = np.sort(np.append(there, back))
+        return cls(nics, channels, keys[np.diff(keys, prepend=-1) != 0])
+
+    def first_qps(self, nics: Numbers) -> Numbers:
+        return np.searchsorted(self.keys, nics * self.nics * self.channels)
+
+    def ends(self, qps: slice) -> tuple[Numbers, Numbers, Numbers, Numbers]:
+        """For those QPs: the NIC, the peer, the channel, and the peer's number for its end."""
+        pair, channel = np.divmod(self.keys[qps], self.channels)
+        nic, peer = np.divmod(pair, self.nics)
+        far_end = np.searchsorted(self.keys, (peer * self.nics + nic) * self.channels + channel)
+        return nic, peer, channel, far_end - self.first_qps(np.arange(self.nics))[peer]

@@ -1,0 +1,98 @@
+"""Sends control packets, and keeps the paths by which they return.
+
+A responder has one reverse path in each plane. It is the path of the first packet to arrive there,
+and is renewed from the SACKs of the QP's own data or, if it only receives, by one EV probe each
+round trip. Answers to probes retrace the probe's path, so that they test nothing else.
+"""
+
+from twin.fabric import srv6
+from twin.fabric.packet import (
+    CONTROL,
+    ENDPOINT_REQUEST,
+    ENDPOINT_REQUEST_BYTES,
+    ENDPOINT_RESPONSE,
+    ENDPOINT_RESPONSE_BYTES,
+    Packet,
+)
+from twin.jit import NONE, inline, kernel, random
+from twin.transport import nic
+from twin.transport.mrc import evs, spraying, wire
+from twin.transport.records import Qp
+from twin.transport.state import Transport
+
+
+@inline
+def emit(transport: Transport, qp: Qp, packet: Packet, ev: int, now_ps: int) -> None:
+    """Send any packet on the path that an EV's value names."""
+    packet.ev = ev
+    homes = transport.paths.homes
+    is_local = homes[packet.source].t0 == homes[qp.peer].t0
+    uplink = NONE if is_local else ev >> evs.PLACE_BITS
+    nic.emit(transport, transport.nics[qp.nic], packet, ev & evs.PLANE_MASK, uplink, now_ps)
+
+
+@kernel
+def send(transport: Transport, qp: Qp, packet: Packet, ev: int, now_ps: int) -> None:
+    packet.source_qp = qp.index - transport.nics[qp.nic].first_qp
+    transport.traffic.control += 1
+    emit(transport, qp, packet, ev, now_ps)
+
+
+@inline
+def _is_denied(transport: Transport, qp: Qp, plane: int, path: int) -> bool:
+    return srv6.is_denied(transport.paths, transport.nics[qp.nic].number, qp.peer, plane, path)
+
+
+@inline
+def learn_reverse(transport: Transport, qp: Qp, ev: int) -> None:
+    """Take a path that has just been seen to work as its plane's reverse path."""
+    spraying.lane_of(transport, qp, ev & evs.PLANE_MASK).reverse_path = (ev >> evs.PLACE_BITS) + 1
+
+
+@kernel
+def forget_reverse(transport: Transport, qp: Qp) -> None:
+    """The peer has missed an answer, and nothing says on which plane."""
+    for plane in range(transport.settings.planes):
+        spraying.lane_of(transport, qp, plane).reverse_path = 0
+
+
+@inline
+def reverse_ev(transport: Transport, qp: Qp, request_ev: int) -> int:
+    """The EV for answering a packet: in its plane, which has just shown itself alive."""
+    plane = request_ev & evs.PLANE_MASK
+    lane = spraying.lane_of(transport, qp, plane)
+    if lane.reverse_path == 0 or _is_denied(transport, qp, plane, lane.reverse_path - 1):
+        learn_reverse(transport, qp, request_ev)
+    return (lane.reverse_path - 1) << evs.PLACE_BITS | plane
+
+
+@inline
+def new_request(transport: Transport, qp: Qp, operation: int) -> Packet:
+    packet = nic.new_packet(transport, qp, ENDPOINT_REQUEST, CONTROL, ENDPOINT_REQUEST_BYTES)
+    packet.endpoint_op = operation
+    return packet
+
+
+@kernel
+def answer_request(transport: Transport, qp: Qp, request: Packet, now_ps: int) -> None:
+    packet = nic.new_packet(transport, qp, ENDPOINT_RESPONSE, CONTROL, ENDPOINT_RESPONSE_BYTES)
+    packet.endpoint_op, packet.psn = request.endpoint_op, request.psn
+    send(transport, qp, packet, request.ev, now_ps)
+
+
+@kernel
+def renew_reverse(transport: Transport, qp: Qp, plane: int, now_ps: int) -> None:
+    """Data has arrived, a round trip or more after this was last called. Probe if it is a stream."""
+    round_trip_ps = transport.settings.base_rtt_ps
+    is_stream = 0 < qp.reverse_probe_ps > now_ps - round_trip_ps
+    qp.reverse_probe_ps = now_ps + round_trip_ps
+    if not is_stream or qp.paths == 1 or qp.packets_in_flight:
+        return
+    key = random.draw(qp.ev_key, now_ps)
+    live = transport.nics[qp.nic].live_planes & qp.peer_planes
+    drawn = random.below(key, 0, transport.settings.planes)
+    plane, path = drawn if live >> drawn & 1 else plane, random.below(key, 1, qp.paths)
+    if not _is_denied(transport, qp, plane, path):
+        transport.recovery.reverse_probes += 1
+        probe = new_request(transport, qp, wire.EV_PROBE)
+        send(transport, qp, probe, path << evs.PLACE_BITS | plane, now_ps)

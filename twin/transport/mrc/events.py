@@ -1,0 +1,164 @@
+"""The three things that happen to a NIC: a packet arrives, a chore falls due, a port is free."""
+
+from twin.fabric import links
+from twin.fabric.packet import (
+    ACK_REQUEST,
+    ENDPOINT_REQUEST,
+    ENDPOINT_RESPONSE,
+    NACK,
+    PROBE,
+    SACK,
+    TRANSPORT_ACK,
+    WRITE_ONLY_IMM,
+    Packet,
+    is_data,
+)
+from twin.jit import NEVER, NONE, inline, kernel
+from twin.transport import nic as turns
+from twin.transport.mrc import (
+    control,
+    evs,
+    feedback,
+    losses,
+    port_status,
+    probes,
+    readiness,
+    receiver,
+    sacks,
+    sender,
+    wire,
+)
+from twin.transport.records import INVALID_REQUEST, Nic, Qp
+from twin.transport.state import Transport
+
+
+@kernel
+def _on_rare_packet(transport: Transport, qp: Qp, packet: Packet, now_ps: int) -> None:
+    is_status = packet.endpoint_op == wire.PORT_STATUS_UPDATE
+    if packet.opcode == NACK:
+        feedback.on_nack(transport, qp, packet, now_ps)
+    elif packet.opcode == PROBE and packet.flags & ACK_REQUEST:
+        receiver.repeat_answers(transport, qp, packet, NONE, now_ps)
+    elif packet.opcode == PROBE:
+        sacks.send_sack(transport, qp, packet, NONE, now_ps)
+    elif packet.opcode == ENDPOINT_REQUEST:
+        control.answer_request(transport, qp, packet, now_ps)
+        if is_status:
+            port_status.on_update(transport, qp, packet, now_ps)
+    elif packet.opcode == ENDPOINT_RESPONSE and is_status:
+        port_status.on_answer(transport, qp, packet)
+    elif packet.opcode == ENDPOINT_RESPONSE:
+        control.learn_reverse(transport, qp, packet.ev)
+    else:
+        turns.fail(transport, qp, INVALID_REQUEST, now_ps)
+        sacks.send_transport_ack(transport, qp, packet, now_ps)
+
+
+@kernel
+def _turn_away(transport: Transport, qp: Qp, packet: Packet, now_ps: int) -> None:
+    """A QP in ERROR takes nothing. It repeats its NAK, if it sent one."""
+    transport.traffic.refused += is_data(packet)
+    if qp.failure >= INVALID_REQUEST and (is_data(packet) or packet.opcode == PROBE):
+        sacks.send_transport_ack(transport, qp, packet, now_ps)
+
+
+@inline
+def receive(transport: Transport, nic: Nic, packet: Packet, payload: int, now_ps: int) -> None:
+    port = packet.port - transport.links.first_port
+    is_stray = packet.qp >= nic.qps or packet.ev & evs.PLANE_MASK != port - nic.first_port
+    if is_stray or transport.links.deaf[port]:
+        links.count_loss(transport.links, port, packet)
+        return
+    qp = transport.qps[nic.first_qp + packet.qp]
+    if qp.failure:
+        _turn_away(transport, qp, packet, now_ps)
+        return
+    if packet.opcode <= WRITE_ONLY_IMM:
+        receiver.on_write(transport, qp, packet, payload, now_ps)
+    elif packet.opcode == SACK:
+        feedback.on_sack(transport, qp, packet, now_ps)
+    elif packet.opcode == TRANSPORT_ACK:
+        feedback.on_transport_ack(transport, qp, packet, now_ps)
+    else:
+        _on_rare_packet(transport, qp, packet, now_ps)
+    if qp.status_unanswered:
+        port_status.repeat_update(transport, qp, packet, now_ps)
+
+
+@kernel
+def _on_deadline(transport: Transport, qp: Qp, now_ps: int) -> None:
+    if qp.timeout_ps <= now_ps:
+        losses.check_timeout(transport, qp, now_ps)
+    if qp.failure:
+        return
+    if qp.tail_probe_ps <= now_ps:
+        probes.probe_tail(transport, qp, now_ps)
+    if qp.retired_evs and qp.ev_probe_ps <= now_ps:
+        probes.probe_retired(transport, qp, now_ps)
+    readiness.reconsider(transport, qp, now_ps)
+
+
+@inline
+def _run_timers(transport: Transport, nic: Nic, now_ps: int) -> None:
+    """If a pool runs short, the timer stays due and the rest follow once it has grown."""
+    timer_ps = NEVER
+    for index in range(nic.first_qp, nic.first_qp + nic.qps):
+        if transport.deadlines_ps[index] <= now_ps:
+            if transport.pools.short:
+                return
+            _on_deadline(transport, transport.qps[index], now_ps)
+        timer_ps = min(timer_ps, transport.deadlines_ps[index])
+    nic.timer_ps = timer_ps
+
+
+@inline
+def chore_ps(nic: Nic) -> int:
+    return min(nic.changed_ps, nic.announce_ps, nic.timer_ps)
+
+
+@kernel
+def do_chore(transport: Transport, index: int, now_ps: int) -> None:
+    nic = transport.nics[index]
+    if nic.changed_ps <= now_ps:
+        port_status.on_change(transport, index, now_ps)
+    elif nic.announce_ps <= now_ps:
+        port_status.announce(transport, nic, now_ps)
+    else:
+        _run_timers(transport, nic, now_ps)
+
+
+@inline
+def _free_planes(transport: Transport, nic: Nic, now_ps: int) -> tuple[int, int]:
+    """The ports that are free now, and when the next of the others will be."""
+    free, next_free_ps = 0, NEVER
+    for plane in range(transport.settings.planes):
+        busy_until_ps = transport.links.ports[nic.first_port + plane].busy_until_ps
+        is_free = busy_until_ps <= now_ps
+        free |= is_free << plane
+        next_free_ps = min(next_free_ps, NEVER if is_free else busy_until_ps)
+    return free & nic.live_planes, next_free_ps
+
+
+@inline
+def transmit(transport: Transport, nic: Nic, now_ps: int) -> None:
+    """Send one packet, for the first QP in line that can use a free port."""
+    free, nic.send_ps = _free_planes(transport, nic, now_ps)
+    ahead, index = NONE, nic.ready_head
+    for _ in range(nic.ready_qps if free else 0):
+        qp = transport.qps[index]
+        planes = sender.planes_for_next(transport, qp) if readiness.may_send(transport, qp) else 0
+        if planes & free:
+            turns.leave_turns(transport, nic, qp, ahead)
+            if sender.send_next(transport, qp, planes & free, now_ps):
+                turns.join_turns(transport, nic, qp)
+            used_ps = transport.links.ports[nic.first_port + qp.last_plane].busy_until_ps
+            nic.send_ps = min(nic.send_ps, used_ps) if free == 1 << qp.last_plane else now_ps
+            break
+        if planes:
+            ahead = index
+        else:
+            turns.leave_turns(transport, nic, qp, ahead)
+            readiness.set_timers(transport, qp, now_ps)
+        index = qp.next_ready
+    if nic.ready_qps == 0:
+        nic.send_ps = NEVER

@@ -1,0 +1,80 @@
+"""A NIC sees only its own ports' carrier, and tells its peers.
+
+The protocol does not send an update again. A lost "up" would cost the peer a plane for good, so an
+unanswered one is repeated, as firmware would, when the peer is next heard from.
+"""
+
+from twin.fabric.packet import Packet
+from twin.jit import NEVER, NONE, inline, kernel
+from twin.transport.mrc import control, evs, probes, readiness, spraying, wire
+from twin.transport.records import Nic, Qp
+from twin.transport.state import Transport
+
+_ID_BITS = 16
+
+
+@inline
+def _adapt(transport: Transport, qp: Qp, now_ps: int) -> None:
+    probes.probe_soon(transport, qp, now_ps)
+    readiness.reconsider(transport, qp, now_ps)
+
+
+@kernel
+def on_change(transport: Transport, index: int, now_ps: int) -> None:
+    """The NIC's carrier, or the denylist, has changed."""
+    nic = transport.nics[index]
+    nic.changed_ps = NEVER
+    if nic.live_planes != transport.carrier[index]:
+        nic.live_planes = transport.carrier[index]
+        nic.announce_ps = min(nic.announce_ps, now_ps + transport.settings.port_status_delay_ps)
+    for number in range(nic.first_qp, nic.first_qp + nic.qps):
+        qp = transport.qps[number]
+        if qp.has_posted:
+            evs.start_using(transport, qp)
+            _adapt(transport, qp, now_ps)
+
+
+@kernel
+def _send_update(transport: Transport, qp: Qp, ev: int, now_ps: int) -> None:
+    nic = transport.nics[qp.nic]
+    packet = control.new_request(transport, qp, wire.PORT_STATUS_UPDATE)
+    packet.port_mask, packet.psn = nic.live_planes, wire.wrap(nic.status_id, _ID_BITS)
+    qp.announced_ps = now_ps
+    transport.recovery.port_status_updates += 1
+    control.send(transport, qp, packet, ev, now_ps)
+
+
+@kernel
+def announce(transport: Transport, nic: Nic, now_ps: int) -> None:
+    nic.announce_ps = NEVER
+    nic.status_id += 1
+    for number in range(nic.first_qp, nic.first_qp + nic.qps):
+        qp = transport.qps[number]
+        qp.status_unanswered = 1
+        evs.start_using(transport, qp)
+        planes = spraying.usable_planes(transport, qp) or nic.live_planes & qp.open_planes
+        if planes and not qp.failure:
+            place = spraying.next_ev(transport, qp, spraying.next_plane(qp, planes), NONE)
+            _send_update(transport, qp, evs.value_of(qp, place), now_ps)
+
+
+@kernel
+def repeat_update(transport: Transport, qp: Qp, heard: Packet, now_ps: int) -> None:
+    nic = transport.nics[qp.nic]
+    if now_ps - qp.announced_ps > 2 * transport.settings.base_rtt_ps and nic.announce_ps == NEVER:
+        _send_update(transport, qp, heard.ev, now_ps)
+
+
+@kernel
+def on_update(transport: Transport, qp: Qp, update: Packet, now_ps: int) -> None:
+    status_id = wire.unwrap(update.psn, qp.peer_status_id, _ID_BITS)
+    if status_id >= qp.peer_status_id:
+        qp.peer_status_id = status_id
+        qp.peer_planes = update.port_mask & ((1 << transport.settings.planes) - 1)
+        _adapt(transport, qp, now_ps)
+
+
+@inline
+def on_answer(transport: Transport, qp: Qp, answer: Packet) -> None:
+    if answer.psn == wire.wrap(transport.nics[qp.nic].status_id, _ID_BITS):
+        qp.status_unanswered = 0

@@ -1,0 +1,108 @@
+"""Reliability probes: they bring retired EVs back, and ask after the tail of a quiet QP."""
+
+from twin.fabric.packet import ACK_REQUEST, NO_TRIM, PROBE, PROBE_BYTES, TRIMMABLE
+from twin.jit import NEVER, NONE, inline, kernel
+from twin.transport import nic
+from twin.transport.mrc import control, evs, readiness, spraying, wire
+from twin.transport.records import Qp
+from twin.transport.state import Transport
+
+_TAIL_PROBE_IDS = 0x7FFF
+
+
+@kernel
+def _send(transport: Transport, qp: Qp, place: int, probe_id: int, now_ps: int) -> None:
+    dscp = TRIMMABLE if transport.settings.trimming else NO_TRIM
+    packet = nic.new_packet(transport, qp, PROBE, dscp, PROBE_BYTES)
+    packet.probe_id = probe_id
+    packet.flags = 0 if probe_id == wire.RETIRED_EV_PROBE_ID else ACK_REQUEST
+    control.send(transport, qp, packet, evs.value_of(qp, place), now_ps)
+
+
+@kernel
+def probe_tail(transport: Transport, qp: Qp, now_ps: int) -> None:
+    """The answer shows what is missing, and repeats the transport ACK in case that was lost."""
+    planes = spraying.usable_planes(transport, qp)
+    qp.tail_probe_gap_ps *= 2
+    qp.tail_probe_ps = now_ps + qp.tail_probe_gap_ps
+    if planes == 0 or not readiness.awaits_answer(transport, qp):
+        qp.tail_probe_ps = NEVER
+        return
+    transport.recovery.tail_probes += 1
+    qp.tail_probe_id = qp.tail_probe_id % _TAIL_PROBE_IDS + 1
+    qp.tail_probed_ps = now_ps
+    place = spraying.next_ev(transport, qp, spraying.next_plane(qp, planes), NONE)
+    _send(transport, qp, place, qp.tail_probe_id, now_ps)
+
+
+@inline
+def probe_soon(transport: Transport, qp: Qp, now_ps: int) -> None:
+    """Undo the back-off."""
+    qp.ev_probe_gap_ps = transport.settings.probe_period_ps
+    qp.ev_probe_ps = min(qp.ev_probe_ps, now_ps + qp.ev_probe_gap_ps)
+
+
+@kernel
+def retire(transport: Transport, qp: Qp, place: int, now_ps: int) -> None:
+    """Stop using an EV that has lost a packet, unless that would leave too few."""
+    settings = transport.settings
+    if evs.per_plane(transport, qp) * settings.planes - qp.unusable_evs <= settings.ev_min_active:
+        return
+    if evs.signal(transport, qp, place, evs.LOSS):
+        transport.recovery.evs_retired += 1
+        if qp.retired_evs == 1:
+            qp.ev_probe_ps = NEVER
+        probe_soon(transport, qp, now_ps)
+
+
+@inline
+def _probe_ev(transport: Transport, qp: Qp, plane: int, position: int, now_ps: int) -> None:
+    ev, place = evs.record(transport, qp, plane, position), position << evs.PLANE_BITS | plane
+    if ev.awaits_answer:
+        qp.recovering_evs -= ev.answered_probes > 0
+        ev.answered_probes = 0
+        limit = transport.settings.retire_after_failed_probes
+        ev.failed_probes += limit > 0
+        if 0 < limit <= ev.failed_probes:
+            transport.recovery.evs_retired_for_good += 1
+            evs.signal(transport, qp, place, evs.PROBES_FAILED)
+            return
+    ev.awaits_answer = 1
+    transport.recovery.ev_probes += 1
+    _send(transport, qp, place, wire.RETIRED_EV_PROBE_ID, now_ps)
+
+
+@kernel
+def probe_retired(transport: Transport, qp: Qp, now_ps: int) -> None:
+    """Probe every retired EV, and back off: without limit while the QP gets nothing through."""
+    live = transport.nics[qp.nic].live_planes & qp.peer_planes
+    for position in range(evs.per_plane(transport, qp)):
+        for plane in range(transport.settings.planes):
+            is_retired = evs.record(transport, qp, plane, position).state == evs.ASSUMED_BAD
+            if live >> plane & 1:
+                if is_retired:
+                    _probe_ev(transport, qp, plane, position, now_ps)
+            elif is_retired:
+                ev = evs.record(transport, qp, plane, position)
+                qp.recovering_evs -= ev.answered_probes > 0
+                ev.answered_probes = ev.awaits_answer = 0
+    qp.ev_probe_ps = now_ps + qp.ev_probe_gap_ps
+    qp.ev_probe_gap_ps += qp.ev_probe_gap_ps // 4
+    if qp.retries == 0:
+        qp.ev_probe_gap_ps = min(qp.ev_probe_gap_ps, transport.settings.probe_period_max_ps)
+
+
+@kernel
+def on_answer(transport: Transport, qp: Qp, place: int, m: int, now_ps: int) -> None:
+    """A retired EV has answered. Enough answers in a row bring it back."""
+    if m == wire.ALWAYS_SKIP or evs.state_of(transport, qp, place) != evs.ASSUMED_BAD:
+        return
+    ev = evs.record(transport, qp, place & evs.PLANE_MASK, place >> evs.PLANE_BITS)
+    qp.recovering_evs += ev.answered_probes == 0
+    ev.answered_probes += 1
+    ev.awaits_answer = 0
+    probe_soon(transport, qp, now_ps)
+    if ev.answered_probes >= transport.settings.probe_successes:
+        transport.recovery.evs_revived += 1
+        evs.signal(transport, qp, place, evs.PROBES_MARKED if m else evs.PROBES_CLEAN)
+    readiness.reconsider(transport, qp, now_ps)

@@ -1,0 +1,208 @@
+"""The responder: places packets in any order, and completes messages in order."""
+
+from twin.fabric.packet import (
+    ACK_REQUEST,
+    CONGESTED,
+    IMMEDIATE_BYTES,
+    RETRANSMITTED,
+    TRIMMED,
+    TRIMMED_LASTHOP,
+    WRITE_LAST,
+    WRITE_LAST_IMM,
+    WRITE_ONLY_IMM,
+    Packet,
+)
+from twin.jit import NONE, copy_bytes, inline, kernel
+from twin.transport import nic, pools
+from twin.transport.mrc import control, evs, sacks, wire
+from twin.transport.records import (
+    ACCESS_ERROR,
+    INVALID_REQUEST,
+    NO_RECEIVE,
+    RECEIVED,
+    RECEIVED_IMM,
+    Qp,
+)
+from twin.transport.state import Transport
+
+_LEAST_TRIGGER_BYTES = 1024
+"""What even the smallest packet adds towards the next SACK."""
+
+
+@inline
+def _has_immediate(packet: Packet) -> bool:
+    return packet.opcode == WRITE_LAST_IMM or packet.opcode == WRITE_ONLY_IMM
+
+
+@inline
+def _refusal(transport: Transport, qp: Qp, packet: Packet, psn: int, now_ps: int) -> int:
+    """The reason to NACK a new packet that is within the window, or 0."""
+    settings, card = transport.settings, transport.nics[qp.nic]
+    if 0 < sacks.granted_mpr(transport, qp) * wire.MPR_UNIT < psn - qp.received_psn:
+        return wire.NACK_NO_BITMAP
+    if settings.write_ps_per_byte:
+        write_ps = int(packet.payload_bytes * settings.write_ps_per_byte)
+        written_ps = max(card.written_ps, now_ps) + write_ps
+        if written_ps - now_ps > settings.receive_buffer_ps:
+            return wire.NACK_NO_PKT_BUFFER
+        card.written_ps = written_ps
+    return 0
+
+
+@kernel
+def _write_to_memory(transport: Transport, qp: Qp, packet: Packet, payload: int) -> bool:
+    """Returns whether the packet's key and address were valid."""
+    regions = transport.settings.regions_per_nic
+    if packet.payload_bytes == 0:
+        return True
+    if not 0 <= packet.r_key < regions or packet.payload_bytes > transport.outbox.row_bytes:
+        return False
+    region = transport.regions[qp.nic * regions + packet.r_key]
+    if not 0 <= packet.va <= region.size_bytes - packet.payload_bytes:
+        return False
+    copy_bytes(region.address + packet.va, payload, packet.payload_bytes)
+    return True
+
+
+@kernel
+def _hold_end(transport: Transport, qp: Qp, packet: Packet, psn: int) -> None:
+    """Remember where a message ends, and its immediate, until all before it has been placed."""
+    index = pools.take_message(transport)
+    end = transport.messages[index]
+    end.kind = RECEIVED_IMM if _has_immediate(packet) else RECEIVED
+    end.qp, end.last_psn, end.imm, end.r_key = qp.index, psn, packet.imm, packet.r_key
+    end.size_bytes, end.va = packet.dmalen, packet.va + packet.payload_bytes - packet.dmalen
+    qp.write_imms_held += end.kind == RECEIVED_IMM
+    ahead, behind = NONE, qp.ends_head
+    if behind != NONE and transport.messages[qp.ends_tail].last_psn < psn:
+        ahead, behind = qp.ends_tail, NONE
+    while behind != NONE and transport.messages[behind].last_psn < psn:
+        ahead, behind = behind, transport.messages[behind].next
+    end.next = behind
+    if ahead == NONE:
+        qp.ends_head = index
+    else:
+        transport.messages[ahead].next = index
+    if behind == NONE:
+        qp.ends_tail = index
+
+
+@kernel
+def _complete_messages(transport: Transport, qp: Qp, now_ps: int) -> None:
+    card = transport.nics[qp.nic]
+    while qp.ends_head != NONE and transport.messages[qp.ends_head].last_psn <= qp.received_psn:
+        index = qp.ends_head
+        end = transport.messages[index]
+        if end.kind == RECEIVED_IMM and qp.receives_posted == 0:
+            nic.fail(transport, qp, NO_RECEIVE, now_ps)
+            return
+        qp.ends_head = end.next
+        qp.received_msn += 1
+        if end.last_psn == qp.max_rcv_psn:
+            qp.is_receiving = 0
+            card.receiving_qps -= 1
+        if end.kind == RECEIVED_IMM:
+            qp.write_imms_held -= 1
+            qp.receives_posted -= 1
+            nic.complete(transport, card, index, now_ps)
+        else:
+            pools.give_message(transport, index)
+
+
+@inline
+def _count(transport: Transport, qp: Qp, packet: Packet, psn: int) -> None:
+    traffic = transport.traffic
+    traffic.placed += 1
+    transport.plane_bytes[packet.ev & evs.PLANE_MASK] += packet.payload_bytes
+    behind_psns = 0 if packet.flags & RETRANSMITTED else max(0, qp.max_rcv_psn - psn)
+    traffic.reordered += behind_psns > 0
+    traffic.reordered_total_psns += behind_psns
+    traffic.reordered_max_psns = max(traffic.reordered_max_psns, behind_psns)
+    immediate_bytes = IMMEDIATE_BYTES if _has_immediate(packet) else 0
+    qp.rcvd_bytes += packet.payload_bytes + wire.NOMINAL_HEADER_BYTES + immediate_bytes
+    qp.sack_trigger_bytes += max(packet.payload_bytes, _LEAST_TRIGGER_BYTES)
+    qp.max_rcv_psn = max(qp.max_rcv_psn, psn)
+    if not qp.is_receiving:
+        qp.is_receiving = 1
+        transport.nics[qp.nic].receiving_qps += 1
+
+
+@inline
+def _wants_sack(transport: Transport, qp: Qp, packet: Packet) -> bool:
+    """Enough bytes; a request, a mark or a resend; or the last gap behind a request has closed."""
+    is_whole = qp.received_psn == qp.max_rcv_psn
+    gap_closed = is_whole and qp.sack_when_whole != 0
+    qp.sack_when_whole = not is_whole and qp.sack_when_whole | packet.flags & ACK_REQUEST != 0
+    is_urgent = packet.flags & (ACK_REQUEST | CONGESTED | RETRANSMITTED) != 0
+    return (
+        gap_closed or is_urgent or qp.sack_trigger_bytes > transport.settings.sack_threshold_bytes
+    )
+
+
+@inline
+def _accept(transport: Transport, qp: Qp, packet: Packet, psn: int, now_ps: int) -> None:
+    _count(transport, qp, packet, psn)
+    fills_gap = psn == qp.received_psn + 1
+    sacks.note_arrival(transport, qp, psn)
+    if packet.opcode >= WRITE_LAST:
+        _hold_end(transport, qp, packet, psn)
+    if _wants_sack(transport, qp, packet):
+        sacks.send_sack(transport, qp, packet, psn, now_ps)
+    elif fills_gap:
+        qp.lowest_unsacked_psn = max(qp.lowest_unsacked_psn, qp.received_psn)
+    else:
+        qp.lowest_unsacked_psn = min(qp.lowest_unsacked_psn, psn)
+    if qp.ends_head != NONE and transport.messages[qp.ends_head].last_psn <= qp.received_psn:
+        _complete_messages(transport, qp, now_ps)
+        sacks.send_transport_ack(transport, qp, packet, now_ps)
+    if now_ps >= qp.reverse_probe_ps:
+        control.renew_reverse(transport, qp, packet.ev & evs.PLANE_MASK, now_ps)
+
+
+@kernel
+def repeat_answers(transport: Transport, qp: Qp, packet: Packet, psn: int, now_ps: int) -> None:
+    """A duplicate or a tail probe: the requestor may have missed a SACK or a transport ACK."""
+    control.forget_reverse(transport, qp)
+    sacks.send_sack(transport, qp, packet, psn, now_ps)
+    if qp.received_msn:
+        sacks.send_transport_ack(transport, qp, packet, now_ps)
+
+
+@kernel
+def _reject(transport: Transport, qp: Qp, packet: Packet, cause: int, now_ps: int) -> None:
+    transport.traffic.refused += 1
+    nic.fail(transport, qp, cause, now_ps)
+    sacks.send_transport_ack(transport, qp, packet, now_ps)
+
+
+@inline
+def _on_new(
+    transport: Transport, qp: Qp, packet: Packet, payload: int, psn: int, now_ps: int
+) -> None:
+    reason = _refusal(transport, qp, packet, psn, now_ps)
+    if reason:
+        transport.traffic.refused += 1
+        sacks.send_nack(transport, qp, packet, reason, now_ps)
+    elif _has_immediate(packet) and qp.write_imms_held >= transport.settings.max_write_imm:
+        _reject(transport, qp, packet, INVALID_REQUEST, now_ps)
+    elif transport.outbox.row_bytes and not _write_to_memory(transport, qp, packet, payload):
+        _reject(transport, qp, packet, ACCESS_ERROR, now_ps)
+    else:
+        _accept(transport, qp, packet, psn, now_ps)
+
+
+@inline
+def on_write(transport: Transport, qp: Qp, packet: Packet, payload: int, now_ps: int) -> None:
+    """A data packet has arrived, whole or trimmed, with its payload at that address."""
+    settings, psn = transport.settings, wire.unwrap(packet.psn, qp.received_psn + 1, wire.PSN_BITS)
+    if packet.dscp >= TRIMMED:
+        is_last_hop = packet.dscp == TRIMMED_LASTHOP
+        reason = wire.NACK_TRIMMED_LASTHOP if is_last_hop else wire.NACK_TRIMMED
+        sacks.send_nack(transport, qp, packet, reason, now_ps)
+    elif psn > qp.received_psn + settings.mpr * wire.MPR_UNIT:
+        transport.traffic.refused += 1
+    elif psn <= qp.received_psn or sacks.is_held(transport, qp, psn):
+        transport.traffic.duplicate += 1
+        repeat_answers(transport, qp, packet, psn, now_ps)
+    else:
+        _on_new(transport, qp, packet, payload, psn, now_ps)

@@ -1,0 +1,78 @@
+"""Chooses each packet's plane and EV."""
+
+from twin.jit import NONE, inline, kernel, lowest_bit, random
+from twin.transport.mrc import evs
+from twin.transport.records import Lane, Qp
+from twin.transport.state import Transport
+
+_PASSES_PER_SHUFFLE = 8
+
+
+@inline
+def lane_of(transport: Transport, qp: Qp, plane: int) -> Lane:
+    return transport.lanes[qp.index * transport.settings.planes + plane]
+
+
+@inline
+def usable_planes(transport: Transport, qp: Qp) -> int:
+    """Those with carrier at both ends and a good EV; failing that, with any that is not denied."""
+    live = transport.nics[qp.nic].live_planes & qp.peer_planes
+    return live & qp.good_planes or live & qp.open_planes
+
+
+@inline
+def next_plane(qp: Qp, planes: int) -> int:
+    """The first of those planes after the one that the QP used last."""
+    later = planes & (-2 << qp.last_plane)
+    qp.last_plane = lowest_bit(later or planes)
+    return qp.last_plane
+
+
+@kernel
+def _shuffle(transport: Transport, qp: Qp, plane: int) -> None:
+    lane, active = lane_of(transport, qp, plane), transport.settings.active_evs
+    key = random.draw(qp.ev_key, ~(qp.next_psn << evs.PLANE_BITS | plane))
+    lane.slot = random.below(key, 0, active)
+    lane.stride = random.coprime(key, 1, active)
+    lane.turns_left = _PASSES_PER_SHUFFLE * active
+
+
+@inline
+def _next_slot(transport: Transport, qp: Qp, plane: int) -> int:
+    lane, active = lane_of(transport, qp, plane), transport.settings.active_evs
+    if lane.turns_left == 0:
+        _shuffle(transport, qp, plane)
+    lane.turns_left -= 1
+    slot = lane.slot + lane.stride
+    lane.slot = slot - active if slot >= active else slot
+    return lane.slot
+
+
+@kernel
+def _next_usable(transport: Transport, qp: Qp, plane: int, avoid: int) -> int:
+    """Pass over SKIP EVs, turning the first one GOOD, and over `avoid` unless it is the only one."""
+    fallback, has_cleared = NONE, False
+    for _ in range(2 * transport.settings.active_evs):  # a shuffle may cut the first pass short
+        position = evs.record(transport, qp, plane, _next_slot(transport, qp, plane)).stand_in
+        if position == NONE:
+            continue
+        place = position << evs.PLANE_BITS | plane
+        is_skipped = evs.record(transport, qp, plane, position).state == evs.SKIP
+        if not is_skipped and place != avoid:
+            return place
+        if is_skipped and not has_cleared:
+            has_cleared = evs.signal(transport, qp, place, evs.TURN_MISSED)
+        if fallback == NONE or fallback == avoid:
+            fallback = place
+    return fallback
+
+
+@inline
+def next_ev(transport: Transport, qp: Qp, plane: int, avoid: int) -> int:
+    """The place of the next EV in a usable plane. All take a turn before any takes another."""
+    if qp.ev_table != NONE:
+        return _next_usable(transport, qp, plane, avoid)
+    place = _next_slot(transport, qp, plane) << evs.PLANE_BITS | plane
+    if place == avoid:
+        place = _next_slot(transport, qp, plane) << evs.PLANE_BITS | plane
+    return place

@@ -1,0 +1,48 @@
+"""Field values and widths of MRC's headers."""
+
+from twin.jit import inline
+
+PSN_BITS = 24
+MSN_BITS = 24
+RCVD_BYTES_BITS = 24
+RCVD_BYTES_UNIT = 256
+MPR_UNIT = 128
+"""Packets."""
+NOMINAL_HEADER_BYTES = 84
+"""Congestion control counts a packet as its UDP length plus 40."""
+
+# A SACK's m field.
+PATH_GOOD, SKIP_ONCE, ALWAYS_SKIP = range(3)
+
+# NACK reasons.
+NACK_TRIMMED = 0x01
+NACK_TRIMMED_LASTHOP = 0x02
+NACK_NO_BITMAP = 0x06
+NACK_NO_PKT_BUFFER = 0x07
+NACK_NO_RESOURCE = 0x0A
+NACK_PSN_OOR_WINDOW = 0x0B
+NACK_UNEXP_EVENT = 0x19
+
+# AETH syndromes.
+ACK = 0x1F
+NAK_INVALID_REQUEST = 0x61
+NAK_ACCESS_ERROR = 0x62
+NAK_OPERATIONAL_ERROR = 0x63
+
+# Endpoint operations.
+PORT_STATUS_UPDATE, EV_PROBE = range(2)
+
+RETIRED_EV_PROBE_ID = 0
+"""Tail probes count from 1."""
+
+
+@inline
+def wrap(number: int, bits: int) -> int:
+    return number & ((1 << bits) - 1)
+
+
+@inline
+def unwrap(field: int, near: int, bits: int) -> int:
+    """The number closest to `near` that has those low bits."""
+    half = 1 << (bits - 1)
+    return near + wrap(field - near + half, bits) - half

@@ -1,0 +1,104 @@
+"""What a NIC does for all its QPs: take turns, keep timers, queue completions, use its ports."""
+
+from twin.fabric import links, outbox, srv6
+from twin.fabric.packet import Packet
+from twin.jit import NEVER, NONE, clear_record, inline, kernel
+from twin.transport import pools
+from twin.transport.records import QP_ERROR, Nic, Qp
+from twin.transport.state import Transport
+
+TICK_PS = 1_024_000
+"""Timers fire on multiples of MRC's unit of time."""
+
+
+@inline
+def join_turns(transport: Transport, nic: Nic, qp: Qp) -> None:
+    """Put a QP at the back of the line of those that are READY."""
+    qp.is_ready, qp.next_ready = 1, NONE
+    if nic.ready_qps:
+        transport.qps[nic.ready_tail].next_ready = qp.index
+    else:
+        nic.ready_head = qp.index
+    nic.ready_tail = qp.index
+    nic.ready_qps += 1
+
+
+@inline
+def leave_turns(transport: Transport, nic: Nic, qp: Qp, ahead: int) -> None:
+    """Take a QP out of the line, given the one ahead of it or NONE."""
+    if ahead == NONE:
+        nic.ready_head = qp.next_ready
+    else:
+        transport.qps[ahead].next_ready = qp.next_ready
+    if nic.ready_tail == qp.index:
+        nic.ready_tail = ahead
+    qp.is_ready = 0
+    nic.ready_qps -= 1
+
+
+@kernel
+def set_deadline(transport: Transport, qp: Qp, time_ps: int) -> None:
+    if time_ps < NEVER:
+        time_ps = (time_ps + TICK_PS - 1) // TICK_PS * TICK_PS
+    transport.deadlines_ps[qp.index] = time_ps
+    nic = transport.nics[qp.nic]
+    nic.timer_ps = min(nic.timer_ps, time_ps)
+
+
+@inline
+def complete(transport: Transport, nic: Nic, message: int, now_ps: int) -> None:
+    """Add a message to the NIC's completion queue."""
+    transport.messages[message].next = NONE
+    if nic.completion_ps == NEVER:
+        nic.completion_head, nic.completion_ps = message, now_ps
+    else:
+        transport.messages[nic.completion_tail].next = message
+    nic.completion_tail = message
+
+
+@inline
+def poll(transport: Transport, nic: Nic) -> int:
+    """Take the oldest completion, of which there must be one. The caller gives it back."""
+    message = nic.completion_head
+    nic.completion_head = transport.messages[message].next
+    if nic.completion_head == NONE:
+        nic.completion_ps = NEVER
+    return message
+
+
+@kernel
+def fail(transport: Transport, qp: Qp, cause: int, now_ps: int) -> None:
+    """Put a QP in ERROR for good, and say so on the completion queue."""
+    qp.failure = cause
+    transport.deadlines_ps[qp.index] = NEVER
+    index = pools.take_message(transport)
+    transport.messages[index].kind = QP_ERROR
+    transport.messages[index].qp = qp.index
+    complete(transport, transport.nics[qp.nic], index, now_ps)
+
+
+@inline
+def new_packet(transport: Transport, qp: Qp, opcode: int, dscp: int, frame_bytes: int) -> Packet:
+    """A packet to the QP's peer, to be filled in and given to `emit` before another is made."""
+    packet = transport.outbox.packets[transport.outbox.count]
+    clear_record(packet)
+    packet.opcode, packet.dscp, packet.frame_bytes = opcode, dscp, frame_bytes
+    packet.source, packet.destination = transport.nics[qp.nic].number, qp.peer
+    packet.qp = qp.peer_qp
+    return packet
+
+
+@inline
+def emit(
+    transport: Transport, nic: Nic, packet: Packet, plane: int, uplink: int, now_ps: int
+) -> None:
+    """Send a packet as soon as its port is free.
+
+    Data is only made for a free port, so control packets wait behind one data packet at most.
+    """
+    srv6.write_address(transport.paths, packet, plane, uplink)
+    port = nic.first_port + plane
+    start_ps = max(now_ps, transport.links.ports[port].busy_until_ps)
+    if links.send(transport.links, port, packet, start_ps):
+        outbox.commit(transport.outbox)
+        pools.check_outbox(transport)

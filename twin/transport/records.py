@@ -1,0 +1,216 @@
+"""The entities of a NIC."""
+
+from twin.jit import F64, I8, I16, I32, I64, Record
+
+
+class Nic(Record):
+    """Times are those of its next event of each kind, or NEVER."""
+
+    send_ps: I64
+    timer_ps: I64
+    """No later than the first deadline of its QPs."""
+    changed_ps: I64
+    """Its ports' carrier or the denylist has changed."""
+    announce_ps: I64
+    completion_ps: I64
+    live_planes: I64
+    """A bit for each port with carrier."""
+    number: I32
+    first_port: I32
+    first_qp: I32
+    qps: I32
+    ready_head: I32
+    ready_tail: I32
+    ready_qps: I32
+    completion_head: I32
+    completion_tail: I32
+    receiving_qps: I32
+    status_id: I64
+    """Counts its port-status updates."""
+    written_ps: I64
+    """When all that it has received will have reached memory."""
+
+
+class Qp(Record):
+    """Both halves of one end of a connection."""
+
+    # What every packet sent needs.
+    next_psn: I64
+    cack_psn: I64
+    """The peer has everything up to here."""
+    cwnd_bytes: F64
+    inflight_bytes: I64
+    tail_probe_ps: I64
+    peer_planes: I64
+    """A bit for each of the peer's ports with carrier, as last reported."""
+    good_planes: I64
+    """Planes that have an EV which is GOOD or SKIP."""
+    open_planes: I64
+    """Planes that have an EV which is not DENIED."""
+    ev_key: I64
+    ev_stride: I32
+    ev_table: I32
+    """Its table of EV states, or NONE while all are GOOD."""
+    paths: I32
+    denylist_version: I32
+    index: I32
+    nic: I32
+    peer: I32
+    peer_qp: I32
+    sending: I32
+    """The message that its next new packet comes from, or NONE."""
+    ring: I32
+    """Where its Sent records start."""
+    ring_size: I32
+    mpr_packets: I32
+    packets_in_flight: I32
+    packets_to_resend: I32
+    write_imms_in_flight: I32
+    next_ready: I32
+    is_ready: I8
+    last_plane: I8
+    failure: I8
+    status_unanswered: I8
+
+    # The responder.
+    ooo_count: I32
+    received_psn: I64
+    """Everything up to here has arrived."""
+    max_rcv_psn: I64
+    lowest_unsacked_psn: I64
+    rcvd_bytes: I64
+    reverse_probe_ps: I64
+    sack_trigger_bytes: I32
+    ends_head: I32
+    """Messages whose last packet has arrived ahead of others, by PSN."""
+    ends_tail: I32
+    write_imms_held: I32
+    received_msn: I64
+    receives_posted: I64
+    sack_when_whole: I8
+    is_receiving: I8
+    is_penalising: I8
+    has_posted: I8
+
+    # Acknowledgements and losses.
+    retries: I32
+    acked_rcvd_bytes: I64
+    sacked_base_psn: I64
+    sacked_bitmap: I64
+    suspect_psn: I64
+    """No loss is inferred below here any more."""
+    witness_psn: I64
+    """How far the search for a later packet on the suspect's path has come."""
+    resend_psn: I64
+    """No packet below here waits to be sent again."""
+
+    # NSCC.
+    base_rtt_ps: I64
+    max_cwnd_bytes: F64
+    increase: F64
+    average_delay_ps: F64
+    saved_cwnd_bytes: F64
+    unadjusted_bytes: I64
+    adjusted_ps: I64
+    decreased_ps: I64
+    undelayed_bytes: I64
+    achieved_bytes: I64
+    bytes_to_ignore: I64
+    epoch_end_ps: I64
+    is_fast_increasing: I8
+    quick_adapt_armed: I8
+
+    # Messages.
+    channel: I16
+    oldest: I32
+    """Its first message that has not completed, or NONE."""
+    newest: I32
+    posted_psn: I64
+    """The first PSN of the next message to be posted."""
+    posted_msn: I64
+    posted_rqmsn: I64
+
+    # Timers and probes.
+    timeout_ps: I64
+    """When to look for a timeout next; NEVER while it waits for nothing."""
+    waiting_since_ps: I64
+    tail_probe_id: I64
+    tail_probed_ps: I64
+    tail_probe_gap_ps: I64
+    ev_probe_ps: I64
+    ev_probe_gap_ps: I64
+    retired_evs: I32
+    """Those that probes may bring back."""
+    recovering_evs: I32
+    unusable_evs: I32
+    skipped_evs: I32
+    peer_status_id: I64
+    announced_ps: I64
+
+
+# Why a QP is in error.
+HEALTHY, RETRIES_EXCEEDED, NO_PATH, TOO_OFTEN_REFUSED = range(4)
+UNEXPECTED_EVENT, INVALID_REQUEST, ACCESS_ERROR, NO_RECEIVE = range(4, 8)
+
+# Kinds of message.
+WRITE, WRITE_IMM, RECEIVED, RECEIVED_IMM, QP_ERROR = range(5)
+
+
+class Message(Record):
+    """A posted Write, or the end of a received one. Once complete, it is its own completion."""
+
+    first_psn: I64
+    last_psn: I64
+    va: I64
+    source_address: I64
+    msn: I64
+    tag: I64
+    """Whatever the poster wants back."""
+    size_bytes: I32
+    r_key: I32
+    imm: I32
+    next: I32
+    qp: I32
+    rqmsn: I16
+    kind: I8
+
+
+ACKED, IN_FLIGHT, TO_RESEND = range(3)
+
+
+class Sent(Record):
+    """A packet that the cumulative ACK has not passed."""
+
+    sent_ps: I64
+    message: I32
+    ev: I16
+    """Its place in the QP's EV set; see `evs`."""
+    state: I8
+    resends: I8
+
+
+class Lane(Record):
+    """One QP's use of one plane."""
+
+    slot: I16
+    stride: I16
+    turns_left: I16
+    """Until the order is shuffled again."""
+    reverse_path: I16
+    """One more than the path that control packets take; 0 until one is known."""
+
+
+class Ev(Record):
+    stand_in: I16
+    """The EV that is sent on when this one's turn comes: itself, a backup, or NONE."""
+    failed_probes: I16
+    state: I8
+    answered_probes: I8
+    awaits_answer: I8
+
+
+class Region(Record):
+    """Registered memory, which a peer names by its r_key."""
+
+    address: I64
+    size_bytes: I64

@@ -1,0 +1,44 @@
+"""The two all-to-alls of a mixture-of-experts layer."""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workloads.program import Groups, Numbers, Pairs
+
+
+@dataclass(frozen=True, eq=False)
+class Moe:
+    """Each step deals the `shares` out afresh among the ranks that host experts."""
+
+    name: Literal["moe_dispatch", "moe_combine"]
+    layer: int
+    """A dispatch and its combine have the same, and so the same loads."""
+    groups: Groups
+    copies: int
+    """Tokens times chosen experts, on each rank."""
+    token_bytes: int
+    experts: int
+    skew: float
+
+    def ranks(self) -> Numbers:
+        return self.groups.members if self.groups.size > 1 else self.groups.members[:0]
+
+    def pairs(self) -> Pairs:
+        return self.groups.all_pairs()
+
+    def shares(self) -> NDArray[np.float64]:
+        """Of all copies, one for each host: log-normal, and the largest `skew` times the mean."""
+        hosts = min(self.groups.size, self.experts)
+        scores = np.array([NormalDist().inv_cdf((host + 0.5) / hosts) for host in range(hosts)])
+        low, high = 0.0, 256.0
+        for _ in range(64):
+            spread = (low + high) / 2
+            loads = np.exp(spread * (scores - scores[-1]))
+            low, high = (spread, high) if 1 / loads.mean() < self.skew else (low, spread)
+        # Rounded, so that the last digit of this machine's exp() cannot move a token.
+        shares: NDArray[np.float64] = np.round(loads / loads.sum(), 12)
+        return shares

@@ -1,0 +1,48 @@
+"""Transfers between given ranks."""
+
+import random
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from workloads.program import Groups, Numbers, Pairs
+
+
+@dataclass(frozen=True, eq=False)
+class Transfers:
+    name: Literal["flows", "permutation"]
+    sources: Numbers
+    destinations: Numbers
+    sizes_bytes: Numbers
+    delays_ps: Numbers
+    """From the op's start on the source."""
+
+    def ranks(self) -> Numbers:
+        return np.union1d(self.sources, self.destinations)
+
+    def pairs(self) -> Pairs:
+        """Transfers from one rank to another each get a lane, so that none waits for another."""
+        return Pairs(
+            self.sources, self.destinations, ordinals(self.sources << 32 | self.destinations)
+        )
+
+
+def ordinals(keys: Numbers) -> Numbers:
+    """For each key, how many equal ones come before it."""
+    order = np.argsort(keys, kind="stable")
+    counts = np.empty_like(keys)
+    counts[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    return counts
+
+
+def permutation(groups: Groups, size_bytes: int, seed: str) -> Transfers:
+    """Each rank sends to the next in a random cycle through its group, so none sends to itself."""
+    generator = random.Random(seed)  # Python promises this sequence for good; NumPy does not.
+    draws = np.array([generator.random() for _ in groups.members]).reshape(groups.count, -1)
+    order = np.argsort(draws, axis=1, kind="stable")
+    cycles = np.take_along_axis(groups.members.reshape(draws.shape), order, axis=1)
+    by_source = np.argsort(cycles.ravel())
+    sizes = np.full(cycles.size, size_bytes)
+    destinations = np.roll(cycles, -1, axis=1).ravel()[by_source]
+    return Transfers("permutation", cycles.ravel()[by_source], destinations, sizes, 0 * sizes)
