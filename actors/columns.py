@@ -21,6 +21,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 BLOCK_PACKETS = 64
+_LINE_BYTES = 64
 
 WORD = np.dtype([("width_bytes", np.int64), ("record_at", np.int64), ("row_at", np.int64)])
 BOUND = np.dtype(
@@ -91,6 +92,19 @@ def _type_copy(_: Any, size_bytes: Any, source: Any, target: Any) -> Any:
     return types.void(types.intp, types.intp, types.intp), generate
 
 
+def _type_prefetch(_: Any, address: Any) -> Any:
+    """`_prefetch(address)` asks for a cache line, and is harmless at any address."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> None:
+        int32 = cgutils.int32_t
+        signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        line = builder.inttoptr(values[0], cgutils.voidptr_t)
+        builder.call(function, [line, int32(0), int32(2), int32(1)])  # Read, into L2, data.
+
+    return types.void(types.intp), generate
+
+
 def _type_address(_: Any, array: Any) -> Any:
     """`_address(array)` is where an array's data starts."""
 
@@ -105,6 +119,7 @@ _load = intrinsic(_type_load)
 _store = intrinsic(_type_store)
 _swap = intrinsic(_type_swap)
 _copy = intrinsic(_type_copy)
+_prefetch = intrinsic(_type_prefetch)
 _address = intrinsic(_type_address)
 
 
@@ -135,6 +150,20 @@ def _move_column(
         _move(np.uint32, count, source, source_step, target, target_step)
     else:
         _move(np.uint64, count, source, source_step, target, target_step)
+
+
+@_helper
+def _prefetch_share(block: int, step: int, word_at: int, width_bytes: int) -> None:
+    """Fetch as much of the next block as one column takes up, so that waiting overlaps work."""
+    start = block + (step + word_at) * BLOCK_PACKETS
+    for at in range(0, width_bytes * BLOCK_PACKETS, _LINE_BYTES):
+        _prefetch(start + at)
+
+
+@_helper
+def _prefetch_next(records: int, record_bytes: int, rows: int, row_bytes: int, word: Any) -> None:
+    _prefetch_share(records, record_bytes, word.record_at, word.width_bytes)
+    _prefetch_share(rows, row_bytes, word.row_at - 1, word.width_bytes + 1)
 
 
 @_helper
@@ -177,6 +206,7 @@ def encode_rows(
         rows = _address(frame) + rows_at + first * row_bytes
         _copy(block * row_bytes, _address(blank), rows)
         for word in words:
+            _prefetch_next(source, record_bytes, rows, row_bytes, word)
             column, target = source + word["record_at"], rows + word["row_at"]
             _move_column(word["width_bytes"], block, column, record_bytes, target, row_bytes)
 
@@ -204,6 +234,7 @@ def decode_rows(
             return False
         rows, target = _address(frame) + at, _address(records) + first * record_bytes
         for word in words:
+            _prefetch_next(target, record_bytes, rows, row_bytes, word)
             source, column = rows + word["row_at"], target + word["record_at"]
             _move_column(word["width_bytes"], block, source, row_bytes, column, record_bytes)
         for bound in bounds:

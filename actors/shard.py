@@ -16,7 +16,7 @@ class Wire:
     """The packets that a shard sends and accepts."""
 
     dtype: np.dtype[Any]
-    """Unsigned integer fields. Fields with the same offset and width are one word with two names."""
+    """Unsigned integer fields. Those with the same offset and width are names of one word."""
     bounds: Mapping[str, tuple[int, int]]
     """Lowest and highest value that this shard accepts in a field. Other fields take any value."""
     payload_bytes: int
