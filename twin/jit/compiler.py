@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Generic, ParamSpec, TypeVar, cast
 from numba.core.registry import CPUDispatcher
 
 from twin.jit import cache
+from twin.jit.linking import KernelCompiler, ProgramCompiler
 from twin.jit.state import numba_type
 
 P = ParamSpec("P")
@@ -29,6 +30,13 @@ class _Kernel(CPUDispatcher):  # type: ignore[misc]
             self.disable_compile()
         return super().get_call_template(args, kws)
 
+    def add_overload(self, result: Any) -> None:
+        self.overloads[tuple(result.signature.args)] = result
+        self.targetctx.insert_user_function(self, result.fndesc, [result.library])
+
+    def get_overload(self, signature: Any) -> Any:
+        return self
+
     def __call__(self, *args: Any) -> None:
         raise TypeError(f"only kernels can call {self.py_func.__name__}")
 
@@ -36,13 +44,13 @@ class _Kernel(CPUDispatcher):  # type: ignore[misc]
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """A function that only other kernels call."""
     options = {**_OPTIONS, "no_cpython_wrapper": True}
-    return cast("Callable[P, R]", _Kernel(function, targetoptions=options))
+    return cast("Callable[P, R]", _Kernel(function, None, options, KernelCompiler))
 
 
 def inline(function: Callable[P, R]) -> Callable[P, R]:
     """A kernel on the path of every packet, always merged into its callers."""
     options = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": True}
-    return cast("Callable[P, R]", _Kernel(function, targetoptions=options))
+    return cast("Callable[P, R]", _Kernel(function, None, options, KernelCompiler))
 
 
 class Entry(Generic[P, R]):
@@ -60,7 +68,7 @@ class Entry(Generic[P, R]):
 
     @cached_property
     def _dispatcher(self) -> Any:
-        dispatcher = CPUDispatcher(self._function, targetoptions=dict(_OPTIONS))
+        dispatcher = CPUDispatcher(self._function, None, dict(_OPTIONS), ProgramCompiler)
         cache.enable(dispatcher)
         return dispatcher
 
