@@ -77,7 +77,6 @@ def test_names_labels_and_values():
         "twin_control_packets_total": 0,
         "twin_evs state=good": 120,
         "twin_evs state=skip": 8,
-        "twin_qp_failures_total": 0,
         "twin_active_faults kind=down": 1,
         "twin_active_faults kind=reboot": 0,
         "twin_faults_total kind=down": 2,

@@ -20,7 +20,7 @@ WHOLE = update(STEPS, COLLECTIVES, FLOWS, EVENTS, Totals(packets={"data": 4, "lo
 
 def digest(*updates, status="completed"):
     tally = tally_of(*updates)
-    return tally.digest.close(tally.totals, tally.now_ps, status)
+    return tally.digest.close(tally.totals, tally.now_ps, status, qp_failures=0)
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 99, 100, 101, 200, 1023, 1025, 5000])

@@ -38,12 +38,16 @@ def describe(scenario: Scenario) -> str:
             f"Paths:     {fabric.oversubscription:.3g}:1 oversubscription, "
             f"{fabric.average_path_links:.3g} links on average",
             f"Workload:  {length}, {counted(len(scenario.faults), 'fault')}",
-            f"Traffic:   about {counted(cost.data_packets, 'data packet')} on "
+            f"Traffic:   about {counted(_roughly(cost.data_packets), 'data packet')} on "
             f"{counted(cost.qps, 'QP')}, in {format_seconds(cost.simulated_s)} of simulated time",
             f"Cost:      about {_wall_time(cost.wall_s)} on the clock, "
             f"and {format_size(cost.memory_bytes)} of memory",
         ]
     )
+
+
+def _roughly(count: int) -> int:
+    return round(count, 2 - len(str(count)))
 
 
 def _wall_time(wall_s: float) -> str:

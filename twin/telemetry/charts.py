@@ -72,7 +72,7 @@ def _faults(events: Iterable[Event], time_ps: int) -> list[dict[str, Any]]:
     unrepaired: dict[str, deque[dict[str, Any]]] = defaultdict(deque)
     for event in events:
         time = event.time_ps / time_ps
-        subject = repr([event.details.get("kind"), event.details.get("target")])
+        subject = repr([event.details.get(key) for key in ("fault", "kind", "target")])
         if event.event == "repair":
             if unrepaired[subject]:
                 unrepaired[subject].popleft()["end"] = time

@@ -24,9 +24,9 @@ class Digest:
         for stream, records in zip(self._streams, batches, strict=True):
             stream.update("".join(",".join(map(str, r)) + "\n" for r in records).encode())
 
-    def close(self, totals: Totals, now_ps: int, status: str) -> str:
+    def close(self, totals: Totals, now_ps: int, status: str, qp_failures: int) -> str:
         streams = [stream.hexdigest() for stream in self._streams]
-        whole = _canonical([streams, asdict(totals), now_ps, status])
+        whole = _canonical([streams, asdict(totals), now_ps, status, qp_failures])
         return hashlib.sha256(whole.encode()).hexdigest()
 
 

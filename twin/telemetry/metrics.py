@@ -125,12 +125,6 @@ class Metrics(Collector):
             "state",
             self._tally.totals.evs,
         )
-        yield self._single(
-            CounterMetricFamily,
-            "twin_qp_failures_total",
-            "QPs that ran out of retries.",
-            self._tally.event_counts["qp_failure"],
-        )
 
     def _faults(self) -> Iterator[Metric]:
         yield self._by_label(

@@ -11,6 +11,7 @@ from twin.telemetry.tally import Tally
 from twin.telemetry.wording import STATUS, describe_expectation, describe_fabric, format_seconds
 
 EVENTS_LISTED = 200
+ACRONYMS = {"ev": "EV", "evs": "EVs", "mpr": "MPR", "nacks": "NACKs", "psns": "PSNs"}
 
 
 def render_report(scenario: Scenario, summary: Summary, tally: Tally) -> str:
@@ -25,6 +26,7 @@ def render_report(scenario: Scenario, summary: Summary, tally: Tally) -> str:
         seconds=format_seconds,
         time=format_time,
         size=format_size,
+        label=_label,
         number="{:,}".format,
         expectation=describe_expectation,
     )
@@ -38,3 +40,7 @@ def render_report(scenario: Scenario, summary: Summary, tally: Tally) -> str:
         # The page builds its own figures, so plotly's large Python modules are never imported.
         plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"),
     )
+
+
+def _label(key: str) -> str:
+    return " ".join(ACRONYMS.get(word, word) for word in key.split("_"))

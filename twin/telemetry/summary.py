@@ -41,7 +41,7 @@ def summarize(scenario: Scenario, tally: Tally, ending: Ending) -> Summary:
         "status": ending.status,
         "failure": ending.failure,
         "fidelity": scenario.fidelity,
-        "digest": tally.digest.close(totals, tally.now_ps, ending.status),
+        "digest": tally.digest.close(totals, tally.now_ps, ending.status, ending.qp_failures),
         "simulated_s": seconds(tally.now_ps),
         "steps": _steps(tally.steps),
         "collectives": {
