@@ -1,18 +1,22 @@
 """Steps a group of shards from pause to pause, and decides when and how the run ends.
 
 Where the pauses fall depends on the host. So every decision is taken at a simulated time that does
-not: the scenario's duration, the job's timeout, or a fixed delay after the end.
+not: the scenario's duration, the job's timeout, Clustermapper's period, or a fixed delay after the end.
 """
 
 import time
 from collections.abc import Generator, Sequence
 
+import numpy as np
+
 from actors import Group, Standing
 from twin.engine import reports, stalls
+from twin.engine.clustermapper import Controller
 from twin.engine.faults import FaultFeed
 from twin.engine.ledger import Ledger
 from twin.engine.reports import QpFailure, Report
 from twin.engine.results import Event, Outcome, Update
+from twin.engine.taps import Merger, Watch
 from twin.fabric.build import nic_hop_ps
 from twin.jit import NEVER
 from twin.scenario import Scenario, format_time
@@ -33,24 +37,39 @@ CAUSES = {
 
 
 class Driver:
-    def __init__(self, scenario: Scenario, program: Program, group: Group) -> None:
+    def __init__(
+        self, scenario: Scenario, program: Program, group: Group, watch: Watch | None
+    ) -> None:
         self._scenario, self._program, self._group = scenario, program, group
         self._faults = FaultFeed(scenario)
         self._ledger = Ledger(program)
         self._reports: Sequence[Report] = []
         self._rounds = 1
+        self._merger = Merger(watch) if watch else None
+        self._mapper = None
+        if scenario.clustermapper:
+            self._mapper = Controller(scenario.fabric, scenario.clustermapper)
+        self._findings: list[Event] = []
         self._duration_ps = scenario.workload.duration_ps or NEVER
         self._timeout_ps = scenario.workload.timeout_ps
 
     def run(self) -> Generator[Update, None, Outcome]:
         while True:
-            standing = self._advance(min(self._duration_ps, self._timeout_ps), stop_when_done=True)
+            review_ps = self._mapper.next_ps if self._mapper else NEVER
+            limit_ps = min(self._duration_ps, self._timeout_ps, review_ps)
+            standing = self._advance(limit_ps, stop_when_done=True)
             if standing.failed or standing.unfinished == 0 or standing.now_ps >= self._timeout_ps:
                 return (yield from self._finish(standing))
             yield self._update(standing.now_ps, standing.now_ps)
             if standing.now_ps == self._duration_ps:
                 self._group.call("end_after", self._ledger.steps, standing.now_ps)
                 self._duration_ps = NEVER
+            if self._mapper and standing.now_ps == review_ps:
+                self._findings, denials = self._mapper.review(
+                    np.concatenate(self._group.call("loops"))
+                )
+                if denials:
+                    self._group.call("schedule", denials)
 
     def _advance(self, limit_ps: int, stop_when_done: bool) -> Standing:
         if changes := self._faults.hand_out():
@@ -63,17 +82,19 @@ class Driver:
             self._rounds = max(1, int(self._rounds * min(pace, 4)))
         self._reports = self._group.call("report")
         self._ledger.add(report.endings for report in self._reports)
+        if self._merger:
+            self._merger.add([each for some in self._group.call("captured") for each in some])
         progress_ps = max(report.progress_ps for report in self._reports)
         self._timeout_ps = min(progress_ps + self._scenario.workload.timeout_ps, NEVER - 1)
         return standing
 
     def _update(self, now_ps: int, faults_before_ps: int) -> Update:
         steps, collectives, flows = self._ledger.close_steps(now_ps)
-        events = self._faults.events_before(faults_before_ps)
+        events, self._findings = self._findings + self._faults.events_before(faults_before_ps), []
         totals = reports.totals_of(self._reports, self._scenario.fabric.planes)
-        return Update(
-            now_ps, steps, collectives, flows, events, totals, self._faults.active_by_kind()
-        )
+        active = self._faults.active_by_kind()
+        captured = self._merger.before(faults_before_ps) if self._merger else None
+        return Update(now_ps, steps, collectives, flows, events, totals, active, captured)
 
     def _settle(self, standing: Standing, end_ps: int) -> None:
         """The last round may have gone past the end, by an amount that depends on the sharding.
@@ -106,7 +127,10 @@ class Driver:
         warnings = self._faults.warnings(end_ps)
         if verdict:
             return Outcome("job_failed", verdict.message, qp_failures, warnings)
-        return Outcome("completed", None, 0, warnings)
+        buffers = {
+            name: data for some in self._group.call("buffers") for name, data in some.items()
+        }
+        return Outcome("completed", None, 0, warnings, buffers)
 
     def _qp_failure(self, failure: QpFailure) -> Event:
         cause, words = CAUSES[failure.cause]

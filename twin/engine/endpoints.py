@@ -119,7 +119,7 @@ def start(endpoints: Endpoints) -> None:
     for index in range(len(endpoints.ranks.ranks)):
         if endpoints.ranks.ranks[index].is_running:
             agenda.begin_step(endpoints.ranks, index, 0)
-            alarms.set_alarm(endpoints.alarms, index, 0)
+        alarms.set_alarm(endpoints.alarms, index, 0)
 
 
 @entry

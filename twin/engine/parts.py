@@ -8,6 +8,7 @@ import numpy as np
 
 from twin.engine import endpoints, plan
 from twin.engine.alarms import Alarms
+from twin.engine.payload import Payloads
 from twin.engine.ranks import agenda
 from twin.engine.ranks.build import build_ranks, most_posts
 from twin.fabric import build, sweep
@@ -15,11 +16,13 @@ from twin.fabric.arrivals import Arrivals
 from twin.fabric.conditions import Conditions
 from twin.fabric.outbox import Outbox
 from twin.fabric.topology import Numbers, Topology
-from twin.jit import I64, NEVER, grown, table_of
+from twin.jit import I64, grown, table_of
 from twin.scenario import Scenario, Transition
 from twin.transport import pools
 from twin.transport.build import build_transport
 from workloads import Program
+
+_MOST_HOPS = 3
 
 
 class SwitchPart:
@@ -40,7 +43,9 @@ class SwitchPart:
         return sweep.admit(state, packets, payloads)
 
     def sweep(self, until_ps: int) -> None:
-        self.state.outbox.reserve(self.state.arrivals.held)
+        held = self.state.arrivals.held
+        self.state.outbox.reserve(held)
+        self.links.capture.reserve(held * _MOST_HOPS)
         sweep.sweep(self.state, until_ps)
 
     def apply(self, change: Transition, senders: Numbers) -> None:
@@ -67,8 +72,11 @@ class NicPart:
         self._conditions = Conditions(topology, self.links)
         self._denials = np.zeros(topology.ports, np.int32)
         self._gpu_speeds: dict[int, dict[Hashable, float]] = {}
+        self.payloads = None
+        if scenario.payload:
+            self.payloads = Payloads(program, scenario.seed, nics, self.ranks, self.transport)
         endpoints.start(self.state)
-        self._alarm_ps = 0 if self.ranks.running else NEVER
+        self._alarm_ps = 0
 
     @property
     def next_ps(self) -> int:
@@ -79,9 +87,16 @@ class NicPart:
         return endpoints.admit(self.state, packets, payloads)
 
     def sweep(self, until_ps: int) -> None:
+        ranks, logged = self.ranks, self.ranks.log_count
+        self.links.capture.reserve(
+            self.state.arrivals.held + 2 * self.transport.pools.packet_margin
+        )
         while (next_ps := endpoints.sweep(self.state, until_ps)) == endpoints.PAUSED:
+            if self.payloads:
+                self.payloads.review(ranks.log[logged : ranks.log_count])
+                logged = ranks.log_count
             pools.refill(self.transport)
-            self.ranks.log = grown(self.ranks.log, self.ranks.log_count + 2 * agenda.LOG_MARGIN)
+            ranks.log = grown(ranks.log, ranks.log_count + 2 * agenda.LOG_MARGIN)
         self._alarm_ps = next_ps
 
     def apply(self, change: Transition, senders: Numbers) -> None:

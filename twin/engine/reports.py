@@ -48,6 +48,7 @@ def _report_nics(part: NicPart) -> Report:
     counts: Counter[Any] = Counter(transport.traffic.values() | transport.recovery.values())
     counts.update({("plane", p): n for p, n in enumerate(transport.plane_bytes[:].tolist())})
     counts.update({("evs", state): n for state, n in enumerate(transport.ev_counts[:].tolist())})
+    counts["checked_bytes"] = part.payloads.checked_bytes if part.payloads else 0
     endings = ledger.merged(ranks.log[: ranks.log_count])
     ranks.log_count = 0
     failure = None
@@ -79,6 +80,7 @@ def totals_of(reports: Sequence[Report], planes: int) -> Totals:
     return Totals(
         posted_bytes=counts["posted_bytes"],
         delivered_bytes=sum(plane_bytes),
+        checked_bytes=counts["checked_bytes"],
         plane_bytes=plane_bytes,
         packets={name: counts[name] for name in _PACKETS},
         recovery={name: counts[name] for name in Recovery().values()},

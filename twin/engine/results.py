@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 
 class Step(NamedTuple):
     number: int
@@ -39,11 +42,21 @@ class Event(NamedTuple):
 
     time_ps: int
     event: str
-    """fault, carrier_lost, repair, qp_failure or stall."""
+    """fault, carrier_lost, repair, mapper_found, mapper_cleared, qp_failure or stall."""
     message: str
     """One sentence for a person."""
     details: dict[str, Any]
     """Plain JSON values: kind and target for a fault; rank, peer and cause for a QP failure."""
+
+
+class Captured(NamedTuple):
+    """Packets as they left watched ports: `port` is that port, and `time_ps` their first bit's."""
+
+    packets: NDArray[Any]
+    payloads: NDArray[np.uint8]
+    """A row for each packet, which is empty without real payload."""
+    dropped: NDArray[Any]
+    """The copies of a followed packet that were lost, each with the port that lost it."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +65,8 @@ class Totals:
 
     posted_bytes: int = 0
     delivered_bytes: int = 0
+    checked_bytes: int = 0
+    """With real payload: bytes of results that were compared with NumPy's, and agreed."""
     plane_bytes: tuple[int, ...] = ()
     """Payload delivered through each plane, counted once."""
     packets: dict[str, int] = field(default_factory=dict)
@@ -78,6 +93,7 @@ class Update:
     totals: Totals
     active_faults: dict[str, int]
     """Faults in force now, by kind."""
+    captured: Captured | None = None
 
 
 @dataclass(frozen=True)
@@ -88,3 +104,5 @@ class Outcome:
     qp_failures: int
     warnings: list[str]
     """For example a fault that fell after the run's end."""
+    buffers: dict[str, NDArray[np.uint8]] = field(default_factory=dict)
+    """With real payload: each rank's last input and output of each collective."""

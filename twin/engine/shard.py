@@ -1,12 +1,18 @@
 """A shard of the packet engine: what an actor hosts, and what `--local` runs in one process."""
 
+import heapq
 from collections import deque
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from actors import Batch, Outlook, Wire
-from twin.engine import endpoints, reports, stalls
+from twin.engine import endpoints, reports, stalls, taps
 from twin.engine.partition import Share
 from twin.engine.parts import NicPart, SwitchPart
+from twin.engine.results import Captured
 from twin.engine.router import WIRE_DTYPE, Router
 from twin.fabric import conditions
 from twin.fabric.outbox import Outbox
@@ -15,6 +21,7 @@ from twin.fabric.topology import Topology
 from twin.jit import NEVER, Entry
 from twin.scenario import Scenario, Transition
 from twin.transport.mrc import evs
+from twin.transport.records import Loop
 from workloads import Program
 
 Part = NicPart | SwitchPart
@@ -31,14 +38,21 @@ class PacketShard:
     """Faults take effect between sweeps, which are cut at their exact times."""
 
     def __init__(
-        self, scenario: Scenario, program: Program, shares: Sequence[Share], index: int
+        self,
+        scenario: Scenario,
+        program: Program,
+        shares: Sequence[Share],
+        watch: taps.Watch | None,
+        index: int,
     ) -> None:
         self._topology, share = Topology(scenario.fabric), shares[index]
         self._outbox = outbox = Outbox(row_bytes=scenario.transport.mtu_bytes * scenario.payload)
         self.nics = NicPart(scenario, share.nics, program, outbox) if share.nics else None
         self.switches = SwitchPart(scenario, share.switches, outbox) if share.switches else None
         self._parts: list[Part] = [part for part in (self.nics, self.switches) if part]
-        self._index = index
+        if watch:
+            for part in self._parts:
+                taps.install(watch, self._topology, part.links, outbox.row_bytes)
         self._router = Router(self._topology, shares, index, outbox)
         self._changes: deque[Transition] = deque()
         self.wire = self._wire(scenario)
@@ -103,8 +117,18 @@ class PacketShard:
         return Outlook(next_ps, unfinished, ranks.failures > 0)
 
     def schedule(self, changes: Sequence[Transition]) -> None:
-        """Add transitions, in order, that are no earlier than those before or than now."""
-        self._changes.extend(changes)
+        """Add transitions, in order and not in the past. At one time, they follow those held."""
+        self._changes = deque(heapq.merge(self._changes, changes, key=lambda each: each.time_ps))
+
+    def loops(self) -> NDArray[Any]:
+        return self.nics.transport.mapper.loops[:] if self.nics else np.zeros(0, Loop.dtype)
+
+    def captured(self) -> list[Captured]:
+        latency_ps = self._topology.fabric.nic_latency_ps
+        return [taps.take(part.links, latency_ps * (part is self.nics)) for part in self._parts]
+
+    def buffers(self) -> dict[str, NDArray[np.uint8]]:
+        return self.nics.payloads.results if self.nics and self.nics.payloads else {}
 
     def end_after(self, last_step: int, now_ps: int) -> None:
         if self.nics:

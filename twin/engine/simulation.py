@@ -12,6 +12,7 @@ from twin.engine.driver import Driver
 from twin.engine.layout import Layout
 from twin.engine.results import Outcome, Update
 from twin.engine.shard import PacketShard, load_kernels
+from twin.engine.taps import Watch
 from twin.fabric.topology import Topology
 from twin.jit import Entry
 from twin.scenario import Scenario, ScenarioError
@@ -30,8 +31,10 @@ class Simulation:
     outcome: Outcome
     """Once `updates` has ended."""
 
-    def __init__(self, scenario: Scenario, layout: Layout, tap: int = 0) -> None:
-        self._scenario, self._layout, self._tap = scenario, layout, tap
+    def __init__(
+        self, scenario: Scenario, layout: Layout, watch: Watch | None = None, tap: int = 0
+    ) -> None:
+        self._scenario, self._layout, self._watch, self._tap = scenario, layout, watch, tap
         self._topology = Topology(scenario.fabric)
         self._shares = partition.shares_of(self._topology, layout)
         self._program = plan.program_of(scenario)
@@ -53,7 +56,7 @@ class Simulation:
         return self.group.ready_s
 
     def __enter__(self) -> Self:
-        build = partial(PacketShard, self._scenario, self._program, self._shares)
+        build = partial(PacketShard, self._scenario, self._program, self._shares, self._watch)
         opening = open_group(
             [Spec(share.role, partial(build, index)) for index, share in enumerate(self._shares)],
             partition.lookahead_ps(self._topology, self._shares),
@@ -69,4 +72,6 @@ class Simulation:
         self._stack.close()
 
     def updates(self) -> Iterator[Update]:
-        self.outcome = yield from Driver(self._scenario, self._program, self.group).run()
+        self.outcome = yield from Driver(
+            self._scenario, self._program, self.group, self._watch
+        ).run()

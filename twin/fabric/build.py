@@ -8,7 +8,7 @@ from twin.fabric.links import BYTE_TIME_BITS, Links, Port, PortDetail
 from twin.fabric.outbox import Outbox
 from twin.fabric.switch_state import Switches
 from twin.fabric.topology import Topology
-from twin.jit import I8, I32, NEVER, NONE, table, table_of
+from twin.jit import I8, I32, I64, NEVER, NONE, table, table_of
 from twin.scenario import Fabric
 
 _SLOWEST_BYTE_TIME = 2**49
@@ -72,6 +72,9 @@ def build_switches(topology: Topology, switches: range, seed: int, outbox: Outbo
         departure_ps=NEVER,
         window_ps=switch_hop_ps(fabric),
         queue_bytes=fabric.queue_bytes,
+        shared_buffer_bytes=fabric.shared_buffer_bytes or 0,
+        shared_buffer_alpha=fabric.shared_buffer_alpha,
+        buffered_bytes=table(I64, len(switches)),
         control_queue_bytes=fabric.control_queue_bytes,
         control_burst=fabric.control_burst,
         ecn_min_bytes=fabric.ecn_min_bytes,

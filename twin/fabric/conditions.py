@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.fabric.build import byte_time
-from twin.fabric.links import Links
+from twin.fabric.links import FAULTY, Links
 from twin.fabric.topology import Numbers, Topology
 from twin.scenario import Transition
 
@@ -26,9 +26,7 @@ def senders(topology: Topology, change: Transition) -> Numbers:
     passes_through = not is_link and selection.kind not in ("nic", "node", "gpu")
     if change.effect == "loss" and passes_through:
         return leaving  # one chance for each packet, not one on the way in and one on the way out
-    if selection.kind == "plane":
-        return np.concatenate([entering, *map(topology.plane_ports, selection.axes[0])])
-    return np.append(leaving, entering)
+    return topology.all_ports_of(selection)
 
 
 class Conditions:
@@ -68,7 +66,8 @@ class Conditions:
             links.deaf[receiving] = self._dead_in[receiving] > 0
         loss = np.where(self._dead_out[ports] > 0, 1.0, 1 - _product(self._losses, ports))
         links.details["loss"][ports] = loss
-        links.ports["faulty"][ports] = loss > 0
+        special = links.ports["special"]
+        special[ports] = special[ports] & ~FAULTY | FAULTY * (loss > 0)
         return ports
 
 

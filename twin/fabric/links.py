@@ -1,10 +1,14 @@
 """Ports and the links that leave them, for NICs and switches alike."""
 
+from twin.fabric import capture
+from twin.fabric.capture import Capture
 from twin.fabric.packet import GAP_BYTES, Packet, is_data
-from twin.jit import F64, I8, I32, I64, Record, State, Table, inline, kernel, random
+from twin.jit import F64, I8, I32, I64, NONE, Record, State, Table, inline, kernel, random
 
 BYTE_TIME_BITS = 16
 """A port's time per byte is in picoseconds with this many bits of fraction."""
+
+FAULTY, TAPPED = 1, 2
 
 
 class Port(Record):
@@ -28,8 +32,8 @@ class Port(Record):
     """Control packets sent in a row while data waited."""
     backlogged: I8
     last_hop: I8
-    faulty: I8
-    """Its PortDetail may drop packets."""
+    special: I8
+    """FAULTY and TAPPED, as bits."""
 
 
 class PortDetail(Record):
@@ -49,6 +53,7 @@ class Links(State):
     details: Table[PortDetail]
     deaf: Table[I8]
     """Ports whose incoming link is dead, so that what was still on it is lost."""
+    capture: Capture
     first_port: int
     seed: int
     lost_data: int
@@ -57,6 +62,8 @@ class Links(State):
 
 @kernel
 def count_loss(links: Links, port: int, packet: Packet) -> None:
+    if links.ports[port].special & TAPPED and capture.is_followed(links.capture, packet):
+        capture.keep(links.capture.dropped, packet, 0, links.first_port + port, packet.time_ps)
     if is_data(packet):
         links.lost_data += 1
         links.details[port].lost += 1
@@ -70,8 +77,23 @@ def chance(links: Links, purpose: int, port: int, counter: int) -> float:
     return random.uniform(random.key_for(links.seed, purpose, links.first_port + port), counter)
 
 
+@kernel
+def _passes_special(links: Links, index: int, packet: Packet, payload: int, start_ps: int) -> bool:
+    special, taps = links.ports[index].special, links.capture
+    is_watched = special & TAPPED != 0 and taps.from_ps <= start_ps < taps.until_ps
+    if is_watched and (taps.psn == NONE or capture.is_followed(taps, packet)):
+        capture.keep(taps.sent, packet, payload, links.first_port + index, start_ps)
+    if (
+        special & FAULTY
+        and chance(links, random.LINK_LOSS, index, start_ps) < links.details[index].loss
+    ):
+        count_loss(links, index, packet)
+        return False
+    return True
+
+
 @inline
-def send(links: Links, index: int, packet: Packet, start_ps: int) -> bool:
+def send(links: Links, index: int, packet: Packet, payload: int, start_ps: int) -> bool:
     """Put a packet on a port's link, store and forward. Returns whether it gets across."""
     port = links.ports[index]
     wire_bytes = packet.frame_bytes + GAP_BYTES
@@ -79,7 +101,4 @@ def send(links: Links, index: int, packet: Packet, start_ps: int) -> bool:
     port.sent_bytes += wire_bytes
     packet.time_ps = port.busy_until_ps + port.delay_ps
     packet.port = port.peer
-    if port.faulty and chance(links, random.LINK_LOSS, index, start_ps) < links.details[index].loss:
-        count_loss(links, index, packet)
-        return False
-    return True
+    return port.special == 0 or _passes_special(links, index, packet, payload, start_ps)

@@ -33,19 +33,21 @@ def route(switches: Switches, switch: int, slot: int) -> None:
     if egress == NONE:
         drop(switches, ingress, slot)
     else:
-        arrivals.expect(switches.arrivals, slot, packet.time_ps, egress, ingress, egress)
+        group = switch if switches.shared_buffer_bytes else egress
+        arrivals.expect(switches.arrivals, slot, packet.time_ps, group, ingress, egress)
 
 
 @inline
 def _transmit(switches: Switches, index: int, slot: int, start_ps: int) -> None:
     held, leaving = switches.arrivals, switches.outbox
     packet, next_switch = held.packets[slot], switches.links.ports[index].peer_switch
-    if not links.send(switches.links, index, packet, start_ps):
+    payload = arrivals.payload_address(held, slot)
+    if not links.send(switches.links, index, packet, payload, start_ps):
         give(held.slots, slot)
     elif next_switch != NONE:
         route(switches, next_switch, slot)
     else:
-        outbox.put(leaving, leaving.count, packet, arrivals.payload_address(held, slot))
+        outbox.put(leaving, leaving.count, packet, payload)
         outbox.commit(leaving)
         give(held.slots, slot)
 
@@ -65,6 +67,13 @@ def _maybe_mark(switches: Switches, index: int, packet: Packet) -> None:
 
 
 @inline
+def _count_data(switches: Switches, index: int, change_bytes: int) -> None:
+    switches.links.ports[index].data_bytes += change_bytes
+    if switches.shared_buffer_bytes:
+        switches.buffered_bytes[switches.switch_of_port[index]] += change_bytes
+
+
+@inline
 def _dequeue(switches: Switches, index: int) -> int:
     """Control goes first, but not for ever: a flood of trimmed headers would starve the data."""
     port = switches.links.ports[index]
@@ -77,7 +86,7 @@ def _dequeue(switches: Switches, index: int) -> int:
     slot = port.data_head
     packet = switches.arrivals.packets[slot]
     port.data_head = switches.queued[slot].behind
-    port.data_bytes -= packet.frame_bytes
+    _count_data(switches, index, -packet.frame_bytes)
     port.control_run = 0
     if port.data_bytes > switches.ecn_min_bytes:
         _maybe_mark(switches, index, packet)
@@ -112,14 +121,15 @@ def _queue_control(switches: Switches, index: int, slot: int) -> None:
 
 
 @inline
-def _queue_data(switches: Switches, port: Port, slot: int) -> None:
+def _queue_data(switches: Switches, index: int, slot: int) -> None:
+    port = switches.links.ports[index]
     if port.data_bytes:
         switches.queued[port.data_tail].behind = slot
         switches.queued[slot].ahead = port.data_tail
     else:
         port.data_head = slot
     port.data_tail = slot
-    port.data_bytes += switches.arrivals.packets[slot].frame_bytes
+    _count_data(switches, index, switches.arrivals.packets[slot].frame_bytes)
 
 
 @kernel
@@ -135,9 +145,9 @@ def _pick_victim(switches: Switches, index: int, slot: int) -> int:
     toss = random.draw(packet.time_ps, packet.port)
     if links.chance(switches.links, random.TRIM_CHOICE, index, toss) < 0.5:
         return slot
-    port.data_bytes -= packets[last].frame_bytes
+    _count_data(switches, index, -packets[last].frame_bytes)
     port.data_tail = switches.queued[last].ahead
-    _queue_data(switches, port, slot)
+    _queue_data(switches, index, slot)
     return last
 
 
@@ -156,6 +166,34 @@ def _overflow(switches: Switches, index: int, slot: int) -> None:
 
 
 @inline
+def _fits_share(switches: Switches, index: int, size_bytes: int) -> bool:
+    free_bytes = (
+        switches.shared_buffer_bytes - switches.buffered_bytes[switches.switch_of_port[index]]
+    )
+    depth_bytes = switches.links.ports[index].data_bytes + size_bytes
+    return size_bytes <= free_bytes and depth_bytes <= switches.shared_buffer_alpha * free_bytes
+
+
+@kernel
+def _shared_buffer_has_room(switches: Switches, index: int, size_bytes: int, now_ps: int) -> bool:
+    """The other ports may not have been served up to now, which matters only if the answer is no."""
+    if not _fits_share(switches, index, size_bytes):
+        switch = switches.locators[switches.switch_of_port[index]]
+        for other in range(switch.first_port, switch.first_port + switch.ports):
+            drain(switches, other, now_ps)
+    return _fits_share(switches, index, size_bytes)
+
+
+@inline
+def _has_room(switches: Switches, index: int, size_bytes: int, now_ps: int) -> bool:
+    if switches.links.ports[index].data_bytes + size_bytes > switches.queue_bytes:
+        return False
+    return switches.shared_buffer_bytes == 0 or _shared_buffer_has_room(
+        switches, index, size_bytes, now_ps
+    )
+
+
+@inline
 def offer(switches: Switches, index: int, slot: int, now_ps: int) -> None:
     """A packet reaches its egress port. One that leaves at the same instant has already left."""
     port, packet = switches.links.ports[index], switches.arrivals.packets[slot]
@@ -165,8 +203,8 @@ def offer(switches: Switches, index: int, slot: int, now_ps: int) -> None:
         return
     if packet.dscp >= TRIMMED:
         _queue_control(switches, index, slot)
-    elif port.data_bytes + packet.frame_bytes <= switches.queue_bytes:
-        _queue_data(switches, port, slot)
+    elif _has_room(switches, index, packet.frame_bytes, now_ps):
+        _queue_data(switches, index, slot)
     else:
         _overflow(switches, index, slot)
     if not port.backlogged:

@@ -4,7 +4,7 @@ from twin.fabric.arrivals import Arrivals
 from twin.fabric.links import Links
 from twin.fabric.outbox import Outbox
 from twin.fabric.srv6 import Locator
-from twin.jit import I16, I32, Record, State, Table
+from twin.jit import I16, I32, I64, Record, State, Table
 
 
 class Neighbours(Record):
@@ -22,6 +22,8 @@ class Switches(State):
     tables: Table[I16]
     switch_of_port: Table[I32]
     queued: Table[Neighbours]
+    buffered_bytes: Table[I64]
+    """What each switch holds in its shared buffer."""
     backlog: Table[I32]
     """Ports that have packets waiting."""
     backlog_count: int
@@ -30,6 +32,9 @@ class Switches(State):
 
     window_ps: int
     queue_bytes: int
+    shared_buffer_bytes: int
+    """0 when ports share nothing."""
+    shared_buffer_alpha: float
     control_queue_bytes: int
     control_burst: int
     ecn_min_bytes: int

@@ -78,10 +78,14 @@ class Topology:
             return self._t0_port(plane, t0, fabric.gpus_per_t0 + uplink).ravel()
         return np.ravel(grid[0] * fabric.planes + grid[1])
 
-    def plane_ports(self, plane: int) -> Numbers:
-        """The cabled ports of a plane's switches."""
-        ports = np.arange(self.ports_per_plane) + self.nic_ports + plane * self.ports_per_plane
-        return np.compress(self.peers(ports) != NONE, ports)
+    def all_ports_of(self, selection: Selection) -> Numbers:
+        """Both ends of every link that a selection has."""
+        own = self.ports_of(selection)
+        if selection.kind != "plane":
+            return np.append(own, self.peers(own))
+        starts = self.nic_ports + np.array(selection.axes[0]) * self.ports_per_plane
+        inner = (starts[:, None] + np.arange(self.ports_per_plane)).ravel()
+        return np.append(own, np.compress(self.peers(inner) != NONE, inner))
 
     def first_ports(self) -> Numbers:
         """Where each switch's ports start, plane by plane and T0s first; then the last's end."""

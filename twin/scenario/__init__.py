@@ -1,6 +1,7 @@
 """Scenario files: reading and checking them, writing them back, and unfolding their faults."""
 
 from twin.scenario.catalog import first_comment, shipped
+from twin.scenario.clustermapper import Clustermapper
 from twin.scenario.fabric import Fabric
 from twin.scenario.faults import Fault
 from twin.scenario.loader import load
@@ -16,6 +17,7 @@ from twin.scenario.units import format_rate, format_size, format_time
 from twin.scenario.workload import Workload
 
 __all__ = [
+    "Clustermapper",
     "Collective",
     "Compute",
     "Expect",

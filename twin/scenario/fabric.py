@@ -3,10 +3,21 @@
 import math
 from typing import Annotated, ClassVar, Literal
 
+from twin.scenario.hardware import NICS, SWITCHES
 from twin.scenario.model import DERIVED, Model
-from twin.scenario.notation import Notation, Reading, boolean, choice, integer, rate, size, time
+from twin.scenario.notation import (
+    Notation,
+    Reading,
+    boolean,
+    choice,
+    integer,
+    number,
+    rate,
+    size,
+    time,
+)
 from twin.scenario.problems import NOT_SUPPORTED, Problems
-from twin.scenario.units import NS, SECOND, SIZE, US
+from twin.scenario.units import NS, SECOND, SIZE, US, format_rate
 
 MAX_GPUS = 2**22
 # On the wire, with preamble and gap.
@@ -16,6 +27,14 @@ SACK_BYTES = 178
 _MAX_QUEUE_BYTES = 512 * 10**6
 _PORTS_DOWN = 256  # half of a 512-port switch
 _LATENCY = time(0, 500 * US)
+
+
+_BUFFER = size(1, 64 * 10**9)
+_PRESET_BUFFER = 0
+
+
+def _read_shared_buffer(value: object, reading: Reading | None) -> int:
+    return _PRESET_BUFFER if value == "preset" else int(_BUFFER.read(value, reading))
 
 
 def _read_gpus_per_node(value: object, reading: Reading | None) -> int:
@@ -35,6 +54,10 @@ class Fabric(Model):
     """The topology."""
     gpus: Annotated[int, integer(1, MAX_GPUS)]
     """The number of GPUs, each with its own NIC."""
+    nic: Annotated[str | None, choice(*NICS)] = None
+    """A NIC model, which sets or checks planes and link_rate."""
+    switch: Annotated[str | None, choice(*SWITCHES)] = None
+    """A switch model, whose radix the T0s and T1s must fit."""
     planes: Annotated[int, integer(1, 32)] = 8
     """The number of planes, which is also the number of ports on a NIC."""
     link_rate_bps: Annotated[int, rate()] = 100 * 10**9
@@ -57,7 +80,19 @@ class Fabric(Model):
     """Whether a full data queue cuts a packet down to its headers, rather than dropping it."""
     queue_bytes: Annotated[int, size(1, _MAX_QUEUE_BYTES)] = DERIVED
     """The data queue of one switch port. By default 1 plane BDP, or 5 without trimming, and at
-    least 8 full packets."""
+    least 8 full packets. With a shared buffer, by default as much as that allows."""
+    shared_buffer_bytes: Annotated[
+        int | None,
+        Notation(
+            _read_shared_buffer,
+            {"type": "string", "pattern": f"^preset$|{_BUFFER.schema['pattern']}"},
+            _BUFFER.write,
+        ),
+    ] = None
+    """One buffer for all the data queues of a switch: a size, or `preset` for the switch model's.
+    By default each port has its own."""
+    shared_buffer_alpha: Annotated[float, number(0.001, 1000)] = 1.0
+    """A queue may hold this many times what is free of the shared buffer. Assumed."""
     control_queue_bytes: Annotated[int, size(256, 2 * _MAX_QUEUE_BYTES)] = DERIVED
     """The control queue of one switch port. By default twice the data queue."""
     control_burst: Annotated[int, integer(1, 127)] = 64
@@ -70,6 +105,9 @@ class Fabric(Model):
     the queue, whichever is smaller."""
     ecn_last_hop: Annotated[bool, boolean()] = False
     """Whether a T0 also marks packets on their way down to a NIC."""
+
+    def unused(self) -> set[str]:
+        return {"shared_buffer_alpha"} if self.shared_buffer_bytes is None else set()
 
     @property
     def t0_per_plane(self) -> int:
@@ -144,6 +182,8 @@ def _default_gpus_per_t0(fabric: Fabric) -> int:
     # Two tiers of switches with 2k ports hold 2k^2 NICs.
     fitting = _power_of_two_from(max(math.sqrt(gpus / 2), gpus / 2**fabric.usid_index_bits))
     ports = max(small, fitting)
+    if fabric.switch:
+        ports = max(1, min(ports, SWITCHES[fabric.switch].radix(fabric.link_rate_bps) // 2))
     if fabric.given("t1_per_plane") and fabric.given("links_per_pair"):
         return min(ports, fabric.uplinks)
     return ports
@@ -151,6 +191,7 @@ def _default_gpus_per_t0(fabric: Fabric) -> int:
 
 def resolve_shape(fabric: Fabric, problems: Problems) -> Fabric:
     """Fills in the numbers of switches and links, and checks them."""
+    fabric = _split_nic(fabric, problems)
     fabric = fabric.with_defaults(gpus_per_t0=_default_gpus_per_t0(fabric))
     needed = fabric.gpus_per_t0 if fabric.t0_per_plane > 1 else 0
     if fabric.given("links_per_pair"):
@@ -168,12 +209,54 @@ def resolve_shape(fabric: Fabric, problems: Problems) -> Fabric:
     elif fabric.t1_per_plane == 0 and fabric.links_per_pair > 1:
         problems.add(("fabric", "links_per_pair"), "has no effect without T1s; leave it out")
     _check_usids(fabric, problems)
+    _check_radix(fabric, problems)
     if fabric.link_latency_ps + min(fabric.switch_latency_ps, fabric.nic_latency_ps) == 0:
         other = "nic_latency" if fabric.switch_latency_ps else "switch_latency"
         problems.add(
             ("fabric", "link_latency"),
             f"this and {other} cannot both be zero: a hop must take some time",
         )
+    return fabric
+
+
+def _split_nic(fabric: Fabric, problems: Problems) -> Fabric:
+    if fabric.nic is None:
+        return fabric
+    for planes, rate_bps in NICS[fabric.nic].splits:
+        split = fabric.with_defaults(planes=planes, link_rate_bps=rate_bps)
+        if (split.planes, split.link_rate_bps) == (planes, rate_bps):
+            return split
+    problems.add(
+        ("fabric", "nic"), f"planes and link_rate must fit the {NICS[fabric.nic].describe()}"
+    )
+    return fabric
+
+
+def _check_radix(fabric: Fabric, problems: Problems) -> None:
+    if fabric.switch is None:
+        return
+    radix = SWITCHES[fabric.switch].radix(fabric.link_rate_bps)
+    t1_ports = fabric.t0_per_plane * fabric.links_per_pair * (fabric.t1_per_plane > 0)
+    for tier, ports in (("T0", fabric.gpus_per_t0 + fabric.uplinks), ("T1", t1_ports)):
+        if ports > radix:
+            problems.add(
+                ("fabric", "switch"),
+                f"a {tier} needs {ports} ports of {format_rate(fabric.link_rate_bps)}, and a "
+                f"{fabric.switch} has {radix}; use a larger switch, slower links or fewer of them",
+            )
+
+
+def _resolve_shared_buffer(fabric: Fabric, problems: Problems) -> Fabric:
+    if fabric.shared_buffer_bytes == _PRESET_BUFFER:
+        published = SWITCHES[fabric.switch].buffer_bytes if fabric.switch else None
+        fabric = fabric.model_copy(update={"shared_buffer_bytes": published})
+        if published is None:
+            known = ", ".join(name for name, model in SWITCHES.items() if model.buffer_bytes)
+            message = f"`preset` needs a switch whose buffer is published ({known}); give a size"
+            problems.add(("fabric", "shared_buffer"), message)
+    elif fabric.shared_buffer_bytes is None and fabric.given("shared_buffer_alpha"):
+        message = "has no effect without shared_buffer; leave it out"
+        problems.add(("fabric", "shared_buffer_alpha"), message)
     return fabric
 
 
@@ -198,6 +281,15 @@ def resolve_queues(fabric: Fabric, mtu_bytes: int, problems: Problems) -> Fabric
     packet = mtu_bytes + DATA_OVERHEAD_BYTES
     bdp = fabric.plane_bdp_bytes(mtu_bytes)
     wanted = max(bdp if fabric.trimming else 5 * bdp, 8 * packet)
+    fabric = _resolve_shared_buffer(fabric, problems)
+    if fabric.shared_buffer_bytes:
+        alpha = fabric.shared_buffer_alpha
+        wanted = int(fabric.shared_buffer_bytes * alpha / (1 + alpha))
+        if wanted < packet:
+            problems.add(
+                ("fabric", "shared_buffer"), f"leaves a queue less than a packet, {packet}B"
+            )
+            return fabric
     fabric = fabric.with_defaults(queue_bytes=min(wanted, _MAX_QUEUE_BYTES))
     queue = fabric.queue_bytes
     if queue < packet:

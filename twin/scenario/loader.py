@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from twin.scenario.catalog import shipped
+from twin.scenario.clustermapper import read_clustermapper
 from twin.scenario.document import Document, plain_data
 from twin.scenario.fabric import Fabric, resolve_queues, resolve_shape
 from twin.scenario.faults import Setting, read_fault, read_names
@@ -73,6 +74,8 @@ def _read(document: Document) -> Scenario:
     if document.path is not None and document.path.stem.isprintable():
         header = header.with_defaults(name=document.path.stem)
     fabric, transport = _read_network(data, problems)
+    rtt_ps = fabric.base_rtt_ps(transport.mtu_bytes) if fabric and transport else 0
+    mapper = read_clustermapper(data.get("clustermapper"), 2 * rtt_ps, problems)
     workload = None
     if _has_section(data, "workload", problems):
         gpus = fabric.gpus if fabric else None
@@ -87,7 +90,7 @@ def _read(document: Document) -> Scenario:
     problems.raise_any()
     return Scenario.model_validate(
         dict(header)
-        | {"names": names, "fabric": fabric, "transport": transport}
+        | {"names": names, "fabric": fabric, "transport": transport, "clustermapper": mapper}
         | {"workload": workload, "faults": faults, "expect": expect}
     )
 

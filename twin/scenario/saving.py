@@ -45,6 +45,7 @@ def save(scenario: Scenario, folder: str | os.PathLike[str]) -> Path:
         "names": {name: TARGETS.write(targets) for name, targets in scenario.names.items()},
         "fabric": entries_of(scenario.fabric),
         "transport": entries_of(scenario.transport),
+        "clustermapper": entries_of(scenario.clustermapper) if scenario.clustermapper else None,
         "workload": entries_of(scenario.workload) | {"step": step},
         "faults": [entries_of(fault) for fault in scenario.faults],
         "expect": entries_of(scenario.expect),

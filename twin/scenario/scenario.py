@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from twin.scenario.clock import START
+from twin.scenario.clustermapper import Clustermapper
 from twin.scenario.fabric import Fabric
 from twin.scenario.faults import Fault
 from twin.scenario.model import Model
@@ -54,6 +55,7 @@ class Scenario(Header):
     """Your own names for targets, or for lists of them."""
     fabric: Fabric
     transport: Transport
+    clustermapper: Clustermapper | None = None
     workload: Workload
     faults: tuple[Fault, ...] = ()
     """What goes wrong."""

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from twin.scenario.clustermapper import Clustermapper
 from twin.scenario.fabric import Fabric
 from twin.scenario.faults import OWN_KEYS, REQUIRED_KEYS, TARGETS, Fault
 from twin.scenario.model import DERIVED, Model, fields_by_key, notation_of
@@ -23,6 +24,7 @@ def json_schema() -> Schema:
         names={"type": "object", "additionalProperties": TARGETS.schema},
         fabric=_object(Fabric),
         transport=_object(Transport),
+        clustermapper=_object(Clustermapper) | {"type": ["object", "boolean"]},
         workload=workload,
         faults=_list_of(_fault()),
         expect=_object(Expect),

@@ -90,8 +90,19 @@ class Transport(Model):
     """How fast a NIC can write to memory. By default there is no limit."""
     receive_buffer_bytes: Annotated[int, size(256, GIB)] = 2 * MIB
     """The data that a NIC can hold while memory is busy; only with receive_rate. Assumed."""
+    qp_state_bytes: Annotated[int, size(1, GIB)] = 16_000
+    """The state of one QP, by a secondary source."""
+    qp_memory_bytes: Annotated[int, size(1, 1024 * GIB)] = 35_000_000
+    """A NIC's fast memory for QP state, by a secondary source."""
+    qp_miss_ps: Annotated[int, time(0, MS)] = US
+    """The time to fetch a QP that is not in fast memory. Assumed."""
     usids_per_address: Annotated[int, integer(2, 6)] = 6
     """The uSIDs that one SRv6 address holds; the rest of a path goes into an SRH."""
+
+    @property
+    def cached_qps(self) -> int:
+        """How many QPs fit a NIC's fast memory."""
+        return self.qp_memory_bytes // self.qp_state_bytes
 
     def unused(self) -> set[str]:
         unused = set()
@@ -106,7 +117,11 @@ def resolve_transport(transport: Transport, fabric: Fabric, problems: Problems) 
     """Fills in the defaults that follow from the fabric, and checks the settings together."""
     _check_effects(transport, fabric, problems)
     rtt_ps = fabric.base_rtt_ps(transport.mtu_bytes)
-    drain_ps = fabric.wire_time_ps(fabric.queue_bytes) * (fabric.longest_path_links - 1)
+    # NSCC keeps the queues of a shared buffer far below what they could hold.
+    deepest_bytes = fabric.queue_bytes
+    if fabric.shared_buffer_bytes:
+        deepest_bytes = min(deepest_bytes, 5 * fabric.plane_bdp_bytes(transport.mtu_bytes))
+    drain_ps = fabric.wire_time_ps(deepest_bytes) * (fabric.longest_path_links - 1)
     transport = transport.with_defaults(
         evs=128 + -128 % fabric.planes,
         backup_evs=64 + -64 % fabric.planes,

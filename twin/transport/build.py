@@ -11,8 +11,8 @@ from twin.transport import pools
 from twin.transport.connections import Connections
 from twin.transport.mrc import evs, nscc, opening, wire
 from twin.transport.nic import TICK_PS
-from twin.transport.records import Lane, Nic, Qp
-from twin.transport.state import Pools, Settings, Transport
+from twin.transport.records import Lane, Loop, Nic, Qp
+from twin.transport.state import Mapper, Pools, Settings, Transport
 
 _NEVER_GIVE_UP = 25
 _LEAST_MARGIN = 64
@@ -47,16 +47,32 @@ def _settings(scenario: Scenario) -> Settings:
         probe_successes=transport.probe_successes,
         retire_after_failed_probes=transport.retire_after_failed_probes or 0,
         port_status_delay_ps=transport.port_status_delay_ps,
+        cached_qps=transport.cached_qps,
+        qp_miss_ps=transport.qp_miss_ps,
         write_ps_per_byte=write_ps_per_byte,
         receive_buffer_ps=int(transport.receive_buffer_bytes * write_ps_per_byte),
     )
 
 
-def _pools(scenario: Scenario, most_qps: int, most_posts: int) -> Pools:
-    transport = scenario.transport
+def _mapper(scenario: Scenario, nics: range) -> Mapper:
+    if scenario.clustermapper is None:
+        return Mapper()
+    fabric = scenario.fabric
+    fewest_nics = (fabric.gpus - 1) % fabric.gpus_per_t0 + 1
+    slots = 1 + -(-fabric.uplinks // fewest_nics)
+    return Mapper(
+        period_ps=scenario.clustermapper.period_ps,
+        nics_per_t0=fabric.gpus_per_t0,
+        slots=slots,
+        loops=table(Loop, len(nics) * fabric.planes * slots),
+    )
+
+
+def _pools(scenario: Scenario, most_qps: int, most_posts: int, mapper: Mapper) -> Pools:
+    transport, loops = scenario.transport, mapper.slots * scenario.fabric.planes
     return Pools(
         free_rings=table_of(I32, np.full(64, NONE)),
-        packet_margin=_LEAST_MARGIN + most_qps + transport.evs + transport.backup_evs,
+        packet_margin=_LEAST_MARGIN + most_qps + loops + transport.evs + transport.backup_evs,
         message_margin=_LEAST_MARGIN + most_posts,
         ev_table_margin=1 + most_qps,
         ring_margin=2 * transport.mpr * wire.MPR_UNIT,
@@ -75,7 +91,8 @@ def build_transport(
         cards[never] = NEVER
     cards["number"], cards["first_port"] = nics, np.arange(len(nics)) * fabric.planes
     cards["first_qp"], cards["qps"] = first_qps[:-1] - first_qps[0], np.diff(first_qps)
-    cards["live_planes"] = all_planes
+    cards["live_planes"], cards["map_ps"] = all_planes, 0 if scenario.clustermapper else NEVER
+    mapper = _mapper(scenario, nics)
     qps = table(Qp, qp_count)
     nic, qps["peer"], qps["channel"], qps["peer_qp"] = connections.ends(
         slice(first_qps[0], first_qps[-1])
@@ -94,7 +111,8 @@ def build_transport(
         paths=topology.paths(scenario.transport.usids_per_address),
         links=build_links(topology, ports, scenario.seed),
         outbox=outbox,
-        pools=_pools(scenario, int(cards["qps"].max()), most_posts),
+        pools=_pools(scenario, int(cards["qps"].max()), most_posts, mapper),
+        mapper=mapper,
         nics=cards,
         carrier=table_of(I64, np.full(len(nics), all_planes)),
         qps=qps,

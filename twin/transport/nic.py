@@ -36,6 +36,16 @@ def leave_turns(transport: Transport, nic: Nic, qp: Qp, ahead: int) -> None:
     nic.ready_qps -= 1
 
 
+@inline
+def touch(transport: Transport, nic: Nic, qp: Qp, now_ps: int) -> None:
+    """Fetch a QP's state if it is not in fast memory, which evicts the oldest once it is full."""
+    capacity = transport.settings.cached_qps
+    if nic.qps > capacity and (qp.fetched_as == 0 or nic.qp_misses - qp.fetched_as >= capacity):
+        nic.qp_misses += 1
+        qp.fetched_as, qp.fetched_ps = nic.qp_misses, now_ps + transport.settings.qp_miss_ps
+        transport.recovery.qp_misses += 1
+
+
 @kernel
 def set_deadline(transport: Transport, qp: Qp, time_ps: int) -> None:
     if time_ps < NEVER:
@@ -99,6 +109,7 @@ def emit(
     srv6.write_address(transport.paths, packet, plane, uplink)
     port = nic.first_port + plane
     start_ps = max(now_ps, transport.links.ports[port].busy_until_ps)
-    if links.send(transport.links, port, packet, start_ps):
+    payload = outbox.payload_address(transport.outbox, transport.outbox.count)
+    if links.send(transport.links, port, packet, payload, start_ps):
         outbox.commit(transport.outbox)
-        pools.check_outbox(transport)
+    pools.check_outbox(transport)

@@ -1,5 +1,6 @@
 """Lends QPs the state that only busy ones need, so that memory follows traffic."""
 
+from twin.fabric.outbox import Outbox
 from twin.jit import NONE, clear_record, copy_record, grown, inline, kernel, lowest_bit
 from twin.jit.slots import give, take
 from twin.transport.records import Qp, Sent
@@ -12,6 +13,7 @@ def refill(transport: Transport) -> None:
     """Give every pool at least twice its margin."""
     pools, settings = transport.pools, transport.settings
     transport.outbox.reserve(2 * pools.packet_margin)
+    transport.links.capture.reserve(2 * pools.packet_margin)
     transport.messages = grown(transport.messages, pools.messages.reserve(2 * pools.message_margin))
     table_size = settings.planes * (settings.active_evs + settings.backup_evs)
     tables = pools.ev_tables.reserve(2 * pools.ev_table_margin)
@@ -21,8 +23,16 @@ def refill(transport: Transport) -> None:
 
 
 @inline
+def _lacks_room(packets: Outbox, margin: int) -> bool:
+    return len(packets.packets) - packets.count < margin
+
+
+@inline
 def check_outbox(transport: Transport) -> None:
-    if len(transport.outbox.packets) - transport.outbox.count < transport.pools.packet_margin:
+    margin, capture = transport.pools.packet_margin, transport.links.capture
+    if _lacks_room(transport.outbox, margin) or (
+        capture.until_ps and _lacks_room(capture.sent, margin)
+    ):
         transport.pools.short = True
 
 

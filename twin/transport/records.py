@@ -12,6 +12,7 @@ class Nic(Record):
     changed_ps: I64
     """Its ports' carrier or the denylist has changed."""
     announce_ps: I64
+    map_ps: I64
     completion_ps: I64
     live_planes: I64
     """A bit for each port with carrier."""
@@ -25,6 +26,7 @@ class Nic(Record):
     completion_head: I32
     completion_tail: I32
     receiving_qps: I32
+    qp_misses: I64
     status_id: I64
     """Counts its port-status updates."""
     written_ps: I64
@@ -41,6 +43,8 @@ class Qp(Record):
     cwnd_bytes: F64
     inflight_bytes: I64
     tail_probe_ps: I64
+    fetched_ps: I64
+    """Nothing of it leaves before its state is in fast memory."""
     peer_planes: I64
     """A bit for each of the peer's ports with carrier, as last reported."""
     good_planes: I64
@@ -147,6 +151,10 @@ class Qp(Record):
     peer_status_id: I64
     announced_ps: I64
 
+    # Its place in the NIC's fast memory.
+    fetched_as: I64
+    """Which of the NIC's misses brought it in; 0 if none has."""
+
 
 # Why a QP is in error.
 HEALTHY, RETRIES_EXCEEDED, NO_PATH, TOO_OFTEN_REFUSED = range(4)
@@ -214,3 +222,12 @@ class Region(Record):
 
     address: I64
     size_bytes: I64
+
+
+class Loop(Record):
+    """One of Clustermapper's probes of the current period."""
+
+    uplink: I16
+    """NONE if it turns at the T0."""
+    sent: I8
+    returned: I8

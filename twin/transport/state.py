@@ -5,7 +5,7 @@ from twin.fabric.outbox import Outbox
 from twin.fabric.srv6 import Paths
 from twin.jit import I32, I64, State, Table
 from twin.jit.slots import Slots
-from twin.transport.records import Ev, Lane, Message, Nic, Qp, Region, Sent
+from twin.transport.records import Ev, Lane, Loop, Message, Nic, Qp, Region, Sent
 
 
 class Settings(State):
@@ -42,6 +42,8 @@ class Settings(State):
     """How slowly a NIC writes to memory; 0 when it keeps up with anything."""
     receive_buffer_ps: int
     regions_per_nic: int
+    cached_qps: int
+    qp_miss_ps: int
 
 
 class Nscc(State):
@@ -96,6 +98,7 @@ class Recovery(State):
     mpr_changes: int
     quick_adapts: int
     window_penalties: int
+    qp_misses: int
 
 
 class Pools(State):
@@ -115,6 +118,14 @@ class Pools(State):
     ring_margin: int
 
 
+class Mapper(State):
+    period_ps: int
+    nics_per_t0: int
+    slots: int
+    """Loops on each port: through the T0, then through each uplink of its share."""
+    loops: Table[Loop]
+
+
 class Transport(State):
     settings: Settings
     nscc: Nscc
@@ -124,6 +135,7 @@ class Transport(State):
     pools: Pools
     traffic: Traffic
     recovery: Recovery
+    mapper: Mapper
     denylist_version: int
 
     nics: Table[Nic]

@@ -76,7 +76,9 @@ def set_speed(ranks: Ranks, index: int, speed: float, now_ps: int) -> None:
 def log(ranks: Ranks, transport: Transport, task: Task, kind: int, now_ps: int) -> Ending:
     ending = ranks.log[ranks.log_count]
     ranks.log_count += 1
-    transport.pools.short |= len(ranks.log) - ranks.log_count < LOG_MARGIN
+    # With real payload, Python checks and refills a buffer before its rank goes on.
+    is_full = len(ranks.log) - ranks.log_count < LOG_MARGIN
+    transport.pools.short |= is_full or transport.outbox.row_bytes > 0
     ending.kind, ending.step, ending.count = kind, ranks.ranks[task.rank].step, 1
     ending.op, ending.item = 0 if kind == STEP_ENDED else task.op, 0
     ending.rank = transport.nics[task.rank].number

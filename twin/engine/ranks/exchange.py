@@ -6,7 +6,7 @@ sent, since it is how the receiver learns that nothing more is coming.
 
 from twin.engine.ranks import pieces
 from twin.engine.ranks.state import ALL_TO_ALL, DISPATCH, Op, Ranks, Task
-from twin.jit import NEVER, inline, kernel, random
+from twin.jit import I64, NEVER, Table, entry, inline, kernel, random
 from twin.transport.state import Transport
 
 
@@ -54,6 +54,17 @@ def span_for(ranks: Ranks, op: Op, key: int, sender: int, receiver: int) -> tupl
     return _routed(ranks, op, key, receiver, sender)
 
 
+@entry
+def incoming_spans(
+    ranks: Ranks, index: int, group: int, step: int, receiver: int, spans: Table[I64]
+) -> None:
+    """For each position in turn, the offset and length of what it sends `receiver` in an op."""
+    op = ranks.ops[index]
+    key = 0 if op.pattern == ALL_TO_ALL else deal_loads(ranks, op, group, step)
+    for sender in range(op.group_size):
+        spans[2 * sender], spans[2 * sender + 1] = span_for(ranks, op, key, sender, receiver)
+
+
 @inline
 def _stripe(ranks: Ranks, span: tuple[int, int], stripe: int) -> tuple[int, int]:
     offset, size_bytes = pieces.part(span[1], ranks.qps_per_peer, stripe)
@@ -96,7 +107,7 @@ def send_due_transfers(ranks: Ranks, transport: Transport, task: Task, now_ps: i
         for stripe in range(stripes):
             channel, piece = transfer.lane * stripes + stripe, transfer.inbound * stripes + stripe
             qp = pieces.qp_to_rank(ranks, transport, task, transfer.destination, channel)
-            span = _stripe(ranks, (transfer.offset_bytes, transfer.size_bytes), stripe)
+            span = _stripe(ranks, (0, transfer.size_bytes), stripe)
             message = pieces.send(ranks, transport, task, qp, piece, span, now_ps)
             message.tag |= task.next_transfer << pieces.TAG_OP_BITS
         task.next_transfer += 1

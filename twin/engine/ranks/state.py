@@ -36,8 +36,6 @@ class Op(Record):
 class Transfer(Record):
     size_bytes: I64
     delay_ps: I64
-    offset_bytes: I64
-    """In its source's buffer."""
     destination: I32
     lane: I32
     inbound: I32
@@ -88,7 +86,8 @@ class Rank(Record):
     is_running: I8
 
 
-STEP_ENDED, OP_ENDED, TRANSFER_ENDED = range(3)
+STEP_ENDED, OP_ENDED, TRANSFER_ENDED, PIECE_ARRIVED = range(4)
+"""The last is logged only for transfers with real payload, whose slot may soon be used again."""
 
 
 class Ending(Record):

@@ -5,6 +5,7 @@ from twin.engine.ranks.state import (
     BLOCKED,
     COMPUTE,
     DIRECT,
+    PIECE_ARRIVED,
     RING,
     RUNNING,
     TRANSFER_ENDED,
@@ -122,6 +123,19 @@ def _on_sent(ranks: Ranks, transport: Transport, task: Task, tag: int, now_ps: i
 
 
 @inline
+def _log_arrival(
+    ranks: Ranks, transport: Transport, task: Task, piece: Message, now_ps: int
+) -> None:
+    if piece.tag == 0:
+        piece.tag = 1  # an early piece comes by a second time
+        ending = agenda.log(ranks, transport, task, PIECE_ARRIVED, now_ps)
+        ending.step, ending.item = (
+            _step_of(ranks, task, piece),
+            pieces.piece_of(ranks.ops[task.op], piece),
+        )
+
+
+@inline
 def _note_failure(ranks: Ranks, qp: int, now_ps: int) -> None:
     """Keep the first in time, and of those the lowest QP, whatever order the NICs are served in."""
     if now_ps < ranks.failed_ps:
@@ -142,6 +156,8 @@ def on_completion(ranks: Ranks, transport: Transport, rank: int, now_ps: int) ->
         _note_failure(ranks, message.qp, now_ps)
     elif ranks.ranks[rank].is_running and 0 <= op < len(ranks.ops):
         task = agenda.task_of(ranks, rank, op)
+        if is_piece and transport.outbox.row_bytes and ranks.ops[op].pattern == TRANSFERS:
+            _log_arrival(ranks, transport, task, message, now_ps)
         if not is_piece:
             _on_sent(ranks, transport, task, message.tag, now_ps)
         elif task.state == RUNNING and _step_of(ranks, task, message) == ranks.ranks[rank].step:

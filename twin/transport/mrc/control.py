@@ -28,7 +28,8 @@ def emit(transport: Transport, qp: Qp, packet: Packet, ev: int, now_ps: int) -> 
     homes = transport.paths.homes
     is_local = homes[packet.source].t0 == homes[qp.peer].t0
     uplink = NONE if is_local else ev >> evs.PLACE_BITS
-    nic.emit(transport, transport.nics[qp.nic], packet, ev & evs.PLANE_MASK, uplink, now_ps)
+    ready_ps = max(now_ps, qp.fetched_ps)
+    nic.emit(transport, transport.nics[qp.nic], packet, ev & evs.PLANE_MASK, uplink, ready_ps)
 
 
 @kernel

@@ -14,6 +14,7 @@ from twin.fabric.packet import (
     is_data,
 )
 from twin.jit import NEVER, NONE, inline, kernel
+from twin.transport import mapper
 from twin.transport import nic as turns
 from twin.transport.mrc import (
     control,
@@ -65,11 +66,18 @@ def _turn_away(transport: Transport, qp: Qp, packet: Packet, now_ps: int) -> Non
 @inline
 def receive(transport: Transport, nic: Nic, packet: Packet, payload: int, now_ps: int) -> None:
     port = packet.port - transport.links.first_port
-    is_stray = packet.qp >= nic.qps or packet.ev & evs.PLANE_MASK != port - nic.first_port
+    is_loop = packet.source == nic.number
+    is_stray = (
+        packet.qp >= nic.qps and not is_loop
+    ) or packet.ev & evs.PLANE_MASK != port - nic.first_port
     if is_stray or transport.links.deaf[port]:
         links.count_loss(transport.links, port, packet)
         return
+    if is_loop:
+        mapper.on_return(transport, port, packet)
+        return
     qp = transport.qps[nic.first_qp + packet.qp]
+    turns.touch(transport, nic, qp, now_ps)
     if qp.failure:
         _turn_away(transport, qp, packet, now_ps)
         return
@@ -113,7 +121,7 @@ def _run_timers(transport: Transport, nic: Nic, now_ps: int) -> None:
 
 @inline
 def chore_ps(nic: Nic) -> int:
-    return min(nic.changed_ps, nic.announce_ps, nic.timer_ps)
+    return min(nic.changed_ps, nic.announce_ps, nic.map_ps, nic.timer_ps)
 
 
 @kernel
@@ -123,6 +131,8 @@ def do_chore(transport: Transport, index: int, now_ps: int) -> None:
         port_status.on_change(transport, index, now_ps)
     elif nic.announce_ps <= now_ps:
         port_status.announce(transport, nic, now_ps)
+    elif nic.map_ps <= now_ps:
+        mapper.send_probes(transport, index, now_ps)
     else:
         _run_timers(transport, nic, now_ps)
 
@@ -149,6 +159,7 @@ def transmit(transport: Transport, nic: Nic, now_ps: int) -> None:
         planes = sender.planes_for_next(transport, qp) if readiness.may_send(transport, qp) else 0
         if planes & free:
             turns.leave_turns(transport, nic, qp, ahead)
+            turns.touch(transport, nic, qp, now_ps)
             if sender.send_next(transport, qp, planes & free, now_ps):
                 turns.join_turns(transport, nic, qp)
             used_ps = transport.links.ports[nic.first_port + qp.last_plane].busy_until_ps

@@ -1,0 +1,34 @@
+"""The `clustermapper` section: agents that probe every link by looping back to themselves."""
+
+from typing import Annotated
+
+from twin.scenario.model import Model, read_model
+from twin.scenario.notation import boolean, integer, time
+from twin.scenario.problems import Problems
+from twin.scenario.units import MS, TIME, US
+
+
+class Clustermapper(Model):
+    """`clustermapper: true` switches it on with these defaults."""
+
+    period_ps: Annotated[int, time(US)] = MS
+    """How often every link is probed."""
+    misses: Annotated[int, integer(1, 1000)] = 3
+    """Lost probes after which a link is reported. Assumed."""
+    memory: Annotated[int, integer(1, 10**9)] = 1000
+    """Answered probes in a row after which a link's lost ones are forgotten. Assumed."""
+    deny: Annotated[bool, boolean()] = True
+    """Whether what it finds goes on the denylist, or is only reported."""
+
+
+def read_clustermapper(
+    value: object, least_period_ps: int, problems: Problems
+) -> Clustermapper | None:
+    if value is None or value is False:
+        return None
+    key = ("clustermapper",)
+    settings = read_model(Clustermapper, {} if value is True else value, key, problems)
+    if settings and settings.period_ps < least_period_ps:
+        least = TIME.write(least_period_ps)
+        problems.add((*key, "period"), f"must be at least {least}, so that probes can come back")
+    return settings
