@@ -1,9 +1,11 @@
 """What a run will cost, worked out from its scenario without running it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from twin.engine import plan
 from twin.fabric.packet import DATA_HEADER_BYTES, GAP_BYTES
@@ -16,6 +18,7 @@ from workloads import Collective, Compute, Moe, Node, Transfers
 _PACKET_S = 0.5e-6
 _MESSAGE_S = 1.0e-6
 _ROUND_S = 50e-6
+_MOST_LISTED_QPS = 20_000_000
 _BASE_BYTES = 900e6
 _PORT_BYTES = 110
 _PACKET_IN_FLIGHT_BYTES = 600
@@ -24,6 +27,7 @@ _PACKET_IN_FLIGHT_BYTES = 600
 @dataclass(frozen=True)
 class Estimate:
     qps: int
+    busiest_nic_qps: int
     data_packets: int
     simulated_s: float
     wall_s: float
@@ -34,7 +38,6 @@ class Estimate:
 class _Cost:
     """Of one op in one step."""
 
-    qps: float = 0
     messages: float = 0
     packets: float = 0
     busiest_bytes: float = 0
@@ -51,7 +54,7 @@ def _cost(node: Node, mtu_bytes: int) -> _Cost:
     if isinstance(node, Transfers):
         loads = (np.bincount(ends, node.sizes_bytes) for ends in (node.sources, node.destinations))
         count, total = len(node.sources), float(np.ceil(node.sizes_bytes / mtu_bytes).sum())
-        return _Cost(2 * count, count, total, max(load.max() for load in loads), 2)
+        return _Cost(count, total, max(load.max() for load in loads), 2)
     if not isinstance(node, Collective | Moe) or ranks == 0:
         return _Cost()
     size = node.groups.size
@@ -59,16 +62,29 @@ def _cost(node: Node, mtu_bytes: int) -> _Cost:
     if isinstance(node, Moe):
         pair_bytes = node.copies * node.token_bytes / size
         busiest = pair_bytes * (size - 1) * node.skew * size / min(size, node.experts)
-        return _Cost(pairs, pairs, max(pairs, pairs * pair_bytes / mtu_bytes), busiest, 2)
+        return _Cost(pairs, max(pairs, pairs * pair_bytes / mtu_bytes), busiest, 2)
     rank_bytes = node.phases * node.size_bytes * (size - 1) / size
     messages = node.phases * pairs * node.slices / (size if node.algorithm == "tree" else 1)
-    qps, trips = {
-        "ring": (2 * ranks, node.phases * (size - 1)),
-        "tree": (4 * ranks, 2 * math.log2(size)),
-        "direct": (pairs, node.phases),
-    }[node.algorithm]
+    rounds = {"ring": size - 1, "tree": math.log2(size), "direct": 1}
+    trips = node.phases * rounds[node.algorithm]
     total = packets(messages, ranks * rank_bytes / messages)
-    return _Cost(qps, messages, total, rank_bytes, trips + 1)
+    return _Cost(messages, total, rank_bytes, trips + 1)
+
+
+def _qps_by_nic(nodes: Sequence[Node], gpus: int) -> NDArray[np.int64]:
+    """Exact, unless there are too many to list: then each NIC's largest all-to-all stands for all."""
+    dense = [
+        n
+        for n in nodes
+        if isinstance(n, Moe) or (isinstance(n, Collective) and n.algorithm == "direct")
+    ]
+    counts = np.zeros(gpus, np.int64)
+    if sum(len(node.ranks()) * node.groups.size for node in dense) > _MOST_LISTED_QPS:
+        for node in dense:
+            counts[node.ranks()] = np.maximum(counts[node.ranks()], node.groups.size - 1)
+        return counts
+    connections = plan.connections_of(nodes, gpus, 1)
+    return np.diff(connections.first_qps(np.arange(gpus + 1)))
 
 
 def estimate(scenario: Scenario) -> Estimate:
@@ -89,14 +105,15 @@ def estimate(scenario: Scenario) -> Estimate:
 
     packets, messages = sum(c.packets for c in costs), sum(c.messages for c in costs)
     rounds = busy_s / ((fabric.link_latency_ps + fabric.nic_latency_ps) / 1e12) + len(nodes)
-    qps = min(sum({cost.qps for cost in costs}), fabric.gpus * (fabric.gpus - 1))
-    qps = max(qps, *(cost.qps for cost in costs)) * transport.qps_per_peer
+    qps_by_nic = _qps_by_nic(nodes, fabric.gpus) * transport.qps_per_peer
+    qps = int(qps_by_nic.sum())
     qp_bytes = Qp.dtype.itemsize + 16 * transport.mpr + 8 * fabric.planes + 100
     wire_packets = fabric.gpus * fabric.planes * scenario.plane_bdp_bytes / transport.mtu_bytes / 2
     in_flight = min(wire_packets, max(cost.packets for cost in costs))
     memory_bytes = _BASE_BYTES + Topology(fabric).ports * _PORT_BYTES + qps * qp_bytes
     return Estimate(
-        qps=int(qps),
+        qps=qps,
+        busiest_nic_qps=int(qps_by_nic.max()),
         data_packets=round(steps * packets),
         simulated_s=steps * step_s,
         wall_s=steps * (packets * _PACKET_S + messages * _MESSAGE_S + rounds * _ROUND_S),

@@ -56,7 +56,8 @@ class SwitchPart:
 class NicPart:
     def __init__(self, scenario: Scenario, nics: range, program: Program, outbox: Outbox) -> None:
         self.nics, topology = nics, Topology(scenario.fabric)
-        connections, posts = plan.connections_of(program, scenario), most_posts(program, scenario)
+        stripes, posts = scenario.transport.qps_per_peer, most_posts(program, scenario)
+        connections = plan.connections_of(program.nodes, scenario.fabric.gpus, stripes)
         self.transport = build_transport(scenario, nics, connections, posts, outbox)
         self.links, qps = self.transport.links, self.transport.qps
         self.ranks = build_ranks(program, scenario, nics)

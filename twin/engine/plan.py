@@ -1,5 +1,7 @@
 """Turns a scenario's workload into a program, and finds the connections that it needs."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 import workloads
@@ -39,10 +41,8 @@ def program_of(scenario: Scenario) -> Program:
     return Program.in_order([node for index, op in ops for node in _nodes(op, index, scenario)])
 
 
-def connections_of(program: Program, scenario: Scenario) -> Connections:
-    stripes = scenario.transport.qps_per_peer
-    first, second, lane = map(np.concatenate, zip(*(n.pairs() for n in program.nodes), strict=True))
+def connections_of(nodes: Sequence[Node], gpus: int, stripes: int) -> Connections:
+    """With so many QPs for each lane."""
+    first, second, lane = map(np.concatenate, zip(*(node.pairs() for node in nodes), strict=True))
     channel = (lane[:, None] * stripes + np.arange(stripes)).ravel()
-    return Connections.between(
-        scenario.fabric.gpus, first.repeat(stripes), second.repeat(stripes), channel
-    )
+    return Connections.between(gpus, first.repeat(stripes), second.repeat(stripes), channel)
