@@ -1,0 +1,70 @@
+"""From port numbers and uSIDs back to the names that scenarios use."""
+
+from typing import Literal, NamedTuple
+
+from twin.fabric import srv6
+from twin.fabric.topology import Topology
+from twin.scenario import Fabric, Selection
+
+
+class Place(NamedTuple):
+    """Where a port is."""
+
+    tier: Literal["nic", "t0", "t1"]
+    plane: int
+    device: int
+    """The NIC's number, or the switch's within its plane and tier."""
+    port: int
+    """The device's own number for it. A NIC's is the plane; a T0 has its downlinks first."""
+
+    @property
+    def device_name(self) -> str:
+        if self.tier == "nic":
+            return f"nic{self.device}"
+        return f"p{self.plane}-{self.tier}-{self.device}"
+
+
+def place_of(topology: Topology, port: int) -> Place:
+    port = int(port)
+    if not 0 <= port < topology.ports:
+        raise ValueError(f"the fabric has no port {port}")
+    if port < topology.nic_ports:
+        nic, plane = divmod(port, topology.fabric.planes)
+        return Place("nic", plane, nic, plane)
+    plane, offset = divmod(port - topology.nic_ports, topology.ports_per_plane)
+    t0_ports = topology.fabric.t0_per_plane * topology.ports_per_t0
+    if offset < t0_ports:
+        return Place("t0", plane, *divmod(offset, topology.ports_per_t0))
+    return Place("t1", plane, *divmod(offset - t0_ports, topology.ports_per_t1))
+
+
+def port_name(topology: Topology, port: int) -> str:
+    """Such as "nic7 port 2" or "p0-t0-1 port 21"."""
+    place = place_of(topology, port)
+    return f"{place.device_name} port {place.port}"
+
+
+def link_name(topology: Topology, port: int) -> str:
+    """The port's cable as a fault's target names it, which is the same from both ends."""
+    fabric, parallel = topology.fabric, topology.fabric.links_per_pair
+    tier, plane, device, local = place_of(topology, port)
+    if tier == "nic":
+        return f"nic{device}/p{plane}"
+    if tier == "t0" and local < fabric.gpus_per_t0:
+        if (nic := device * fabric.gpus_per_t0 + local) >= fabric.gpus:
+            raise ValueError(f"{port_name(topology, port)} has no cable")
+        return f"nic{nic}/p{plane}"
+    far, link = divmod(local - fabric.gpus_per_t0 * (tier == "t0"), parallel)
+    numbers = (plane, device, far, link) if tier == "t0" else (plane, far, device, link)
+    return Selection("trunk", tuple(range(n, n + 1) for n in numbers), parallel > 1).name
+
+
+def usid_name(fabric: Fabric, usid: int) -> str:
+    """A switch, with `:k` where it has a uSID for each parallel link, or a T0's downlink."""
+    role, rest = divmod(int(usid), 1 << srv6.ROLE_SHIFT)
+    plane, index = divmod(rest, 1 << fabric.usid_index_bits)
+    if role == srv6.ROLE_DOWNLINK:
+        return f"downlink {index}"
+    switch, link = divmod(index, fabric.links_per_pair)
+    name = Place("t0" if role == srv6.ROLE_T0 else "t1", plane, switch, 0).device_name
+    return f"{name}:{link}" if fabric.links_per_pair > 1 else name
