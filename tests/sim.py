@@ -57,7 +57,7 @@ def follow(simulation):
         for name in ("steps", "collectives", "flows", "events"):
             getattr(run, name).extend(getattr(update, name))
     run.totals, run.end_ps, run.outcome = update.totals, update.now_ps, simulation.outcome
-    run.digest = digest.close(run.totals, run.end_ps, run.outcome.status)
+    run.digest = digest.close(run.totals, run.end_ps, run.outcome.status, run.outcome.qp_failures)
     return run
 
 
