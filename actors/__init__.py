@@ -1,5 +1,6 @@
 """Hosts the shards of a simulation in lockstep: on Ray actors that talk over ZeroMQ, or locally."""
 
+from actors.cluster import free_cpus, joined_ray
 from actors.embedded import embedded_ray
 from actors.errors import ActorError, ClusterError
 from actors.group import Group, Spec
@@ -21,5 +22,7 @@ __all__ = [
     "Tap",
     "Wire",
     "embedded_ray",
+    "free_cpus",
+    "joined_ray",
     "open_group",
 ]

@@ -12,10 +12,16 @@ _PROBE_S = 4
 _HTTP2_SETTINGS = b"\x04"
 _HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes(3) + _HTTP2_SETTINGS + bytes(5)
 
+_joined_as: list[str] = []
+"""The address as the caller wrote it. Ray keeps only what the host's name resolved to."""
+
 
 @contextmanager
 def joined_ray(address: str) -> Iterator[None]:
-    """Be a driver of the cluster at `host:port`, or of the one that Ray finds for `auto`."""
+    """Be a driver of the cluster at `host:port`, or of the one that Ray finds for `auto`.
+
+    Groups opened inside with the same address share the connection.
+    """
     if ray_is_running():
         _require_same(address)
         yield
@@ -31,7 +37,18 @@ def joined_ray(address: str) -> Iterator[None]:
             stack.enter_context(connected(address, environment))
         except Exception as error:
             raise ClusterError(f"cannot join the Ray cluster at {address}: {error}") from error
+        _joined_as.append(address)
+        stack.callback(_joined_as.clear)
         yield
+
+
+def free_cpus() -> int:
+    """How many CPUs of the connected cluster nobody has reserved."""
+    if not ray_is_running():
+        raise ClusterError("this process has not joined a Ray cluster")
+    import ray
+
+    return int(ray.available_resources().get("CPU", 0))
 
 
 def _split(address: str) -> tuple[str, int]:
@@ -82,5 +99,5 @@ def _require_same(address: str) -> None:
     import ray
 
     current = ray.get_runtime_context().gcs_address
-    if address != "auto" and _split(address) != _split(current):
+    if address not in ("auto", *_joined_as) and _split(address) != _split(current):
         raise ClusterError(f"this process is a driver of the Ray at {current}, not {address}")

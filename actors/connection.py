@@ -23,7 +23,7 @@ def connected(address: str, environment: Mapping[str, str]) -> Iterator[None]:
         import ray
 
     try:
-        with _environment(environment), _tamed(), _sigterm_kept():
+        with _environment(environment), _tamed(), _signals_held():
             _reload_settings()
             ray.init(
                 address,
@@ -57,13 +57,16 @@ def _become(variables: Mapping[str, str]) -> None:
 @contextmanager
 def _tamed() -> Iterator[None]:
     """Change what `ray.init` has no argument for, even if the caller has already imported Ray."""
-    from ray._private import ray_constants, worker
+    from ray._private import ray_constants, utils, worker
 
     changes = [
         # Ray would swap a loopback address for the one that routes to a public DNS server.
         (ray_constants, "ENABLE_RAY_CLUSTER", False),
         # Under `uv run`, it would upload the working folder and install it again for each worker.
         (ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        # It would take SIGTERM for itself, twice over.
+        (ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+        (utils, "set_sigterm_handler", lambda _: None),
         # It would print the raylet's notices on standard output. ActorError says what matters.
         (worker, "listen_error_messages", lambda *_: None),
     ]
@@ -75,13 +78,20 @@ def _tamed() -> Iterator[None]:
 
 
 @contextmanager
-def _sigterm_kept() -> Iterator[None]:
-    handler = signal.getsignal(signal.SIGTERM)
+def _signals_held() -> Iterator[None]:
+    """An exception in the middle of `ray.init` leaves threads behind that abort the process."""
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    held: list[int] = []
     try:
-        yield
+        with ExitStack() as stack:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if on_main_thread and (handler := signal.getsignal(number)) is not None:
+                    stack.callback(signal.signal, number, handler)
+                    signal.signal(number, lambda number, _: held.append(number))
+            yield
     finally:
-        if handler is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, handler)
+        if held:
+            signal.raise_signal(held[0])
 
 
 def _reload_settings() -> None:

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from actors import NEVER, ClusterError, open_group
+from actors import NEVER, ClusterError, free_cpus, joined_ray, open_group
 from actors.connection import connected, ray_is_running
 from actors.embedded import started_head
 from tests.actors import toy
@@ -77,6 +77,21 @@ def test_the_ray_of_the_caller_is_used_and_left_running(address):
             open_group(PAIR, 100, local=False, ray_address="127.0.0.1:1"),
         ):
             pass
+
+
+def test_groups_share_the_connection_that_they_are_opened_in(address):
+    by_name = address.replace("127.0.0.1", "localhost")
+    with joined_ray(by_name):
+        import ray
+
+        job = ray.get_runtime_context().get_job_id()
+        assert eventually(lambda: free_cpus() == 2)
+        with open_group(PAIR, 100, local=False, ray_address=by_name):
+            assert eventually(lambda: free_cpus() == 0)
+        assert ray_is_running()
+        assert ray.get_runtime_context().get_job_id() == job
+    with pytest.raises(ClusterError, match="not joined"):
+        free_cpus()
 
 
 def test_a_wrong_token_is_refused(address, monkeypatch):
