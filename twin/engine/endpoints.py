@@ -4,7 +4,7 @@ That is exact, since NICs reach each other only through switches. Of one NIC's e
 chores come first, then arrivals, completions, its rank's timers, and last sending.
 """
 
-from twin.engine import alarms
+from twin.engine import alarms, prefetching
 from twin.engine.alarms import Alarms
 from twin.engine.ranks import agenda, tasks
 from twin.engine.ranks.state import Ranks
@@ -12,14 +12,12 @@ from twin.fabric import arrivals
 from twin.fabric.arrivals import Arrivals
 from twin.fabric.packet import Packet
 from twin.jit import I64, NEVER, NONE, U8, State, Table, entry, inline, kernel
-from twin.jit.intrinsics import prefetch_all
 from twin.jit.slots import give
 from twin.transport import pools
 from twin.transport.mrc import events
 from twin.transport.state import Transport
 
 PAUSED = -1
-_AHEAD = 8
 
 
 class Endpoints(State):
@@ -29,6 +27,8 @@ class Endpoints(State):
     alarms: Alarms
     served: int
     """How many of the round's arrivals have been."""
+    visited: int
+    """The place, among the NICs that have arrivals, of the one being served."""
     is_paused: bool
 
 
@@ -41,7 +41,8 @@ def admit(endpoints: Endpoints, packets: Table[Packet], payloads: Table[U8]) -> 
         if 0 <= port < len(transport.links.ports):
             slot = arrivals.hold(endpoints.arrivals, packets, payloads, index)
             nic = port // transport.settings.planes
-            arrivals.expect(endpoints.arrivals, slot, packets[index].time_ps, nic, port, NONE)
+            qp = min(transport.nics[nic].first_qp + packets[index].qp, len(transport.qps) - 1)
+            arrivals.expect(endpoints.arrivals, slot, nic, port, qp)
             count += 1
     return count
 
@@ -57,8 +58,7 @@ def _arrival_ps(endpoints: Endpoints, index: int) -> int:
 @inline
 def _receive(endpoints: Endpoints, index: int, now_ps: int) -> None:
     held, transport = endpoints.arrivals, endpoints.transport
-    coming = held.packets[held.due[min(endpoints.served + _AHEAD, held.due_count - 1)].slot]
-    prefetch_all(coming)
+    prefetching.for_arrivals(transport, held, endpoints.served)
     slot = held.due[endpoints.served].slot
     endpoints.served += 1
     payload = arrivals.payload_address(held, slot)
@@ -99,12 +99,14 @@ def sweep(endpoints: Endpoints, end_ps: int) -> int:
     held = endpoints.arrivals
     if not endpoints.is_paused:
         arrivals.collect(held, end_ps)
-        endpoints.served = 0
+        endpoints.served = endpoints.visited = 0
     endpoints.is_paused = True
     pools.check_outbox(endpoints.transport)
     while not endpoints.transport.pools.short:
         if endpoints.served < held.due_count:
             index = held.due[endpoints.served].group
+            endpoints.visited += held.busy_groups[endpoints.visited] != index
+            prefetching.for_nics(endpoints.transport, endpoints.ranks, held, endpoints.visited)
         else:
             index = alarms.next_due(endpoints.alarms, end_ps)
         if index == NONE:

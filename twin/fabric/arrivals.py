@@ -7,7 +7,7 @@ That key is unique, since a link delivers one packet at a time, so neither the w
 sharding can show in a result.
 """
 
-from twin.fabric.packet import Packet
+from twin.fabric.packet import TRIMMED, Packet
 from twin.jit import (
     I32,
     I64,
@@ -24,15 +24,23 @@ from twin.jit import (
     kernel,
     table,
 )
+from twin.jit.intrinsics import choose, prefetch_all
 from twin.jit.slots import Slots, take
+
+_AHEAD = 16
+_DENSE = 8
+"""Groups are served in their own order, which memory likes, if one in so many is busy."""
 
 
 class Arrival(Record):
     time_ps: I64
     ingress: I32
-    egress: I32
+    target: I32
+    """The egress port, or at a NIC the QP."""
     group: I32
     slot: I32
+    frame_bytes: I32
+    is_control: I32
 
 
 class Arrivals(State):
@@ -44,14 +52,15 @@ class Arrivals(State):
     pending: Table[Arrival]
     pending_count: int
     earliest_ps: int
-    unsorted: Table[Arrival]
     due: Table[Arrival]
-    """The arrivals of the current window, group by group."""
+    """The arrivals of the current window, group by group, and a spare row."""
     due_count: int
 
     group_sizes: Table[I32]
     """Zero outside `collect`."""
     busy_groups: Table[I32]
+    """Those of the current window, in its order."""
+    busy_count: int
 
     @classmethod
     def empty(cls, groups: int, row_bytes: int) -> "Arrivals":
@@ -70,8 +79,7 @@ class Arrivals(State):
         self.packets = grown(self.packets, rows)
         self.payloads = grown(self.payloads, rows * self.row_bytes)
         self.pending = grown(self.pending, rows)
-        self.unsorted = table(Arrival, rows)
-        self.due = table(Arrival, rows)
+        self.due = table(Arrival, rows + 1)
         return True
 
     @property
@@ -88,6 +96,7 @@ def payload_address(arrivals: Arrivals, slot: int) -> int:
 def hold(arrivals: Arrivals, packets: Table[Packet], payloads: Table[U8], index: int) -> int:
     """Copy one packet of an inbox into the pool. Returns its slot."""
     slot = take(arrivals.slots)
+    prefetch_all(arrivals.packets[arrivals.slots.free[max(0, arrivals.slots.free_count - _AHEAD)]])
     copy_record(arrivals.packets[slot], packets[index])
     if arrivals.row_bytes:
         row = address_of(payloads) + index * arrivals.row_bytes
@@ -96,51 +105,47 @@ def hold(arrivals: Arrivals, packets: Table[Packet], payloads: Table[U8], index:
 
 
 @inline
-def expect(
-    arrivals: Arrivals, slot: int, time_ps: int, group: int, ingress: int, egress: int
-) -> None:
-    arrival = arrivals.pending[arrivals.pending_count]
+def expect(arrivals: Arrivals, slot: int, group: int, ingress: int, target: int) -> None:
+    packet, arrival = arrivals.packets[slot], arrivals.pending[arrivals.pending_count]
     arrivals.pending_count += 1
-    arrival.time_ps = time_ps
-    arrival.ingress = ingress
-    arrival.egress = egress
-    arrival.group = group
-    arrival.slot = slot
-    arrivals.earliest_ps = min(arrivals.earliest_ps, time_ps)
+    arrivals.earliest_ps = min(arrivals.earliest_ps, packet.time_ps)
+    arrival.time_ps, arrival.ingress, arrival.target = packet.time_ps, ingress, target
+    arrival.group, arrival.slot = group, slot
+    arrival.frame_bytes, arrival.is_control = packet.frame_bytes, packet.dscp >= TRIMMED
 
 
 @inline
-def _pick_due(arrivals: Arrivals, end_ps: int) -> int:
-    """Move what arrives before `end_ps` from `pending` to `unsorted`, without branching."""
-    due = kept = 0
-    earliest_ps = NEVER
-    for index in range(arrivals.pending_count):
-        copy_record(arrivals.unsorted[due], arrivals.pending[index])
-        arrival = arrivals.unsorted[due]
-        copy_record(arrivals.pending[kept], arrival)
-        is_due = arrival.time_ps < end_ps
-        earliest_ps = min(earliest_ps, NEVER if is_due else arrival.time_ps)
-        due += is_due
-        kept += not is_due
-    arrivals.pending_count = kept
-    arrivals.earliest_ps = earliest_ps
-    return due
-
-
-@inline
-def _find_group_starts(arrivals: Arrivals, due: int) -> int:
-    """Turn `group_sizes` into where each busy group starts. Returns how many are busy."""
+def _count_groups(arrivals: Arrivals, end_ps: int) -> int:
+    """Fill `group_sizes` and `busy_groups`, without branching. Returns how many are busy."""
     sizes, busy = arrivals.group_sizes, 0
-    for index in range(due):
-        group = arrivals.unsorted[index].group
-        arrivals.busy_groups[busy] = group
-        busy += sizes[group] == 0
-        sizes[group] += 1
-    start = 0
-    for index in range(busy):
-        group = arrivals.busy_groups[index]
-        sizes[group], start = start, start + sizes[group]
+    for index in range(arrivals.pending_count):
+        arrival = arrivals.pending[index]
+        is_due, size = arrival.time_ps < end_ps, sizes[arrival.group]
+        sizes[arrival.group] = size + is_due
+        arrivals.busy_groups[busy] = arrival.group
+        busy += is_due & (size == 0)
+    if busy * _DENSE > len(sizes):
+        busy = 0
+        for group in range(len(sizes)):
+            arrivals.busy_groups[busy] = group
+            busy += sizes[group] > 0
     return busy
+
+
+@inline
+def _scatter(arrivals: Arrivals, end_ps: int) -> None:
+    """Move each due arrival to its group's place, and close up the rest, without branching."""
+    places, due, pending = arrivals.group_sizes, arrivals.due, arrivals.pending
+    kept, earliest_ps, spare = 0, NEVER, arrivals.due_count
+    for index in range(arrivals.pending_count):
+        time_ps, group = pending[index].time_ps, pending[index].group
+        is_due, place = time_ps < end_ps, places[group]
+        places[group] = place + is_due
+        copy_record(due[choose(is_due, place, spare)], pending[index])
+        copy_record(pending[kept], pending[index])
+        kept += not is_due
+        earliest_ps = min(earliest_ps, choose(is_due, NEVER, time_ps))
+    arrivals.pending_count, arrivals.earliest_ps = kept, earliest_ps
 
 
 @inline
@@ -152,7 +157,7 @@ def _before(first: Arrival, second: Arrival) -> bool:
 
 @inline
 def _sort_group(arrivals: Arrivals, start: int, stop: int) -> None:
-    due, moving = arrivals.due, arrivals.unsorted[0]
+    due, moving = arrivals.due, arrivals.due[arrivals.due_count]
     for index in range(start + 1, stop):
         if _before(due[index], due[index - 1]):
             copy_record(moving, due[index])
@@ -166,13 +171,16 @@ def _sort_group(arrivals: Arrivals, start: int, stop: int) -> None:
 @kernel
 def collect(arrivals: Arrivals, end_ps: int) -> None:
     """Fill `due` with what arrives before `end_ps`."""
-    arrivals.due_count = due = _pick_due(arrivals, end_ps) if arrivals.earliest_ps < end_ps else 0
-    busy = _find_group_starts(arrivals, due)
-    places = arrivals.group_sizes
-    for index in range(due):
-        arrival = arrivals.unsorted[index]
-        copy_record(arrivals.due[places[arrival.group]], arrival)
-        places[arrival.group] += 1
+    arrivals.due_count = arrivals.busy_count = 0
+    if arrivals.earliest_ps >= end_ps:
+        return
+    arrivals.busy_count = busy = _count_groups(arrivals, end_ps)
+    places, start = arrivals.group_sizes, 0
+    for index in range(busy):
+        group = arrivals.busy_groups[index]
+        places[group], start = start, start + places[group]
+    arrivals.due_count = start
+    _scatter(arrivals, end_ps)
     start = 0
     for index in range(busy):
         group = arrivals.busy_groups[index]

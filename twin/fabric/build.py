@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from twin.fabric.arrivals import Arrivals
 from twin.fabric.links import BYTE_TIME_BITS, Links, Port, PortDetail
 from twin.fabric.outbox import Outbox
-from twin.fabric.switch_state import Switches
+from twin.fabric.switch_state import DEPARTURES, Departure, Switches
 from twin.fabric.topology import Topology
 from twin.jit import I8, I32, I64, NEVER, NONE, table, table_of
 from twin.scenario import Fabric
@@ -68,6 +68,7 @@ def build_switches(topology: Topology, switches: range, seed: int, outbox: Outbo
         locators=locators,
         tables=topology.tables(),
         switch_of_port=table_of(I32, switch_of_port),
+        departures=table(Departure, DEPARTURES),
         backlog=table(I32, len(ports)),
         departure_ps=NEVER,
         window_ps=switch_hop_ps(fabric),

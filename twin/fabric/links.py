@@ -93,12 +93,17 @@ def _passes_special(links: Links, index: int, packet: Packet, payload: int, star
 
 
 @inline
-def send(links: Links, index: int, packet: Packet, payload: int, start_ps: int) -> bool:
-    """Put a packet on a port's link, store and forward. Returns whether it gets across."""
-    port = links.ports[index]
-    wire_bytes = packet.frame_bytes + GAP_BYTES
+def occupy(port: Port, frame_bytes: int, start_ps: int) -> int:
+    """Keep a port busy with a frame. Returns when it is through the next device's pipeline."""
+    wire_bytes = frame_bytes + GAP_BYTES
     port.busy_until_ps = start_ps + ((wire_bytes * port.byte_time - 1) >> BYTE_TIME_BITS) + 1
     port.sent_bytes += wire_bytes
-    packet.time_ps = port.busy_until_ps + port.delay_ps
+    return port.busy_until_ps + port.delay_ps
+
+
+@inline
+def carry(links: Links, index: int, packet: Packet, payload: int, start_ps: int) -> bool:
+    """Take a packet, with its time set, to the port's peer. Returns whether it gets across."""
+    port = links.ports[index]
     packet.port = port.peer
     return port.special == 0 or _passes_special(links, index, packet, payload, start_ps)

@@ -1,6 +1,7 @@
 """A switch port's two output queues: priority, ECN marking, trimming and drops. There is no PFC."""
 
-from twin.fabric import arrivals, links, outbox, srv6
+from twin.fabric import hops, links
+from twin.fabric.arrivals import Arrival
 from twin.fabric.links import Port
 from twin.fabric.packet import (
     CONGESTED,
@@ -10,60 +11,25 @@ from twin.fabric.packet import (
     TRIMMED,
     TRIMMED_BYTES,
     TRIMMED_LASTHOP,
-    Packet,
     is_data,
 )
 from twin.fabric.switch_state import Switches
-from twin.jit import NONE, inline, kernel, random
-from twin.jit.slots import give
+from twin.jit import inline, kernel, random
 
 
 @kernel
-def drop(switches: Switches, index: int, slot: int) -> None:
-    links.count_loss(switches.links, index, switches.arrivals.packets[slot])
-    give(switches.arrivals.slots, slot)
-
-
-@inline
-def route(switches: Switches, switch: int, slot: int) -> None:
-    """Expect a packet at a switch. Tables are static, so it is looked up while it is at hand."""
-    packet = switches.arrivals.packets[slot]
-    ingress = packet.port - switches.links.first_port
-    egress = srv6.forward(switches.locators[switch], switches.tables, packet)
-    if egress == NONE:
-        drop(switches, ingress, slot)
-    else:
-        group = switch if switches.shared_buffer_bytes else egress
-        arrivals.expect(switches.arrivals, slot, packet.time_ps, group, ingress, egress)
-
-
-@inline
-def _transmit(switches: Switches, index: int, slot: int, start_ps: int) -> None:
-    held, leaving = switches.arrivals, switches.outbox
-    packet, next_switch = held.packets[slot], switches.links.ports[index].peer_switch
-    payload = arrivals.payload_address(held, slot)
-    if not links.send(switches.links, index, packet, payload, start_ps):
-        give(held.slots, slot)
-    elif next_switch != NONE:
-        route(switches, next_switch, slot)
-    else:
-        outbox.put(leaving, leaving.count, packet, payload)
-        outbox.commit(leaving)
-        give(held.slots, slot)
-
-
-@kernel
-def _maybe_mark(switches: Switches, index: int, packet: Packet) -> None:
+def _ecn_flag(switches: Switches, index: int) -> int:
     """The chance rises in a line between the thresholds, by the queue left behind the packet."""
     port = switches.links.ports[index]
     if port.last_hop and not switches.ecn_last_hop:
-        return
+        return 0
     draw = links.chance(switches.links, random.ECN_MARK, index, port.busy_until_ps)
     span = switches.ecn_max_bytes - switches.ecn_min_bytes
-    if port.data_bytes - switches.ecn_min_bytes > draw * span:
-        packet.flags |= CONGESTED
-        switches.marked += 1
-        switches.links.details[index].marked += 1
+    if port.data_bytes - switches.ecn_min_bytes <= draw * span:
+        return 0
+    switches.marked += 1
+    switches.links.details[index].marked += 1
+    return CONGESTED
 
 
 @inline
@@ -74,23 +40,22 @@ def _count_data(switches: Switches, index: int, change_bytes: int) -> None:
 
 
 @inline
-def _dequeue(switches: Switches, index: int) -> int:
+def _send_next(switches: Switches, index: int) -> None:
     """Control goes first, but not for ever: a flood of trimmed headers would starve the data."""
-    port = switches.links.ports[index]
+    port, flags = switches.links.ports[index], 0
     if port.control_bytes and (port.data_bytes == 0 or port.control_run < switches.control_burst):
         slot = port.control_head
         port.control_head = switches.queued[slot].behind
-        port.control_bytes -= switches.arrivals.packets[slot].frame_bytes
+        port.control_bytes -= switches.queued[slot].frame_bytes
         port.control_run += port.data_bytes != 0
-        return slot
-    slot = port.data_head
-    packet = switches.arrivals.packets[slot]
-    port.data_head = switches.queued[slot].behind
-    _count_data(switches, index, -packet.frame_bytes)
-    port.control_run = 0
-    if port.data_bytes > switches.ecn_min_bytes:
-        _maybe_mark(switches, index, packet)
-    return slot
+    else:
+        slot = port.data_head
+        port.data_head = switches.queued[slot].behind
+        _count_data(switches, index, -switches.queued[slot].frame_bytes)
+        port.control_run = 0
+        if port.data_bytes > switches.ecn_min_bytes:
+            flags = _ecn_flag(switches, index)
+    hops.depart(switches, index, slot, switches.queued[slot].frame_bytes, flags, port.busy_until_ps)
 
 
 @inline
@@ -103,14 +68,14 @@ def drain(switches: Switches, index: int, now_ps: int) -> None:
     """Send the queued packets whose turn comes by `now_ps`."""
     port = switches.links.ports[index]
     while is_waiting(port) and port.busy_until_ps <= now_ps:
-        _transmit(switches, index, _dequeue(switches, index), port.busy_until_ps)
+        _send_next(switches, index)
 
 
 @inline
 def _queue_control(switches: Switches, index: int, slot: int) -> None:
-    port, size = switches.links.ports[index], switches.arrivals.packets[slot].frame_bytes
+    port, size = switches.links.ports[index], switches.queued[slot].frame_bytes
     if port.control_bytes + size > switches.control_queue_bytes:
-        drop(switches, index, slot)
+        hops.drop(switches, index, slot)
         return
     if port.control_bytes:
         switches.queued[port.control_tail].behind = slot
@@ -129,7 +94,7 @@ def _queue_data(switches: Switches, index: int, slot: int) -> None:
     else:
         port.data_head = slot
     port.data_tail = slot
-    _count_data(switches, index, switches.arrivals.packets[slot].frame_bytes)
+    _count_data(switches, index, switches.queued[slot].frame_bytes)
 
 
 @kernel
@@ -156,10 +121,11 @@ def _overflow(switches: Switches, index: int, slot: int) -> None:
     victim = _pick_victim(switches, index, slot)
     packet = switches.arrivals.packets[victim]
     if packet.dscp == NO_TRIM or not is_data(packet):
-        drop(switches, index, victim)
+        hops.drop(switches, index, victim)
         return
     packet.dscp = TRIMMED_LASTHOP if switches.links.ports[index].last_hop else TRIMMED
     packet.frame_bytes = TRIMMED_BYTES + (SRH_BYTES if packet.flags & HAS_SRH else 0)
+    switches.queued[victim].frame_bytes = packet.frame_bytes
     switches.trimmed += 1
     switches.links.details[index].trimmed += 1
     _queue_control(switches, index, victim)
@@ -194,16 +160,18 @@ def _has_room(switches: Switches, index: int, size_bytes: int, now_ps: int) -> b
 
 
 @inline
-def offer(switches: Switches, index: int, slot: int, now_ps: int) -> None:
+def offer(switches: Switches, arrival: Arrival) -> None:
     """A packet reaches its egress port. One that leaves at the same instant has already left."""
-    port, packet = switches.links.ports[index], switches.arrivals.packets[slot]
+    index, slot, now_ps = arrival.target, arrival.slot, arrival.time_ps
+    port = switches.links.ports[index]
     drain(switches, index, now_ps)
     if port.busy_until_ps <= now_ps:
-        _transmit(switches, index, slot, now_ps)
+        hops.depart(switches, index, slot, arrival.frame_bytes, 0, now_ps)
         return
-    if packet.dscp >= TRIMMED:
+    switches.queued[slot].frame_bytes = arrival.frame_bytes
+    if arrival.is_control:
         _queue_control(switches, index, slot)
-    elif _has_room(switches, index, packet.frame_bytes, now_ps):
+    elif _has_room(switches, index, arrival.frame_bytes, now_ps):
         _queue_data(switches, index, slot)
     else:
         _overflow(switches, index, slot)

@@ -4,13 +4,13 @@ A window is no longer than the quickest hop, so nothing sent within it can arriv
 its ports can be served one after another.
 """
 
-from twin.fabric import arrivals, queues
+from twin.fabric import arrivals, hops, queues
 from twin.fabric.packet import Packet
 from twin.fabric.switch_state import Switches
 from twin.jit import NEVER, U8, Table, entry, inline, kernel, prefetch
 
 _AHEAD = 12
-"""How many arrivals ahead their packets and ports are fetched into the cache."""
+"""How far ahead records are fetched into the cache; twice as far for those that point to others."""
 
 
 @entry
@@ -21,30 +21,39 @@ def admit(switches: Switches, packets: Table[Packet], payloads: Table[U8]) -> in
         port = packets[index].port - switches.links.first_port
         if 0 <= port < len(switches.switch_of_port):
             slot = arrivals.hold(switches.arrivals, packets, payloads, index)
-            queues.route(switches, switches.switch_of_port[port], slot)
+            hops.route(switches, switches.switch_of_port[port], slot)
             count += 1
     return count
+
+
+@inline
+def _prefetch_queues(switches: Switches, index: int) -> None:
+    port = switches.links.ports[index]
+    prefetch(switches.queued[port.data_head])
+    prefetch(switches.queued[port.data_tail])
 
 
 @kernel
 def _serve_arrivals(switches: Switches) -> None:
     due, count = switches.arrivals.due, switches.arrivals.due_count
     for index in range(count):
+        prefetch(switches.links.ports[due[min(index + 2 * _AHEAD, count - 1)].target])
         coming = due[min(index + _AHEAD, count - 1)]
-        prefetch(switches.arrivals.packets[coming.slot])
-        prefetch(switches.links.ports[coming.egress])
+        prefetch(switches.queued[coming.slot])
+        _prefetch_queues(switches, coming.target)
         arrival = due[index]
         if switches.links.deaf[arrival.ingress]:
-            queues.drop(switches, arrival.ingress, arrival.slot)
+            hops.drop(switches, arrival.ingress, arrival.slot)
         else:
-            queues.offer(switches, arrival.egress, arrival.slot, arrival.time_ps)
+            queues.offer(switches, arrival)
 
 
 @kernel
 def _serve_backlog(switches: Switches, end_ps: int) -> None:
     count, kept, departure_ps = switches.backlog_count, 0, NEVER
     for place in range(count):
-        prefetch(switches.links.ports[switches.backlog[min(place + _AHEAD, count - 1)]])
+        prefetch(switches.links.ports[switches.backlog[min(place + 2 * _AHEAD, count - 1)]])
+        _prefetch_queues(switches, switches.backlog[min(place + _AHEAD, count - 1)])
         index = switches.backlog[place]
         port = switches.links.ports[index]
         queues.drain(switches, index, end_ps - 1)
@@ -71,3 +80,4 @@ def sweep(switches: Switches, until_ps: int) -> None:
         arrivals.collect(switches.arrivals, end_ps)
         _serve_arrivals(switches)
         _serve_backlog(switches, end_ps)
+        hops.carry_departed(switches)

@@ -7,11 +7,26 @@ from twin.fabric.srv6 import Locator
 from twin.jit import I16, I32, I64, Record, State, Table
 
 
-class Neighbours(Record):
-    """A queued packet's place in its queue, which is a linked list of slots."""
+class Queued(Record):
+    """A packet in a queue, which is a linked list of slots."""
 
     ahead: I32
     behind: I32
+    frame_bytes: I32
+
+
+class Departure(Record):
+    """A packet that a port has sent, and that is yet to be taken to the next device."""
+
+    start_ps: I64
+    arrival_ps: I64
+    port: I32
+    slot: I32
+    flags: I32
+    """To be added to its own."""
+
+
+DEPARTURES = 64
 
 
 class Switches(State):
@@ -21,7 +36,9 @@ class Switches(State):
     locators: Table[Locator]
     tables: Table[I16]
     switch_of_port: Table[I32]
-    queued: Table[Neighbours]
+    queued: Table[Queued]
+    departures: Table[Departure]
+    departure_count: int
     buffered_bytes: Table[I64]
     """What each switch holds in its shared buffer."""
     backlog: Table[I32]

@@ -17,7 +17,7 @@ _INT64 = ir.IntType(64)
 def _copy_record(typing: Any, target: Any, source: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
         to, origin = (builder.bitcast(value, _BYTES) for value in values)
-        cgutils.raw_memcpy(builder, to, origin, _INT64(target.size), 1)
+        cgutils.raw_memmove(builder, to, origin, _INT64(target.size), 1)
 
     return (types.none(target, source), build) if target == source else None
 
@@ -49,6 +49,14 @@ def _prefetch_all(typing: Any, record: Any) -> Any:
             _fetch_byte(builder, values[0], offset)
 
     return types.none(record), build
+
+
+def _prefetch_row(typing: Any, rows: Any, index: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        start = context.make_array(rows)(context, builder, values[0]).data
+        _fetch_byte(builder, builder.gep(start, [values[1]]), 0)
+
+    return types.none(rows, types.int64), build
 
 
 def _address_of(typing: Any, rows: Any) -> Any:
@@ -97,6 +105,15 @@ def _wrapping_multiply_add(typing: Any, value: Any, factor: Any, addend: Any) ->
     return types.int64(types.int64, types.int64, types.int64), build
 
 
+def _choose(typing: Any, condition: Any, first: Any, second: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        choice = builder.select(*values)
+        choice.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return choice
+
+    return types.int64(types.boolean, types.int64, types.int64), build
+
+
 def _lowest_bit(typing: Any, value: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.cttz(values[0], ir.IntType(1)(0))
@@ -105,11 +122,13 @@ def _lowest_bit(typing: Any, value: Any) -> Any:
 
 
 copy_record: Callable[[Record, Record], None] = extending.intrinsic(_copy_record)
-"""Copy the second record over the first, which must be another."""
+"""Copy the second record over the first."""
 clear_record: Callable[[Record], None] = extending.intrinsic(_clear_record)
 prefetch: Callable[[Record], None] = extending.intrinsic(_prefetch)
 """Start to bring a record's first cache line in."""
 prefetch_all: Callable[[Record], None] = extending.intrinsic(_prefetch_all)
+prefetch_row: Callable[[Table[Any], int], None] = extending.intrinsic(_prefetch_row)
+"""The same for any row of any table, which need not exist."""
 address_of: Callable[[Table[Any]], int] = extending.intrinsic(_address_of)
 copy_bytes: Callable[[int, int, int], None] = extending.intrinsic(_copy_bytes)
 """Copy to an address, from an address, so many bytes."""
@@ -123,3 +142,5 @@ lowest_bit: Callable[[int], int] = extending.intrinsic(_lowest_bit)
 """The place of the lowest set bit; 64 if there is none."""
 wrapping_multiply_add: Callable[[int, int, int], int] = extending.intrinsic(_wrapping_multiply_add)
 """a x b + c, modulo 2^64. numba's own signed arithmetic may assume that nothing overflows."""
+choose: Callable[[bool, int, int], int] = extending.intrinsic(_choose)
+"""`first if condition else second`, for a condition that the processor could not guess."""

@@ -14,6 +14,7 @@ U8 = Annotated[int, "u1"]
 F64 = Annotated[float, "f8"]
 
 _CACHE_LINE_BYTES = 64
+_HUGE_PAGE_BYTES = 2**21
 
 T = TypeVar("T")
 
@@ -72,10 +73,15 @@ def dtype_of(kind: Any) -> np.dtype[Any]:
 
 
 def _zeros(dtype: np.dtype[Any], length: int) -> Any:
-    """Zeroed rows that start on a cache line. Pages cost no memory until they are touched."""
+    """Zeroed rows that start on a cache line. Pages cost no memory until they are touched.
+
+    Kernels jump about in their tables, so all but small ones are laid out for the huge pages that
+    NumPy asks Linux for on blocks of two or more.
+    """
     size = length * dtype.itemsize
-    raw = np.zeros(size + _CACHE_LINE_BYTES, np.uint8)
-    start = -raw.ctypes.data % _CACHE_LINE_BYTES
+    alignment = _HUGE_PAGE_BYTES if size >= _HUGE_PAGE_BYTES // 4 else _CACHE_LINE_BYTES
+    raw = np.zeros(size + 2 * alignment, np.uint8)
+    start = -raw.ctypes.data % alignment
     return raw[start : start + size].view(dtype)
 
 

@@ -4,6 +4,7 @@ A tuple of arrays would be copied, word by word, into every call. A State keeps 
 length of each of its tables in a header instead, and kernels read them from there.
 """
 
+import operator
 from typing import Any, ClassVar, get_args, get_origin
 
 import numba
@@ -99,6 +100,42 @@ class _StateType(types.Type):  # type: ignore[misc]
         super().__init__(f"{kind.__module__}.{kind.__name__}")
 
 
+class _Rows(types.Array):  # type: ignore[misc]
+    """A table. Its indexes are never negative, which saves a test at every access."""
+
+    def __init__(self, dtype: Any) -> None:
+        super().__init__(dtype, 1, "C", name=f"rows({dtype})")
+
+    @property
+    def key(self) -> Any:
+        return self.dtype
+
+
+extending.register_model(_Rows)(extending.models.ArrayModel)
+
+
+def _row_pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    rows = context.make_array(signature.args[0])(context, builder, arguments[0])
+    index = context.cast(builder, arguments[1], signature.args[1], types.intp)
+    checked = context.enable_boundscheck
+    return cgutils.get_item_pointer(
+        context, builder, signature.args[0], rows, [index], False, checked
+    )
+
+
+@extending.lower_builtin(operator.getitem, _Rows, types.Integer)  # type: ignore[untyped-decorator]
+def _get_row(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    pointer = _row_pointer(context, builder, signature, arguments)
+    return arrayobj.load_item(context, builder, signature.args[0], pointer)
+
+
+@extending.lower_builtin(operator.setitem, _Rows, types.Integer, types.Any)  # type: ignore[untyped-decorator]
+def _set_row(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    rows_type, pointer = signature.args[0], _row_pointer(context, builder, signature, arguments)
+    value = context.cast(builder, arguments[2], signature.args[2], rows_type.dtype)
+    arrayobj.store_item(context, builder, rows_type, value, pointer)
+
+
 def numba_type(kind: Any) -> Any:
     """The numba type that an annotation stands for."""
     simple = {int: types.int64, float: types.float64, bool: types.boolean, None: types.none}
@@ -107,7 +144,7 @@ def numba_type(kind: Any) -> Any:
     if get_origin(kind) is tuple:
         return types.BaseTuple.from_types([numba_type(part) for part in get_args(kind)])
     if get_origin(kind) is Table:
-        return types.Array(numba.from_dtype(dtype_of(get_args(kind)[0])), 1, "C")
+        return _Rows(numba.from_dtype(dtype_of(get_args(kind)[0])))
     if issubclass(kind, Record):
         return numba.from_dtype(kind.dtype)
     return _StateType(kind)

@@ -110,6 +110,7 @@ def emit(
     port = nic.first_port + plane
     start_ps = max(now_ps, transport.links.ports[port].busy_until_ps)
     payload = outbox.payload_address(transport.outbox, transport.outbox.count)
-    if links.send(transport.links, port, packet, payload, start_ps):
+    packet.time_ps = links.occupy(transport.links.ports[port], packet.frame_bytes, start_ps)
+    if links.carry(transport.links, port, packet, payload, start_ps):
         outbox.commit(transport.outbox)
     pools.check_outbox(transport)

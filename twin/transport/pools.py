@@ -1,7 +1,8 @@
 """Lends QPs the state that only busy ones need, so that memory follows traffic."""
 
 from twin.fabric.outbox import Outbox
-from twin.jit import NONE, clear_record, copy_record, grown, inline, kernel, lowest_bit
+from twin.jit import NONE, clear_record, copy_record, grown, inline, kernel, lowest_bit, prefetch
+from twin.jit.intrinsics import prefetch_all
 from twin.jit.slots import give, take
 from twin.transport.records import Qp, Sent
 from twin.transport.state import Transport
@@ -62,6 +63,15 @@ def take_ev_table(transport: Transport) -> int:
 @inline
 def sent_record(transport: Transport, qp: Qp, psn: int) -> Sent:
     return transport.sent[qp.ring + (psn & (qp.ring_size - 1))]
+
+
+@inline
+def prefetch_for_sending(transport: Transport, qp: Qp) -> None:
+    prefetch(transport.lanes[qp.index * transport.settings.planes])
+    prefetch_all(transport.messages[max(0, qp.sending)])
+    if qp.ring_size:
+        prefetch(sent_record(transport, qp, qp.next_psn))
+        prefetch(sent_record(transport, qp, qp.next_psn + 4))
 
 
 @inline
