@@ -33,9 +33,38 @@ def test_every_listed_scenario_has_its_comment_and_passes_check(twin_command):
         assert "of memory" in checked.stdout
 
 
-@pytest.mark.parametrize("what", ["models", "hardware"])
-def test_an_empty_list_says_so(twin_command, what):
-    ran = twin_command("list", what)
+def test_check_holds_qp_state_against_fast_memory(twin_command, tmp_path):
+    # In an all-to-all among 8 GPUs, each NIC has a QP to each of the 7 others.
+    check = [
+        "check",
+        scenario_file(tmp_path),
+        "--set",
+        "workload.step=[{op: all_to_all, size: 8kB}]",
+    ]
+    state = json.loads(twin_command(*check, "--json").stdout)["qp_state"]
+    assert (state["busiest_nic_qps"], state["bytes"], state["fits"]) == (7, 7 * 16_000, True)
+    assert "112 kB against 35 MB of fast memory: it fits" in twin_command(*check).stdout
+
+    check += ["--set", "transport.qp_memory=100kB", "--set", "transport.qp_miss=3us"]
+    state = json.loads(twin_command(*check, "--json").stdout)["qp_state"]
+    assert (state["cached_qps"], state["fits"], state["miss_s"]) == (6, False, 3e-6)
+    assert "room for 6, and a QP that does not fit pays 3 us" in twin_command(*check).stdout
+
+
+def test_every_listed_piece_of_hardware_can_be_named_in_a_scenario(twin_command, tmp_path):
+    nics, switches = twin_command("list", "hardware").stdout.split("\n\n")
+    assert "Tomahawk 6: 102" in switches
+    for key, section in (("nic", nics), ("switch", switches)):
+        heading, *lines = section.splitlines()
+        assert f"fabric.{key}" in heading
+        assert len(lines) >= 3
+        for line in lines:
+            setting = f"fabric.{key}={line.split()[0]}"
+            assert twin_command("check", scenario_file(tmp_path), "--set", setting).exit_code == 0
+
+
+def test_an_empty_list_says_so(twin_command):
+    ran = twin_command("list", "models")
     assert ran.exit_code == 0
     assert "has no" in ran.stdout
 

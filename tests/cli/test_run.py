@@ -4,9 +4,9 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from twin.engine.simulation import Simulation
 
 from tests.telemetry.made_up import rows, scenario_file, summary_in
+from twin.engine.simulation import Simulation
 from twin.scenario import format_time
 
 REBOOT = "faults: [{kind: reboot, target: p0-t1-1, at: 300us, for: 400us}]\n"
@@ -141,3 +141,44 @@ def test_a_busy_default_port_gives_way_with_a_note(twin_command, tmp_path, monke
     assert f"port {port} is busy" in ran.stdout
     (folder,) = (tmp_path / "runs").iterdir()
     assert summary_in(folder)["status"] == "completed"
+
+
+def test_real_payload_is_kept_for_anyone_to_check(run, tmp_path):
+    ran, summary = run("payload: true\n", "--set", "workload.steps=2")
+    buffers = np.load(tmp_path / "out" / "payload.npz")
+    total = np.sum([buffers[f"op1_rank{rank}_input"] for rank in range(8)], 0, np.uint8)
+    assert total.any()
+    assert all(np.array_equal(buffers[f"op1_rank{rank}_output"], total) for rank in range(8))
+    assert summary["bytes"]["checked"] == 2 * 8 * (64_000 + 32_000)
+    assert "1.54 MB of results matched" in ran.stdout
+    assert "payload.npz" in ran.stdout
+
+    ran, summary = run("", "--overwrite")
+    assert (summary["bytes"]["checked"], "payload.npz" in ran.stdout) == (0, False)
+    assert not (tmp_path / "out" / "payload.npz").exists()
+
+
+def test_clustermappers_findings_are_shown_everywhere(run, tmp_path):
+    fault = "faults: [{kind: blackhole, target: nic3/p1, at: 0s, for: 500us}]\n"
+    ran, _ = run(fault + "clustermapper: {period: 50us}\n")
+    findings = [event for event in events_in(tmp_path / "out") if "mapper" in event["event"]]
+    assert [(event["event"], event["target"]) for event in findings] == [
+        ("mapper_found", "nic3/p1"),
+        ("mapper_cleared", "nic3/p1"),
+    ]
+    report = (tmp_path / "out" / "report.html").read_text()
+    for event in findings:
+        assert event["message"] in ran.stdout
+        assert f"<td>{event['message']}</td>" in report
+
+
+def test_the_last_lines_tell_of_reordering_and_of_the_capture(run, tmp_path):
+    slow = "faults: [{kind: slow, target: nic0/p0, factor: 10%, at: 0s}]\n"
+    ran, summary = run(slow, "--pcap", "nic0", "--pcap", "p1-t1-2", "--pcap-to", "1ms")
+    reordering = summary["reordering"]
+    assert f"Reordering: {reordering['packets']:,} packets" in ran.stdout
+    assert f"{reordering['max_psns']} at most" in ran.stdout
+    assert (
+        f"{tmp_path / 'out' / 'capture.pcap'} ({summary['capture']['frames']:,} frames"
+        in ran.stdout
+    )

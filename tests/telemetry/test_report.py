@@ -8,7 +8,7 @@ import pytest
 
 from tests import needs
 from tests.telemetry.made_up import fault, scenario, steps_of, tally_of, update
-from twin.engine.results import Step
+from twin.engine.results import Event, Step
 from twin.telemetry.report import render_report
 from twin.telemetry.summary import Ending, summarize
 
@@ -71,3 +71,12 @@ def test_a_long_run_keeps_its_spike_and_a_small_report(tmp_path):
     assert charts["steps"]["duration"][charts["steps"]["number"].index(123_457)] == 50
     assert (charts["tail"]["duration"][-1], charts["tail"]["share"][-1]) == (50, 1 / 200_000)
     assert len(html) - len(report(tmp_path, tally_of(update([Step(0, 0, MS, 0)])))) < 500_000
+
+
+def test_a_finding_of_clustermapper_lasts_until_it_is_cleared(tmp_path):
+    events = [
+        Event(n * MS, name, name, {"target": "nic3/p1"})
+        for n, name in enumerate(("mapper_found", "mapper_cleared"), 1)
+    ]
+    faults = charts_in(report(tmp_path, tally_of(update(events=events, now_ps=5 * MS))))["faults"]
+    assert [(each["lane"], each["start"], each["end"]) for each in faults] == [("mapper", 1, 2)]

@@ -108,11 +108,24 @@ def run(
         str | None, typer.Option(metavar="H", help="Serve /metrics here, not on 127.0.0.1.")
     ] = None,
     no_metrics: Annotated[bool, typer.Option("--no-metrics", help="Serve no metrics.")] = False,
+    pcap: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TARGET", help="Capture the links of nic7, p0-t1-3, ... Repeatable."),
+    ] = None,
+    pcap_from: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Capture from this time on, such as 20ms.")
+    ] = None,
+    pcap_to: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Capture until this time.")
+    ] = None,
+    pcap_limit: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Stop capturing at this size, not at 1GB.")
+    ] = None,
 ) -> None:
     """Run a scenario and write its results."""
     with _plain_errors():
         from twin.engine.layout import Layout
-        from twin.study.options import Options
+        from twin.study.options import CaptureOptions, Options
 
         if local and (nic_actors, switch_actors, mixed_actors) != (None, None, None):
             raise OptionError(
@@ -120,7 +133,9 @@ def run(
                 "it runs in this process, without actors"
             )
         layout = Layout(local, nic_actors, switch_actors, mixed_actors, ray)
-        options = Options(out, overwrite, layout, _endpoint(metrics_host, metrics_port, no_metrics))
+        metrics = _endpoint(metrics_host, metrics_port, no_metrics)
+        capture = CaptureOptions(tuple(pcap or ()), pcap_from, pcap_to, pcap_limit)
+        options = Options(out, overwrite, layout, metrics, capture)
         scenario = _load(source, settings)
 
         from twin.cli.progress import Progress
@@ -147,19 +162,78 @@ def check(
         Terminal().say(json.dumps(facts(scenario), indent=2) if as_json else describe(scenario))
 
 
+@app.command()
+def trace(
+    source: Source,
+    sender: Annotated[int, typer.Option("--from", metavar="RANK", help="The rank that sends it.")],
+    receiver: Annotated[int, typer.Option("--to", metavar="RANK", help="The rank it is for.")],
+    psn: Annotated[
+        int | None, typer.Option(metavar="N", help="Its sequence number. By default, the first.")
+    ] = None,
+    settings: Settings = None,
+) -> None:
+    """Print one data packet's way, hop by hop."""
+    with _plain_errors():
+        scenario = _load(source, settings)
+
+        from twin.cli.progress import COMPILING
+        from twin.cli.trace import show_trace
+        from twin.engine.simulation import kernels_cached
+        from twin.study.trace import trace
+
+        if not kernels_cached():
+            print(COMPILING, file=sys.stderr)
+        way = trace(scenario, sender, receiver, psn)
+        show_trace(Terminal(), scenario.fabric, way)
+    if way.problem:
+        raise typer.Exit(Exit.JOB_FAILED)
+
+
+@app.command()
+def dissector() -> None:
+    """Print the path of the Wireshark dissector for MRC."""
+    from twin.telemetry.pcap import DISSECTOR
+
+    Terminal().say(str(DISSECTOR))
+
+
+@app.command()
+def validate(
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Run this experiment. Repeatable.")
+    ] = None,
+    write: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the table to this file.")
+    ] = None,
+    local: Annotated[
+        bool, typer.Option("--local", help="Run in this process, without Ray.")
+    ] = False,
+) -> None:
+    """Rerun published experiments, and compare the results."""
+    with _plain_errors():
+        from twin.cli.validate import run_validation
+
+        run_validation(Terminal(), only or [], write, local)
+
+
 @app.command("list")
 def list_(what: Annotated[Listing, typer.Argument()] = Listing.SCENARIOS) -> None:
-    """List the scenarios that come with the twin."""
+    """List the scenarios or the hardware presets that come with the twin."""
     with _plain_errors():
         terminal = Terminal()
-        if what is not Listing.SCENARIOS:
-            presets = "model" if what is Listing.MODELS else "hardware"
-            terminal.say(f"This version has no {presets} presets.")
-            return
+        if what is Listing.MODELS:
+            terminal.say("This version has no model presets.")
+        elif what is Listing.HARDWARE:
+            from twin.scenario.hardware import NICS, SWITCHES
 
-        from twin.scenario import first_comment, shipped
+            terminal.say("NICs, for fabric.nic", "bold")
+            terminal.columns({name: model.describe() for name, model in NICS.items()})
+            terminal.say("\nSwitches, for fabric.switch", "bold")
+            terminal.columns({name: model.describe() for name, model in SWITCHES.items()})
+        else:
+            from twin.scenario import first_comment, shipped
 
-        terminal.columns({name: first_comment(path) for name, path in shipped().items()})
+            terminal.columns({name: first_comment(path) for name, path in shipped().items()})
 
 
 @app.command()

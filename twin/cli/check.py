@@ -3,13 +3,16 @@
 from dataclasses import asdict
 from typing import Any
 
-from twin.engine.estimate import estimate
+from twin.engine.estimate import Estimate, estimate
+from twin.engine.layout import Layout
+from twin.engine.simulation import Simulation
 from twin.scenario import Scenario, format_size, format_time
+from twin.telemetry.seconds import seconds
 from twin.telemetry.wording import counted, describe_fabric, format_seconds
 
 
 def facts(scenario: Scenario) -> dict[str, Any]:
-    fabric = scenario.fabric
+    fabric, cost = scenario.fabric, _cost_if_runnable(scenario)
     return {
         "name": scenario.name,
         "gpus": fabric.gpus,
@@ -19,12 +22,13 @@ def facts(scenario: Scenario) -> dict[str, Any]:
         "oversubscription": fabric.oversubscription,
         "average_path_links": fabric.average_path_links,
         "faults": len(scenario.faults),
-        "estimate": asdict(estimate(scenario)),
+        "qp_state": _qp_state(scenario, cost),
+        "estimate": asdict(cost),
     }
 
 
 def describe(scenario: Scenario) -> str:
-    fabric, workload, cost = scenario.fabric, scenario.workload, estimate(scenario)
+    fabric, workload, cost = scenario.fabric, scenario.workload, _cost_if_runnable(scenario)
     if workload.steps is not None:
         length = counted(workload.steps, "step")
     else:
@@ -40,9 +44,41 @@ def describe(scenario: Scenario) -> str:
             f"Workload:  {length}, {counted(len(scenario.faults), 'fault')}",
             f"Traffic:   about {counted(_roughly(cost.data_packets), 'data packet')} on "
             f"{counted(cost.qps, 'QP')}, in {format_seconds(cost.simulated_s)} of simulated time",
+            f"QP state:  {_describe_qp_state(scenario, cost)}",
             f"Cost:      about {_wall_time(cost.wall_s)} on the clock, "
             f"and {format_size(cost.memory_bytes)} of memory",
         ]
+    )
+
+
+def _cost_if_runnable(scenario: Scenario) -> Estimate:
+    Simulation(scenario, Layout())  # It refuses what `twin run` would, and starts nothing.
+    return estimate(scenario)
+
+
+def _qp_state(scenario: Scenario, cost: Estimate) -> dict[str, Any]:
+    transport, qps = scenario.transport, cost.busiest_nic_qps
+    return {
+        "busiest_nic_qps": qps,
+        "bytes": qps * transport.qp_state_bytes,
+        "memory_bytes": transport.qp_memory_bytes,
+        "cached_qps": transport.cached_qps,
+        "fits": qps <= transport.cached_qps,
+        "miss_s": seconds(transport.qp_miss_ps),
+    }
+
+
+def _describe_qp_state(scenario: Scenario, cost: Estimate) -> str:
+    state = _qp_state(scenario, cost)
+    use = (
+        f"{counted(state['busiest_nic_qps'], 'QP')} on the busiest NIC, "
+        f"{format_size(state['bytes'])} against {format_size(state['memory_bytes'])} of fast memory"
+    )
+    if state["fits"]:
+        return f"{use}: it fits"
+    return (
+        f"{use}: it has room for {state['cached_qps']:,}, and a QP that does not fit "
+        f"pays {format_seconds(state['miss_s'])} for each miss"
     )
 
 

@@ -1,7 +1,10 @@
 """What `twin run` says last."""
 
 from twin.cli.terminal import Terminal
+from twin.scenario import format_size
 from twin.study.run import Result
+from twin.telemetry.folder import CAPTURE, PAYLOAD, REPORT
+from twin.telemetry.summary import Summary
 from twin.telemetry.wording import STATUS, counted, describe_expectation, format_seconds
 
 
@@ -25,6 +28,9 @@ def show_ending(terminal: Terminal, result: Result) -> None:
     if packets["data"]:
         counts = (f"{packets[k]:,} {k}" for k in ("data", "retransmitted", "trimmed", "lost"))
         terminal.say(f"Packets: {', '.join(counts)}")
+        terminal.say(f"Reordering: {_reordering(summary)}")
+    if checked_bytes := summary["bytes"]["checked"]:
+        terminal.say(f"Payload: all {format_size(checked_bytes)} of results matched NumPy's")
     if status in ("completed", "job_failed"):
         for limit in summary["expect"]:
             style = "green" if limit["met"] else "red"
@@ -32,5 +38,20 @@ def show_ending(terminal: Terminal, result: Result) -> None:
     for warning in summary["warnings"]:
         terminal.say(f"Warning: {warning}", "yellow")
     terminal.say(f"Results: {result.folder}")
-    if (report := result.folder / "report.html").exists():
-        terminal.say(f"Report: {report}")
+    if capture := summary.get("capture"):
+        amount = f"{counted(capture['frames'], 'frame')}, {format_size(capture['bytes'])}"
+        terminal.say(f"Capture: {result.folder / CAPTURE} ({amount})")
+    for label, name in (("Buffers", PAYLOAD), ("Report", REPORT)):
+        if (path := result.folder / name).exists():
+            terminal.say(f"{label}: {path}")
+
+
+def _reordering(summary: Summary) -> str:
+    reordering = summary["reordering"]
+    if not (late := reordering.get("packets")):
+        return "none"
+    return (
+        f"{counted(late, 'packet')} ({100 * late / summary['packets']['data']:.3g}%) overtaken, "
+        f"by {reordering['total_psns'] / late:.1f} PSNs on average "
+        f"and {reordering['max_psns']:,} at most"
+    )

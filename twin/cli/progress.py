@@ -12,18 +12,26 @@ from twin.cli.ending import show_ending
 from twin.cli.terminal import Terminal
 from twin.engine.results import Event, Update
 from twin.engine.simulation import kernels_cached
-from twin.scenario import Scenario, format_time
+from twin.scenario import Scenario, format_size, format_time
 from twin.study.options import Options
 from twin.study.run import Result, Watcher
+from twin.telemetry.folder import CAPTURE
 from twin.telemetry.server import MetricsServer
 from twin.telemetry.tally import Tally
 from twin.telemetry.wording import counted, describe_fabric
 
+COMPILING = "Compiling the kernels. This takes about a minute, the first time only."
 LINE_EVERY_S = 5.0
 EVENT_BURST = 40
 """So many events are shown however fast they come. Beyond that, one per EVENT_EVERY_S."""
 EVENT_EVERY_S = 2.0
-EVENT_STYLES = {"fault": "yellow", "carrier_lost": "yellow", "repair": "green"}
+EVENT_STYLES = {
+    "fault": "yellow",
+    "carrier_lost": "yellow",
+    "repair": "green",
+    "mapper_found": "magenta",
+    "mapper_cleared": "green",
+}
 
 
 class Progress(Watcher):
@@ -55,8 +63,11 @@ class Progress(Watcher):
             asked = self._options.metrics.port
             note = "" if asked in (0, metrics.port) else f" (port {asked} is busy)"
             terminal.say(f"Metrics: {metrics.url}{note}")
+        if (capture := self._options.capture).targets:
+            limit = format_size(capture.limit_bytes)
+            terminal.say(f"Capturing {', '.join(capture.targets)} into {CAPTURE}, up to {limit}")
         if not kernels_cached():
-            terminal.say("Compiling the kernels. This takes about a minute, the first time only.")
+            terminal.say(COMPILING)
         terminal.say()
         self._show_live(Text("Starting", "dim"))
 

@@ -1,8 +1,9 @@
 """Captures the packets that cross chosen links."""
 
+from collections import namedtuple
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +12,12 @@ from twin.engine.results import Captured
 from twin.engine.router import WIRE_DTYPE
 from twin.fabric.links import TAPPED, Links
 from twin.fabric.outbox import Outbox
+from twin.fabric.packet import Packet
 from twin.fabric.topology import Topology
 from twin.jit import NEVER, NONE
 from twin.scenario import Selection
+
+_Row = namedtuple("_Row", WIRE_DTYPE.names or ())  # type: ignore[misc]
 
 
 class PacketName(NamedTuple):
@@ -49,9 +53,8 @@ def install(watch: Watch, topology: Topology, links: Links, row_bytes: int) -> N
 def _take(copies: Outbox) -> tuple[NDArray[Any], NDArray[np.uint8]]:
     count, copies.count = copies.count, 0
     packets = np.frombuffer(copies.packets[:count].view(np.uint8).copy(), WIRE_DTYPE)
-    return packets, copies.payloads[: count * copies.row_bytes].reshape(
-        count, copies.row_bytes
-    ).copy()
+    payloads = copies.payloads[: count * copies.row_bytes]
+    return packets, payloads.reshape(count, copies.row_bytes).copy()
 
 
 def take(links: Links, nic_latency_ps: int) -> Captured:
@@ -59,6 +62,11 @@ def take(links: Links, nic_latency_ps: int) -> Captured:
     (packets, payloads), (dropped, _) = _take(links.capture.sent), _take(links.capture.dropped)
     packets["time_ps"] += nic_latency_ps
     return Captured(packets, payloads, dropped)
+
+
+def rows_of(packets: NDArray[Any]) -> list[Packet]:
+    """Captured packets for plain Python to read. Every field is an unsigned int."""
+    return cast(list[Packet], list(map(_Row._make, packets.tolist())))
 
 
 class Merger:

@@ -1,11 +1,47 @@
 """How a run is hosted and where its output goes. None of this changes its results."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from twin.engine.layout import Layout
+from twin.scenario.notation import size
 from twin.telemetry.errors import OptionError
 from twin.telemetry.server import Endpoint
+
+_PCAP_LIMIT, _DEFAULT_PCAP_LIMIT = size(10**4), "1GB"
+
+
+@contextmanager
+def blaming(flag: str) -> Iterator[None]:
+    """For reading a flag's value as a scenario file would have it read."""
+    try:
+        yield
+    except ValueError as refusal:
+        raise OptionError(f"{flag}: {refusal}") from None
+
+
+@dataclass(frozen=True)
+class CaptureOptions:
+    """As the user wrote them. With no targets, nothing is captured."""
+
+    targets: tuple[str, ...] = ()
+    start: str | None = None
+    stop: str | None = None
+    limit: str | None = None
+
+    def __post_init__(self) -> None:
+        flags = {"--pcap-from": self.start, "--pcap-to": self.stop, "--pcap-limit": self.limit}
+        for flag, value in flags.items():
+            if value is not None and not self.targets:
+                raise OptionError(f"{flag} needs --pcap TARGET, which says what links to capture")
+
+    @property
+    def limit_bytes(self) -> int:
+        limit = _DEFAULT_PCAP_LIMIT if self.limit is None else self.limit
+        with blaming("--pcap-limit"):
+            return int(_PCAP_LIMIT.read(limit, None))
 
 
 @dataclass(frozen=True)
@@ -14,6 +50,7 @@ class Options:
     overwrite: bool = False
     layout: Layout = field(default_factory=Layout)
     metrics: Endpoint | None = None
+    capture: CaptureOptions = field(default_factory=CaptureOptions)
 
     def __post_init__(self) -> None:
         """Refuse any option that another would leave without effect."""

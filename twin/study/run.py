@@ -3,7 +3,7 @@
 import os
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,15 +13,18 @@ from actors import embedded_ray
 from twin.engine.layout import Layout
 from twin.engine.results import Outcome, Update
 from twin.engine.simulation import Simulation
+from twin.fabric.topology import Topology
 from twin.scenario import Scenario, load
 from twin.scenario.faults import FaultKind
 from twin.study import expect
+from twin.study.capture import watch_for
 from twin.study.errors import explain
 from twin.study.interrupts import Interrupts
-from twin.study.options import Options
+from twin.study.options import CaptureOptions, Options
 from twin.telemetry.errors import OptionError, OutputError
 from twin.telemetry.folder import RunFolder
 from twin.telemetry.metrics import Metrics
+from twin.telemetry.pcap.writer import PcapWriter
 from twin.telemetry.report import render_report
 from twin.telemetry.server import LOOPBACK, Endpoint, MetricsServer
 from twin.telemetry.steptimes import StepTimes
@@ -48,6 +51,10 @@ def run(
     metrics_port: int | None = None,
     metrics_host: str | None = None,
     overwrite: bool = False,
+    pcap: str | Sequence[str] = (),
+    pcap_from: str | None = None,
+    pcap_to: str | None = None,
+    pcap_limit: str | None = None,
 ) -> Result:
     """Run a scenario without printing anything. The options are those of `twin run`.
 
@@ -61,7 +68,9 @@ def run(
     elif metrics_host is not None:
         raise OptionError("metrics_host needs metrics_port: without a port, nothing is served")
     layout = Layout(local, nic_actors, switch_actors, mixed_actors, ray)
-    options = Options(None if out is None else Path(out), overwrite, layout, metrics)
+    targets = (pcap,) if isinstance(pcap, str) else tuple(pcap)
+    capture = CaptureOptions(targets, pcap_from, pcap_to, pcap_limit)
+    options = Options(None if out is None else Path(out), overwrite, layout, metrics, capture)
     if not isinstance(scenario, Scenario):
         scenario = load(os.fspath(scenario))
     return conduct(scenario, options, Watcher())
@@ -86,7 +95,8 @@ class Watcher:
 def conduct(scenario: Scenario, options: Options, watcher: Watcher) -> Result:
     began_s = time.monotonic()
     # Whatever can refuse the run gets its turn before anything is written.
-    simulation = Simulation(scenario, options.layout)
+    watch, limit_bytes = watch_for(options.capture, scenario), options.capture.limit_bytes
+    simulation = Simulation(scenario, options.layout, watch)
     with ExitStack() as stack:
         server = stack.enter_context(MetricsServer(options.metrics)) if options.metrics else None
         interrupts = stack.enter_context(Interrupts())
@@ -94,6 +104,8 @@ def conduct(scenario: Scenario, options: Options, watcher: Watcher) -> Result:
         current = _Run(scenario, options.layout, folder, watcher, interrupts, began_s)
         if server:
             current.serve(server)
+        if watch:
+            current.capture(limit_bytes)
         watcher.starting(simulation.description, server)
         return current.complete(simulation)
 
@@ -117,6 +129,10 @@ class _Run:
         self._ready_s: float | None = None
         self._tally = Tally()
         self._metrics: Metrics | None = None
+        self._pcap: PcapWriter | None = None
+
+    def capture(self, limit_bytes: int) -> None:
+        self._pcap = PcapWriter(self._folder, Topology(self._scenario.fabric), limit_bytes)
 
     def serve(self, server: MetricsServer) -> None:
         self._metrics = Metrics(self._folder.path.name, get_args(FaultKind), self._tally)
@@ -128,7 +144,10 @@ class _Run:
                 if self._needs_ray_twice():
                     with self._interrupts.allowed():
                         stack.enter_context(embedded_ray())
-                ending = self._judge(self._follow(simulation, self._record))
+                outcome = self._follow(simulation, self._record)
+                if outcome.buffers:
+                    self._folder.write_payload(outcome.buffers)
+                ending = self._judge(outcome)
         except (KeyboardInterrupt, SystemExit):  # While Ray starts, SIGTERM is a SystemExit.
             self._finish(self._cut_short(None))
             raise
@@ -164,6 +183,8 @@ class _Run:
                 record(update)
 
     def _record(self, update: Update) -> None:
+        if self._pcap and update.captured:
+            self._pcap.add(update.captured)
         self._folder.add(update)
         self._tally.add(update)
         if self._metrics:
@@ -205,6 +226,9 @@ class _Run:
         )
 
     def _finish(self, ending: Ending) -> Result:
+        if self._pcap:
+            ending.capture = self._pcap.facts()
+            ending.warnings += self._pcap.warnings()
         summary = summarize(self._scenario, self._tally, ending)
         try:
             self._folder.write_report(render_report(self._scenario, summary, self._tally))

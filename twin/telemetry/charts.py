@@ -66,19 +66,25 @@ def _tail(steps: StepTimes, step_ps: int) -> dict[str, list[float]]:
     }
 
 
+def _lane(event: Event) -> str:
+    if event.event == "fault":
+        return str(event.details["kind"])
+    return "mapper" if event.event == "mapper_found" else event.event.replace("_", " ")
+
+
 def _faults(events: Iterable[Event], time_ps: int) -> list[dict[str, Any]]:
-    """Each fault with the time of its repair, if any, and each event that ended the job."""
+    """Each fault and Clustermapper finding, until it was over, and whatever ended the job."""
     marks = []
     unrepaired: dict[str, deque[dict[str, Any]]] = defaultdict(deque)
     for event in events:
         time = event.time_ps / time_ps
         subject = repr([event.details.get(key) for key in ("fault", "kind", "target")])
-        if event.event == "repair":
+        if event.event in ("repair", "mapper_cleared"):
             if unrepaired[subject]:
                 unrepaired[subject].popleft()["end"] = time
         elif event.event != "carrier_lost":
-            lasts = event.event == "fault"
-            lane = event.details["kind"] if lasts else event.event.replace("_", " ")
+            lasts = event.event in ("fault", "mapper_found")
+            lane = _lane(event)
             # plotly reads tags in hover text, and a message can hold the user's own names.
             text = escape(event.message, quote=False)
             marks.append(

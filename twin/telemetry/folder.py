@@ -4,11 +4,14 @@ import errno
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
 
 from twin.engine.results import Event, Update
 from twin.scenario import Scenario, save
@@ -22,7 +25,9 @@ FLOWS = "flows.csv"
 EVENTS = "events.jsonl"
 REPORT = "report.html"
 SUMMARY = "summary.json"
-OWN_FILES = (SUMMARY, REPORT, EVENTS, FLOWS, SCENARIO, STEPS)
+CAPTURE = "capture.pcap"
+PAYLOAD = "payload.npz"
+OWN_FILES = (SUMMARY, REPORT, PAYLOAD, CAPTURE, EVENTS, FLOWS, SCENARIO, STEPS)
 
 STEPS_HEADER = "step,start_s,duration_s,last_rank\n"
 FLOWS_HEADER = "step,from,to,bytes,start_s,finish_s\n"
@@ -65,15 +70,24 @@ class RunFolder:
             )
 
     def write_report(self, html: str) -> None:
-        self._replace(REPORT, html)
+        with self._replacing(REPORT) as file:
+            file.write(html.encode())
+
+    def write_payload(self, buffers: Mapping[str, Any]) -> None:
+        with self._replacing(PAYLOAD) as file:
+            np.savez(file, **dict(sorted(buffers.items())))
 
     def write_summary(self, summary: Summary) -> None:
-        self._replace(SUMMARY, json.dumps(summary, indent=2, ensure_ascii=False) + "\n")
+        with self._replacing(SUMMARY) as file:
+            file.write(f"{json.dumps(summary, indent=2, ensure_ascii=False)}\n".encode())
 
     def _append(self, name: str, lines: Iterable[str]) -> None:
-        """All of the lines or none, so that a full disk leaves no half row."""
+        self.append(name, "".join(lines).encode())
+
+    def append(self, name: str, content: bytes) -> None:
+        """All of it or none, so that a full disk leaves no half row or frame."""
         path = self.path / name
-        unwritten = memoryview("".join(lines).encode())
+        unwritten = memoryview(content)
         with _writing(path), path.open("ab", buffering=0) as file:
             size = file.tell()
             try:
@@ -83,12 +97,14 @@ class RunFolder:
                 file.truncate(size)
                 raise
 
-    def _replace(self, name: str, text: str) -> None:
+    @contextmanager
+    def _replacing(self, name: str) -> Iterator[BinaryIO]:
         """A reader finds the whole file or no file."""
         path, partial = self.path / name, self.path / f".{name}.partial"
         with _writing(path):
             try:
-                partial.write_text(text, encoding="utf-8")
+                with partial.open("wb") as file:
+                    yield file
                 partial.replace(path)
             finally:
                 partial.unlink(missing_ok=True)

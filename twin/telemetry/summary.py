@@ -29,6 +29,7 @@ class Ending:
     expect: list[Expectation] = field(default_factory=list)
     traceback: str | None = None
     """Where the twin itself failed, for a bug report."""
+    capture: dict[str, Any] | None = None
 
 
 def summarize(scenario: Scenario, tally: Tally, ending: Ending) -> Summary:
@@ -55,6 +56,7 @@ def summarize(scenario: Scenario, tally: Tally, ending: Ending) -> Summary:
         "bytes": {
             "posted": totals.posted_bytes,
             "delivered": totals.delivered_bytes,
+            "checked": totals.checked_bytes,
             "planes": list(totals.plane_bytes),
         },
         "packets": tally.packets,
@@ -65,6 +67,7 @@ def summarize(scenario: Scenario, tally: Tally, ending: Ending) -> Summary:
         "qp_failures": ending.qp_failures,
         "expect": ending.expect,
         "warnings": ending.warnings,
+        **({"capture": ending.capture} if ending.capture else {}),
         **({"traceback": ending.traceback} if ending.traceback else {}),
     }
 

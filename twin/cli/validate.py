@@ -1,0 +1,40 @@
+"""What `twin validate` prints and writes."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from twin.cli.terminal import Terminal
+from twin.study import validation
+from twin.telemetry.errors import OptionError, OutputError
+
+_VERDICTS = {True: ": met", False: ": MISSED", None: ""}
+
+
+def run_validation(terminal: Terminal, only: Sequence[str], file: Path | None, local: bool) -> None:
+    """Progress goes to standard error, so that standard output is the table alone."""
+    if file is not None:
+        _check_writable(file)
+    table = validation.markdown(validation.validate(only, local, _show_row))
+    terminal.say(table.rstrip("\n"))
+    if file is not None:
+        try:
+            file.write_text(table, encoding="utf-8")
+        except OSError as error:
+            raise OutputError(f"cannot write {file}: {error.strerror or error}") from error
+
+
+def _check_writable(file: Path) -> None:
+    """The experiments take minutes, so a bad path is refused before them."""
+    if file.is_dir():
+        raise OptionError(f"--write: {file} is a folder; name a file")
+    if not file.parent.is_dir():
+        raise OptionError(f"--write: there is no folder {file.parent}")
+    if not os.access(file if file.exists() else file.parent, os.W_OK):
+        raise OptionError(f"--write: cannot write {file}: permission denied")
+
+
+def _show_row(row: validation.Row) -> None:
+    found = f"{row.twin} against {row.published}{_VERDICTS[row.met]}"
+    print(f"{row.experiment}, {row.quantity}: {found}", file=sys.stderr)

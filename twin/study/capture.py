@@ -1,0 +1,30 @@
+"""What `--pcap` and its companions ask for, checked against a scenario."""
+
+from twin.engine.taps import Watch
+from twin.jit import NEVER
+from twin.scenario import Scenario, Selection, format_time
+from twin.scenario.clock import AT
+from twin.scenario.notation import Reading
+from twin.scenario.targets import expand, select
+from twin.study.options import CaptureOptions, blaming
+from twin.telemetry.errors import OptionError
+
+
+def watch_for(capture: CaptureOptions, scenario: Scenario) -> Watch | None:
+    if not capture.targets:
+        return None
+    selections: list[Selection] = []
+    with blaming("--pcap"):
+        for target in capture.targets:
+            names = expand(str(target).strip(), scenario.names)
+            selections += [select(name, scenario.fabric).selection for name in names]
+    reading = Reading(scenario.start)
+    with blaming("--pcap-from"):
+        from_ps = 0 if capture.start is None else AT.read(capture.start, reading)
+    with blaming("--pcap-to"):
+        until_ps = NEVER if capture.stop is None else AT.read(capture.stop, reading)
+    if until_ps <= from_ps:
+        raise OptionError(
+            f"--pcap-to: must be later than the capture's start, {format_time(from_ps)}"
+        )
+    return Watch(tuple(selections), None, from_ps, until_ps)

@@ -1,0 +1,39 @@
+"""The addresses and numbers that stand for the engine's ports, NICs, QPs and EVs on the wire."""
+
+import struct
+
+from twin.fabric.names import Place
+from twin.transport.mrc.evs import PLACE_BITS
+
+FIRST_QP = 0x100
+"""The engine numbers each NIC's QPs from 0, but 0 to 2 are reserved."""
+
+_MAC_PREFIXES = {"nic": 0x02, "t0": 0x06, "t1": 0x0A}
+"""All locally administered, and unicast."""
+
+
+def mac(place: Place) -> bytes:
+    """A pcap file has no room for a link's name, so each port's address spells out its place."""
+    prefix = _MAC_PREFIXES[place.tier]
+    if place.tier == "nic":
+        return struct.pack("!BBI", prefix, place.plane, place.device)
+    return struct.pack("!BBHH", prefix, place.plane, place.device, place.port)
+
+
+def nic_address(nic: int) -> bytes:
+    """fd00:0:0:7::1 for nic7."""
+    return struct.pack("!IIQ", 0xFD000000, nic, 1)
+
+
+def container(block: int, usids: int, tail: int) -> bytes:
+    """An SRv6 address: the block and six uSIDs."""
+    return struct.pack("!IQI", block, usids, tail)
+
+
+def entropy(ev: int) -> int:
+    """An EV's 32 bits: the flow label's low half, which is the uplink, then the UDP source port.
+
+    Ports start at 49152, as RoCE's do, so that no tool takes one for that of a known service.
+    """
+    path, place = divmod(ev, 1 << PLACE_BITS)
+    return path << 16 | 0xC000 ^ place
