@@ -1,0 +1,25 @@
+# Does throughput follow the number of live links as a NIC loses four, one by one, and gets them
+# back? Scaled down: cluster B is cut to 32 NICs, and the changes come 4 ms apart.
+#
+# Figure 9a of arXiv:2605.04333. Both NICs are on one T0, and both send.
+format: 1
+fabric:
+  nic: connectx-8       # 8 x 100Gb/s
+  switch: spectrum-4    # the radix of Spectrum-5, which has no preset
+  gpus: 32
+  gpus_per_t0: 16
+  t1_per_plane: 16
+transport:
+  qps_per_peer: 4
+workload:
+  duration: 36ms
+  step:
+    - op: flows
+      list:
+        - {from: 0, to: 1, size: 50MB}
+        - {from: 1, to: 0, size: 50MB}
+faults:
+  - {kind: down, target: nic0/p0, at: 4ms, for: 28ms}
+  - {kind: down, target: nic0/p1, at: 8ms, for: 20ms}
+  - {kind: down, target: nic0/p2, at: 12ms, for: 12ms}
+  - {kind: down, target: nic0/p3, at: 16ms, for: 4ms}

@@ -1,0 +1,7 @@
+"""Reruns published experiments, and sets the twin's figures beside theirs."""
+
+from twin.study.validation.page import markdown
+from twin.study.validation.rows import Row
+from twin.study.validation.suite import EXPERIMENTS, validate
+
+__all__ = ["EXPERIMENTS", "Row", "markdown", "validate"]

@@ -1,0 +1,62 @@
+"""Collectives of 64 ranks, with random loss at every NIC."""
+
+from collections.abc import Iterator
+
+from twin.study.validation.rows import (
+    GBPS,
+    LOOSELY,
+    PERCENT,
+    SMALL_EFFECT,
+    Row,
+    holds,
+    near,
+    percent_below,
+    under,
+    unjudged,
+)
+from twin.study.validation.trial import Bench, gbps
+
+_SMALL, _LARGE = "4MB", "256MB"
+_AGAINST_ROCE = "given only against RoCE"
+
+
+def _bus_gbps(bench: Bench, size: str, loss: str | None) -> float:
+    """What each rank sends per unit of time, which is the bus bandwidth of nccl-tests."""
+    faults = {"faults.0.rate": loss} if loss else {"faults": None}
+    # A small collective meets few losses, so it is repeated.
+    steps = 10 if size == _SMALL else 1
+    trial = bench.run({"workload.step.0.size": size, "workload.steps": steps, **faults})
+    return gbps(trial.totals.delivered_bytes / trial.scenario.fabric.gpus, trial.steps[-1].end_ps)
+
+
+def all_reduce_loss(bench: Bench) -> Iterator[Row]:
+    clean = {}
+    for size in (_SMALL, _LARGE):
+        clean[size] = _bus_gbps(bench, size, None)
+        yield unjudged(f"Bus bandwidth, {size}, no loss", _AGAINST_ROCE, GBPS.show(clean[size]))
+    small, large = (percent_below(_bus_gbps(bench, size, "0.1%"), clean[size]) for size in clean)
+    quantity = "Bandwidth lost at 0.1% loss"
+    yield under(f"{quantity}, {_LARGE}", "barely any", large, PERCENT, SMALL_EFFECT)
+    yield holds(
+        f"{quantity}, {_SMALL}",
+        "more than when large",
+        PERCENT.show(small),
+        small > large,
+        "over the row above",
+    )
+    kept = 100 * _bus_gbps(bench, _LARGE, "1%") / clean[_LARGE]
+    yield near(
+        f"Bandwidth kept at 1% loss, {_LARGE}", "about a third", kept, PERCENT, 100 / 3, LOOSELY
+    ).if_missed(
+        "The ring waits for each lost packet, so the result turns on how soon a loss is found. The "
+        "twin finds most from SACKs, without a timeout. Pollara's loss detection and timers are "
+        "not published, and nothing was fitted to this figure. Under heavy loss on all paths, "
+        "take the twin as optimistic."
+    )
+
+
+def all_to_all_loss(bench: Bench) -> Iterator[Row]:
+    for size in (_SMALL, _LARGE):
+        for loss in (None, "0.1%"):
+            rate = GBPS.show(_bus_gbps(bench, size, loss))
+            yield unjudged(f"Bus bandwidth, {size}, {loss or 'no'} loss", _AGAINST_ROCE, rate)

@@ -1,0 +1,103 @@
+"""Writes the rows as docs/validation.md."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from twin.study.validation.rows import ABOUT, LOOSELY, NO_EFFECT, SMALL_EFFECT, Row
+
+_OPENING = """\
+# Validation
+
+The twin reruns the experiments of the MRC paper, arXiv:2605.04333, that need only MRC and fit the \
+packet engine. **There has been no comparison with hardware beyond these published figures.**
+
+{tally}
+
+```
+twin validate --local --write docs/validation.md   # measures every row, and writes this page
+twin run t0-down                                   # one experiment, with a run folder and a report
+```
+
+Every figure is simulated, so it is the same on any machine and with any number of actors.
+"""
+
+_METHOD = f"""\
+## Method
+
+- **One set of defaults** serves every row. A scenario gives the cluster's shape, the traffic, the \
+faults, and the QPs, paths and Write size where the paper states them. It sets no queue, timer or \
+congestion constant.
+- **Calibration** marks a figure that defaults were fitted to. It is no evidence for the model.
+- **A miss stays in the table**, with its explanation.
+- **Most results were published in words**, and no value was read off a plot. The tolerances are \
+this project's reading of those words: {NO_EFFECT}% for no effect, {SMALL_EFFECT}% for a small \
+one, {ABOUT}% for "about" or "nearly", and {LOOSELY}% for the result at 1% loss, which depends \
+on unpublished timers. A row with only an upper limit gives its distance past it as the error.
+- **Seconds become milliseconds.** A recovery takes as long as it would at full length, so it \
+weighs far more in these averages than in the paper's.
+- **Throughput under faults** is that of 50 MB transfers from NIC 0, one after another, against \
+the same run before its first fault. Each ends with an idle round trip, which costs 2 to 3% of \
+the rate. A run in which the faults drop no packet counts as a miss.
+
+| Cluster | In the paper | Here |
+|---|---|---|
+| A | ConnectX-8, 4 x 200 Gb/s, Spectrum-4 and Tomahawk 5 | 64 GPUs, 16 to a T0, 16 T1s a plane |
+| B | ConnectX-8, 8 x 100 Gb/s, Spectrum-5 | 32 GPUs, 16 to a T0, 16 T1s a plane, so that each \
+T0-T1 link carries one of a QP's 128 EVs |
+| C | 64 GPUs, Pollara, 4 x 100 Gb/s, Tomahawk 5 | The same. The wiring is assumed: 16 GPUs to a \
+T0 and 16 T1s a plane, with the ring in rank order |
+| D | 16 servers in 4 racks, 4 spines, Thor Ultra, one 400 Gb/s plane | The same |
+
+## Not run
+
+| Figure | Experiment | It needs |
+|---|---|---|
+| 4 | Losses as a job of 75,000 GPUs starts with no denylist | Production size |
+| 6, 7 | A transceiver flaps four NIC links in a job of 50,000 GPUs | Production size |
+| 8 | A T1 stops forwarding and is rebooted under a job of 75,000 GPUs | Production size |
+| 16, 17 | The RoCE curves, and so every comparison of MRC with RoCE | RoCE |
+| 18a, 18b, A3b, A3c | The incast and its victim under PFC, with and without DCQCN | RoCE |
+| A2 | One-to-one flows that collide under ECMP | RoCE |
+| A4 | A 15-to-1 incast under three DCQCN profiles | RoCE |
+"""
+
+_COLUMNS = (
+    *("Scenario", "Quantity", "Published", "Twin", "Error", "Tolerance"),
+    *("Verdict", "Note", "Scaled down"),
+)
+
+
+def markdown(rows: Sequence[Row]) -> str:
+    counts = Counter(row.verdict for row in rows)
+    tally = (
+        f"Rows met: {counts['met']}. Missed: {counts['missed']}. Calibration: "
+        f"{counts['calibration']}. Not judged, for want of a figure to hold them to: "
+        f"{counts['not judged']}."
+    )
+    tables = [
+        "\n".join(_table(group, [row for row in rows if row.group == group]))
+        for group in dict.fromkeys(row.group for row in rows)
+    ]
+    return "\n".join([_OPENING.format(tally=tally), *tables, _METHOD])
+
+
+def _line(cells: Iterable[str]) -> str:
+    return "| " + " | ".join(cells) + " |"
+
+
+def _table(title: str, rows: Sequence[Row]) -> Iterator[str]:
+    notes = list(dict.fromkeys(row.note for row in rows if row.note))
+    yield from (f"## {title}", "", _line(_COLUMNS), "|---" * len(_COLUMNS) + "|")
+    above = None
+    for row in rows:
+        link = f"[{row.experiment}](../scenarios/{row.experiment}.yaml), {row.source}"
+        verdict = f"**{row.verdict}**" if row.met is False else row.verdict
+        note = str(notes.index(row.note) + 1) if row.note else ""
+        scaled_down = "as above" if row.experiment == above else row.scaled_down.removesuffix(".")
+        figures = (row.published, row.twin, row.error, row.tolerance)
+        yield _line((link, row.quantity, *figures, verdict, note, scaled_down))
+        above = row.experiment
+    yield ""
+    if notes:
+        yield from (f"{number}. {note}" for number, note in enumerate(notes, 1))
+        yield ""

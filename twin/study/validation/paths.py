@@ -1,0 +1,157 @@
+"""Faults between the T0s and T1s, which a QP can route around."""
+
+from collections.abc import Iterator
+from statistics import median
+
+import numpy as np
+
+from twin.scenario.units import MS, US
+from twin.study.validation.rows import (
+    COUNT,
+    MICROSECONDS,
+    NO_EFFECT,
+    PERCENT,
+    SMALL_EFFECT,
+    Row,
+    holds,
+    percent_below,
+    under,
+)
+from twin.study.validation.trial import Bench, Trial, Unmeasurable
+
+_BYPASS_US = 100
+_SETTLING_PS = MS
+_STRICT_PROBES = 20
+
+
+def _loss(trial: Trial, from_ps: int, until_ps: int) -> float:
+    """The throughput lost between those times, in percent of that before the first fault."""
+    healthy = trial.stream_gbps(0, trial.times_of("fault")[0])
+    return percent_below(trial.stream_gbps(from_ps, until_ps), healthy)
+
+
+def _end_ps(trial: Trial) -> int:
+    return trial.steps[-1].end_ps
+
+
+def path_failure(bench: Bench) -> Iterator[Row]:
+    trial = bench.run(watch=bench.load().faults[0].target)
+    outages = list(zip(trial.times_of("fault"), trial.times_of("repair"), strict=True))
+    doomed = [trial.sent(0, *outage)["time_ps"] - outage[0] for outage in outages]
+    if not all(map(len, doomed)):
+        raise Unmeasurable("A flap struck no packet.")
+    bypass_ps = max(int(times[-1]) for times in doomed)
+    yield under(
+        f"Time to stop using a dead path, worst of {len(outages)}",
+        "tens of µs",
+        bypass_ps / US,
+        MICROSECONDS,
+        _BYPASS_US,
+    ).noting(
+        "From the failure to the last data packet that was sent into the dead link. By then the QP "
+        "has also filled its `mpr` window, and it pauses until the lost packets are resent."
+    )
+    lost = median(map(len, doomed))
+    margin = MICROSECONDS.show(trial.scenario.transport.loss_margin_ps / US)
+    yield under(
+        "Packets lost per flap, one QP at full rate", "usually 1", lost, COUNT, 2
+    ).if_missed(
+        "A QP at 770 Gb/s returns to each of its 128 EVs every 5.4 µs, and a silent path is given "
+        f"up only after `loss_margin` ({margin}) and a round trip. The paper's figure is for "
+        "training jobs, whose QPs mostly send far more slowly; `steady-flaps` has one."
+    )
+
+
+def steady_flaps(bench: Bench) -> Iterator[Row]:
+    healthy, trial = bench.run({"faults": None}), bench.run()
+    flaps = len(trial.times_of("fault"))
+    extra_ps = (trial.mean_step_ps - healthy.mean_step_ps) * len(trial.steps) / flaps
+    loss = percent_below(healthy.mean_step_ps, trial.mean_step_ps)
+    yield under("Job throughput lost", "almost none", loss, PERCENT, NO_EFFECT).noting(
+        f"The job is made up, and the percentage depends on it. Each of the {flaps} flaps cost it "
+        f"{MICROSECONDS.show(extra_ps / US)} on average."
+    )
+    lost = trial.totals.packets["lost"] / max(trial.totals.recovery["evs_retired"], 1)
+    yield under("Packets lost per EV that a flap retires", "usually 1", lost, COUNT, 2).noting(
+        "The paper counts per QP. In a fabric of full size a QP has one EV on a link at most, and "
+        "in this small one it has two."
+    )
+
+
+def uplinks_down(bench: Bench) -> Iterator[Row]:
+    trial = bench.run()
+    first_ps, *_, last_ps = trial.times_of("fault")
+    for quantity, loss in (
+        ("Throughput lost as the links fail", _loss(trial, first_ps, last_ps + _SETTLING_PS)),
+        ("Throughput lost with all 20 down", _loss(trial, last_ps + _SETTLING_PS, _end_ps(trial))),
+    ):
+        yield under(quantity, "very little", loss, PERCENT, NO_EFFECT)
+
+
+def uplinks_flap(bench: Bench) -> Iterator[Row]:
+    trial = bench.run()
+    first_ps, last_ps = trial.times_of("fault")[0], trial.times_of("repair")[-1]
+    for quantity, loss in (
+        ("Throughput lost as the links flap", _loss(trial, first_ps, last_ps)),
+        ("Throughput lost afterwards", _loss(trial, last_ps, _end_ps(trial))),
+    ):
+        yield under(quantity, "negligible", loss, PERCENT, NO_EFFECT)
+
+
+def t1_down(bench: Bench) -> Iterator[Row]:
+    trial = bench.run()
+    (down_ps,), (up_ps,) = trial.times_of("fault"), trial.times_of("repair")
+    for quantity, loss in (
+        ("Throughput lost while the T1 is down", _loss(trial, down_ps, up_ps)),
+        ("Throughput lost once it is back", _loss(trial, up_ps, _end_ps(trial))),
+    ):
+        yield under(quantity, "none that lasts", loss, PERCENT, NO_EFFECT)
+
+
+def lossy_path(bench: Bench) -> Iterator[Row]:
+    trial = bench.run(watch=bench.load().faults[0].target)
+    stricter = bench.run({"transport.probe_successes": _STRICT_PROBES})
+    why = (
+        f"{trial.scenario.transport.probe_successes} answered probes in a row bring a retired EV "
+        "back (`probe_successes`, an assumption), and a lossy path often passes that test. At 20% "
+        f"drop it came back {trial.totals.recovery['evs_revived']} times, and lost packets again. "
+        f"With `probe_successes: {_STRICT_PROBES}` the throughput lost is "
+        f"{PERCENT.show(_loss_from_fault(stricter))}. The real rule is not published."
+    )
+    *retirement, use = _lossy_ev(trial)
+    yield from retirement
+    yield use.if_missed(why)
+    for each in (trial, *(bench.run({"faults.0.rate": rate}) for rate in ("1%", "50%"))):
+        quantity = f"Throughput lost at {each.scenario.faults[0].rate:.0%} drop"
+        row = under(quantity, "line rate holds", _loss_from_fault(each), PERCENT, NO_EFFECT)
+        yield row.if_missed(why)
+
+
+def _loss_from_fault(trial: Trial) -> float:
+    return _loss(trial, trial.times_of("fault")[0], _end_ps(trial))
+
+
+def _lossy_ev(trial: Trial) -> Iterator[Row]:
+    (start_ps,), end_ps = trial.times_of("fault"), _end_ps(trial)
+    transport, recovery = trial.scenario.transport, trial.totals.recovery
+    before, after = trial.sent(0, 0, start_ps), trial.sent(0, start_ps)
+    if len(before) == 0:
+        raise Unmeasurable("NIC 0 does not use the lossy link.")
+    # A retired EV rests for one probe period at least, which is far longer than between steps.
+    times = np.concatenate([[start_ps], after["time_ps"], [end_ps]])
+    rests = np.flatnonzero(np.diff(times) > transport.probe_period_ps)
+    retired_us = (int(times[rests[0]] if len(rests) else end_ps) - start_ps) / US
+    yield under("Time to retire the lossy EV", "at once", retired_us, MICROSECONDS, _BYPASS_US)
+
+    replaced, retired = recovery["evs_replaced"], recovery["evs_retired"]
+    yield holds(
+        "Retirements at which a spare took over",
+        "a spare takes over",
+        f"{replaced} of {retired}",
+        0 < retired <= replaced,
+        "all",
+    )
+    use = 100 * (len(after) / (end_ps - start_ps)) / (len(before) / start_ps)
+    yield under(
+        "Data still sent on it, against before", "it is inactive", use, PERCENT, SMALL_EFFECT
+    )

@@ -1,0 +1,79 @@
+"""The list of experiments, and the loop that runs them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import NamedTuple
+
+from actors import embedded_ray
+from twin.scenario import ScenarioError, first_comment, shipped
+from twin.scenario.problems import closest
+from twin.study.validation import collectives, congestion, healthy, paths, planes
+from twin.study.validation.rows import Row, holds
+from twin.study.validation.trial import Bench, Unmeasurable
+
+PAPER = "The MRC paper, arXiv:2605.04333"
+
+
+class Experiment(NamedTuple):
+    source: str
+    measure: Callable[[Bench], Iterator[Row]]
+    group: str = PAPER
+
+
+EXPERIMENTS = {
+    "write-latency": Experiment("table", healthy.write_latency),
+    "write-bandwidth": Experiment("table", healthy.write_bandwidth),
+    "path-failure": Experiment("text", paths.path_failure),
+    "steady-flaps": Experiment("fig. 5", paths.steady_flaps),
+    "nic-links-down": Experiment("fig. 9a", planes.nic_links_down),
+    "uplinks-down": Experiment("fig. 9c", paths.uplinks_down),
+    "uplinks-flap": Experiment("fig. 9d", paths.uplinks_flap),
+    "t0-down": Experiment("fig. 10", planes.t0_down),
+    "t1-down": Experiment("fig. 11", paths.t1_down),
+    "lossy-path": Experiment("figs. 12, 13", paths.lossy_path),
+    "path-collision": Experiment("fig. 14", congestion.path_collision),
+    "all-reduce-loss": Experiment("fig. 16", collectives.all_reduce_loss),
+    "all-to-all-loss": Experiment("fig. 17", collectives.all_to_all_loss),
+    "incast": Experiment("figs. 18c, A3a", congestion.incast),
+    "one-to-one": Experiment("appendix", healthy.one_to_one),
+}
+"""By the name of the shipped scenario that each runs."""
+
+
+def validate(
+    only: Sequence[str] = (),
+    local: bool = False,
+    on_row: Callable[[Row], None] = lambda row: None,
+) -> list[Row]:
+    """Run the experiments named, or all of them. `on_row` gets each row once it is measured."""
+    for name in only:
+        if name not in EXPERIMENTS:
+            match = closest(name, list(EXPERIMENTS))
+            hint = f"did you mean {match}?" if match else f"there are {', '.join(EXPERIMENTS)}"
+            raise ScenarioError(f"{name}: there is no such experiment; {hint}")
+    rows = []
+    with nullcontext() if local else embedded_ray():
+        for name, experiment in EXPERIMENTS.items():
+            if only and name not in only:
+                continue
+            scaled_down = first_comment(shipped()[name]).partition("Scaled down: ")[2]
+            for row in _measure(experiment, Bench(name, local)):
+                rows.append(
+                    replace(
+                        row,
+                        experiment=name,
+                        source=experiment.source,
+                        scaled_down=scaled_down,
+                        group=experiment.group,
+                    )
+                )
+                on_row(rows[-1])
+    return rows
+
+
+def _measure(experiment: Experiment, bench: Bench) -> Iterator[Row]:
+    try:
+        yield from experiment.measure(bench)
+    except Unmeasurable as reason:
+        yield holds("The experiment runs", "yes", "no", False, "yes").noting(str(reason))
