@@ -1,6 +1,7 @@
 """What a job does, as a program for its ranks. It knows nothing of networks."""
 
 from workloads.collectives import Collective
+from workloads.gates import with_triggers
 from workloads.moe import Moe
 from workloads.program import Compute, Groups, Node, Pairs, Program
 from workloads.transfers import Transfers, permutation
@@ -15,4 +16,5 @@ __all__ = [
     "Program",
     "Transfers",
     "permutation",
+    "with_triggers",
 ]

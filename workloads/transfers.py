@@ -2,11 +2,21 @@
 
 import random
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from workloads.program import Groups, Numbers, Pairs
+
+
+class Gates(NamedTuple):
+    """A gate counts, on one rank, the transfers that have passed it. Gates count from 1; 0 is none."""
+
+    waits_for: Numbers
+    passes: Numbers
+    """How many must have passed that gate for the transfer to start."""
+    when_sent: Numbers
+    when_received: Numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +27,7 @@ class Transfers:
     sizes_bytes: Numbers
     delays_ps: Numbers
     """From the op's start on the source."""
+    gates: Gates | None = None
 
     def ranks(self) -> Numbers:
         return np.union1d(self.sources, self.destinations)

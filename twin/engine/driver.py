@@ -6,6 +6,7 @@ not: the scenario's duration, the job's timeout, Clustermapper's period, or a fi
 
 import time
 from collections.abc import Generator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from twin.engine.clustermapper import Controller
 from twin.engine.faults import FaultFeed
 from twin.engine.ledger import Ledger
 from twin.engine.reports import QpFailure, Report
-from twin.engine.results import Event, Outcome, Update
+from twin.engine.results import Event, Outcome, Toll, Update
 from twin.engine.taps import Merger, Watch
 from twin.fabric.build import nic_hop_ps
 from twin.jit import NEVER
@@ -37,10 +38,16 @@ CAUSES = {
 
 
 class Driver:
-    def __init__(
-        self, scenario: Scenario, program: Program, group: Group, watch: Watch | None
-    ) -> None:
-        self._scenario, self._program, self._group = scenario, program, group
+    """Between two updates it can be pickled, without its group."""
+
+    group: Group
+
+    def __init__(self, scenario: Scenario, program: Program, watch: Watch | None) -> None:
+        self._scenario, self._program = scenario, program
+        self.now_ps = 0
+        self.hold_ps = NEVER
+        """Where to pause at the latest."""
+        self._tolls: list[Toll] = []
         self._faults = FaultFeed(scenario)
         self._ledger = Ledger(program)
         self._reports: Sequence[Report] = []
@@ -49,52 +56,61 @@ class Driver:
         self._mapper = None
         if scenario.clustermapper:
             self._mapper = Controller(scenario.fabric, scenario.clustermapper)
-        self._findings: list[Event] = []
         self._duration_ps = scenario.workload.duration_ps or NEVER
         self._timeout_ps = scenario.workload.timeout_ps
 
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "group"}
+
+    def amend(self, scenario: Scenario) -> None:
+        self._faults.amend(scenario, self.now_ps)
+        self.group.call("forget_faults")
+
     def run(self) -> Generator[Update, None, Outcome]:
+        self.group.run_until(self.now_ps, 1)  # brings a new group's clock to a snapshot's time
         while True:
             review_ps = self._mapper.next_ps if self._mapper else NEVER
-            limit_ps = min(self._duration_ps, self._timeout_ps, review_ps)
+            limit_ps = min(self._duration_ps, self._timeout_ps, review_ps, self.hold_ps)
             standing = self._advance(limit_ps, stop_when_done=True)
             if standing.failed or standing.unfinished == 0 or standing.now_ps >= self._timeout_ps:
                 return (yield from self._finish(standing))
-            yield self._update(standing.now_ps, standing.now_ps)
-            if standing.now_ps == self._duration_ps:
-                self._group.call("end_after", self._ledger.steps, standing.now_ps)
+            self.now_ps = now_ps = standing.now_ps
+            update = self._update(now_ps, now_ps)
+            if now_ps == self._duration_ps:
+                self.group.call("end_after", self._ledger.steps, now_ps)
                 self._duration_ps = NEVER
-            if self._mapper and standing.now_ps == review_ps:
-                self._findings, denials = self._mapper.review(
-                    np.concatenate(self._group.call("loops"))
-                )
+            if self._mapper and now_ps == review_ps:
+                findings, denials = self._mapper.review(np.concatenate(self.group.call("loops")))
+                update.events.extend(findings)
                 if denials:
-                    self._group.call("schedule", denials)
+                    self.group.call("schedule", denials)
+            yield update
 
     def _advance(self, limit_ps: int, stop_when_done: bool) -> Standing:
         if changes := self._faults.hand_out():
-            self._group.call("schedule", changes)
+            self.group.call("schedule", changes)
         began_s = time.monotonic()
         limit_ps = min(limit_ps, self._faults.horizon_ps)
-        standing = self._group.run_until(limit_ps, self._rounds, stop_when_done)
+        standing = self.group.run_until(limit_ps, self._rounds, stop_when_done)
         if standing.rounds == self._rounds:
             pace = _PAUSE_EVERY_S / max(time.monotonic() - began_s, 1e-6)
             self._rounds = max(1, int(self._rounds * min(pace, 4)))
-        self._reports = self._group.call("report")
+        self._reports = self.group.call("report")
         self._ledger.add(report.endings for report in self._reports)
+        self._tolls += [toll for report in self._reports for toll in report.tolls]
         if self._merger:
-            self._merger.add([each for some in self._group.call("captured") for each in some])
+            self._merger.add([each for some in self.group.call("captured") for each in some])
         progress_ps = max(report.progress_ps for report in self._reports)
         self._timeout_ps = min(progress_ps + self._scenario.workload.timeout_ps, NEVER - 1)
         return standing
 
     def _update(self, now_ps: int, faults_before_ps: int) -> Update:
         steps, collectives, flows = self._ledger.close_steps(now_ps)
-        events, self._findings = self._findings + self._faults.events_before(faults_before_ps), []
+        events, tolls, self._tolls = self._faults.events_before(faults_before_ps), self._tolls, []
         totals = reports.totals_of(self._reports, self._scenario.fabric.planes)
         active = self._faults.active_by_kind()
         captured = self._merger.before(faults_before_ps) if self._merger else None
-        return Update(now_ps, steps, collectives, flows, events, totals, active, captured)
+        return Update(now_ps, steps, collectives, flows, events, totals, active, captured, tolls)
 
     def _settle(self, standing: Standing, end_ps: int) -> None:
         """The last round may have gone past the end, by an amount that depends on the sharding.
@@ -102,7 +118,7 @@ class Driver:
         Going on to a time that no round can have passed makes the packet counts the same for all.
         """
         settled_ps = end_ps + nic_hop_ps(self._scenario.fabric)
-        self._group.call("schedule", self._faults.hand_out(settled_ps))
+        self.group.call("schedule", self._faults.hand_out(settled_ps))
         while standing.now_ps < settled_ps:
             standing = self._advance(settled_ps, stop_when_done=False)
 
@@ -123,13 +139,11 @@ class Driver:
         if failures or is_stalled:
             verdict = self._stall(end_ps) if is_stalled else self._qp_failure(failures[0])
             update.events.append(verdict)
-        yield update
+        yield replace(update, is_last=True)
         warnings = self._faults.warnings(end_ps)
         if verdict:
             return Outcome("job_failed", verdict.message, qp_failures, warnings)
-        buffers = {
-            name: data for some in self._group.call("buffers") for name, data in some.items()
-        }
+        buffers = {name: data for some in self.group.call("buffers") for name, data in some.items()}
         return Outcome("completed", None, 0, warnings, buffers)
 
     def _qp_failure(self, failure: QpFailure) -> Event:
@@ -143,7 +157,7 @@ class Driver:
         return Event(failure.time_ps, "qp_failure", message, details)
 
     def _stall(self, now_ps: int) -> Event:
-        waiters = [waiter for some in self._group.call("waiters") for waiter in some]
+        waiters = [waiter for some in self.group.call("waiters") for waiter in some]
         timeout_ps = self._scenario.workload.timeout_ps
         message = (
             f"The job stalled at {format_time(now_ps - timeout_ps)} and made no progress for "

@@ -18,7 +18,7 @@ from workloads import Collective, Compute, Moe, Node, Transfers
 _PACKET_S = 0.5e-6
 _MESSAGE_S = 1.0e-6
 _ROUND_S = 50e-6
-_MOST_LISTED_QPS = 20_000_000
+_MOST_LISTED_QPS = 2_000_000
 _BASE_BYTES = 900e6
 _PORT_BYTES = 110
 _PACKET_IN_FLIGHT_BYTES = 600

@@ -29,7 +29,12 @@ def _event(change: Transition) -> Event:
         "carrier_lost": "loses carrier",
         "repair": "is back",
     }
-    details = {"kind": change.kind, "target": change.target, "fault": change.fault}
+    details = {
+        "kind": change.kind,
+        "target": change.target,
+        "fault": change.fault,
+        "strike": list(change.key[:3]),
+    }
     return Event(change.time_ps, change.event, f"{change.target} {words[change.event]}", details)
 
 
@@ -40,6 +45,13 @@ class FaultFeed:
         self._handed: deque[Transition] = deque()
         self._active: dict[Hashable, Transition] = {}
         self._struck: set[int] = set()
+
+    def amend(self, scenario: Scenario, now_ps: int) -> None:
+        """Go on with another scenario's faults, which must be the same before `now_ps`."""
+        self._scenario, self._timeline = scenario, Timeline(scenario)
+        self._handed.clear()
+        while self.horizon_ps < now_ps:
+            self._timeline.pop()
 
     def hand_out(self, until_ps: int = 0) -> list[Transition]:
         """Top up what the shards hold, and take the horizon at least that far."""

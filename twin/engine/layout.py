@@ -13,3 +13,7 @@ class Layout:
     switch_actors: int | None = None
     mixed_actors: int | None = None
     ray_address: str | None = None
+
+    @property
+    def has_counts(self) -> bool:
+        return (self.nic_actors, self.switch_actors, self.mixed_actors) != (None, None, None)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.engine.ranks.build import participants
-from twin.engine.ranks.state import OP_ENDED, STEP_ENDED, TRANSFER_ENDED, Ending
+from twin.engine.ranks.state import COMPUTED, OP_ENDED, STEP_ENDED, TRANSFER_ENDED, Ending
 from twin.engine.results import Collective, Flow, Step
 from workloads import Program, Transfers
 
@@ -48,12 +48,12 @@ class Ledger:
     def close_steps(self, by_ps: int) -> tuple[list[Step], list[Collective], list[Flow]]:
         """Take out the steps that every rank had ended by then, with what they were made of."""
         steps = []
-        for number, count, end_ps, rank in _columns(
-            self._open, STEP_ENDED, "step", "count", "end_ps", "rank"
-        ):
+        ends = _columns(self._open, STEP_ENDED, "step", "count", "end_ps", "rank")
+        computes = _columns(self._open, COMPUTED, "end_ps", "rank")
+        for (number, count, end_ps, rank), compute in zip(ends, computes, strict=True):
             if count < self._ranks or end_ps > by_ps:
                 break
-            steps.append(Step(number, self.end_ps, end_ps, rank))
+            steps.append(Step(number, self.end_ps, end_ps, rank, *compute))
             self.steps, self.end_ps = number + 1, end_ps
         closed, self._open = np.split(self._open, [np.searchsorted(self._open["step"], self.steps)])
         ops = _columns(closed, OP_ENDED, "step", "op", "start_ps", "end_ps")

@@ -1,5 +1,6 @@
 """Cuts the cluster into shards."""
 
+import math
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
@@ -10,6 +11,10 @@ from twin.engine.layout import Layout
 from twin.fabric.build import nic_hop_ps, switch_hop_ps
 from twin.fabric.topology import Topology
 from twin.scenario import ScenarioError
+
+_PORTS_PER_PEER = 32
+"""A busy port costs its actors about 3 us a round, and each peer of an actor about 50 us. So with n
+actors, work per actor is twice the talk when there are this many times n squared ports."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,19 @@ def shares_of(topology: Topology, layout: Layout) -> list[Share]:
     return [Share("nic", part, range(0)) for part in _cut_nics(topology, nics)] + [
         Share("switch", range(0), part) for part in _cut_switches(topology, switches)
     ]
+
+
+def layout_for(topology: Topology, busy_nics: int, cpus: int) -> Layout:
+    """An actor for each free CPU, but none with so little to do in a round that talking costs more."""
+    fabric = topology.fabric
+    worthwhile = math.isqrt(busy_nics * fabric.planes // _PORTS_PER_PEER)
+    actors = max(2, min(cpus, worthwhile))
+    switch_actors = min((actors + 1) // 2, fabric.switches)
+    if switch_actors < fabric.planes:  # an even share of whole planes for each
+        switch_actors = max(n for n in range(1, switch_actors + 1) if fabric.planes % n == 0)
+    elif switch_actors < 2 * fabric.planes:
+        switch_actors = fabric.planes
+    return Layout(nic_actors=min(actors - switch_actors, fabric.gpus), switch_actors=switch_actors)
 
 
 def lookahead_ps(topology: Topology, shares: list[Share]) -> int:

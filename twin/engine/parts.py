@@ -30,7 +30,7 @@ class SwitchPart:
         topology = Topology(scenario.fabric)
         self.state = build.build_switches(topology, switches, scenario.seed, outbox)
         self.links = self.state.links
-        self._conditions = Conditions(topology, self.links)
+        self.conditions = Conditions(topology, self.links)
 
     @property
     def next_ps(self) -> int:
@@ -50,7 +50,7 @@ class SwitchPart:
 
     def apply(self, change: Transition, senders: Numbers) -> None:
         if change.effect != "deny":
-            self._conditions.apply(change, senders)
+            self.conditions.apply(change, senders)
 
 
 class NicPart:
@@ -70,7 +70,7 @@ class NicPart:
             arrivals=Arrivals.empty(len(nics), outbox.row_bytes),
             alarms=Alarms.unset(len(nics)),
         )
-        self._conditions = Conditions(topology, self.links)
+        self.conditions = Conditions(topology, self.links)
         self._denials = np.zeros(topology.ports, np.int32)
         self._gpu_speeds: dict[int, dict[Hashable, float]] = {}
         self.payloads = None
@@ -105,7 +105,7 @@ class NicPart:
         if change.effect == "deny":
             self._deny(change, senders)
             return
-        ports = self._conditions.apply(change, senders)
+        ports = self.conditions.apply(change, senders)
         if change.effect == "down" and len(ports):
             self._read_carrier(np.unique(ports // self.transport.settings.planes), change.time_ps)
         if change.selection.kind in ("gpu", "node") and change.effect in ("down", "slow"):
@@ -121,7 +121,7 @@ class NicPart:
 
     def _read_carrier(self, nics: Numbers, now_ps: int) -> None:
         planes = np.arange(self.transport.settings.planes)
-        has_carrier = self._conditions.has_carrier(nics[:, None] * len(planes) + planes)
+        has_carrier = self.conditions.has_carrier(nics[:, None] * len(planes) + planes)
         self.transport.carrier[nics] = has_carrier @ (1 << planes)
         endpoints.notify(self.state, table_of(I64, nics), now_ps)
 

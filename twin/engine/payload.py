@@ -4,7 +4,6 @@ Buffers hold unsigned bytes, and a reduction adds them modulo 256. That is exact
 for any size, where a sum of floats would not be.
 """
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -42,7 +41,8 @@ class Payloads:
         self._nodes, self._seed, self._nics, self._ranks = program.nodes, seed, nics, ranks
         self._buffers: dict[tuple[int, int], Bytes] = {}
         self._slots: dict[tuple[int, int], Bytes] = {}
-        self._sum = lru_cache(16)(self._sum_of_inputs)
+        self._transport = transport
+        self._last_sum: tuple[tuple[Any, ...], Bytes] | None = None
         self.checked_bytes = 0
         self.results: dict[str, Bytes] = {}
         """Each rank's latest input and output for each collective."""
@@ -51,14 +51,18 @@ class Payloads:
         for index in np.flatnonzero(ranks.tasks["position"] != NONE).tolist():
             local, op = divmod(index, len(self._nodes))
             if not isinstance(self._nodes[op], Compute):
-                self._allocate(nics[local], op, index, transport)
+                self._allocate(nics[local], op)
 
-    def _allocate(self, rank: int, op: int, index: int, transport: Transport) -> None:
+    def _allocate(self, rank: int, op: int) -> None:
         shape = (2, self._ranks.ops["pieces"][op], self._ranks.ops["slot_bytes"][op])
-        self._slots[rank, op] = slots = np.zeros(shape, np.uint8)
-        self._buffers[rank, op] = buffer = self._input(rank, op, 0)
-        transport.regions[index] = (slots.ctypes.data, slots.size)
-        self._ranks.tasks["buffer"][index] = buffer.ctypes.data
+        self._slots[rank, op] = np.zeros(shape, np.uint8)
+        self._buffers[rank, op] = self._input(rank, op, 0)
+        self._register(rank, op)
+
+    def _register(self, rank: int, op: int) -> None:
+        index, slots = (rank - self._nics.start) * len(self._nodes) + op, self._slots[rank, op]
+        self._transport.regions[index] = (slots.ctypes.data, slots.size)
+        self._ranks.tasks["buffer"][index] = self._buffers[rank, op].ctypes.data
 
     def _input(
         self, rank: int, op: int, step: int, start: int = 0, stop: int | None = None
@@ -69,11 +73,25 @@ class Payloads:
         words = generator.random_raw((stop + 7) // 8 - start // 8)
         return words.view(np.uint8)[start % 8 : start % 8 + stop - start]
 
-    def _sum_of_inputs(self, members: tuple[int, ...], op: int, step: int) -> Bytes:
-        total = np.zeros(buffer_bytes(self._nodes[op]), np.uint8)
-        for rank in members:
-            total += self._input(rank, op, step)
-        return total
+    def _sum(self, members: tuple[int, ...], op: int, step: int) -> Bytes:
+        if self._last_sum is None or self._last_sum[0] != (members, op, step):
+            total = np.zeros(buffer_bytes(self._nodes[op]), np.uint8)
+            for rank in members:
+                total += self._input(rank, op, step)
+            self._last_sum = (members, op, step), total
+        return self._last_sum[1]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The buffers come back at other addresses, and posted Writes point into them."""
+        self.__dict__.update(state)
+        messages, tasks = self._transport.messages[:], self._ranks.tasks
+        before = tasks["buffer"].copy()
+        for rank, op in self._buffers:
+            self._register(rank, op)
+        posted = messages["source_address"] != 0
+        owners = self._transport.qps["nic"][messages["qp"][posted]] * len(self._nodes)
+        moves = (tasks["buffer"] - before)[owners + messages["r_key"][posted]]
+        messages["source_address"][posted] += moves
 
     def review(self, endings: NDArray[Any]) -> None:
         """Call with what was just logged, before the ranks go on."""

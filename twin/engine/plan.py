@@ -18,7 +18,11 @@ def _nodes(op: schema.Op, index: int, scenario: Scenario) -> list[Node]:
         rows = [
             (flow.source, flow.destination, flow.size_bytes, flow.start_ps) for flow in op.flows
         ]
-        return [workloads.Transfers("flows", *np.array(rows, np.int64).T)]
+        sources, destinations, sizes_bytes, delays_ps = np.array(rows, np.int64).T
+        flows = workloads.Transfers("flows", sources, destinations, sizes_bytes, delays_ps)
+        return [
+            workloads.with_triggers(flows, op.file.hooks) if op.file and op.file.hooks else flows
+        ]
     members = np.array(op.members(scenario.fabric.gpus), np.int64)
     if isinstance(op, schema.Compute):
         return [workloads.Compute(members, op.time_ps, op.jitter)]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from twin.engine import ledger
 from twin.engine.parts import NicPart, SwitchPart
 from twin.engine.ranks.state import Ending
-from twin.engine.results import Totals
+from twin.engine.results import Toll, Totals
 from twin.transport.mrc import evs
 from twin.transport.state import Recovery
 
@@ -41,6 +41,7 @@ class Report:
     progress_ps: int = 0
     settled_ps: int = 0
     failure: QpFailure | None = None
+    tolls: list[Toll] = field(default_factory=list)
 
 
 def _report_nics(part: NicPart) -> Report:

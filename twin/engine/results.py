@@ -14,6 +14,10 @@ class Step(NamedTuple):
     end_ps: int
     last_rank: int
     """The rank that ended it last; the lowest, in a tie."""
+    compute_ps: int = 0
+    """The most that any rank computed in it. The rest of the step is exposed communication."""
+    slowest_rank: int = 0
+    """The rank that computed so long."""
 
 
 class Collective(NamedTuple):
@@ -46,7 +50,7 @@ class Event(NamedTuple):
     message: str
     """One sentence for a person."""
     details: dict[str, Any]
-    """Plain JSON values: kind and target for a fault; rank, peer and cause for a QP failure."""
+    """Plain JSON values: kind, target and strike for a fault; rank, peer and cause for a QP failure."""
 
 
 class Captured(NamedTuple):
@@ -57,6 +61,51 @@ class Captured(NamedTuple):
     """A row for each packet, which is empty without real payload."""
     dropped: NDArray[Any]
     """The copies of a followed packet that were lost, each with the port that lost it."""
+
+
+class Toll(NamedTuple):
+    """Data packets that one strike of a fault has dropped since its last Toll."""
+
+    strike: tuple[int, ...]
+    """As in the details of the strike's events."""
+    lost: int
+    last_lost_ps: int
+
+
+class Closeup(NamedTuple):
+    """About a millisecond around a fault or a repair, in bins of about a microsecond."""
+
+    start_ps: int
+    bin_ps: int
+    bins: NDArray[Any]
+    """Counts of delivered_bytes, lost, retransmitted, evs_retired and evs_revived."""
+
+
+PORT_LOAD = np.dtype(
+    [
+        (name, np.int64)
+        for name in (
+            "port",
+            "sent_bytes",
+            "lost",
+            "trimmed",
+            "marked",
+            "queue_bytes",
+            "peak_queue_bytes",
+        )
+    ]
+)
+"""Sums since the start, and the data queue now and at its deepest. A peak is noticed only above the
+ECN threshold. `lost` is counted at whichever end of the link the packet died."""
+
+
+class Survey(NamedTuple):
+    """The state of the fabric, in rows of PORT_LOAD."""
+
+    ports: NDArray[Any]
+    """Those that are worst by any measure."""
+    switches: NDArray[Any]
+    """All of them, plane by plane and T0s first, each over its ports and with its first port."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +143,8 @@ class Update:
     active_faults: dict[str, int]
     """Faults in force now, by kind."""
     captured: Captured | None = None
+    tolls: list[Toll] = field(default_factory=list)
+    is_last: bool = False
 
 
 @dataclass(frozen=True)

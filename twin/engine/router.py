@@ -36,6 +36,9 @@ class _Rows:
         self._source = source
         self._viewed: object = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Rows, (self._source,)  # its views would come back as copies
+
     def cut(self, start: int, stop: int) -> Batch:
         source = self._source
         if source.packets is not self._viewed:

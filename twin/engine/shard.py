@@ -1,6 +1,7 @@
 """A shard of the packet engine: what an actor hosts, and what `--local` runs in one process."""
 
 import heapq
+import pickle
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -9,14 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actors import Batch, Outlook, Wire
-from twin.engine import endpoints, reports, stalls, taps
+from twin.engine import endpoints, reports, stalls, taps, watching
 from twin.engine.partition import Share
 from twin.engine.parts import NicPart, SwitchPart
-from twin.engine.results import Captured
+from twin.engine.results import Captured, Closeup, Survey
 from twin.engine.router import WIRE_DTYPE, Router
 from twin.fabric import conditions
 from twin.fabric.outbox import Outbox
 from twin.fabric.packet import SRH_BYTES
+from twin.fabric.scope import Scope
 from twin.fabric.topology import Topology
 from twin.jit import NEVER, Entry
 from twin.scenario import Scenario, Transition
@@ -53,6 +55,11 @@ class PacketShard:
         if watch:
             for part in self._parts:
                 taps.install(watch, self._topology, part.links, outbox.row_bytes)
+        scope = Scope()
+        for part in self._parts:
+            part.links.scope = scope
+        self._closeups = watching.Closeups(scope)
+        self._tolls = [watching.Tolls(part.links) for part in self._parts]
         self._router = Router(self._topology, shares, index, outbox)
         self._changes: deque[Transition] = deque()
         self.wire = self._wire(scenario)
@@ -79,17 +86,28 @@ class PacketShard:
         self._outbox.clear()
         for batch in inbox:
             self._admit(batch)
-        while self._changes and self._changes[0].time_ps < until_ps:
-            change = self._changes.popleft()
-            self._sweep(change.time_ps)
-            senders = conditions.senders(self._topology, change)
-            for part in self._parts:
-                part.apply(change, senders)
+        if self._changes and self._changes[0].time_ps < until_ps + watching.CLOSEUP_LEAD_PS:
+            self._apply_changes(until_ps)
         self._sweep(until_ps)
         batches, own = self._router.batches()
         if len(own.packets):
             self._admit(own)
         return batches
+
+    def _apply_changes(self, until_ps: int) -> None:
+        while self._changes:
+            change = self._changes[0]
+            opening_ps = self._closeups.opening_ps(change)
+            if opening_ps is not None and opening_ps < until_ps:
+                self._sweep(opening_ps)
+                self._closeups.open(opening_ps)
+            if change.time_ps >= until_ps:
+                return
+            self._sweep(self._changes.popleft().time_ps)
+            senders = conditions.senders(self._topology, change)
+            for part, tolls in zip(self._parts, self._tolls, strict=True):
+                tolls.note(change, part.conditions.dropping_ports(change, senders))
+                part.apply(change, senders)
 
     def _admit(self, batch: Batch) -> None:
         packets, payloads = batch.packets, batch.payloads.ravel()
@@ -120,6 +138,19 @@ class PacketShard:
         """Add transitions, in order and not in the past. At one time, they follow those held."""
         self._changes = deque(heapq.merge(self._changes, changes, key=lambda each: each.time_ps))
 
+    def forget_faults(self) -> None:
+        """Drop the scenario's transitions that are still to come. Clustermapper's stay."""
+        self._changes = deque(change for change in self._changes if change.fault < 0)
+
+    def surveys(self, count: int) -> list[Survey]:
+        return [watching.survey(self._topology, part.links, count) for part in self._parts]
+
+    def closeups(self) -> list[Closeup]:
+        return self._closeups.all()
+
+    def snapshot(self) -> bytes:
+        return pickle.dumps(self, pickle.HIGHEST_PROTOCOL)
+
     def loops(self) -> NDArray[Any]:
         return self.nics.transport.mapper.loops[:] if self.nics else np.zeros(0, Loop.dtype)
 
@@ -135,7 +166,9 @@ class PacketShard:
             endpoints.end_after(self.nics.state, last_step, now_ps)
 
     def report(self) -> reports.Report:
-        return reports.report(self.nics, self.switches)
+        report = reports.report(self.nics, self.switches)
+        report.tolls = [toll for tolls in self._tolls for toll in tolls.take()]
+        return report
 
     def waiters(self) -> list[stalls.Waiter]:
         return stalls.waiters(self.nics) if self.nics else []

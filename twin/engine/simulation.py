@@ -1,21 +1,24 @@
 """One run of the packet engine, from starting its hosts to its outcome."""
 
+import pickle
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
-from actors import Group, Spec, open_group
-from twin.engine import partition, plan
+from actors import Group, Spec, free_cpus, joined_ray, open_group
+from twin.engine import partition, plan, watching
 from twin.engine.driver import Driver
 from twin.engine.layout import Layout
-from twin.engine.results import Outcome, Update
+from twin.engine.partition import Share
+from twin.engine.results import Closeup, Outcome, Survey, Update
 from twin.engine.shard import PacketShard, load_kernels
 from twin.engine.taps import Watch
 from twin.fabric.topology import Topology
 from twin.jit import Entry
-from twin.scenario import Scenario, ScenarioError
+from twin.scenario import Scenario
 
 _ROLES = {"nic": "NIC", "switch": "switch", "mixed": "mixed"}
 
@@ -24,30 +27,52 @@ def kernels_cached() -> bool:
     return all(entry.is_cached() for entry in Entry.declared)
 
 
+@dataclass(frozen=True)
+class Snapshot:
+    """A run between two updates. It holds pickles, which only the same version can read."""
+
+    shares: list[Share]
+    driver: bytes
+    shards: list[bytes]
+
+
 class Simulation:
-    """Making one checks that the run can work. Entering it starts its actors and builds its shards."""
+    """Making one checks its layout. Entering it starts the actors and builds the shards.
+
+    Between two updates the shards stand still, and can be looked at or given other faults.
+    """
 
     group: Group
     outcome: Outcome
     """Once `updates` has ended."""
 
     def __init__(
-        self, scenario: Scenario, layout: Layout, watch: Watch | None = None, tap: int = 0
+        self,
+        scenario: Scenario,
+        layout: Layout,
+        watch: Watch | None = None,
+        tap: int = 0,
+        snapshot: Snapshot | None = None,
     ) -> None:
+        """With a snapshot, the run goes on from there, with the shards that it had."""
         self._scenario, self._layout, self._watch, self._tap = scenario, layout, watch, tap
-        self._topology = Topology(scenario.fabric)
-        self._shares = partition.shares_of(self._topology, layout)
+        self._topology, self._snapshot = Topology(scenario.fabric), snapshot
         self._program = plan.program_of(scenario)
-        if scenario.workload.duration_ps and len(self._program.ranks()) == 0:
-            raise ScenarioError(
-                "workload.duration: a step takes no time, so it would never be over"
-            )
+        self._shares = snapshot.shares if snapshot else partition.shares_of(self._topology, layout)
+        self._sizes_itself = (
+            layout.ray_address is not None and not layout.has_counts and not snapshot
+        )
+        self._driver: Driver = (
+            pickle.loads(snapshot.driver) if snapshot else Driver(scenario, self._program, watch)
+        )
         self._stack = ExitStack()
 
     @property
     def description(self) -> str:
         if self._layout.local:
             return "one process"
+        if self._sizes_itself:
+            return "as many actors as the work and the cluster's free CPUs call for"
         counts = Counter(_ROLES[share.role] for share in self._shares).items()
         return " and ".join(f"{count} {role} actor{'s' * (count > 1)}" for role, count in counts)
 
@@ -56,22 +81,64 @@ class Simulation:
         return self.group.ready_s
 
     def __enter__(self) -> Self:
-        build = partial(PacketShard, self._scenario, self._program, self._shares, self._watch)
-        opening = open_group(
-            [Spec(share.role, partial(build, index)) for index, share in enumerate(self._shares)],
-            partition.lookahead_ps(self._topology, self._shares),
-            local=self._layout.local,
-            ray_address=self._layout.ray_address,
-            warm=load_kernels,
-            tap=self._tap,
-        )
-        self.group = self._stack.enter_context(opening)
+        with ExitStack() as stack:
+            if self._sizes_itself and self._layout.ray_address:
+                stack.enter_context(joined_ray(self._layout.ray_address))
+                layout = partition.layout_for(
+                    self._topology, len(self._program.ranks()), free_cpus()
+                )
+                self._shares, self._sizes_itself = (
+                    partition.shares_of(self._topology, layout),
+                    False,
+                )
+            opening = open_group(
+                self._specs(),
+                partition.lookahead_ps(self._topology, self._shares),
+                local=self._layout.local,
+                ray_address=self._layout.ray_address,
+                warm=load_kernels,
+                tap=self._tap,
+            )
+            self.group = self._driver.group = stack.enter_context(opening)
+            self._stack = stack.pop_all()
         return self
+
+    def _specs(self) -> list[Spec]:
+        snapshot, self._snapshot = self._snapshot, None
+        if snapshot:
+            builds = [partial(pickle.loads, shard) for shard in snapshot.shards]
+        else:
+            build = partial(PacketShard, self._scenario, self._program, self._shares, self._watch)
+            builds = [partial(build, index) for index in range(len(self._shares))]
+        return [Spec(share.role, build) for share, build in zip(self._shares, builds, strict=True)]
 
     def __exit__(self, *exception: object) -> None:
         self._stack.close()
 
     def updates(self) -> Iterator[Update]:
-        self.outcome = yield from Driver(
-            self._scenario, self._program, self.group, self._watch
-        ).run()
+        self.outcome = yield from self._driver.run()
+
+    def hold_at(self, time_ps: int) -> None:
+        """Let the next updates go no further than this, though the run's end may."""
+        self._driver.hold_ps = time_ps
+
+    def amend(self, scenario: Scenario) -> None:
+        """Go on with other faults, which must be the same as the old before the last update's time.
+
+        The run is then the one that the new scenario gives from the start.
+        """
+        self._scenario = scenario
+        self._driver.amend(scenario)
+
+    def survey(self, count: int = 16) -> Survey:
+        """With the `count` worst ports by each measure. It takes time in line with the ports."""
+        surveys = [each for some in self.group.call("surveys", count) for each in some]
+        return watching.combined(self._topology, surveys, count)
+
+    def closeups(self) -> list[Closeup]:
+        """Around the first faults and repairs."""
+        return watching.added_up(self.group.call("closeups"))
+
+    def snapshot(self) -> Snapshot:
+        """Not after the run's last update, which `Update.is_last` tells."""
+        return Snapshot(self._shares, pickle.dumps(self._driver), self.group.call("snapshot"))

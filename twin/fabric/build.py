@@ -7,7 +7,7 @@ from twin.fabric.arrivals import Arrivals
 from twin.fabric.links import BYTE_TIME_BITS, Links, Port, PortDetail
 from twin.fabric.outbox import Outbox
 from twin.fabric.switch_state import DEPARTURES, Departure, Switches
-from twin.fabric.topology import Topology
+from twin.fabric.topology import Numbers, Topology
 from twin.jit import I8, I32, I64, NEVER, NONE, table, table_of
 from twin.scenario import Fabric
 
@@ -15,15 +15,21 @@ _SLOWEST_BYTE_TIME = 2**49
 """About 9 ms a byte. Anything slower would overflow when multiplied by a packet's size."""
 
 
-def byte_time(fabric: Fabric, speed: NDArray[np.float64] | float = 1.0) -> NDArray[np.int64]:
-    """A Port's `byte_time`, at that fraction of the link rate."""
-    exact = 8e12 * 2**BYTE_TIME_BITS / (fabric.link_rate_bps * np.asarray(speed))
+def byte_time(
+    topology: Topology, ports: Numbers, speed: NDArray[np.float64] | float = 1.0
+) -> Numbers:
+    """Those ports' `byte_time`, at that fraction of their rate."""
+    fabric, rate_bps = topology.fabric, np.float64(topology.fabric.link_rate_bps)
+    if fabric.uplink_rate_bps != fabric.link_rate_bps:
+        is_trunk = np.minimum(ports, topology.peers(ports)) >= topology.nic_ports
+        speed = speed * np.where(is_trunk, fabric.uplink_rate_bps / rate_bps, 1.0)
+    exact = 8e12 * 2**BYTE_TIME_BITS / (rate_bps * np.asarray(speed))
     return np.asarray(np.clip(np.round(exact), 1, _SLOWEST_BYTE_TIME), np.int64)
 
 
 def switch_hop_ps(fabric: Fabric) -> int:
     """The least time from one switch's port to the next one's queues: the window."""
-    return fabric.link_latency_ps + fabric.switch_latency_ps
+    return fabric.uplink_latency_ps + min(fabric.switch_latency_ps, fabric.t1_latency_ps)
 
 
 def nic_hop_ps(fabric: Fabric) -> int:
@@ -40,9 +46,10 @@ def build_links(topology: Topology, ports: range, seed: int) -> Links:
     rows["peer"] = peers
     rows["peer_switch"] = NONE
     rows["last_hop"] = to_nic
-    rows["byte_time"] = byte_time(fabric)
-    to_switch_ps = switch_hop_ps(fabric) + from_nic * fabric.nic_latency_ps
-    rows["delay_ps"] = np.where(to_nic, nic_hop_ps(fabric), to_switch_ps)
+    rows["byte_time"] = byte_time(topology, numbers)
+    pipeline_ps = np.where(topology.is_at_t1(peers), fabric.t1_latency_ps, fabric.switch_latency_ps)
+    edge_ps = nic_hop_ps(fabric) + from_nic * fabric.switch_latency_ps
+    rows["delay_ps"] = np.where(to_nic | from_nic, edge_ps, fabric.uplink_latency_ps + pipeline_ps)
     return Links(
         ports=rows,
         details=table(PortDetail, len(ports)),

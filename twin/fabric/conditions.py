@@ -48,13 +48,24 @@ class Conditions:
         ports = ports - self._links.first_port
         return np.compress((ports >= 0) & (ports < len(self._links.ports)), ports)
 
+    def dropping_ports(self, change: Transition, sending: Numbers) -> Numbers:
+        """The ports of this shard at which a transition's effect can lose packets."""
+        if change.effect == "loss":
+            return self._own(sending)
+        is_dead = change.effect in ("down", "blackhole")
+        return self._own(
+            np.append(sending, self._topology.peers(sending)) if is_dead else sending[:0]
+        )
+
     def apply(self, change: Transition, sending: Numbers) -> Numbers:
         """Apply anything but a denial to those ports. Returns the ones in this shard."""
         ports, links, step = self._own(sending), self._links, 1 if change.begins else -1
         if change.effect == "slow":
             _note(self._speeds, change, ports, change.value)
             speeds = _product(self._speeds, ports)
-            links.ports["byte_time"][ports] = byte_time(self._topology.fabric, speeds)
+            links.ports["byte_time"][ports] = byte_time(
+                self._topology, ports + links.first_port, speeds
+            )
             return ports
         if change.effect == "loss":
             _note(self._losses, change, ports, 1 - change.value)

@@ -13,7 +13,8 @@ from twin.jit.slots import give
 
 @kernel
 def drop(switches: Switches, index: int, slot: int) -> None:
-    links.count_loss(switches.links, index, switches.arrivals.packets[slot])
+    packet = switches.arrivals.packets[slot]
+    links.count_loss(switches.links, index, packet, packet.time_ps)
     give(switches.arrivals.slots, slot)
 
 

@@ -3,6 +3,7 @@
 from twin.fabric import capture
 from twin.fabric.capture import Capture
 from twin.fabric.packet import GAP_BYTES, Packet, is_data
+from twin.fabric.scope import Scope, bin_at
 from twin.jit import F64, I8, I32, I64, NONE, Record, State, Table, inline, kernel, random
 
 BYTE_TIME_BITS = 16
@@ -44,6 +45,8 @@ class PortDetail(Record):
     lost: I64
     trimmed: I64
     marked: I64
+    last_lost_ps: I64
+    peak_queue_bytes: I64
 
 
 class Links(State):
@@ -54,6 +57,7 @@ class Links(State):
     deaf: Table[I8]
     """Ports whose incoming link is dead, so that what was still on it is lost."""
     capture: Capture
+    scope: Scope
     first_port: int
     seed: int
     lost_data: int
@@ -61,12 +65,14 @@ class Links(State):
 
 
 @kernel
-def count_loss(links: Links, port: int, packet: Packet) -> None:
+def count_loss(links: Links, port: int, packet: Packet, now_ps: int) -> None:
     if links.ports[port].special & TAPPED and capture.is_followed(links.capture, packet):
-        capture.keep(links.capture.dropped, packet, 0, links.first_port + port, packet.time_ps)
+        capture.keep(links.capture.dropped, packet, 0, links.first_port + port, now_ps)
     if is_data(packet):
         links.lost_data += 1
-        links.details[port].lost += 1
+        detail = links.details[port]
+        detail.lost, detail.last_lost_ps = detail.lost + 1, max(detail.last_lost_ps, now_ps)
+        bin_at(links.scope, now_ps).lost += 1
     else:
         links.lost_control += 1
 
@@ -87,7 +93,7 @@ def _passes_special(links: Links, index: int, packet: Packet, payload: int, star
         special & FAULTY
         and chance(links, random.LINK_LOSS, index, start_ps) < links.details[index].loss
     ):
-        count_loss(links, index, packet)
+        count_loss(links, index, packet, start_ps)
         return False
     return True
 

@@ -20,7 +20,8 @@ from twin.jit import inline, kernel, random
 @kernel
 def _ecn_flag(switches: Switches, index: int) -> int:
     """The chance rises in a line between the thresholds, by the queue left behind the packet."""
-    port = switches.links.ports[index]
+    port, detail = switches.links.ports[index], switches.links.details[index]
+    detail.peak_queue_bytes = max(detail.peak_queue_bytes, port.data_bytes)
     if port.last_hop and not switches.ecn_last_hop:
         return 0
     draw = links.chance(switches.links, random.ECN_MARK, index, port.busy_until_ps)
@@ -28,7 +29,7 @@ def _ecn_flag(switches: Switches, index: int) -> int:
     if port.data_bytes - switches.ecn_min_bytes <= draw * span:
         return 0
     switches.marked += 1
-    switches.links.details[index].marked += 1
+    detail.marked += 1
     return CONGESTED
 
 

@@ -32,6 +32,10 @@ class Topology:
         start = self.nic_ports + plane * self.ports_per_plane + self._t1_offset
         return start + t1 * self.ports_per_t1 + local
 
+    def is_at_t1(self, ports: Numbers) -> NDArray[np.bool_]:
+        offsets = (ports - self.nic_ports) % self.ports_per_plane
+        return np.logical_and(ports >= self.nic_ports, offsets >= self._t1_offset)
+
     def peers(self, ports: Numbers) -> Numbers:
         """The port at the other end of each one's cable; NONE for a downlink with no NIC."""
         fabric, parallel = self.fabric, self.fabric.links_per_pair

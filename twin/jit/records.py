@@ -96,11 +96,13 @@ def table_of(kind: Any, values: ArrayLike) -> Table[Any]:
     return rows  # type: ignore[no-any-return]
 
 
+def aligned(rows: NDArray[Any], length: int = 0) -> Any:
+    """A copy that is laid out as a table is, with zeros up to that length."""
+    copy = _zeros(rows.dtype, max(length, len(rows)))
+    copy.view(np.uint8)[: rows.nbytes] = rows.view(np.uint8)
+    return copy
+
+
 def grown(rows: Table[T], length: int) -> Table[T]:
     """The table itself if it has that many rows, or else a copy with at least twice the room."""
-    if len(rows) >= length:
-        return rows
-    old = rows[:]
-    larger = _zeros(old.dtype, max(length, 2 * len(old)))
-    larger.view(np.uint8)[: old.nbytes] = old.view(np.uint8)
-    return larger  # type: ignore[no-any-return]
+    return rows if len(rows) >= length else aligned(rows[:], max(length, 2 * len(rows)))

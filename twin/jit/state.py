@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.core.typing import templates
 from numba.np import arrayobj
 
-from twin.jit.records import Record, Table, dtype_of, table
+from twin.jit.records import Record, Table, aligned, dtype_of, table
 
 _WORDS_PER_MEMBER = 2
 _WORD = ir.IntType(64)
@@ -90,7 +90,8 @@ class State:
 
 def _rebuilt(kind: type[State], values: dict[str, Any]) -> State:
     state = kind.__new__(kind)
-    State.__init__(state, **values)
+    tables = {name: aligned(rows) for name, rows in values.items() if isinstance(rows, np.ndarray)}
+    State.__init__(state, **values | tables)
     return state
 
 

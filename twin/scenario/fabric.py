@@ -46,7 +46,7 @@ def _read_gpus_per_node(value: object, reading: Reading | None) -> int:
 class Fabric(Model):
     """Independent planes, each of two tiers of switches. Every NIC has one port in each plane."""
 
-    unsupported_keys: ClassVar[tuple[str, ...]] = ("n", "k", "file")
+    unsupported_keys: ClassVar[tuple[str, ...]] = ("n", "k")
 
     kind: Annotated[Literal["multiplane"], choice("multiplane", unsupported=("clos3", "zcube"))] = (
         "multiplane"
@@ -62,6 +62,8 @@ class Fabric(Model):
     """The number of planes, which is also the number of ports on a NIC."""
     link_rate_bps: Annotated[int, rate()] = 100 * 10**9
     """The rate of every link, in each direction."""
+    uplink_rate_bps: Annotated[int, rate()] = DERIVED
+    """The rate of the links between T0s and T1s, if it differs."""
     gpus_per_t0: Annotated[int, integer(1, MAX_GPUS)] = DERIVED
     """NICs on one T0 switch. By default 256, or fewer in a small cluster."""
     t1_per_plane: Annotated[int, integer(0, MAX_GPUS)] = DERIVED
@@ -74,6 +76,10 @@ class Fabric(Model):
     """The propagation time of one link."""
     switch_latency_ps: Annotated[int, _LATENCY] = 600 * NS
     """The time through a switch's pipeline."""
+    uplink_latency_ps: Annotated[int, _LATENCY] = DERIVED
+    """The propagation time between a T0 and a T1, if it differs."""
+    t1_latency_ps: Annotated[int, _LATENCY] = DERIVED
+    """The time through a T1's pipeline, if it differs."""
     nic_latency_ps: Annotated[int, _LATENCY] = 2100 * NS
     """The time through a NIC, once on the way out and once on the way in."""
     trimming: Annotated[bool, boolean()] = True
@@ -130,8 +136,10 @@ class Fabric(Model):
 
     @property
     def oversubscription(self) -> float:
-        """A full T0's links down over its links up, and 1 where no traffic goes up."""
-        return self.gpus_per_t0 / self.uplinks if self.t0_per_plane > 1 else 1.0
+        """A full T0's bandwidth down over its bandwidth up, and 1 where no traffic goes up."""
+        if self.t0_per_plane == 1:
+            return 1.0
+        return self.gpus_per_t0 * self.link_rate_bps / (self.uplinks * self.uplink_rate_bps)
 
     @property
     def average_path_links(self) -> float:
@@ -150,16 +158,23 @@ class Fabric(Model):
         """What a 16-bit uSID has left for a port number, after its role and its plane."""
         return 14 - max(3, (self.planes - 1).bit_length())
 
-    def wire_time_ps(self, size_bytes: int) -> int:
-        """The time to put this many bytes on a link, rounded up."""
-        return _divide_up(size_bytes * 8 * SECOND, self.link_rate_bps)
+    @property
+    def slowest_rate_bps(self) -> int:
+        return min(self.link_rate_bps, self.uplink_rate_bps)
+
+    def wire_time_ps(self, size_bytes: int, rate_bps: int | None = None) -> int:
+        """The time to put this many bytes on a link, by default a NIC's, rounded up."""
+        return _divide_up(size_bytes * 8 * SECOND, rate_bps or self.link_rate_bps)
 
     def base_rtt_ps(self, mtu_bytes: int) -> int:
         """A full packet out and a SACK back over the longest path, with every queue empty."""
-        links = self.longest_path_links
-        wire = self.wire_time_ps(mtu_bytes + DATA_OVERHEAD_BYTES) + self.wire_time_ps(SACK_BYTES)
-        one_way = links * self.link_latency_ps + (links - 1) * self.switch_latency_ps
-        return links * wire + 2 * one_way + 4 * self.nic_latency_ps
+        rates = [self.link_rate_bps] * 2
+        one_way = 2 * (self.nic_latency_ps + self.link_latency_ps) + self.switch_latency_ps
+        if self.t0_per_plane > 1:
+            rates += [self.uplink_rate_bps] * 2
+            one_way += 2 * self.uplink_latency_ps + self.t1_latency_ps + self.switch_latency_ps
+        sizes = (mtu_bytes + DATA_OVERHEAD_BYTES, SACK_BYTES)
+        return 2 * one_way + sum(self.wire_time_ps(size, rate) for size in sizes for rate in rates)
 
     def plane_bdp_bytes(self, mtu_bytes: int) -> int:
         return self.link_rate_bps * self.base_rtt_ps(mtu_bytes) // (8 * SECOND)
@@ -192,8 +207,14 @@ def _default_gpus_per_t0(fabric: Fabric) -> int:
 def resolve_shape(fabric: Fabric, problems: Problems) -> Fabric:
     """Fills in the numbers of switches and links, and checks them."""
     fabric = _split_nic(fabric, problems)
+    fabric = fabric.with_defaults(
+        uplink_rate_bps=fabric.link_rate_bps,
+        uplink_latency_ps=fabric.link_latency_ps,
+        t1_latency_ps=fabric.switch_latency_ps,
+    )
     fabric = fabric.with_defaults(gpus_per_t0=_default_gpus_per_t0(fabric))
-    needed = fabric.gpus_per_t0 if fabric.t0_per_plane > 1 else 0
+    needed = _divide_up(fabric.gpus_per_t0 * fabric.link_rate_bps, fabric.uplink_rate_bps)
+    needed *= fabric.t0_per_plane > 1
     if fabric.given("links_per_pair"):
         fabric = fabric.with_defaults(t1_per_plane=_divide_up(needed, fabric.links_per_pair))
     else:
@@ -216,6 +237,9 @@ def resolve_shape(fabric: Fabric, problems: Problems) -> Fabric:
             ("fabric", "link_latency"),
             f"this and {other} cannot both be zero: a hop must take some time",
         )
+    elif fabric.uplink_latency_ps + min(fabric.switch_latency_ps, fabric.t1_latency_ps) == 0:
+        message = "this and a switch's latency cannot both be zero: a hop must take some time"
+        problems.add(("fabric", "uplink_latency"), message)
     return fabric
 
 
@@ -235,14 +259,17 @@ def _split_nic(fabric: Fabric, problems: Problems) -> Fabric:
 def _check_radix(fabric: Fabric, problems: Problems) -> None:
     if fabric.switch is None:
         return
-    radix = SWITCHES[fabric.switch].radix(fabric.link_rate_bps)
+    model, rate_bps = SWITCHES[fabric.switch], max(fabric.link_rate_bps, fabric.uplink_rate_bps)
     t1_ports = fabric.t0_per_plane * fabric.links_per_pair * (fabric.t1_per_plane > 0)
-    for tier, ports in (("T0", fabric.gpus_per_t0 + fabric.uplinks), ("T1", t1_ports)):
-        if ports > radix:
+    for tier, down, up in (("T0", fabric.gpus_per_t0, fabric.uplinks), ("T1", 0, t1_ports)):
+        needed_bps = down * fabric.link_rate_bps + up * fabric.uplink_rate_bps
+        is_too_fast = rate_bps > model.fastest_port_bps or needed_bps > model.capacity_bps
+        if is_too_fast or down + up > model.most_ports:
             problems.add(
                 ("fabric", "switch"),
-                f"a {tier} needs {ports} ports of {format_rate(fabric.link_rate_bps)}, and a "
-                f"{fabric.switch} has {radix}; use a larger switch, slower links or fewer of them",
+                f"a {tier} needs {down + up} ports of {format_rate(rate_bps)}, and a "
+                f"{fabric.switch} has {model.radix(rate_bps)}; use a larger switch, slower links "
+                "or fewer of them",
             )
 
 

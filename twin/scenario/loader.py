@@ -11,8 +11,11 @@ from twin.scenario.document import Document, plain_data
 from twin.scenario.fabric import Fabric, resolve_queues, resolve_shape
 from twin.scenario.faults import Setting, read_fault, read_names
 from twin.scenario.model import as_list, fields_by_key, read_model
+from twin.scenario.notation import shown
 from twin.scenario.problems import Problems, ScenarioError, closest
 from twin.scenario.scenario import FORMAT, Expect, Header, Scenario
+from twin.scenario.text import read_bytes
+from twin.scenario.topology_file import HTSIM_DEFAULTS, read_topology
 from twin.scenario.transport import Transport, resolve_transport
 from twin.scenario.workload import read_workload
 
@@ -73,6 +76,8 @@ def _read(document: Document) -> Scenario:
     header = read_model(Header, data, (), problems, other_keys=sections) or Header()
     if document.path is not None and document.path.stem.isprintable():
         header = header.with_defaults(name=document.path.stem)
+    if isinstance(data.get("fabric"), Mapping) and data["fabric"].get("file") is not None:
+        data["fabric"] = _with_topology(data["fabric"], document)
     fabric, transport = _read_network(data, problems)
     rtt_ps = fabric.base_rtt_ps(transport.mtu_bytes) if fabric and transport else 0
     mapper = read_clustermapper(data.get("clustermapper"), 2 * rtt_ps, problems)
@@ -95,6 +100,24 @@ def _read(document: Document) -> Scenario:
     )
 
 
+def _with_topology(entries: Mapping[str, object], document: Document) -> dict[str, object]:
+    """A `fabric` section with its .topo file spelt out. Nothing else can be checked without it."""
+    key, problems, name = ("fabric", "file"), document.problems, entries["file"]
+    given = {k: value for k, value in entries.items() if k != "file" and value is not None}
+    read: dict[str, object] = {}
+    try:
+        if not isinstance(name, str) or not name:
+            raise ScenarioError(f"must be the path of a .topo file, not {shown(name)}")
+        path = document.find_file(key, name)
+        read = read_topology(read_bytes(path), str(path))
+    except ScenarioError as refusal:
+        problems.add(key, str(refusal))
+    for clash in given.keys() & {*read, "nic"}:
+        problems.add(("fabric", clash), f"cannot go with file, which sets the links; change {name}")
+    problems.raise_any()
+    return HTSIM_DEFAULTS | read | given
+
+
 _EXAMPLES = {"fabric": "{gpus: 64}", "workload": "{step: [{op: all_reduce, size: 8MB}]}"}
 
 
@@ -113,7 +136,7 @@ def _read_network(
     """The fabric is None unless its shape is sound, so that names can be checked against it."""
     fabric = None
     if _has_section(data, "fabric", problems):
-        fabric = read_model(Fabric, data["fabric"], ("fabric",), problems)
+        fabric = read_model(Fabric, data["fabric"], ("fabric",), problems, other_keys=["file"])
     transport = read_model(Transport, data.get("transport"), ("transport",), problems)
     if fabric is None or _shape_in_doubt(data["fabric"], problems):
         return None, None
@@ -130,6 +153,7 @@ _SHAPE_KEYS = ("kind", "gpus", "planes", "gpus_per_t0", "t1_per_plane", "links_p
 
 
 def _shape_in_doubt(entries: Mapping[str, object], problems: Problems) -> bool:
+    entries = {key: value for key, value in entries.items() if key != "file"}
     misspelt = [
         key for key in entries if key not in fields_by_key(Fabric) and closest(key, _SHAPE_KEYS)
     ]

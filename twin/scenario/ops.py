@@ -11,6 +11,7 @@ from twin.scenario.fabric import MAX_GPUS
 from twin.scenario.model import DERIVED, Model
 from twin.scenario.notation import choice, fraction, integer, number, size, time
 from twin.scenario.ranks import RANKS
+from twin.scenario.triggers import Hooks
 from twin.scenario.units import KIB
 
 ALGORITHMS = {
@@ -114,6 +115,8 @@ class SourceFile:
 
     name: str = field(compare=False)
     content: bytes = field(repr=False)
+    hooks: tuple[Hooks, ...] = field(default=(), repr=False)
+    """For each flow, if the file has triggers."""
 
 
 class Flows(Model):

@@ -22,7 +22,7 @@ def json_schema() -> Schema:
     scenario = _object(
         Scenario,
         names={"type": "object", "additionalProperties": TARGETS.schema},
-        fabric=_object(Fabric),
+        fabric=_fabric(),
         transport=_object(Transport),
         clustermapper=_object(Clustermapper) | {"type": ["object", "boolean"]},
         workload=workload,
@@ -79,6 +79,13 @@ def _gives(*keys: str) -> Schema:
 
 def _when(key: str, values: list[str], then: Schema) -> Schema:
     return {"if": {"required": [key], "properties": {key: {"enum": values}}}, "then": then}
+
+
+def _fabric() -> Schema:
+    schema = _object(Fabric)
+    description = "An htsim topology (.topo) of two tiers, in place of the shape and the links."
+    schema["properties"]["file"] = {"description": description, "type": ["string", "null"]}
+    return schema | {"required": [], "oneOf": [_gives("gpus"), _gives("file")]}
 
 
 def _op() -> Schema:

@@ -121,7 +121,9 @@ def resolve_transport(transport: Transport, fabric: Fabric, problems: Problems) 
     deepest_bytes = fabric.queue_bytes
     if fabric.shared_buffer_bytes:
         deepest_bytes = min(deepest_bytes, 5 * fabric.plane_bdp_bytes(transport.mtu_bytes))
-    drain_ps = fabric.wire_time_ps(deepest_bytes) * (fabric.longest_path_links - 1)
+    drain_ps = fabric.wire_time_ps(deepest_bytes, fabric.slowest_rate_bps) * (
+        fabric.longest_path_links - 1
+    )
     transport = transport.with_defaults(
         evs=128 + -128 % fabric.planes,
         backup_evs=64 + -64 % fabric.planes,

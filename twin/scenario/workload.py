@@ -211,9 +211,9 @@ def _read_flows_file(
     path = find_file(key, name)
     try:
         content = read_bytes(path)
-        flows = read_connection_matrix(content, str(path), gpus)
+        flows, hooks = read_connection_matrix(content, str(path), gpus)
     except ValueError as refusal:
         for line in str(refusal).splitlines():
             problems.add(key, line)
         return None
-    return Flows(flows=flows, file=SourceFile(path.name, content))
+    return Flows(flows=flows, file=SourceFile(path.name, content, hooks))

@@ -28,6 +28,7 @@ def _settings(scenario: Scenario) -> Settings:
         trimming=scenario.fabric.trimming,
         active_evs=transport.evs // planes,
         backup_evs=transport.backup_evs // planes,
+        ev_mark_words=-(-transport.evs // 64),
         ev_min_active=transport.ev_min_active,
         mpr=transport.mpr,
         bitmap_words=1 << (transport.mpr * wire.MPR_UNIT // 64 - 1).bit_length(),
@@ -119,6 +120,7 @@ def build_transport(
         deadlines_ps=table_of(I64, np.full(qp_count, NEVER)),
         lanes=table(Lane, qp_count * fabric.planes),
         bitmaps=table(I64, qp_count * settings.bitmap_words),
+        ev_marks=table(I64, qp_count * settings.ev_mark_words),
         plane_bytes=table(I64, fabric.planes),
         ev_counts=table(I64, evs.DENIED + 1),
     )

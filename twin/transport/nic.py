@@ -3,6 +3,7 @@
 from twin.fabric import links, outbox, srv6
 from twin.fabric.packet import Packet
 from twin.jit import NEVER, NONE, clear_record, inline, kernel
+from twin.jit.intrinsics import prefetch_all
 from twin.transport import pools
 from twin.transport.records import QP_ERROR, Nic, Qp
 from twin.transport.state import Transport
@@ -34,6 +35,15 @@ def leave_turns(transport: Transport, nic: Nic, qp: Qp, ahead: int) -> None:
         nic.ready_tail = ahead
     qp.is_ready = 0
     nic.ready_qps -= 1
+
+
+@inline
+def prefetch_line(transport: Transport, nic: Nic) -> None:
+    """Start to fetch what the next two QPs in line will need."""
+    if nic.ready_qps > 1:
+        coming = transport.qps[nic.ready_head]
+        pools.prefetch_for_sending(transport, coming)
+        prefetch_all(transport.qps[coming.next_ready])
 
 
 @inline

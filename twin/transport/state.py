@@ -19,6 +19,7 @@ class Settings(State):
     backup_evs: int
     """In each plane, where it has that many other paths."""
     ev_min_active: int
+    ev_mark_words: int
     mpr: int
     bitmap_words: int
     dynamic_mpr_pool: int
@@ -150,6 +151,8 @@ class Transport(State):
     messages: Table[Message]
     sent: Table[Sent]
     evs: Table[Ev]
+    ev_marks: Table[I64]
+    """For each QP, a bit for each active EV that is not GOOD. Sending seldom needs more."""
 
     plane_bytes: Table[I64]
     ev_counts: Table[I64]

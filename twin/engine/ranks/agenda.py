@@ -3,6 +3,7 @@
 from twin.engine.ranks.state import (
     BLOCKED,
     COMPUTE,
+    COMPUTED,
     ENDED,
     OP_ENDED,
     RUNNING,
@@ -14,7 +15,7 @@ from twin.engine.ranks.state import (
 from twin.jit import NEVER, NONE, inline, kernel
 from twin.transport.state import Transport
 
-LOG_MARGIN = 4
+LOG_MARGIN = 5
 """The most endings that one event can log."""
 
 
@@ -80,7 +81,7 @@ def log(ranks: Ranks, transport: Transport, task: Task, kind: int, now_ps: int) 
     is_full = len(ranks.log) - ranks.log_count < LOG_MARGIN
     transport.pools.short |= is_full or transport.outbox.row_bytes > 0
     ending.kind, ending.step, ending.count = kind, ranks.ranks[task.rank].step, 1
-    ending.op, ending.item = 0 if kind == STEP_ENDED else task.op, 0
+    ending.op, ending.item = 0 if kind in (STEP_ENDED, COMPUTED) else task.op, 0
     ending.rank = transport.nics[task.rank].number
     ending.start_ps, ending.end_ps = task.start_ps, now_ps
     return ending
@@ -109,7 +110,9 @@ def end_task(ranks: Ranks, transport: Transport, task: Task, now_ps: int) -> Non
     op, rank = ranks.ops[task.op], ranks.ranks[task.rank]
     task.state = ENDED
     ranks.progress_ps = max(ranks.progress_ps, now_ps)
-    if task.position != NONE and op.pattern != COMPUTE:
+    if task.position != NONE and op.pattern == COMPUTE:
+        rank.computed_ps += now_ps - task.start_ps
+    elif task.position != NONE:
         log(ranks, transport, task, OP_ENDED, now_ps)
     for place in range(op.first_successor, op.first_successor + op.successors):
         successor = task_of(ranks, task.rank, ranks.successors[place])
@@ -119,7 +122,8 @@ def end_task(ranks: Ranks, transport: Transport, task: Task, now_ps: int) -> Non
     rank.tasks_left -= 1
     if rank.tasks_left == 0:
         log(ranks, transport, task, STEP_ENDED, now_ps)
-        rank.step += 1
+        log(ranks, transport, task, COMPUTED, rank.computed_ps)
+        rank.step, rank.computed_ps = rank.step + 1, 0
         if rank.step > ranks.last_step:
             stop(ranks, task.rank, now_ps)
         else:

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.engine.ranks import state, tree
-from twin.engine.ranks.state import Ending, Op, Rank, Ranks, Task, Transfer
+from twin.engine.ranks.state import Ending, Gate, Inbound, Op, Rank, Ranks, Task, Transfer
 from twin.jit import F64, I32, NEVER, NONE, Table, table, table_of
 from twin.scenario import Scenario
 from workloads import Collective, Compute, Moe, Node, Program, Transfers
-from workloads.transfers import ordinals
+from workloads.transfers import Gates, ordinals
 
 _ALGORITHMS = {"ring": state.RING, "tree": state.TREE, "direct": state.DIRECT}
 
@@ -89,22 +89,49 @@ class _Joined:
         self._length += len(part)
         return self._length - len(part)
 
+    def __len__(self) -> int:
+        return self._length
+
     def whole(self) -> Any:
         return np.concatenate(self._parts, dtype=self._parts[0].dtype)
 
 
-def _lay_out_transfers(node: Transfers, ranks: range, tasks: Any, joined: _Joined) -> None:
-    """Each rank's own, in the order in which they start."""
-    order = np.lexsort((node.delays_ps, node.sources))
-    order = order[(node.sources[order] >= ranks.start) & (node.sources[order] < ranks.stop)]
-    rows = table(Transfer, len(order))
-    rows["size_bytes"], rows["delay_ps"] = node.sizes_bytes[order], node.delays_ps[order]
-    rows["destination"], rows["lane"] = node.destinations[order], node.pairs().lane[order]
-    rows["inbound"], rows["listed"] = ordinals(node.destinations)[order], order
-    starts = np.searchsorted(node.sources[order], np.arange(ranks.start, ranks.stop + 1))
-    tasks["first_transfer"], tasks["transfers"] = joined.add(rows) + starts[:-1], np.diff(starts)
-    inbound = np.bincount(node.destinations, minlength=ranks.stop)
-    tasks["inbound_transfers"] = inbound[ranks.start : ranks.stop]
+class _TransferTables:
+    def __init__(self, ranks: range) -> None:
+        self._bounds = np.arange(ranks.start, ranks.stop + 1)
+        self.transfers, self.inbound, self.gates = (
+            _Joined(k.dtype) for k in (Transfer, Inbound, Gate)
+        )
+
+    def _own(self, owners: NDArray[np.int64], *keys: NDArray[np.int64]) -> tuple[Any, Any]:
+        """The transfers of these ranks, by owner and then by those keys, and where each rank's start."""
+        order = np.lexsort((*reversed(keys), owners))
+        starts = np.searchsorted(owners[order], self._bounds)
+        return order[starts[0] : starts[-1]], starts - starts[0]
+
+    def add(self, node: Transfers, tasks: Any) -> None:
+        gates = node.gates or Gates(*np.zeros((4, len(node.sources)), np.int64))
+        gate_rows = table(Gate, int(gates.waits_for.max()))
+        numbers = np.append(NONE, len(self.gates) + np.arange(len(gate_rows)))
+
+        order, starts = self._own(node.sources, gates.waits_for, gates.passes, node.delays_ps)
+        rows = table(Transfer, len(order))
+        rows["size_bytes"], rows["delay_ps"] = node.sizes_bytes[order], node.delays_ps[order]
+        rows["destination"], rows["lane"] = node.destinations[order], node.pairs().lane[order]
+        rows["inbound"], rows["listed"] = ordinals(node.destinations)[order], order
+        rows["gate"], rows["passes"] = numbers[gates.waits_for[order]], gates.passes[order]
+        rows["next_gate"] = numbers[gates.when_sent[order]]
+        first = self.transfers.add(rows)
+        tasks["first_transfer"], tasks["transfers"] = first + starts[:-1], np.diff(starts)
+        used, firsts = np.unique(gates.waits_for[order], return_index=True)
+        gate_rows["first_transfer"][used[used > 0] - 1] = first + firsts[used > 0]
+        self.gates.add(gate_rows)
+
+        order, starts = self._own(node.destinations)
+        rows = table(Inbound, len(order))
+        rows["next_gate"] = numbers[gates.when_received[order]]
+        tasks["first_inbound"] = self.inbound.add(rows) + starts[:-1]
+        tasks["inbound_transfers"] = np.diff(starts)
 
 
 def _link_ops(program: Program, ops: Table[Op]) -> Table[I32]:
@@ -126,7 +153,7 @@ def participants(program: Program) -> NDArray[np.int64]:
 
 def build_ranks(program: Program, scenario: Scenario, ranks: range) -> Ranks:
     ops, tasks = table(Op, len(program.nodes)), table(Task, len(ranks) * len(program.nodes))
-    members, shares, transfers = _Joined(np.int32), _Joined(np.float64), _Joined(Transfer.dtype)
+    members, shares, transfers = _Joined(np.int32), _Joined(np.float64), _TransferTables(ranks)
     counters = 0
     for index, node in enumerate(program.nodes):
         op, column = ops[index : index + 1], tasks[index :: len(ops)]
@@ -140,7 +167,7 @@ def build_ranks(program: Program, scenario: Scenario, ranks: range) -> Ranks:
         if isinstance(node, Moe):
             op["first_share"] = shares.add(node.shares())
         elif isinstance(node, Transfers):
-            _lay_out_transfers(node, ranks, column, transfers)
+            transfers.add(node, column)
         elif isinstance(node, Collective) and node.algorithm != "ring":
             needed = (column["position"] != NONE) * node.slices
             column["first_counter"] = counters + np.cumsum(needed) - needed
@@ -158,7 +185,9 @@ def build_ranks(program: Program, scenario: Scenario, ranks: range) -> Ranks:
         successors=_link_ops(program, ops),
         ops=ops,
         members=members.whole(),
-        transfers=transfers.whole(),
+        transfers=transfers.transfers.whole(),
+        inbound=transfers.inbound.whole(),
+        gates=transfers.gates.whole(),
         shares=shares.whole(),
         ranks=rows,
         tasks=tasks,

@@ -1,4 +1,4 @@
-"""Ops that forward nothing: all-to-alls, even or by MoE loads, and listed transfers.
+"""All-to-alls, even or by MoE loads.
 
 What one rank sends another is striped over their QPs, a piece on each. An empty piece is still
 sent, since it is how the receiver learns that nothing more is coming.
@@ -6,7 +6,7 @@ sent, since it is how the receiver learns that nothing more is coming.
 
 from twin.engine.ranks import pieces
 from twin.engine.ranks.state import ALL_TO_ALL, DISPATCH, Op, Ranks, Task
-from twin.jit import I64, NEVER, Table, entry, inline, kernel, random
+from twin.jit import I64, Table, entry, inline, kernel, random
 from twin.transport.state import Transport
 
 
@@ -87,28 +87,3 @@ def start_all_to_all(ranks: Ranks, transport: Transport, task: Task, now_ps: int
                 position * stripes + stripe,
             )
             pieces.send(ranks, transport, task, qp, piece, _stripe(ranks, span, stripe), now_ps)
-
-
-@inline
-def prepare_transfers(ranks: Ranks, task: Task) -> None:
-    task.sends_left = task.transfers * ranks.qps_per_peer
-    task.receives_left = task.inbound_transfers * ranks.qps_per_peer
-    task.next_transfer = task.first_transfer
-
-
-@kernel
-def send_due_transfers(ranks: Ranks, transport: Transport, task: Task, now_ps: int) -> int:
-    """Returns when the task's next transfer is due, or NEVER."""
-    stripes = ranks.qps_per_peer
-    while task.next_transfer < task.first_transfer + task.transfers:
-        transfer = ranks.transfers[task.next_transfer]
-        if task.start_ps + transfer.delay_ps > now_ps:
-            return task.start_ps + transfer.delay_ps
-        for stripe in range(stripes):
-            channel, piece = transfer.lane * stripes + stripe, transfer.inbound * stripes + stripe
-            qp = pieces.qp_to_rank(ranks, transport, task, transfer.destination, channel)
-            span = _stripe(ranks, (0, transfer.size_bytes), stripe)
-            message = pieces.send(ranks, transport, task, qp, piece, span, now_ps)
-            message.tag |= task.next_transfer << pieces.TAG_OP_BITS
-        task.next_transfer += 1
-    return NEVER

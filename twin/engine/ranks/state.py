@@ -36,12 +36,31 @@ class Op(Record):
 class Transfer(Record):
     size_bytes: I64
     delay_ps: I64
+    start_ps: I64
+    gate: I32
+    passes: I32
+    next_gate: I32
+    stripes_left: I32
     destination: I32
     lane: I32
     inbound: I32
     """Its number among those to the same destination."""
     listed: I32
     """Its number in its op."""
+
+
+class Inbound(Record):
+    """A transfer, at its destination."""
+
+    next_gate: I32
+    stripes_left: I32
+
+
+class Gate(Record):
+    passes: I32
+    first_transfer: I32
+    """Those that wait for it follow each other, by the passes that they need."""
+    next_transfer: I32
 
 
 BLOCKED, RUNNING, ENDED = range(3)
@@ -72,6 +91,7 @@ class Task(Record):
     first_transfer: I32
     next_transfer: I32
     transfers: I32
+    first_inbound: I32
     inbound_transfers: I32
     state: I8
 
@@ -80,14 +100,19 @@ class Rank(Record):
     wake_ps: I64
     step: I64
     speed: F64
+    computed_ps: I64
+    """In this step."""
     agenda: I32
     """The tasks that wait for a time, as a list."""
     tasks_left: I32
     is_running: I8
 
 
-STEP_ENDED, OP_ENDED, TRANSFER_ENDED, PIECE_ARRIVED = range(4)
-"""The last is logged only for transfers with real payload, whose slot may soon be used again."""
+STEP_ENDED, OP_ENDED, TRANSFER_ENDED, COMPUTED, PIECE_ARRIVED = range(5)
+"""COMPUTED has a step's compute time as its `end_ps`.
+
+PIECE_ARRIVED is logged only for transfers with real payload, whose slot may soon be used again.
+"""
 
 
 class Ending(Record):
@@ -113,6 +138,8 @@ class Ranks(State):
     successors: Table[I32]
     members: Table[I32]
     transfers: Table[Transfer]
+    inbound: Table[Inbound]
+    gates: Table[Gate]
     shares: Table[F64]
 
     ranks: Table[Rank]

@@ -1,6 +1,6 @@
 """The two things that happen to a rank: a time comes, or its NIC completes something."""
 
-from twin.engine.ranks import agenda, direct, exchange, pieces, ring, tree
+from twin.engine.ranks import agenda, direct, exchange, pieces, ring, transfers, tree
 from twin.engine.ranks.state import (
     BLOCKED,
     COMPUTE,
@@ -8,13 +8,12 @@ from twin.engine.ranks.state import (
     PIECE_ARRIVED,
     RING,
     RUNNING,
-    TRANSFER_ENDED,
     TRANSFERS,
     TREE,
     Ranks,
     Task,
 )
-from twin.jit import NEVER, NONE, inline, kernel, random
+from twin.jit import NONE, inline, kernel, random
 from twin.transport import nic, pools
 from twin.transport.mrc import wire
 from twin.transport.records import QP_ERROR, RECEIVED_IMM, Message
@@ -64,13 +63,6 @@ def _start_compute(ranks: Ranks, transport: Transport, task: Task, now_ps: int) 
 
 
 @inline
-def _continue_transfers(ranks: Ranks, transport: Transport, task: Task, now_ps: int) -> None:
-    next_ps = exchange.send_due_transfers(ranks, transport, task, now_ps)
-    if next_ps != NEVER:
-        agenda.schedule(ranks, task, next_ps)
-
-
-@inline
 def _start(ranks: Ranks, transport: Transport, task: Task, now_ps: int) -> None:
     pattern = ranks.ops[task.op].pattern
     task.state, task.start_ps = RUNNING, now_ps
@@ -83,8 +75,7 @@ def _start(ranks: Ranks, transport: Transport, task: Task, now_ps: int) -> None:
     elif pattern == DIRECT:
         direct.start(ranks, transport, task, now_ps)
     elif pattern == TRANSFERS:
-        exchange.prepare_transfers(ranks, task)
-        _continue_transfers(ranks, transport, task, now_ps)
+        transfers.start(ranks, transport, task, now_ps)
     else:
         exchange.start_all_to_all(ranks, transport, task, now_ps)
     _requeue_early(ranks, transport, task, now_ps)
@@ -96,7 +87,7 @@ def on_time(ranks: Ranks, transport: Transport, rank: int, now_ps: int) -> None:
     if task.position != NONE and task.state == BLOCKED:
         _start(ranks, transport, task, now_ps)
     elif task.position != NONE and ranks.ops[task.op].pattern == TRANSFERS:
-        _continue_transfers(ranks, transport, task, now_ps)
+        transfers.send_due(ranks, transport, task, now_ps)
     else:
         agenda.end_task(ranks, transport, task, now_ps)
 
@@ -111,15 +102,15 @@ def _on_piece(ranks: Ranks, transport: Transport, task: Task, piece: int, now_ps
         tree.on_piece(ranks, transport, task, piece, now_ps)
     elif pattern == DIRECT:
         direct.on_piece(ranks, transport, task, piece, now_ps)
+    elif pattern == TRANSFERS:
+        transfers.on_piece(ranks, transport, task, piece, now_ps)
 
 
 @inline
 def _on_sent(ranks: Ranks, transport: Transport, task: Task, tag: int, now_ps: int) -> None:
     task.sends_left -= 1
     if ranks.ops[task.op].pattern == TRANSFERS:
-        transfer = ranks.transfers[tag >> pieces.TAG_OP_BITS]
-        ending = agenda.log(ranks, transport, task, TRANSFER_ENDED, now_ps)
-        ending.item, ending.start_ps = transfer.listed, task.start_ps + transfer.delay_ps
+        transfers.on_sent(ranks, transport, task, tag, now_ps)
 
 
 @inline

@@ -71,7 +71,7 @@ def receive(transport: Transport, nic: Nic, packet: Packet, payload: int, now_ps
         packet.qp >= nic.qps and not is_loop
     ) or packet.ev & evs.PLANE_MASK != port - nic.first_port
     if is_stray or transport.links.deaf[port]:
-        links.count_loss(transport.links, port, packet)
+        links.count_loss(transport.links, port, packet, now_ps)
         return
     if is_loop:
         mapper.on_return(transport, port, packet)
@@ -159,6 +159,7 @@ def transmit(transport: Transport, nic: Nic, now_ps: int) -> None:
         planes = sender.planes_for_next(transport, qp) if readiness.may_send(transport, qp) else 0
         if planes & free:
             turns.leave_turns(transport, nic, qp, ahead)
+            turns.prefetch_line(transport, nic)
             turns.touch(transport, nic, qp, now_ps)
             if sender.send_next(transport, qp, planes & free, now_ps):
                 turns.join_turns(transport, nic, qp)

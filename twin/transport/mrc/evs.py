@@ -83,6 +83,19 @@ def record(transport: Transport, qp: Qp, plane: int, position: int) -> Ev:
 
 
 @inline
+def _mark_bit(transport: Transport, qp: Qp, plane: int, position: int) -> int:
+    settings = transport.settings
+    return 64 * qp.index * settings.ev_mark_words + position * settings.planes + plane
+
+
+@inline
+def is_good(transport: Transport, qp: Qp, plane: int, position: int) -> bool:
+    """For an active EV, without a look at the table."""
+    bit = _mark_bit(transport, qp, plane, position)
+    return qp.ev_table == NONE or transport.ev_marks[bit >> 6] >> (bit & 63) & 1 == 0
+
+
+@inline
 def state_of(transport: Transport, qp: Qp, place: int) -> int:
     if qp.ev_table == NONE:
         return GOOD
@@ -148,6 +161,9 @@ def signal(transport: Transport, qp: Qp, place: int, event: int) -> bool:
     qp.recovering_evs -= ev.answered_probes > 0
     ev.state = after
     ev.answered_probes = ev.failed_probes = ev.awaits_answer = 0
+    if min(before, after) == GOOD and place >> PLANE_BITS < transport.settings.active_evs:
+        bit = _mark_bit(transport, qp, place & PLANE_MASK, place >> PLANE_BITS)
+        transport.ev_marks[bit >> 6] ^= 1 << (bit & 63)
     _count(transport, qp, before, -1)
     _count(transport, qp, after, 1)
     if max(before, after) > SKIP:

@@ -1,6 +1,7 @@
 """Reliability probes: they bring retired EVs back, and ask after the tail of a quiet QP."""
 
 from twin.fabric.packet import ACK_REQUEST, NO_TRIM, PROBE, PROBE_BYTES, TRIMMABLE
+from twin.fabric.scope import bin_at
 from twin.jit import NEVER, NONE, inline, kernel
 from twin.transport import nic
 from twin.transport.mrc import control, evs, readiness, spraying, wire
@@ -50,6 +51,7 @@ def retire(transport: Transport, qp: Qp, place: int, now_ps: int) -> None:
         return
     if evs.signal(transport, qp, place, evs.LOSS):
         transport.recovery.evs_retired += 1
+        bin_at(transport.links.scope, now_ps).evs_retired += 1
         if qp.retired_evs == 1:
             qp.ev_probe_ps = NEVER
         probe_soon(transport, qp, now_ps)
@@ -104,5 +106,6 @@ def on_answer(transport: Transport, qp: Qp, place: int, m: int, now_ps: int) -> 
     probe_soon(transport, qp, now_ps)
     if ev.answered_probes >= transport.settings.probe_successes:
         transport.recovery.evs_revived += 1
+        bin_at(transport.links.scope, now_ps).evs_revived += 1
         evs.signal(transport, qp, place, evs.PROBES_MARKED if m else evs.PROBES_CLEAN)
     readiness.reconsider(transport, qp, now_ps)

@@ -12,6 +12,7 @@ from twin.fabric.packet import (
     WRITE_ONLY_IMM,
     Packet,
 )
+from twin.fabric.scope import bin_at
 from twin.jit import NONE, copy_bytes, inline, kernel
 from twin.transport import nic, pools
 from twin.transport.mrc import control, evs, sacks, wire
@@ -110,10 +111,11 @@ def _complete_messages(transport: Transport, qp: Qp, now_ps: int) -> None:
 
 
 @inline
-def _count(transport: Transport, qp: Qp, packet: Packet, psn: int) -> None:
+def _count(transport: Transport, qp: Qp, packet: Packet, psn: int, now_ps: int) -> None:
     traffic = transport.traffic
     traffic.placed += 1
     transport.plane_bytes[packet.ev & evs.PLANE_MASK] += packet.payload_bytes
+    bin_at(transport.links.scope, now_ps).delivered_bytes += packet.payload_bytes
     behind_psns = 0 if packet.flags & RETRANSMITTED else max(0, qp.max_rcv_psn - psn)
     traffic.reordered += behind_psns > 0
     traffic.reordered_total_psns += behind_psns
@@ -141,7 +143,7 @@ def _wants_sack(transport: Transport, qp: Qp, packet: Packet) -> bool:
 
 @inline
 def _accept(transport: Transport, qp: Qp, packet: Packet, psn: int, now_ps: int) -> None:
-    _count(transport, qp, packet, psn)
+    _count(transport, qp, packet, psn, now_ps)
     fills_gap = psn == qp.received_psn + 1
     sacks.note_arrival(transport, qp, psn)
     if packet.opcode >= WRITE_LAST:

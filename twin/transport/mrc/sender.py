@@ -15,6 +15,7 @@ from twin.fabric.packet import (
     WRITE_ONLY,
     Packet,
 )
+from twin.fabric.scope import bin_at
 from twin.jit import NEVER, NONE, copy_bytes, inline, kernel
 from twin.transport import nic, pools
 from twin.transport.mrc import control, evs, readiness, spraying, wire
@@ -114,12 +115,13 @@ def resend_no_more(transport: Transport, qp: Qp) -> None:
 
 
 @inline
-def _take_lost_psn(transport: Transport, qp: Qp) -> int:
+def _take_lost_psn(transport: Transport, qp: Qp, now_ps: int) -> int:
     psn = qp.resend_psn
     sent = pools.sent_record(transport, qp, psn)
     sent.state, sent.resends = IN_FLIGHT, min(sent.resends + 1, 127)
     resend_no_more(transport, qp)
     transport.traffic.retransmitted += 1
+    bin_at(transport.links.scope, now_ps).retransmitted += 1
     return psn
 
 
@@ -144,7 +146,11 @@ def _needs_sack(transport: Transport, qp: Qp) -> bool:
 @inline
 def send_next(transport: Transport, qp: Qp, planes: int, now_ps: int) -> bool:
     """Send a READY QP's next packet on one of those planes. Returns whether it is still READY."""
-    psn = _take_lost_psn(transport, qp) if qp.packets_to_resend else _take_new_psn(transport, qp)
+    psn = (
+        _take_lost_psn(transport, qp, now_ps)
+        if qp.packets_to_resend
+        else _take_new_psn(transport, qp)
+    )
     sent = pools.sent_record(transport, qp, psn)
     sent.ev = spraying.next_ev(transport, qp, spraying.next_plane(qp, planes), sent.ev)
     sent.sent_ps, sent.state = now_ps, IN_FLIGHT

@@ -49,11 +49,12 @@ def _next_slot(transport: Transport, qp: Qp, plane: int) -> int:
 
 
 @kernel
-def _next_usable(transport: Transport, qp: Qp, plane: int, avoid: int) -> int:
+def _next_usable(transport: Transport, qp: Qp, plane: int, slot: int, avoid: int) -> int:
     """Pass over SKIP EVs, turning the first one GOOD, and over `avoid` unless it is the only one."""
     fallback, has_cleared = NONE, False
-    for _ in range(2 * transport.settings.active_evs):  # a shuffle may cut the first pass short
-        position = evs.record(transport, qp, plane, _next_slot(transport, qp, plane)).stand_in
+    for turn in range(2 * transport.settings.active_evs):  # a shuffle may cut the first pass short
+        slot = _next_slot(transport, qp, plane) if turn else slot
+        position = evs.record(transport, qp, plane, slot).stand_in
         if position == NONE:
             continue
         place = position << evs.PLANE_BITS | plane
@@ -70,9 +71,9 @@ def _next_usable(transport: Transport, qp: Qp, plane: int, avoid: int) -> int:
 @inline
 def next_ev(transport: Transport, qp: Qp, plane: int, avoid: int) -> int:
     """The place of the next EV in a usable plane. All take a turn before any takes another."""
+    slot = _next_slot(transport, qp, plane)
+    if evs.is_good(transport, qp, plane, slot) and slot << evs.PLANE_BITS | plane != avoid:
+        return slot << evs.PLANE_BITS | plane
     if qp.ev_table != NONE:
-        return _next_usable(transport, qp, plane, avoid)
-    place = _next_slot(transport, qp, plane) << evs.PLANE_BITS | plane
-    if place == avoid:
-        place = _next_slot(transport, qp, plane) << evs.PLANE_BITS | plane
-    return place
+        return _next_usable(transport, qp, plane, slot, avoid)
+    return _next_slot(transport, qp, plane) << evs.PLANE_BITS | plane

@@ -1,0 +1,29 @@
+"""A close look at a short span of time: counts in bins of about a microsecond."""
+
+from twin.jit import I64, NEVER, Record, State, Table, inline, table
+
+BIN_BITS = 20
+BINS = 1024
+
+
+class Bin(Record):
+    delivered_bytes: I64
+    lost: I64
+    retransmitted: I64
+    evs_retired: I64
+    evs_revived: I64
+
+
+class Scope(State):
+    start_ps: int
+    bins: Table[Bin]
+    """With one more, which takes whatever falls outside."""
+
+    def __init__(self) -> None:
+        super().__init__(start_ps=-NEVER, bins=table(Bin, BINS + 1))
+
+
+@inline
+def bin_at(scope: Scope, time_ps: int) -> Bin:
+    index = (time_ps - scope.start_ps) >> BIN_BITS
+    return scope.bins[index if 0 <= index < BINS else BINS]
