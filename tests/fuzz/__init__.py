@@ -1,0 +1,1 @@
+"""A seeded fault fuzzer: `python -m tests.fuzz FIRST COUNT`."""

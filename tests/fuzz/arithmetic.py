@@ -1,0 +1,79 @@
+"""What a workload must send and how long that must take, from its definition alone."""
+
+from collections import Counter
+
+SECOND_PS = 10**12
+
+
+def wire_ps(fabric, size_bytes):
+    """The time for that payload to leave a NIC by all its ports, with no headers."""
+    return size_bytes * 8 * SECOND_PS // (fabric.planes * fabric.link_rate_bps)
+
+
+def round_trip_ps(fabric, crosses_spine):
+    """There and back, for a packet of no size."""
+    links = 4 if crosses_spine else 2
+    hops_ps = links * fabric.link_latency_ps + (links - 1) * fabric.switch_latency_ps
+    return 2 * (hops_ps + 2 * fabric.nic_latency_ps)
+
+
+def least_flow_ps(fabric, source, destination, size_bytes):
+    crosses_spine = source // fabric.gpus_per_t0 != destination // fabric.gpus_per_t0
+    return round_trip_ps(fabric, crosses_spine) + wire_ps(fabric, size_bytes)
+
+
+def _groups(op, gpus):
+    """How many groups, and how many ranks in each."""
+    count = len(op.members(gpus))
+    return count // (op.group_size or count), op.group_size or count
+
+
+def _op_bytes(op, gpus):
+    if op.op == "compute":
+        return 0, 0
+    if op.op == "flows":
+        return (sum(flow.size_bytes for flow in op.flows),) * 2
+    groups, n = _groups(op, gpus)
+    if op.op == "moe":
+        # One rank's worth of copies stays at home, give or take a copy of rounding on each rank.
+        copies, both_ways_bytes = (n - 1) * op.tokens * op.top_k, groups * 4 * op.hidden
+        return max(0, copies - n) * both_ways_bytes, (copies + n) * both_ways_bytes
+    buffers = {"permutation": n, "all_reduce": 2 * (n - 1)}.get(op.op, n - 1)
+    return (groups * buffers * op.size_bytes,) * 2
+
+
+def step_bytes(scenario):
+    """The least and the most that cross the fabric in a step. Only MoE makes them differ."""
+    bounds = [_op_bytes(op, scenario.fabric.gpus) for op in scenario.workload.step]
+    return tuple(map(sum, zip(*bounds, strict=True)))
+
+
+def _least_sent_bytes(op, n):
+    if op.op == "moe":
+        return 0
+    if op.op == "permutation" or op.algorithm == "tree":
+        return op.size_bytes
+    return (1 + (op.op == "all_reduce")) * (n - 1) * (op.size_bytes // n)
+
+
+def _least_op_ps(op, fabric):
+    """For each rank. An op is not over until what the rank sent has been acknowledged."""
+    if op.op == "compute":
+        return dict.fromkeys(op.members(fabric.gpus), 1 if op.jitter else op.time_ps)
+    trip_ps = round_trip_ps(fabric, crosses_spine=fabric.gpus_per_t0 == 1)
+    if op.op == "flows":
+        sent = Counter()
+        for flow in op.flows:
+            sent[flow.source] += flow.size_bytes
+        return {rank: trip_ps + wire_ps(fabric, total) for rank, total in sent.items()}
+    _, n = _groups(op, fabric.gpus)
+    least_ps = trip_ps + wire_ps(fabric, _least_sent_bytes(op, n))
+    return dict.fromkeys(op.members(fabric.gpus), least_ps) if n > 1 else {}
+
+
+def least_step_ps(scenario):
+    """What the busiest rank needs for its ops, one after another."""
+    busy_ps = Counter()
+    for op in scenario.workload.step:
+        busy_ps.update(_least_op_ps(op, scenario.fabric))
+    return max(busy_ps.values(), default=0)
