@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from actors import ActorError, ClusterError
+    from twin import verbs as verbs
     from twin.scenario import Scenario, ScenarioError, load
     from twin.study.run import Result, run
     from twin.telemetry.errors import OptionError, OutputError
@@ -43,9 +44,11 @@ _HOMES = {
 if not TYPE_CHECKING:  # A type checker that saw __getattr__ would accept any misspelt name.
 
     def __getattr__(name: str) -> object:
+        if name == "verbs":
+            return import_module("twin.verbs")
         if name not in _HOMES:
             raise AttributeError(f"module 'twin' has no attribute {name!r}")
         return getattr(import_module(_HOMES[name]), name)
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
+        return sorted({*globals(), *__all__, "verbs"})
