@@ -6,6 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from twin.scenario import Scenario, format_size, format_time
 from twin.telemetry.charts import chart_data
+from twin.telemetry.insight import Insight
 from twin.telemetry.summary import Summary
 from twin.telemetry.tally import Tally
 from twin.telemetry.wording import STATUS, describe_expectation, describe_fabric, format_seconds
@@ -14,7 +15,9 @@ EVENTS_LISTED = 200
 ACRONYMS = {"ev": "EV", "evs": "EVs", "mpr": "MPR", "nacks": "NACKs", "psns": "PSNs"}
 
 
-def render_report(scenario: Scenario, summary: Summary, tally: Tally) -> str:
+def render_report(
+    scenario: Scenario, summary: Summary, tally: Tally, insight: Insight | None = None
+) -> str:
     templates = Environment(
         loader=PackageLoader("twin.telemetry"),
         autoescape=True,

@@ -1,0 +1,61 @@
+"""Follows a run's updates, and takes the last look at its fabric."""
+
+from collections.abc import Sequence
+
+from twin.engine.results import Closeup, Event, Survey, Update
+from twin.fabric.topology import Topology
+from twin.scenario import Scenario
+from twin.telemetry.insight.steps import StepSeries
+from twin.telemetry.insight.strikes import Strikes
+from twin.telemetry.insight.tables import faults_csv, links_csv
+
+FAULTS = "faults.csv"
+LINKS = "links.csv"
+FILES = (FAULTS, LINKS)
+
+EVENTS_KEPT = 200
+FINDINGS_KEPT = 1000
+
+
+class Insight:
+    """It can be pickled, and what it says does not depend on where the updates were cut."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self.topology = Topology(scenario.fabric)
+        self.now_ps = 0
+        self.steps = StepSeries()
+        self.strikes = Strikes()
+        self.first_events: list[Event] = []
+        self.event_count = 0
+        self.findings: list[Event] = []
+        """The first of Clustermapper's events."""
+        self.finding_count = 0
+        self.fatal: Event | None = None
+        """The QP failure or stall that ended the job."""
+        self.survey: Survey | None = None
+        self.closeups: list[Closeup] = []
+
+    def add(self, update: Update) -> None:
+        self.now_ps = update.now_ps
+        self.steps.extend(update.steps)
+        self.strikes.add(update)
+        self.first_events += update.events[: EVENTS_KEPT - len(self.first_events)]
+        self.event_count += len(update.events)
+        for event in update.events:
+            if event.event in ("qp_failure", "stall"):
+                self.fatal = event
+            elif event.event in ("mapper_found", "mapper_cleared"):
+                self.finding_count += 1
+                if len(self.findings) < FINDINGS_KEPT:
+                    self.findings.append(event)
+
+    def close(self, survey: Survey, closeups: Sequence[Closeup]) -> None:
+        """After the last update. A run that was cut short goes without."""
+        self.survey, self.closeups = survey, list(closeups)
+
+    def files(self) -> dict[str, str]:
+        """The text of each of FILES. Until `close`, links.csv is only its header."""
+        return {
+            FAULTS: faults_csv(self.strikes.kept()),
+            LINKS: links_csv(self.topology, self.survey),
+        }

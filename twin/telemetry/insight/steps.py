@@ -1,0 +1,84 @@
+"""Step times, thinned so that a run of any length keeps its outliers and its exact tail."""
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import accumulate
+
+from twin.engine.results import Step
+
+STRETCHES = 2048
+"""A run of more steps is cut into at most this many stretches, of equal length."""
+_BUCKET_BITS = 12
+"""Durations that agree in this many leading bits, so to 0.05%, share a point of the tail."""
+
+
+def duration_ps(step: Step) -> int:
+    return step.end_ps - step.start_ps
+
+
+class StepSeries:
+    def __init__(self) -> None:
+        self.count = 0
+        self.total_ps = 0
+        self.compute_ps = 0
+        self.ended_last: Counter[int] = Counter()
+        """By rank: the steps that it was the last to end."""
+        self.computed_longest: Counter[int] = Counter()
+        self._stretch_steps = 1
+        self._fastest: list[Step] = []
+        self._slowest: list[Step] = []
+        self._buckets: Counter[int] = Counter()
+        self._least_ps: dict[int, int] = {}
+        self._max_ps = self._max_count = 0
+
+    def extend(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            took_ps = duration_ps(step)
+            self._add_to_stretch(step, took_ps)
+            self._add_to_tail(took_ps)
+            self.count += 1
+            self.total_ps += took_ps
+            self.compute_ps += step.compute_ps
+            self.ended_last[step.last_rank] += 1
+            if step.compute_ps:
+                self.computed_longest[step.slowest_rank] += 1
+
+    def _add_to_stretch(self, step: Step, took_ps: int) -> None:
+        if self.count == STRETCHES * self._stretch_steps:
+            self._stretch_steps *= 2
+            for kept, pick in ((self._fastest, min), (self._slowest, max)):
+                pairs = zip(kept[::2], kept[1::2], strict=True)
+                kept[:] = [pick(pair, key=duration_ps) for pair in pairs]
+        if self.count % self._stretch_steps == 0:
+            self._fastest.append(step)
+            self._slowest.append(step)
+        elif took_ps < duration_ps(self._fastest[-1]):
+            self._fastest[-1] = step
+        elif took_ps > duration_ps(self._slowest[-1]):
+            self._slowest[-1] = step
+
+    def _add_to_tail(self, took_ps: int) -> None:
+        dropped_bits = max(took_ps.bit_length() - _BUCKET_BITS, 0)
+        bucket = took_ps >> dropped_bits << dropped_bits
+        self._buckets[bucket] += 1
+        self._least_ps[bucket] = min(self._least_ps.get(bucket, took_ps), took_ps)
+        if took_ps > self._max_ps:
+            self._max_ps, self._max_count = took_ps, 0
+        self._max_count += took_ps == self._max_ps
+
+    def kept(self) -> list[Step]:
+        """The fastest and the slowest step of each stretch, in order."""
+        return sorted({*self._fastest, *self._slowest})
+
+    def slowest(self) -> Step | None:
+        """The first, in a tie."""
+        return max(self._slowest, key=duration_ps, default=None)
+
+    def tail(self) -> list[tuple[int, int]]:
+        """Durations from the longest down, each with exactly how many steps took at least that."""
+        buckets = sorted(self._buckets, reverse=True)
+        at_least = accumulate(self._buckets[bucket] for bucket in buckets)
+        points = list(zip((self._least_ps[each] for each in buckets), at_least, strict=True))
+        if points and points[0][0] < self._max_ps:
+            points.insert(0, (self._max_ps, self._max_count))
+        return points
