@@ -1,40 +1,61 @@
-"""Histogram buckets under 1% wide, of which a run shows only a few hundred.
+"""Histogram buckets under 1% wide, of which a run shows only some hundreds.
 
 A quantile read from a histogram is off by at most its bucket's width, and a grid this fine has
-thousands of bounds between a microsecond and an hour. So the first step picks one decade of the
-grid, from half its duration up. Those series exist from then on, which is what `rate()` needs. A
-step outside that decade adds only the two bounds around it.
+thousands of bounds between a microsecond and an hour. So the first step picks three decades of the
+grid, from half its duration up. Those series exist from then on, which is what a query over recent
+steps needs. A step outside them adds only the two bounds around it.
 """
 
-from bisect import bisect_left
-from collections import Counter
-from collections.abc import Sequence
-from itertools import accumulate
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-PER_DECADE = 256
-BOUNDS_PS = [
-    round(1000 * 10 ** (place / PER_DECADE)) * 10**decade
-    for decade in range(17)  # From a nanosecond to beyond the largest int64.
+from twin.scenario.units import MAX_TIME_PS
+
+PER_DECADE = 240
+PER_BIN = 5
+"""Buckets in a row of the heatmap."""
+
+_GRID_PS = [
+    round(100_000 * 10 ** (place / PER_DECADE)) * 10**decade
+    for decade in range(14)
     for place in range(PER_DECADE)
 ]
+BOUNDS_PS = np.array([bound for bound in _GRID_PS if bound < 1.06 * MAX_TIME_PS], np.int64)
+
+
+def _places(durations_ps: ArrayLike) -> NDArray[np.intp]:
+    return np.searchsorted(BOUNDS_PS[:-1], np.asarray(durations_ps, np.int64))
 
 
 class FineHistogram:
     def __init__(self) -> None:
-        self._counts: Counter[int] = Counter()
-        self._shown: set[int] = set()
+        self._counts = np.zeros(len(BOUNDS_PS), np.int64)
+        self._shown = np.zeros(len(BOUNDS_PS), bool)
 
-    def extend(self, durations_ps: Sequence[int]) -> None:
-        if durations_ps and not self._shown:
-            lowest = bisect_left(BOUNDS_PS, durations_ps[0] // 2)
-            self._shown.update(range(lowest, lowest + PER_DECADE))
-        places = [bisect_left(BOUNDS_PS, duration_ps) for duration_ps in durations_ps]
-        self._counts.update(places)
-        for place in set(places):
-            self._shown.update((max(place - 1, 0), place))
+    def foresee(self, durations_ps: ArrayLike) -> None:
+        """Show the bounds around these. If they are all that is to come, no others are shown."""
+        places = _places(durations_ps)
+        self._shown[places] = self._shown[np.maximum(places - 1, 0)] = True
+
+    def extend(self, durations_ps: ArrayLike) -> None:
+        durations_ps = np.asarray(durations_ps, np.int64)
+        if len(durations_ps) and not self._shown.any():
+            lowest = _places(durations_ps[:1] // 2)[0]
+            self._shown[lowest : lowest + 3 * PER_DECADE] = True
+        self.foresee(durations_ps)
+        np.add.at(self._counts, _places(durations_ps), 1)
 
     def cumulative(self) -> list[tuple[int, int]]:
         """Each shown upper bound in picoseconds, with the number of durations at or below it."""
-        places = sorted(self._shown)
-        counts = accumulate(self._counts[place] for place in places)
-        return [(BOUNDS_PS[place], count) for place, count in zip(places, counts, strict=True)]
+        counts = np.cumsum(self._counts)[self._shown]
+        return list(zip(BOUNDS_PS[self._shown].tolist(), counts.tolist(), strict=True))
+
+    def bins(self) -> list[tuple[int, int]]:
+        """Wider bins from the shortest duration to the longest: upper bounds, and counts within."""
+        taken = np.flatnonzero(self._counts)
+        if not len(taken):
+            return []
+        firsts = np.arange(taken[0] - taken[0] % PER_BIN, taken[-1] + 1, PER_BIN)
+        bounds = BOUNDS_PS[np.minimum(firsts + PER_BIN, len(BOUNDS_PS)) - 1]
+        counts = np.add.reduceat(self._counts, firsts)
+        return list(zip(bounds.tolist(), counts.tolist(), strict=True))
