@@ -31,6 +31,14 @@ def assert_refused(ran, folder, reason):
         ("--local --overwrite", "--out"),
         ("--local --set seed", "KEY=VALUE"),
         ("--local --set fabric.gpsu=8", "gpus"),
+        ("--local --pace 0", "--pace"),
+        ("--local --pace nan", "--pace"),
+        ("--local --pace inf", "--pace"),
+        ("--local --forever --set workload.steps=3", "--forever cannot go with"),
+        ("--local --checkpoint-every 5", "--checkpoint-every: 5 has no unit"),
+        ("--local --linger -1s", "--linger: must be"),
+        ("--local --no-metrics --linger 1s", "--linger"),
+        ("--resume out", "--resume cannot go with SCENARIO"),
         ("--locla", "--local"),
         ("--pcap nic8", "--pcap: there is no nic8; this fabric has nic0 to nic7"),
         ("--pcap nic0 --pcap rack1", "--pcap: 'rack1' is not a target"),
@@ -62,7 +70,7 @@ def test_a_folder_with_files_in_it_is_refused(twin_command, tmp_path):
 
 @pytest.mark.parametrize("command", ["run", "check", "check --json"])
 def test_check_refuses_what_the_engine_would(twin_command, tmp_path, monkeypatch, command):
-    def refuse(*arguments):
+    def refuse(*arguments, **keywords):
         raise ScenarioError("the engine cannot run this")
 
     monkeypatch.setattr(Simulation, "__init__", refuse)

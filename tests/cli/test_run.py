@@ -33,7 +33,8 @@ def test_the_screen_the_summary_and_the_tables_agree(run, tmp_path):
     out = tmp_path / "out"
     assert (ran.exit_code, ran.stderr, summary["status"]) == (0, "", "completed")
     assert {path.name for path in out.iterdir()} == {
-        *("scenario.yaml", "steps.csv", "flows.csv", "events.jsonl", "report.html", "summary.json")
+        *("scenario.yaml", "steps.csv", "flows.csv", "events.jsonl", "report.html", "summary.json"),
+        *("samples.jsonl", "faults.csv", "links.csv"),
     }
 
     steps = rows(out / "steps.csv")
@@ -41,6 +42,8 @@ def test_the_screen_the_summary_and_the_tables_agree(run, tmp_path):
     for step, following in pairwise(steps):
         end_s = float(step["start_s"]) + float(step["duration_s"])
         assert float(following["start_s"]) == pytest.approx(end_s, abs=1e-13)
+    assert all(80e-6 < float(s["compute_s"]) < float(s["duration_s"]) for s in steps)
+    assert {int(step["slowest_rank"]) for step in steps} <= set(range(8))
     durations = [float(step["duration_s"]) for step in steps]
     p50, p99, most = np.percentile(durations, [50, 99, 100], method="inverted_cdf")
     assert summary["steps"] == {

@@ -14,7 +14,7 @@ def test_the_table_is_printed_and_written(twin_command, tmp_path):
 def test_a_miss_is_a_result_and_no_failure(twin_command, monkeypatch):
     real = validation.validate
 
-    def missing(only, local, on_row):
+    def missing(only, local, on_row, htsim):
         rows = [replace(row, met=False) for row in real(only, local, lambda row: None)]
         on_row(rows[0])
         return rows

@@ -1,3 +1,4 @@
+import pickle
 import tracemalloc
 from dataclasses import replace
 
@@ -72,3 +73,28 @@ def test_a_step_costs_a_few_bytes_of_memory():
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < 24 * count
+
+
+def test_beyond_the_steps_kept_memory_stands_still_and_percentiles_stay_close():
+    durations = np.random.default_rng(1).lognormal(20, 2, 60_000).astype(np.int64)
+    times, sizes = StepTimes(most_kept=1500), []
+    for batch in np.array_split(durations, 60):
+        times.extend(batch.tolist())
+        exact = np.percentile(durations[: times.count], [50, 99, 100], method="inverted_cdf")
+        assert list(times.tail) == pytest.approx(exact, rel=0.002)
+        assert times.tail.max_ps == exact[-1]
+        sizes.append(len(pickle.dumps(times)))
+    assert sizes[-1] < sizes[2] + 100
+    assert times.durations_ps.tolist() == durations[:1500].tolist()
+    assert times.mean_ps == pytest.approx(durations.mean())
+
+
+@pytest.mark.parametrize("cut", [1, 700, 4999])
+def test_a_long_digest_survives_pickling_and_forgets_nothing(cut):
+    steps = steps_of(range(1, 5001))
+    tally = pickle.loads(pickle.dumps(tally_of(update(steps[:cut]))))
+    tally.add(update(steps[cut:]))
+    resumed = tally.digest.close(tally.totals, tally.now_ps, "completed", 0)
+    assert resumed == digest(update(steps))
+    steps[cut] = steps[cut]._replace(last_rank=1)
+    assert resumed != digest(update(steps))

@@ -1,30 +1,20 @@
-"""The commands and their flags. Each imports what it needs, so that `--help` does not wait."""
+"""The commands. Each imports what it needs, so that `--help` does not wait."""
 
 import json
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from enum import IntEnum, StrEnum
+from enum import StrEnum
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from twin.cli.backfill import backfill
+from twin.cli.common import Exit, Settings, Source, load_scenario, plain_errors
+from twin.cli.inject import inject
+from twin.cli.run import run
 from twin.cli.terminal import Terminal
-from twin.telemetry.errors import OptionError
-
-if TYPE_CHECKING:
-    from twin.scenario import Scenario
-    from twin.telemetry.server import Endpoint
-
-
-class Exit(IntEnum):
-    JOB_FAILED = 1
-    BAD_INPUT = 2
-    TWIN_FAILED = 3
-    INTERRUPTED = 130
 
 
 class Listing(StrEnum):
@@ -42,15 +32,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Source = Annotated[
-    str, typer.Argument(metavar="SCENARIO", help="A YAML file, or a name from `twin list`.")
-]
-Settings = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--set", metavar="KEY=VALUE", help="Change a key, as in fabric.gpus=128. Repeatable."
-    ),
-]
+_plain_errors = plain_errors  # As backfill.py imports it.
 
 
 def main() -> None:
@@ -74,77 +56,9 @@ def _twin(
     """A packet-level digital twin of an AI training cluster. Try `twin run t1-reboot`."""
 
 
-@app.command()
-def run(
-    source: Source,
-    settings: Settings = None,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Where results go. By default, a new folder in ./runs."),
-    ] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace the earlier run in --out.")
-    ] = False,
-    local: Annotated[
-        bool, typer.Option("--local", help="Run in this process, without Ray.")
-    ] = False,
-    nic_actors: Annotated[
-        int | None, typer.Option(metavar="N", help="Spread the NICs over N actors.")
-    ] = None,
-    switch_actors: Annotated[
-        int | None, typer.Option(metavar="M", help="Spread the switches over M actors.")
-    ] = None,
-    mixed_actors: Annotated[
-        int | None, typer.Option(metavar="N", help="Use N actors, each with NICs and switches.")
-    ] = None,
-    ray: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Use this Ray cluster, not a private one.")
-    ] = None,
-    metrics_port: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="Serve /metrics here, not on 19464. 0 takes a free port."),
-    ] = None,
-    metrics_host: Annotated[
-        str | None, typer.Option(metavar="H", help="Serve /metrics here, not on 127.0.0.1.")
-    ] = None,
-    no_metrics: Annotated[bool, typer.Option("--no-metrics", help="Serve no metrics.")] = False,
-    pcap: Annotated[
-        list[str] | None,
-        typer.Option(metavar="TARGET", help="Capture the links of nic7, p0-t1-3, ... Repeatable."),
-    ] = None,
-    pcap_from: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Capture from this time on, such as 20ms.")
-    ] = None,
-    pcap_to: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Capture until this time.")
-    ] = None,
-    pcap_limit: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="Stop capturing at this size, not at 1GB.")
-    ] = None,
-) -> None:
-    """Run a scenario and write its results."""
-    with _plain_errors():
-        from twin.engine.layout import Layout
-        from twin.study.options import CaptureOptions, Options
-
-        if local and (nic_actors, switch_actors, mixed_actors) != (None, None, None):
-            raise OptionError(
-                "--local cannot go with --nic-actors, --switch-actors or --mixed-actors: "
-                "it runs in this process, without actors"
-            )
-        layout = Layout(local, nic_actors, switch_actors, mixed_actors, ray)
-        metrics = _endpoint(metrics_host, metrics_port, no_metrics)
-        capture = CaptureOptions(tuple(pcap or ()), pcap_from, pcap_to, pcap_limit)
-        options = Options(out, overwrite, layout, metrics, capture)
-        scenario = _load(source, settings)
-
-        from twin.cli.progress import Progress
-        from twin.study.run import conduct
-
-        with Progress(Terminal(), scenario, _comment(source), options) as progress:
-            summary = conduct(scenario, options, progress).summary
-    if summary["status"] != "completed" or not all(limit["met"] for limit in summary["expect"]):
-        raise typer.Exit(Exit.JOB_FAILED)
+app.command()(run)
+app.command()(inject)
+app.command()(backfill)
 
 
 @app.command()
@@ -154,8 +68,8 @@ def check(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Validate a scenario and estimate its cost."""
-    with _plain_errors():
-        scenario = _load(source, settings)
+    with plain_errors():
+        scenario = load_scenario(source, settings)
 
         from twin.cli.check import describe, facts
 
@@ -173,8 +87,8 @@ def trace(
     settings: Settings = None,
 ) -> None:
     """Print one data packet's way, hop by hop."""
-    with _plain_errors():
-        scenario = _load(source, settings)
+    with plain_errors():
+        scenario = load_scenario(source, settings)
 
         from twin.cli.progress import COMPILING
         from twin.cli.trace import show_trace
@@ -208,18 +122,22 @@ def validate(
     local: Annotated[
         bool, typer.Option("--local", help="Run in this process, without Ray.")
     ] = False,
+    htsim: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Compare with htsim's results.csv, .cm and .topo files."),
+    ] = None,
 ) -> None:
     """Rerun published experiments, and compare the results."""
-    with _plain_errors():
+    with plain_errors():
         from twin.cli.validate import run_validation
 
-        run_validation(Terminal(), only or [], write, local)
+        run_validation(Terminal(), only or [], write, local, htsim)
 
 
 @app.command("list")
 def list_(what: Annotated[Listing, typer.Argument()] = Listing.SCENARIOS) -> None:
     """List the scenarios or the hardware presets that come with the twin."""
-    with _plain_errors():
+    with plain_errors():
         terminal = Terminal()
         if what is Listing.MODELS:
             terminal.say("This version has no model presets.")
@@ -239,59 +157,7 @@ def list_(what: Annotated[Listing, typer.Argument()] = Listing.SCENARIOS) -> Non
 @app.command()
 def schema() -> None:
     """Print the JSON Schema of scenario files."""
-    with _plain_errors():
+    with plain_errors():
         from twin.scenario import json_schema
 
         Terminal().say(json.dumps(json_schema(), indent=2))
-
-
-def _load(source: str, settings: list[str] | None) -> "Scenario":
-    from twin.scenario import load
-
-    changes: dict[str, str] = {}
-    for setting in settings or []:
-        key, equals, value = setting.partition("=")
-        if not (key and equals):
-            raise OptionError(f"--set needs KEY=VALUE, as in fabric.gpus=128, not {setting!r}")
-        changes.pop(key, None)  # A repeated key takes effect where it was last given.
-        changes[key] = value
-    return load(source, set=changes)
-
-
-def _comment(source: str) -> str:
-    from twin.scenario import first_comment, shipped
-
-    path = Path(source) if Path(source).is_file() else shipped().get(source)
-    return first_comment(path) if path else ""
-
-
-def _endpoint(host: str | None, port: int | None, no_metrics: bool) -> "Endpoint | None":
-    from twin.telemetry.server import DEFAULT_PORT, LOOPBACK, Endpoint
-
-    if no_metrics:
-        if host is not None or port is not None:
-            flag = "--metrics-port" if host is None else "--metrics-host"
-            raise OptionError(f"--no-metrics cannot go with {flag}")
-        return None
-    return Endpoint(
-        host=LOOPBACK if host is None else host,
-        port=DEFAULT_PORT if port is None else port,
-        or_any_port=port is None,
-    )
-
-
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    try:
-        yield
-    except (KeyboardInterrupt, SystemExit):
-        raise typer.Exit(Exit.INTERRUPTED) from None
-    except Exception as error:
-        from twin.scenario import ScenarioError
-        from twin.study.errors import BAD_INPUT, explain
-
-        # A scenario's problems start with file and line, which editors can jump to.
-        lead = "" if isinstance(error, ScenarioError) else "twin: "
-        print(lead + explain(error), file=sys.stderr)
-        code = Exit.BAD_INPUT if isinstance(error, BAD_INPUT) else Exit.TWIN_FAILED
-        raise typer.Exit(code) from None

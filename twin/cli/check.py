@@ -7,12 +7,14 @@ from twin.engine.estimate import Estimate, estimate
 from twin.engine.layout import Layout
 from twin.engine.simulation import Simulation
 from twin.scenario import Scenario, format_size, format_time
+from twin.study import memory
 from twin.telemetry.seconds import seconds
 from twin.telemetry.wording import counted, describe_fabric, format_seconds
 
 
 def facts(scenario: Scenario) -> dict[str, Any]:
     fabric, cost = scenario.fabric, _cost_if_runnable(scenario)
+    room_bytes = memory.available_bytes()
     return {
         "name": scenario.name,
         "gpus": fabric.gpus,
@@ -24,6 +26,7 @@ def facts(scenario: Scenario) -> dict[str, Any]:
         "faults": len(scenario.faults),
         "qp_state": _qp_state(scenario, cost),
         "estimate": asdict(cost),
+        "memory": {"available_bytes": room_bytes, "fits": cost.memory_bytes <= room_bytes},
     }
 
 
@@ -34,6 +37,7 @@ def describe(scenario: Scenario) -> str:
     else:
         assert workload.duration_ps is not None
         length = f"steps for {format_time(workload.duration_ps)}"
+    shortfall = memory.shortfall(scenario, cost, memory.available_bytes())
     return "\n".join(
         [
             f"{scenario.name} is valid.",
@@ -47,6 +51,7 @@ def describe(scenario: Scenario) -> str:
             f"QP state:  {_describe_qp_state(scenario, cost)}",
             f"Cost:      about {_wall_time(cost.wall_s)} on the clock, "
             f"and {format_size(cost.memory_bytes)} of memory",
+            *([f"It would not fit this machine: {shortfall}."] if shortfall else []),
         ]
     )
 

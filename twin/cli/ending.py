@@ -2,7 +2,7 @@
 
 from twin.cli.terminal import Terminal
 from twin.scenario import format_size
-from twin.study.run import Result
+from twin.study.watcher import Result
 from twin.telemetry.folder import CAPTURE, PAYLOAD, REPORT
 from twin.telemetry.summary import Summary
 from twin.telemetry.wording import STATUS, counted, describe_expectation, format_seconds

@@ -1,6 +1,8 @@
 """What `twin run` shows while it runs: a live bar on a terminal, and plain lines elsewhere."""
 
+import shlex
 import time
+from pathlib import Path
 from typing import Self
 
 from rich.console import Group
@@ -14,8 +16,8 @@ from twin.engine.results import Event, Update
 from twin.engine.simulation import kernels_cached
 from twin.scenario import Scenario, format_size, format_time
 from twin.study.options import Options
-from twin.study.run import Result, Watcher
-from twin.telemetry.folder import CAPTURE
+from twin.study.watcher import Result, Watcher
+from twin.telemetry.folder import CAPTURE, PLAN
 from twin.telemetry.server import MetricsServer
 from twin.telemetry.tally import Tally
 from twin.telemetry.wording import counted, describe_fabric
@@ -35,13 +37,9 @@ EVENT_STYLES = {
 
 
 class Progress(Watcher):
-    def __init__(
-        self, terminal: Terminal, scenario: Scenario, comment: str, options: Options
-    ) -> None:
+    def __init__(self, terminal: Terminal, comment: str) -> None:
         self._terminal = terminal
-        self._scenario = scenario
         self._comment = comment
-        self._options = options
         self._live = Live(console=terminal, auto_refresh=False, transient=True)
         self._line_due_s = 0.0
         self._allowance = float(EVENT_BURST)
@@ -54,11 +52,18 @@ class Progress(Watcher):
     def __exit__(self, *exception: object) -> None:
         self._live.stop()
 
+    def accepted(self, scenario: Scenario, options: Options, folder: Path) -> None:
+        self._scenario, self._options, self._folder = scenario, options, folder
+
+    def noted(self, remark: str) -> None:
+        self._terminal.say(remark, "yellow")
+
     def starting(self, hosting: str, metrics: MetricsServer | None) -> None:
         scenario, terminal = self._scenario, self._terminal
         terminal.say(f"{scenario.name}: {describe_fabric(scenario)}, run by {hosting}", "bold")
         if self._comment:
             terminal.paragraph(self._comment, "dim")
+        terminal.say(f"Folder: {self._folder}")
         if metrics and self._options.metrics:
             asked = self._options.metrics.port
             note = "" if asked in (0, metrics.port) else f" (port {asked} is busy)"
@@ -84,6 +89,8 @@ class Progress(Watcher):
             hidden = counted(self._events_hidden, "more event")
             self._terminal.say(f"Not shown: {hidden}. See events.jsonl.", "dim")
         show_ending(self._terminal, result)
+        if (result.folder / PLAN).exists():
+            self._terminal.say(f"To go on: twin run --resume {shlex.quote(str(result.folder))}")
 
     def _show_events(self, events: list[Event]) -> None:
         now_s = time.monotonic()
@@ -100,7 +107,9 @@ class Progress(Watcher):
         workload = self._scenario.workload
         steps = f"step {tally.steps.count:,}"
         simulated = format_time(tally.now_ps)
-        if workload.steps is not None:
+        if self._options.forever:
+            done = None
+        elif workload.steps is not None:
             done = tally.steps.count / workload.steps
             steps += f"/{workload.steps:,}"
         else:
@@ -116,7 +125,8 @@ class Progress(Watcher):
 
         if self._terminal.is_interactive:
             text = Text(line, no_wrap=False, overflow="fold")
-            self._show_live(Group(text, ProgressBar(total=1, completed=done, width=60)))
+            bars = [] if done is None else [ProgressBar(total=1, completed=done, width=60)]
+            self._show_live(Group(text, *bars))
         elif time.monotonic() >= self._line_due_s:
             self._line_due_s = time.monotonic() + LINE_EVERY_S
             self._terminal.say(line)

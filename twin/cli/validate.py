@@ -9,14 +9,14 @@ from twin.cli.terminal import Terminal
 from twin.study import validation
 from twin.telemetry.errors import OptionError, OutputError
 
-_VERDICTS = {True: ": met", False: ": MISSED", None: ""}
 
-
-def run_validation(terminal: Terminal, only: Sequence[str], file: Path | None, local: bool) -> None:
+def run_validation(
+    terminal: Terminal, only: Sequence[str], file: Path | None, local: bool, htsim: Path | None
+) -> None:
     """Progress goes to standard error, so that standard output is the table alone."""
     if file is not None:
         _check_writable(file)
-    table = validation.markdown(validation.validate(only, local, _show_row))
+    table = validation.markdown(validation.validate(only, local, _show_row, htsim))
     terminal.say(table.rstrip("\n"))
     if file is not None:
         try:
@@ -36,5 +36,6 @@ def _check_writable(file: Path) -> None:
 
 
 def _show_row(row: validation.Row) -> None:
-    found = f"{row.twin} against {row.published}{_VERDICTS[row.met]}"
-    print(f"{row.experiment}, {row.quantity}: {found}", file=sys.stderr)
+    verdict = row.verdict.upper() if row.met is False else row.verdict
+    found = f"{row.twin} (reference: {row.published})" if row.published else row.twin
+    print(f"[{verdict}] {row.experiment}, {row.quantity}: {found}", file=sys.stderr)

@@ -1,7 +1,8 @@
 """Steps a group of shards from pause to pause, and decides when and how the run ends.
 
 Where the pauses fall depends on the host. So every decision is taken at a simulated time that does
-not: the scenario's duration, the job's timeout, Clustermapper's period, or a fixed delay after the end.
+not: the scenario's duration, the job's timeout, Clustermapper's period, or a fixed delay after the
+end.
 """
 
 import time
@@ -64,7 +65,7 @@ class Driver:
 
     def amend(self, scenario: Scenario) -> None:
         self._faults.amend(scenario, self.now_ps)
-        self.group.call("forget_faults")
+        self.group.call("forget_faults", self.now_ps)
 
     def run(self) -> Generator[Update, None, Outcome]:
         self.group.run_until(self.now_ps, 1)  # brings a new group's clock to a snapshot's time

@@ -62,6 +62,7 @@ class PacketShard:
         self._tolls = [watching.Tolls(part.links) for part in self._parts]
         self._router = Router(self._topology, shares, index, outbox)
         self._changes: deque[Transition] = deque()
+        self._amended_ps = 0
         self.wire = self._wire(scenario)
         outbox.clear()
 
@@ -100,7 +101,8 @@ class PacketShard:
             opening_ps = self._closeups.opening_ps(change)
             if opening_ps is not None and opening_ps < until_ps:
                 self._sweep(opening_ps)
-                self._closeups.open(opening_ps)
+                # A fault that was not known in time has no lead-in to show.
+                self._closeups.open(max(opening_ps, self._amended_ps))
             if change.time_ps >= until_ps:
                 return
             self._sweep(self._changes.popleft().time_ps)
@@ -135,12 +137,17 @@ class PacketShard:
         return Outlook(next_ps, unfinished, ranks.failures > 0)
 
     def schedule(self, changes: Sequence[Transition]) -> None:
-        """Add transitions, in order and not in the past. At one time, they follow those held."""
-        self._changes = deque(heapq.merge(self._changes, changes, key=lambda each: each.time_ps))
+        """Add transitions, in order and not in the past.
 
-    def forget_faults(self) -> None:
+        At one time they follow those held, but Clustermapper's come last, whenever they were added.
+        """
+        merged = heapq.merge(self._changes, changes, key=lambda c: (c.time_ps, c.fault < 0))
+        self._changes = deque(merged)
+
+    def forget_faults(self, now_ps: int) -> None:
         """Drop the scenario's transitions that are still to come. Clustermapper's stay."""
         self._changes = deque(change for change in self._changes if change.fault < 0)
+        self._amended_ps = now_ps
 
     def surveys(self, count: int) -> list[Survey]:
         return [watching.survey(self._topology, part.links, count) for part in self._parts]

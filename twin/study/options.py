@@ -1,16 +1,19 @@
 """How a run is hosted and where its output goes. None of this changes its results."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from twin.engine.layout import Layout
-from twin.scenario.notation import size
+from twin.scenario.notation import Reading, size, time
+from twin.scenario.units import SECOND
 from twin.telemetry.errors import OptionError
 from twin.telemetry.server import Endpoint
 
 _PCAP_LIMIT, _DEFAULT_PCAP_LIMIT = size(10**4), "1GB"
+_SLOWEST_PACE = 1e-9
 
 
 @contextmanager
@@ -20,6 +23,11 @@ def blaming(flag: str) -> Iterator[None]:
         yield
     except ValueError as refusal:
         raise OptionError(f"{flag}: {refusal}") from None
+
+
+def wall_seconds(flag: str, text: str) -> float:
+    with blaming(flag):
+        return int(time().read(text, Reading())) / SECOND
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,7 @@ class CaptureOptions:
         for flag, value in flags.items():
             if value is not None and not self.targets:
                 raise OptionError(f"{flag} needs --pcap TARGET, which says what links to capture")
+        _ = self.limit_bytes  # Refuses a bad one now, before anything is written.
 
     @property
     def limit_bytes(self) -> int:
@@ -51,6 +60,13 @@ class Options:
     layout: Layout = field(default_factory=Layout)
     metrics: Endpoint | None = None
     capture: CaptureOptions = field(default_factory=CaptureOptions)
+    pace: float | None = None
+    """Simulated seconds per second on the clock, at most."""
+    forever: bool = False
+    """The run is meant to be ended by a signal, however long its scenario says that it is."""
+    checkpoint_every_s: float | None = None
+    takes_faults: bool = False
+    """Whether to listen for `twin inject`."""
 
     def __post_init__(self) -> None:
         """Refuse any option that another would leave without effect."""
@@ -73,5 +89,10 @@ class Options:
             raise OptionError("--local cannot go with --ray: it runs in this process, without Ray")
         if layout.ray_address == "":
             raise OptionError("--ray needs the address of a Ray cluster, such as 127.0.0.1:6379")
+        if self.pace is not None and not _SLOWEST_PACE <= self.pace < math.inf:
+            raise OptionError(
+                f"--pace must be at least {_SLOWEST_PACE:g}, and finite, not {self.pace:g}: "
+                "it is simulated seconds per second on the clock, such as 0.001"
+            )
         if self.overwrite and self.out is None:
             raise OptionError("--overwrite needs --out: without it, every run gets a new folder")

@@ -11,10 +11,31 @@ from dataclasses import asdict
 
 from twin.engine.results import Totals, Update
 
+_BLOCK_BYTES = 1 << 14
+
+
+class _Chain:
+    """A running hash that can be pickled, which hashlib's cannot: each block is hashed with the
+    hash of those before it."""
+
+    def __init__(self) -> None:
+        self._link = bytes(32)
+        self._rest = b""
+
+    def update(self, content: bytes) -> None:
+        content = self._rest + content
+        whole = len(content) - len(content) % _BLOCK_BYTES
+        for start in range(0, whole, _BLOCK_BYTES):
+            self._link = hashlib.sha256(self._link + content[start : start + _BLOCK_BYTES]).digest()
+        self._rest = content[whole:]
+
+    def hexdigest(self) -> str:
+        return hashlib.sha256(self._link + self._rest).hexdigest()
+
 
 class Digest:
     def __init__(self) -> None:
-        self._streams = [hashlib.sha256() for _ in ("steps", "collectives", "flows", "events")]
+        self._streams = [_Chain() for _ in ("steps", "collectives", "flows", "events")]
 
     def add(self, update: Update) -> None:
         # An event's message is left out, so that rewording it changes no digest.

@@ -4,18 +4,21 @@ import errno
 import json
 import os
 import re
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 
 from twin.engine.results import Event, Update
 from twin.scenario import Scenario, save
 from twin.telemetry.errors import OptionError, OutputError
+from twin.telemetry.insight import FILES as INSIGHT_FILES
 from twin.telemetry.seconds import exact_seconds
 from twin.telemetry.summary import Summary
 
@@ -27,9 +30,16 @@ REPORT = "report.html"
 SUMMARY = "summary.json"
 CAPTURE = "capture.pcap"
 PAYLOAD = "payload.npz"
-OWN_FILES = (SUMMARY, REPORT, PAYLOAD, CAPTURE, EVENTS, FLOWS, SCENARIO, STEPS)
+SAMPLES = "samples.jsonl"
+CONTROL = "control.json"
+PLAN = "resume.pickle"
+CHECKPOINT = "checkpoint.pickle"
 
-STEPS_HEADER = "step,start_s,duration_s,last_rank\n"
+_WRITTEN_LAST = (SUMMARY, REPORT, PAYLOAD, *INSIGHT_FILES)
+_APPENDED = (CAPTURE, SAMPLES, EVENTS, FLOWS, STEPS)
+OWN_FILES = (PLAN, CHECKPOINT, CONTROL, SCENARIO, *_WRITTEN_LAST, *_APPENDED)
+
+STEPS_HEADER = "step,start_s,duration_s,last_rank,compute_s,slowest_rank\n"
 FLOWS_HEADER = "step,from,to,bytes,start_s,finish_s\n"
 
 
@@ -40,11 +50,54 @@ class RunFolder:
             self.path = _fresh(scenario.name) if out is None else _given(out, overwrite)
         except OSError as error:
             raise _unusable(out or Path("runs"), error) from error
-        self._append(STEPS, [STEPS_HEADER])
+        self.begin()
         with _writing(self.path / SCENARIO):
             save(scenario, self.path)
+
+    @classmethod
+    def reopened(cls, path: Path) -> Self:
+        """The folder of an earlier run, as it is."""
+        folder = cls.__new__(cls)
+        folder.path = path.resolve()
+        return folder
+
+    def begin(self) -> None:
+        """Leave the tables as they are before the first step."""
+        self.rewind({STEPS: 0})  # That file marks the folder as a run's, so it stays.
+        self._append(STEPS, [STEPS_HEADER])
         self._append(FLOWS, [FLOWS_HEADER])
         self._append(EVENTS, [])
+        self._append(SAMPLES, [])
+
+    def synced_sizes(self) -> dict[str, int]:
+        """The sizes of the files that grow, once all of that would survive a power cut."""
+        sizes = {}
+        for name in _APPENDED:
+            if (path := self.path / name).exists():
+                with _writing(path), path.open("ab") as file:
+                    os.fsync(file.fileno())
+                    sizes[name] = file.tell()
+        return sizes
+
+    def rewind(self, sizes: Mapping[str, int]) -> None:
+        """Take back every result that was written since the files had these sizes."""
+        for name in (*_WRITTEN_LAST, *_APPENDED):
+            if name not in sizes:
+                self.remove(name)
+                continue
+            with _writing(self.path / name), (self.path / name).open("ab") as file:
+                file.truncate(sizes[name])
+
+    def remove(self, name: str) -> None:
+        with _writing(self.path / name):
+            _remove(self.path, name)
+
+    def scenario_text(self, scenario: Scenario) -> str:
+        """What scenario.yaml would hold for a scenario that names the same files as the run's."""
+        with _writing(self.path / SCENARIO), tempfile.TemporaryDirectory() as scratch:
+            for copy in self.path.glob("*.cm"):  # They decide what names the copies get.
+                shutil.copy(copy, scratch)
+            return save(scenario, scratch).read_text(encoding="utf-8")
 
     def add(self, update: Update) -> None:
         # Steps go last: whoever sees a step in the file can count on its flows being there.
@@ -64,22 +117,22 @@ class RunFolder:
                 STEPS,
                 (
                     f"{step.number},{exact_seconds(step.start_ps)},"
-                    f"{exact_seconds(step.end_ps - step.start_ps)},{step.last_rank}\n"
+                    f"{exact_seconds(step.end_ps - step.start_ps)},{step.last_rank},"
+                    f"{exact_seconds(step.compute_ps)},{step.slowest_rank}\n"
                     for step in update.steps
                 ),
             )
 
-    def write_report(self, html: str) -> None:
-        with self._replacing(REPORT) as file:
-            file.write(html.encode())
+    def write(self, name: str, text: str) -> None:
+        with self.replacing(name) as file:
+            file.write(text.encode())
 
     def write_payload(self, buffers: Mapping[str, Any]) -> None:
-        with self._replacing(PAYLOAD) as file:
+        with self.replacing(PAYLOAD) as file:
             np.savez(file, **dict(sorted(buffers.items())))
 
     def write_summary(self, summary: Summary) -> None:
-        with self._replacing(SUMMARY) as file:
-            file.write(f"{json.dumps(summary, indent=2, ensure_ascii=False)}\n".encode())
+        self.write(SUMMARY, f"{json.dumps(summary, indent=2, ensure_ascii=False)}\n")
 
     def _append(self, name: str, lines: Iterable[str]) -> None:
         self.append(name, "".join(lines).encode())
@@ -98,16 +151,27 @@ class RunFolder:
                 raise
 
     @contextmanager
-    def _replacing(self, name: str) -> Iterator[BinaryIO]:
+    def replacing(self, name: str, mode: int = 0o666) -> Iterator[BinaryIO]:
         """A reader finds the whole file or no file."""
-        path, partial = self.path / name, self.path / f".{name}.partial"
+        path, partial = self.path / name, _partial(self.path, name)
         with _writing(path):
             try:
+                partial.unlink(missing_ok=True)
+                partial.touch(mode, exist_ok=False)
                 with partial.open("wb") as file:
                     yield file
                 partial.replace(path)
             finally:
                 partial.unlink(missing_ok=True)
+
+
+def _partial(folder: Path, name: str) -> Path:
+    return folder / f".{name}.partial"
+
+
+def _remove(folder: Path, name: str) -> None:
+    (folder / name).unlink(missing_ok=True)
+    _partial(folder, name).unlink(missing_ok=True)
 
 
 def _fresh(name: str) -> Path:
@@ -145,7 +209,7 @@ def _remove_earlier_run(path: Path) -> None:
             "move it, or choose another folder"
         )
     for name in OWN_FILES:
-        (path / name).unlink(missing_ok=True)
+        _remove(path, name)
 
 
 def _holds_a_run(path: Path) -> bool:

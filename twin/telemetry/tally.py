@@ -19,10 +19,10 @@ class CollectiveTimes:
 
 
 class Tally:
-    def __init__(self) -> None:
+    def __init__(self, most_steps_kept: int | None = None) -> None:
         self.now_ps = 0
         self.totals = Totals()
-        self.steps = StepTimes()
+        self.steps = StepTimes(most_steps_kept)
         self.collectives: dict[str, CollectiveTimes] = {}
         self.first_events: list[Event] = []
         self.event_counts: Counter[str] = Counter()

@@ -1,0 +1,66 @@
+"""What the commands share: their scenario arguments, and how errors become exit codes."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from twin.telemetry.errors import OptionError
+
+if TYPE_CHECKING:
+    from twin.scenario import Scenario
+
+
+class Exit(IntEnum):
+    JOB_FAILED = 1
+    BAD_INPUT = 2
+    TWIN_FAILED = 3
+    INTERRUPTED = 130
+
+
+Source = Annotated[
+    str, typer.Argument(metavar="SCENARIO", help="A YAML file, or a name from `twin list`.")
+]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="Change a key, as in fabric.gpus=128. Repeatable."
+    ),
+]
+
+
+def read_settings(settings: list[str] | None, example: str = "fabric.gpus=128") -> dict[str, str]:
+    changes: dict[str, str] = {}
+    for setting in settings or []:
+        key, equals, value = setting.partition("=")
+        if not (key and equals):
+            raise OptionError(f"--set needs KEY=VALUE, as in {example}, not {setting!r}")
+        changes.pop(key, None)  # A repeated key takes effect where it was last given.
+        changes[key] = value
+    return changes
+
+
+def load_scenario(source: str, settings: list[str] | None) -> "Scenario":
+    from twin.scenario import load
+
+    return load(source, set=read_settings(settings))
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        raise typer.Exit(Exit.INTERRUPTED) from None
+    except Exception as error:
+        from twin.scenario import ScenarioError
+        from twin.study.errors import BAD_INPUT, explain
+
+        # A scenario's problems start with file and line, which editors can jump to.
+        lead = "" if isinstance(error, ScenarioError) else "twin: "
+        print(lead + explain(error), file=sys.stderr)
+        code = Exit.BAD_INPUT if isinstance(error, BAD_INPUT) else Exit.TWIN_FAILED
+        raise typer.Exit(code) from None

@@ -1,0 +1,174 @@
+"""`twin run` and its flags."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from twin.cli.common import Exit, Settings, load_scenario, plain_errors, read_settings
+from twin.cli.terminal import Terminal
+from twin.telemetry.errors import OptionError
+
+if TYPE_CHECKING:
+    from twin.telemetry.server import Endpoint
+
+_FOREVER = "workload.duration=600h"
+"""Nearly as long as simulated time can be."""
+
+
+def run(
+    source: Annotated[
+        str | None,
+        typer.Argument(metavar="SCENARIO", help="A YAML file, or a name from `twin list`."),
+    ] = None,
+    settings: Settings = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where results go. By default, a new folder in ./runs."),
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the earlier run in --out.")
+    ] = False,
+    local: Annotated[
+        bool, typer.Option("--local", help="Run in this process, without Ray.")
+    ] = False,
+    nic_actors: Annotated[
+        int | None, typer.Option(metavar="N", help="Spread the NICs over N actors.")
+    ] = None,
+    switch_actors: Annotated[
+        int | None, typer.Option(metavar="M", help="Spread the switches over M actors.")
+    ] = None,
+    mixed_actors: Annotated[
+        int | None, typer.Option(metavar="N", help="Use N actors, each with NICs and switches.")
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Use this Ray cluster, not a private one.")
+    ] = None,
+    metrics_port: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Serve /metrics here, not on 19464. 0 takes a free port."),
+    ] = None,
+    metrics_host: Annotated[
+        str | None, typer.Option(metavar="H", help="Serve /metrics here, not on 127.0.0.1.")
+    ] = None,
+    no_metrics: Annotated[bool, typer.Option("--no-metrics", help="Serve no metrics.")] = False,
+    linger: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="After the run, wait this long for a last scrape."),
+    ] = None,
+    pace: Annotated[
+        float | None,
+        typer.Option(metavar="RATIO", help="Simulate this many seconds per second on the clock."),
+    ] = None,
+    forever: Annotated[bool, typer.Option("--forever", help="Keep training until Ctrl-C.")] = False,
+    checkpoint_every: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Save the run this often on the clock, not every 5min."),
+    ] = None,
+    resume: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Go on with the run in this folder, if you trust it."),
+    ] = None,
+    pcap: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TARGET", help="Capture the links of nic7, p0-t1-3, ... Repeatable."),
+    ] = None,
+    pcap_from: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Capture from this time on, such as 20ms.")
+    ] = None,
+    pcap_to: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Capture until this time.")
+    ] = None,
+    pcap_limit: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Stop capturing at this size, not at 1GB.")
+    ] = None,
+) -> None:
+    """Run a scenario and write its results."""
+    with plain_errors():
+        from twin.engine.layout import Layout
+        from twin.study.options import CaptureOptions, Options, wall_seconds
+
+        if resume is not None:
+            _refuse_beside_resume(
+                {"SCENARIO": source, "--set": settings, "--out": out, "--overwrite": overwrite}
+                | {"--forever": forever, "--pcap": pcap, "--pcap-from": pcap_from}
+                | {"--pcap-to": pcap_to, "--pcap-limit": pcap_limit}
+            )
+        elif source is None:
+            raise OptionError("name a SCENARIO to run, such as t1-reboot, or give --resume DIR")
+        if local and (nic_actors, switch_actors, mixed_actors) != (None, None, None):
+            raise OptionError(
+                "--local cannot go with --nic-actors, --switch-actors or --mixed-actors: "
+                "it runs in this process, without actors"
+            )
+        every_s = None
+        if checkpoint_every is not None:
+            every_s = wall_seconds("--checkpoint-every", checkpoint_every)
+        options = Options(
+            out,
+            overwrite,
+            Layout(local, nic_actors, switch_actors, mixed_actors, ray),
+            _endpoint(metrics_host, metrics_port, linger, no_metrics),
+            CaptureOptions(tuple(pcap or ()), pcap_from, pcap_to, pcap_limit),
+            pace=pace,
+            forever=forever,
+            checkpoint_every_s=every_s,
+            takes_faults=True,
+        )
+        scenario = None
+        if source is not None:
+            scenario = load_scenario(source, _endless(settings) if forever else settings)
+
+        from twin.cli.progress import Progress
+        from twin.study import run as runs
+
+        with Progress(Terminal(), _comment(source) if source else "") as progress:
+            if scenario is None:
+                assert resume is not None
+                summary = runs.resume(resume, options, progress).summary
+            else:
+                summary = runs.conduct(scenario, options, progress).summary
+    if summary["status"] != "completed" or not all(limit["met"] for limit in summary["expect"]):
+        raise typer.Exit(Exit.JOB_FAILED)
+
+
+def _refuse_beside_resume(flags: dict[str, object]) -> None:
+    for flag, value in flags.items():
+        if value is not None and value is not False:
+            raise OptionError(f"--resume cannot go with {flag}: the run goes on as it was started")
+
+
+def _endless(settings: list[str] | None) -> list[str]:
+    for key in read_settings(settings).keys() & {"workload.steps", "workload.duration"}:
+        raise OptionError(f"--forever cannot go with --set {key}: it runs until Ctrl-C")
+    return [*(settings or []), _FOREVER]
+
+
+def _comment(source: str) -> str:
+    from twin.scenario import first_comment, shipped
+
+    path = Path(source) if Path(source).is_file() else shipped().get(source)
+    return first_comment(path) if path else ""
+
+
+def _endpoint(
+    host: str | None, port: int | None, linger: str | None, no_metrics: bool
+) -> "Endpoint | None":
+    from twin.study.options import wall_seconds
+    from twin.telemetry.server import DEFAULT_PORT, LOOPBACK, Endpoint
+
+    if no_metrics:
+        flags = {"--metrics-host": host, "--metrics-port": port, "--linger": linger}
+        for flag, value in flags.items():
+            if value is not None:
+                raise OptionError(f"--no-metrics cannot go with {flag}")
+        return None
+    endpoint = Endpoint(
+        host=LOOPBACK if host is None else host,
+        port=DEFAULT_PORT if port is None else port,
+        or_any_port=port is None,
+    )
+    if linger is None:
+        return endpoint
+    return replace(endpoint, linger_s=wall_seconds("--linger", linger))

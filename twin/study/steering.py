@@ -1,0 +1,108 @@
+"""Takes a simulation from pause to pause, and does at each what the wall clock or a user asks."""
+
+from collections.abc import Callable
+
+from twin.engine.results import Outcome, Survey, Update
+from twin.engine.simulation import Simulation
+from twin.fabric.topology import Topology
+from twin.scenario import ScenarioError
+from twin.study.checkpoints import Checkpoint, Plan
+from twin.study.control import Control, Request
+from twin.study.injection import injected
+from twin.study.interrupts import Interrupts
+from twin.study.options import Options
+from twin.study.pacing import Chore, Pacer
+from twin.study.records import Records
+
+SURVEY_EVERY_S = 1.0
+CHECKPOINT_EVERY_S = 300.0
+CHORE_SHARE = 0.02
+"""Of the wall time, for surveys and for checkpoints each."""
+_SURVEY_S_PER_PORT = 1e-7
+
+
+class Steering:
+    """Only the simulation can be interrupted, so the files and the tally always agree."""
+
+    def __init__(
+        self,
+        simulation: Simulation,
+        plan: Plan,
+        options: Options,
+        records: Records,
+        interrupts: Interrupts,
+    ) -> None:
+        self._simulation, self._plan, self._records = simulation, plan, records
+        self._interrupts = interrupts
+        survey_s = Topology(plan.scenario.fabric).ports * _SURVEY_S_PER_PORT
+        self._surveys = Chore(SURVEY_EVERY_S, CHORE_SHARE, survey_s)
+        if options.checkpoint_every_s is None:
+            self._checkpoints = Chore(CHECKPOINT_EVERY_S, CHORE_SHARE)
+        else:
+            self._checkpoints = Chore(options.checkpoint_every_s, None)
+        self._pacer = Pacer(options.pace, records.tally.now_ps) if options.pace else None
+        self.warnings: list[str] = []
+
+    def follow(
+        self,
+        control: Control | None,
+        show: Callable[[Update, Survey | None], None],
+        note: Callable[[str], None],
+    ) -> Outcome:
+        updates = self._simulation.updates()
+        while True:
+            with self._interrupts.allowed():
+                self._simulation.hold_at(self._next_pause_ps())
+                update = next(updates, None)
+            if update is None:
+                return self._simulation.outcome
+            show(update, self._record(update))
+            if self._pacer:
+                if complaint := self._pacer.fresh_complaint(update.now_ps):
+                    note(f"Warning: {complaint}")
+                self.warnings = [*filter(None, [self._pacer.complaint(update.now_ps)])]
+            if update.is_last:
+                continue
+            while control and (request := control.take()):
+                self._serve(request, update.now_ps)
+            if self._checkpoints.is_due:
+                self._checkpoint()
+
+    def _next_pause_ps(self) -> int:
+        sample_ps = self._records.recorder.next_ps
+        if self._pacer is None:
+            return sample_ps
+        return min(sample_ps, self._pacer.wait(self._records.tally.now_ps))
+
+    def _record(self, update: Update) -> Survey | None:
+        survey = None
+        try:
+            if update.is_last or self._surveys.is_due:
+                with self._surveys.doing(), self._interrupts.allowed():
+                    survey = self._simulation.survey()
+        finally:
+            self._records.add(update, survey)
+        if update.is_last and survey:
+            with self._interrupts.allowed():
+                closeups = self._simulation.closeups()
+            self._records.insight.close(survey, closeups)
+        return survey
+
+    def _serve(self, request: Request, now_ps: int) -> None:
+        plan, answer = self._plan, (False, "the run ended while it was taking the request")
+        try:
+            plan.scenario, outcome = injected(plan.scenario, request.entries, now_ps)
+            plan.write(self._records.folder, plan.scenario)
+            with self._interrupts.allowed():
+                self._simulation.amend(plan.scenario)
+            answer = True, outcome
+        except ScenarioError as refusal:
+            answer = False, str(refusal)
+        finally:
+            request.answer.set_result(answer)
+
+    def _checkpoint(self) -> None:
+        folder = self._records.folder
+        with self._checkpoints.doing(), self._interrupts.allowed():
+            snapshot = self._simulation.snapshot()
+            Checkpoint(snapshot, self._records, folder.synced_sizes()).write(folder)
