@@ -5,7 +5,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from actors.connection import connected, ray_is_running
+from actors.connection import connected, head_answers, ray_is_running
 from actors.errors import ClusterError
 
 _PROBE_S = 4
@@ -46,6 +46,8 @@ def free_cpus() -> int:
     """How many CPUs of the connected cluster nobody has reserved."""
     if not ray_is_running():
         raise ClusterError("this process has not joined a Ray cluster")
+    if not head_answers():
+        raise ClusterError("the head of the Ray cluster that this process joined has been lost")
     import ray
 
     return int(ray.available_resources().get("CPU", 0))

@@ -1,19 +1,49 @@
 """Making this process a Ray driver for a while, and leaving it as it was."""
 
+import atexit
+import ctypes
 import importlib
 import logging
 import os
 import signal
+import socket
 import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+_HEAD_S = 1.5
+"""Long enough for TCP to repeat a lost SYN."""
+
+_silent_heads: set[str] = set()
+
 
 def ray_is_running() -> bool:
     ray = sys.modules.get("ray")
     return ray is not None and bool(ray.is_initialized())
+
+
+def head_answers() -> bool:
+    """Whether it is safe to ask Ray for anything.
+
+    A call to a lost head blocks for a minute, and one into a Ray that has been shut down would
+    start a new one, with defaults.
+    """
+    if not ray_is_running():
+        return False
+    address = sys.modules["ray"].get_runtime_context().gcs_address
+    if address in _silent_heads:
+        return False
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _HEAD_S).close()
+    except ConnectionRefusedError:
+        return False
+    except OSError:
+        _silent_heads.add(address)
+        return False
+    return True
 
 
 @contextmanager
@@ -34,8 +64,23 @@ def connected(address: str, environment: Mapping[str, str]) -> Iterator[None]:
             )
         yield
     finally:
-        ray.shutdown()
-        _reload_settings()
+        if _silent_heads:
+            _abandon(ray)
+        else:
+            ray.shutdown()
+            _reload_settings()
+
+
+def _abandon(ray: Any) -> None:
+    """Never disconnect, which would wait minutes for the head.
+
+    Ray's C++ exit handlers crash while it is connected, so a handler that runs before them leaves
+    with the exit code, once Python has finished.
+    """
+    atexit.unregister(ray.shutdown)
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit"):
+        libc.on_exit(libc._exit, None)
 
 
 @contextmanager

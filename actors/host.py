@@ -6,6 +6,7 @@ from typing import Any
 
 import ray
 
+from actors import lifeline
 from actors.errors import attempt
 from actors.group import Spec, Warm, load_kernels
 from actors.lockstep import Clock, Standing
@@ -31,10 +32,11 @@ class Host:
         result = getattr(self, f"_{step}")(*pickle.loads(pickled_args))
         return bytes(ray.cloudpickle.dumps(result))  # type: ignore[no-untyped-call]
 
-    def _listen(self, secret: bytes) -> str:
+    def _listen(self, secret: bytes) -> tuple[str, str]:
+        """The endpoints for the peers and for the driver."""
         host = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
         self._mesh = Mesh(self._index, self._names, secret, host)
-        return self._mesh.endpoint
+        return self._mesh.endpoint, lifeline.offer(self._index, secret, host)
 
     def _connect(self, endpoints: Sequence[str]) -> None:
         self._mesh.connect(endpoints)
@@ -57,9 +59,6 @@ class Host:
 
     def _tapped(self) -> Tap:
         return self._exchange.tap
-
-    def _check_peers(self) -> None:
-        self._mesh.check_peers()
 
 
 class NicActor(Host):

@@ -9,10 +9,14 @@ from ray.exceptions import RayError
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from actors.cluster import free_cpus
+from actors.connection import head_answers
 from actors.errors import ClusterError
 from actors.version import source_hasher
 
-_PLACE_S = 5
+_RESERVE_S = 5
+_PLACE_S = 120
+"""Ray places nothing while it waits for a silent node, which it takes a minute to give up."""
 _ANSWER_S = 60
 _TOKEN_BYTES = 2**20
 
@@ -40,26 +44,26 @@ def seats_on_cluster(count: int) -> Iterator[list[Seat]]:
         _check_versions(seats)
         yield seats
     finally:
-        if ray.is_initialized():
+        if head_answers():
             ray.util.remove_placement_group(group)
 
 
 def _reserve(count: int) -> PlacementGroup:
     """A CPU for each actor if so many are free. Otherwise a token, and the actors share CPUs."""
-    bundles: list[dict[str, float]] = [{"memory": _TOKEN_BYTES}]
-    if ray.available_resources().get("CPU", 0) >= count:
-        bundles.insert(0, {"CPU": 1})
-    for bundle in bundles:
+    tries: list[tuple[dict[str, float], int]] = [({"memory": _TOKEN_BYTES}, _PLACE_S)]
+    if free_cpus() >= count:
+        tries.insert(0, ({"CPU": 1}, _RESERVE_S))
+    for bundle, limit_s in tries:
         group: PlacementGroup = ray.util.placement_group([bundle] * count, strategy="SPREAD")
         placed = False
         try:
-            placed = group.wait(_PLACE_S)
+            placed = group.wait(limit_s)
         finally:
             if not placed:
                 ray.util.remove_placement_group(group)
         if placed:
             return group
-    raise ClusterError(f"the Ray cluster has no room for {count} actors")
+    raise ClusterError(f"the Ray cluster found no room for {count} actors in {_PLACE_S} s")
 
 
 def _options(group: PlacementGroup, index: int) -> dict[str, Any]:

@@ -10,16 +10,16 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
+from actors.connection import head_answers
 from actors.errors import ActorError, PeerLostError, attempt
 from actors.group import Spec, Warm, actor_names
 from actors.host import ACTOR_CLASSES
+from actors.lifeline import Lifelines
 from actors.lockstep import Standing
 from actors.placement import Seat
 from actors.tap import Tap
 
 _POLL_S = 0.2
-_WATCH_S = 1.0
-"""How often actors that have answered are asked whether the others are still alive."""
 _CAUSE_S = 2.0
 """How long the report of a lost peer is held back, in case its cause arrives."""
 _START_S = 120.0
@@ -34,6 +34,7 @@ class RayGroup:
         self._names = actor_names(specs)
         self._everyone = range(len(specs))
         self._actors: list[Any] = []
+        self._lifelines = Lifelines(self._names)
 
     def start(self, lookahead_ps: int, warm: Warm | None, tap: int, *, cached: bool) -> None:
         """`cached` says that the kernels are already in the cache of every machine."""
@@ -45,7 +46,9 @@ class RayGroup:
         secret = secrets.token_bytes(32)
         listen = dict.fromkeys(self._everyone, (secret,))
         endpoints = self._ask_each("listen", listen, limit_s=_START_S)
-        self._ask(self._everyone, "connect", endpoints)
+        for_peers, for_driver = zip(*endpoints, strict=True)
+        self._lifelines.connect(for_driver, secret)
+        self._ask(self._everyone, "connect", for_peers)
         if not cached:
             one_per_node = {seat.node: index for index, seat in enumerate(self._seats)}
             self._ask(one_per_node.values(), "warm", warm)
@@ -67,10 +70,12 @@ class RayGroup:
     def close(self) -> None:
         """Kill the actors, which may be deep in a kernel or waiting for a dead peer."""
         actors, self._actors = self._actors, []
-        # Any other call into a Ray that has been shut down would start a new one, with defaults.
-        if ray.is_initialized():
-            for actor in actors:
-                ray.kill(actor)
+        try:
+            if actors and head_answers():
+                for actor in actors:
+                    ray.kill(actor)
+        finally:
+            self._lifelines.close()
 
     def _ask(self, indexes: Iterable[int], step: str, *args: Any) -> list[Any]:
         return self._ask_each(step, dict.fromkeys(indexes, args))
@@ -94,28 +99,21 @@ class RayGroup:
 
     def _collect(self, pending: dict[Any, int], deadline_s: float) -> dict[int, Any]:
         results: dict[int, Any] = {}
-        watch_s = time.monotonic() + _WATCH_S
         try:
             while pending:
-                for reference in ray.wait(list(pending), timeout=_POLL_S)[0]:
+                answered = ray.wait(list(pending), timeout=_POLL_S)[0]
+                if not answered:
+                    self._lifelines.check()
+                for reference in answered:
                     index = pending.pop(reference)
                     results[index] = self._fetch(reference, index)
                 if pending and time.monotonic() > deadline_s:
                     late = ", ".join(self._names[index] for index in pending.values())
                     raise ActorError(f"Ray did not start {late} within {_START_S:.0f} s")
-                if pending and results and time.monotonic() > watch_s:
-                    self._check_peers(next(iter(results)))
-                    watch_s = time.monotonic() + _WATCH_S
         except PeerLostError:
             self._raise_cause(pending)
             raise
         return results
-
-    def _check_peers(self, index: int) -> None:
-        """An idle actor's heartbeats show a lost peer long before Ray's health checks do."""
-        reference = self._submit(index, "check_peers", ())
-        if ray.wait([reference], timeout=_WATCH_S)[0]:
-            self._fetch(reference, index)
 
     def _raise_cause(self, pending: dict[Any, int]) -> None:
         deadline_s = time.monotonic() + _CAUSE_S

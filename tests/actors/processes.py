@@ -6,6 +6,8 @@ import sys
 import time
 from pathlib import Path
 
+import platformdirs
+
 from tests.needs import ROOT
 
 PRELUDE = """
@@ -13,6 +15,10 @@ import os, sys
 from actors import *
 from tests.actors import toy
 """
+
+
+def kernel_cache():
+    return Path(os.environ.get("TWIN_CACHE_DIR") or platformdirs.user_cache_dir("mrc-twin"))
 
 
 def alive(pid):

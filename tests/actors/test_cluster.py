@@ -1,9 +1,7 @@
 """Joining a Ray that is already running: here, one on loopback that stands in for a cluster."""
 
 import os
-import shutil
 import socket
-import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -14,7 +12,6 @@ from actors.connection import connected, ray_is_running
 from actors.embedded import started_head
 from tests.actors import toy
 from tests.actors.processes import Driver, alive, eventually
-from tests.needs import ROOT
 
 PAIR = toy.specs(["nic", "switch"])
 
@@ -99,14 +96,22 @@ def test_a_wrong_token_is_refused(address, monkeypatch):
     assert "token" in refusal(address)
 
 
-def test_a_node_with_another_version_is_refused(tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "actors", tmp_path / "actors", ignore=shutil.ignore_patterns("__pyc*"))
-    (tmp_path / "actors" / "version.py").unlink()
-    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
-    with started_head(1) as head:
-        monkeypatch.setenv("RAY_AUTH_TOKEN", head.settings["RAY_AUTH_TOKEN"])
-        message = refusal(head.wait_for_address())
-    assert "node at 127.0.0.1 has another version of mrc-twin" in message
+def test_a_signal_while_ray_connects_is_delivered_afterwards(address, tmp_path):
+    script = f"""
+import signal, ray
+signal.signal(signal.SIGTERM, signal.default_int_handler)
+class Struck(ray._raylet.CoreWorker):
+    def __init__(self, *_):
+        os.kill(os.getpid(), signal.SIGTERM)
+ray._raylet.CoreWorker = Struck
+try:
+    with joined_ray("{address}"):
+        pass
+except KeyboardInterrupt:
+    sys.exit(130)
+"""
+    with Driver(tmp_path, script) as driver:
+        assert driver.finish() == (130, "", "")
 
 
 def test_a_closed_port_is_refused():

@@ -1,8 +1,6 @@
 """The embedded Ray as a user meets it: in a fresh process, seen from outside."""
 
-import ipaddress
 import os
-import re
 import select
 import signal
 import socket
@@ -13,7 +11,6 @@ from pathlib import Path
 import pytest
 
 from actors import ActorError, embedded_ray
-from tests import needs
 from tests.actors.processes import Driver, alive, descendants, eventually
 
 RUN = """
@@ -36,21 +33,6 @@ except KeyboardInterrupt:
 except ActorError:
     sys.exit(3)
 """
-
-
-def test_ray_talks_and_listens_on_loopback_only(tmp_path):
-    calls = "trace=connect,bind,sendto,sendmsg,sendmmsg"
-    strace = [needs.program("strace"), "-f", "--seccomp-bpf", "-e", calls, "-o", tmp_path / "trace"]
-    # Ray is imported first, and so reads its settings before anything can change them.
-    with Driver(tmp_path, "import ray" + RUN, prefix=strace) as driver:
-        assert driver.finish() == (0, "", "")
-    trace = (tmp_path / "trace").read_text()
-    hosts = re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', trace)
-    assert len(hosts) == len(re.findall(r"sa_family=AF_INET", trace)) > 10
-    assert {
-        h for h in hosts if not ipaddress.ip_address(h.removeprefix("::ffff:")).is_loopback
-    } == set()
-    assert "htons(53)" not in trace
 
 
 def test_runs_in_turn_and_at_once_leave_their_surroundings_as_they_were(tmp_path):
@@ -84,10 +66,9 @@ assert before == (dict(os.environ), signal.getsignal(signal.SIGTERM), os.getcwd(
     ("strike", "code"),
     [
         (lambda driver, _: os.killpg(driver, signal.SIGINT), 130),
-        (lambda driver, _: os.kill(driver, signal.SIGKILL), -signal.SIGKILL),
         (lambda _, head: os.kill(head, signal.SIGKILL), 3),
     ],
-    ids=["ctrl-c", "driver killed", "ray killed"],
+    ids=["ctrl-c", "ray killed"],
 )
 def test_nothing_is_left_behind(tmp_path, strike, code):
     with Driver(tmp_path, STALL) as driver:

@@ -9,6 +9,7 @@ from ctypes import PyDLL
 import pytest
 
 from actors import NEVER, ActorError, Outlook, Spec, open_group
+from actors.links import SILENCE_S
 from tests.actors import toy
 from tests.actors.processes import alive, eventually
 
@@ -36,24 +37,33 @@ def test_trouble_in_a_round(shared_ray, trouble, message):
             group.call("pid")
 
 
-def test_an_actor_that_falls_silent_is_named_and_a_busy_one_is_not(shared_ray):
+def silence_last_actor(group, name):
     """A stopped process looks like a node that has lost its power: no connection is closed."""
+    pid = group.call("pid")[-1]
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        start_s = time.monotonic()
+        with pytest.raises(ActorError, match=f"{name} stopped answering"):
+            group.call("held")
+        assert time.monotonic() - start_s < 15
+    finally:
+        os.kill(pid, signal.SIGKILL)
+
+
+def test_an_actor_that_falls_silent_is_named_and_a_busy_one_is_not(shared_ray):
     with (
-        open_group(toy.specs(ROLES[:2]), 100, local=False) as group,
+        open_group(toy.specs(ROLES[:2]), 100, local=False) as pair,
+        open_group(toy.specs(["mixed"]), 100, local=False) as lone,
         open_group(toy.specs(ROLES[:2]), 100, local=False) as busy,
         ThreadPoolExecutor() as pool,
     ):
         # libc's sleep holds the interpreter lock, as a kernel does.
-        slow = pool.submit(busy.call, "evaluate", lambda s: s.index and PyDLL(None).sleep(10))
-        pid = group.call("pid")[1]
-        os.kill(pid, signal.SIGSTOP)
-        try:
-            start_s = time.monotonic()
-            with pytest.raises(ActorError, match="switch actor 0 stopped answering"):
-                group.call("held")
-            assert time.monotonic() - start_s < 15
-        finally:
-            os.kill(pid, signal.SIGKILL)
+        slow = pool.submit(
+            busy.call, "evaluate", lambda s: s.index and PyDLL(None).sleep(SILENCE_S + 2)
+        )
+        without_peers = pool.submit(silence_last_actor, lone, "mixed actor 0")
+        silence_last_actor(pair, "switch actor 0")
+        without_peers.result()
         assert slow.result() == [0, 0]
         assert busy.run_until(NEVER, 10**6).unfinished == 0
 

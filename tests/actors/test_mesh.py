@@ -11,7 +11,8 @@ from actors import NEVER, ActorError, Outlook
 from actors.codec import Encoder
 from actors.errors import PeerLostError
 from actors.exchange import Exchange
-from actors.mesh import Mesh, _password
+from actors.links import password
+from actors.mesh import Mesh
 from actors.rows import RowFormat
 from tests.actors import toy
 
@@ -30,11 +31,11 @@ def connect(meshes):
         mesh.connect([other.endpoint for other in meshes])
 
 
-def send_as_stranger(endpoint, password):
+def send_as_stranger(endpoint, given):
     with zmq.Context() as context, context.socket(zmq.PUSH) as stranger:
         stranger.linger = 100
-        if password:
-            stranger.plain_username, stranger.plain_password = b"1", password
+        if given:
+            stranger.plain_username, stranger.plain_password = b"1", given
         stranger.connect(endpoint)
         with suppress(zmq.Again):
             stranger.send(b"stranger", zmq.DONTWAIT)
@@ -57,14 +58,14 @@ def address(endpoint):
 
 def test_strangers_neither_get_in_nor_keep_peers_out(meshes):
     endpoint = meshes[0].endpoint
-    wrong = [None, b"guess", _password(b"another run's", 1, 0), _password(SECRET, 1, 2)]
+    wrong = [None, b"guess", password(b"another run's", 1, 0), password(SECRET, 1, 2)]
     with socket.create_connection(address(endpoint)):
         send_noise(endpoint)
-        for password in wrong:
-            send_as_stranger(endpoint, password)
+        for given in wrong:
+            send_as_stranger(endpoint, given)
         connect(meshes)
         send_noise(endpoint)
-        send_as_stranger(endpoint, _password(SECRET, 1, 0))  # It has been used once already.
+        send_as_stranger(endpoint, password(SECRET, 1, 0))  # It has been used once already.
         meshes[1].send(0, b"peer")
         assert bytes(meshes[0].receive()) == b"peer"
     for mesh in meshes:
@@ -72,7 +73,7 @@ def test_strangers_neither_get_in_nor_keep_peers_out(meshes):
 
 
 def test_the_right_password_gets_in(meshes):
-    send_as_stranger(meshes[0].endpoint, _password(SECRET, 1, 0))
+    send_as_stranger(meshes[0].endpoint, password(SECRET, 1, 0))
     assert bytes(meshes[0].receive()) == b"stranger"
 
 
