@@ -83,7 +83,7 @@ def answer_request(transport: Transport, qp: Qp, request: Packet, now_ps: int) -
 
 @kernel
 def renew_reverse(transport: Transport, qp: Qp, plane: int, now_ps: int) -> None:
-    """Data has arrived, a round trip or more after this was last called. Probe if it is a stream."""
+    """Data has arrived, a round trip or more after the last call. Probe if it is a stream."""
     round_trip_ps = transport.settings.base_rtt_ps
     is_stream = 0 < qp.reverse_probe_ps > now_ps - round_trip_ps
     qp.reverse_probe_ps = now_ps + round_trip_ps

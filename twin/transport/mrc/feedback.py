@@ -21,7 +21,7 @@ from twin.transport.state import Transport
 
 @kernel
 def _cancel_resend(transport: Transport, qp: Qp, psn: int) -> None:
-    """A packet that was given up on has arrived after all, so its bytes would be taken off twice."""
+    """A packet given up on has arrived after all, so its bytes would be taken off twice."""
     qp.inflight_bytes += sender.nominal_bytes(transport, pools.sent_record(transport, qp, psn), psn)
     sender.resend_no_more(transport, qp)
     transport.recovery.cancelled_resends += 1
@@ -136,12 +136,12 @@ def on_sack(transport: Transport, qp: Qp, sack: Packet, now_ps: int) -> None:
         if _is_outstanding(qp, trigger_psn):
             _mark_acked(transport, qp, trigger_psn)
         if sent_ps != NONE:
-            growth_bytes = 0 if sack.rcv_cwnd_pen else acked_bytes
-            marked = sack.m == wire.SKIP_ONCE
-            nscc.on_rtt(transport, qp, now_ps - sent_ps, growth_bytes, marked, now_ps)
-            losses.infer(transport, qp, sent_ps, base_psn, now_ps)
+            marked, may_grow = sack.m == wire.SKIP_ONCE, sack.rcv_cwnd_pen == 0
+            nscc.on_rtt(transport, qp, now_ps - sent_ps, acked_bytes, marked, may_grow, now_ps)
+            losses.infer(transport, qp, sent_ps, base_psn if acked_bytes else NEVER, now_ps)
     elif sack.probe_id == qp.tail_probe_id != wire.RETIRED_EV_PROBE_ID:
         losses.infer(transport, qp, qp.tail_probed_ps, base_psn, now_ps)
+        losses.infer_behind_resends(transport, qp, qp.tail_probed_ps, now_ps)
         losses.probe_when_overdue(transport, qp, now_ps)
         readiness.set_timers(transport, qp, now_ps)
     _carry_on(transport, qp, now_ps)
@@ -156,7 +156,8 @@ def on_nack(transport: Transport, qp: Qp, nack: Packet, now_ps: int) -> None:
     if not _is_outstanding(qp, psn):
         return
     sent = pools.sent_record(transport, qp, psn)
-    if sent.state != IN_FLIGHT or sent.ev != evs.place_of(nack.echoed_ev):
+    is_same_kind = (sent.resends > 0) == (nack.flags & RETRANSMITTED != 0)
+    if sent.state != IN_FLIGHT or sent.ev != evs.place_of(nack.echoed_ev) or not is_same_kind:
         return  # it is about an earlier copy
     if transport.settings.count_trims and sent.resends >= transport.settings.retry_limit:
         nic.fail(transport, qp, TOO_OFTEN_REFUSED, now_ps)

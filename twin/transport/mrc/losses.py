@@ -64,7 +64,7 @@ def infer(transport: Transport, qp: Qp, arrived_ps: int, base_psn: int, now_ps: 
     """Judge the oldest gaps, after a SACK for something that was sent at `arrived_ps`.
 
     Path order needs proof that the packet is still missing: the cumulative ACK stops at it, or
-    this SACK's bitmap, which starts at `base_psn`, covers it.
+    this SACK's bitmap, which starts at `base_psn`, covers it. That is NEVER for a stale bitmap.
     """
     psn = max(qp.suspect_psn, qp.cack_psn + 1)
     while psn < qp.next_psn:
@@ -86,6 +86,24 @@ def infer(transport: Transport, qp: Qp, arrived_ps: int, base_psn: int, now_ps: 
             readiness.set_timers(transport, qp, now_ps)
         psn += 1
     qp.suspect_psn, qp.witness_psn = psn, psn
+
+
+@kernel
+def infer_behind_resends(transport: Transport, qp: Qp, arrived_ps: int, now_ps: int) -> None:
+    """`infer` waits at a packet that is to be resent, but lost ones behind it may shut the window.
+
+    So when a tail probe finds a QP stuck like that, the rule of time goes on past it.
+    """
+    if qp.packets_to_resend == 0 or readiness.may_send(transport, qp):
+        return
+    for psn in range(max(qp.suspect_psn, qp.cack_psn + 1), qp.next_psn):
+        sent = pools.sent_record(transport, qp, psn)
+        if sent.state == IN_FLIGHT:
+            if arrived_ps - sent.sent_ps < transport.settings.loss_margin_ps:
+                return
+            transport.recovery.losses_by_time += 1
+            _declare_lost(transport, qp, psn, now_ps)
+            qp.suspect_psn = qp.witness_psn = psn + 1
 
 
 @kernel
@@ -126,9 +144,11 @@ def check_timeout(transport: Transport, qp: Qp, now_ps: int) -> None:
     transport.recovery.timeouts += 1
     if qp.retries >= _RETRIES_TO_DOUBT_STATUS:
         qp.peer_planes = (1 << settings.planes) - 1  # the update that said "up" may have been lost
+    # Lost packets that were left in flight would fill the window and keep the retry from leaving.
+    overdue_ps = min(settings.timeout_ps, settings.base_rtt_ps + settings.loss_margin_ps)
     for psn in range(qp.cack_psn + 1, qp.next_psn):
         sent = pools.sent_record(transport, qp, psn)
-        if sent.state == IN_FLIGHT and sent.sent_ps + settings.timeout_ps <= now_ps:
+        if sent.state == IN_FLIGHT and sent.sent_ps + overdue_ps <= now_ps:
             _declare_lost(transport, qp, psn, now_ps)
     qp.timeout_ps = NEVER
     qp.tail_probe_ps, qp.tail_probe_gap_ps = now_ps, settings.tail_probe_after_ps

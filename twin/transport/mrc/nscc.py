@@ -54,7 +54,7 @@ def _average_in(qp: Qp, delay_ps: float) -> None:
 
 @inline
 def _quick_adapt(transport: Transport, qp: Qp, marked: bool, delay_ps: int, now_ps: int) -> bool:
-    """Drop the window to what an epoch of heavy congestion achieved. True if that ends the matter."""
+    """Drop the window to what an epoch of heavy congestion achieved. True ends the matter."""
     target_ps, acts = transport.nscc.target_delay_ps, False
     if marked and qp.bytes_to_ignore > 0:
         acts = True
@@ -132,9 +132,15 @@ def on_acked(transport: Transport, qp: Qp, acked_bytes: int, penalty: int, resto
 
 @inline
 def on_rtt(
-    transport: Transport, qp: Qp, rtt_ps: int, growth_bytes: int, marked: bool, now_ps: int
+    transport: Transport,
+    qp: Qp,
+    rtt_ps: int,
+    acked_bytes: int,
+    marked: bool,
+    may_grow: bool,
+    now_ps: int,
 ) -> None:
-    """The second half, given a valid sample. `growth_bytes` is 0 when the window may not grow."""
+    """The second half, given a valid sample."""
     if not transport.nscc.enabled:
         return
     if rtt_ps < qp.base_rtt_ps:
@@ -146,9 +152,9 @@ def on_rtt(
         return
     if marked and is_late:
         _decrease(transport, qp, now_ps)
-    if growth_bytes:
+    if may_grow:
         if not marked:
-            _increase(transport, qp, growth_bytes, delay_ps)
+            _increase(transport, qp, acked_bytes, delay_ps)
         _adjust(transport, qp, now_ps)
 
 

@@ -16,6 +16,7 @@ _ID_BITS = 16
 @inline
 def _adapt(transport: Transport, qp: Qp, now_ps: int) -> None:
     probes.probe_soon(transport, qp, now_ps)
+    probes.probe_tail_soon(transport, qp, now_ps)
     readiness.reconsider(transport, qp, now_ps)
 
 

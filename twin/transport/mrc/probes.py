@@ -37,9 +37,16 @@ def probe_tail(transport: Transport, qp: Qp, now_ps: int) -> None:
 
 
 @inline
+def probe_tail_soon(transport: Transport, qp: Qp, now_ps: int) -> None:
+    """Undo the back-off, or start again after a time with no plane to probe on."""
+    qp.tail_probe_gap_ps = transport.settings.tail_probe_after_ps
+    qp.tail_probe_ps = min(qp.tail_probe_ps, now_ps + qp.tail_probe_gap_ps)
+
+
+@inline
 def probe_soon(transport: Transport, qp: Qp, now_ps: int) -> None:
     """Undo the back-off."""
-    qp.ev_probe_gap_ps = transport.settings.probe_period_ps
+    qp.ev_probe_gap_ps = max(transport.settings.probe_period_ps, transport.settings.base_rtt_ps)
     qp.ev_probe_ps = min(qp.ev_probe_ps, now_ps + qp.ev_probe_gap_ps)
 
 
@@ -76,19 +83,26 @@ def _probe_ev(transport: Transport, qp: Qp, plane: int, position: int, now_ps: i
 
 @kernel
 def probe_retired(transport: Transport, qp: Qp, now_ps: int) -> None:
-    """Probe every retired EV, and back off: without limit while the QP gets nothing through."""
-    live = transport.nics[qp.nic].live_planes & qp.peer_planes
+    """Probe every retired EV, and back off: without limit while the QP gets nothing through.
+
+    The next round waits until this one has left and could have been answered. Otherwise a short
+    period would count healthy paths as failed, and fill the NIC's ports with probes.
+    """
+    card, left_ps = transport.nics[qp.nic], now_ps
+    live = card.live_planes & qp.peer_planes
     for position in range(evs.per_plane(transport, qp)):
         for plane in range(transport.settings.planes):
             is_retired = evs.record(transport, qp, plane, position).state == evs.ASSUMED_BAD
             if live >> plane & 1:
                 if is_retired:
                     _probe_ev(transport, qp, plane, position, now_ps)
+                    port = transport.links.ports[card.first_port + plane]
+                    left_ps = max(left_ps, port.busy_until_ps)
             elif is_retired:
                 ev = evs.record(transport, qp, plane, position)
                 qp.recovering_evs -= ev.answered_probes > 0
                 ev.answered_probes = ev.awaits_answer = 0
-    qp.ev_probe_ps = now_ps + qp.ev_probe_gap_ps
+    qp.ev_probe_ps = max(now_ps + qp.ev_probe_gap_ps, left_ps + transport.settings.base_rtt_ps)
     qp.ev_probe_gap_ps += qp.ev_probe_gap_ps // 4
     if qp.retries == 0:
         qp.ev_probe_gap_ps = min(qp.ev_probe_gap_ps, transport.settings.probe_period_max_ps)

@@ -50,7 +50,7 @@ def _next_slot(transport: Transport, qp: Qp, plane: int) -> int:
 
 @kernel
 def _next_usable(transport: Transport, qp: Qp, plane: int, slot: int, avoid: int) -> int:
-    """Pass over SKIP EVs, turning the first one GOOD, and over `avoid` unless it is the only one."""
+    """Pass over SKIP EVs, turning the first one GOOD, and over `avoid` if there is another."""
     fallback, has_cleared = NONE, False
     for turn in range(2 * transport.settings.active_evs):  # a shuffle may cut the first pass short
         slot = _next_slot(transport, qp, plane) if turn else slot
@@ -63,7 +63,7 @@ def _next_usable(transport: Transport, qp: Qp, plane: int, slot: int, avoid: int
             return place
         if is_skipped and not has_cleared:
             has_cleared = evs.signal(transport, qp, place, evs.TURN_MISSED)
-        if fallback == NONE or fallback == avoid:
+        if fallback in (NONE, avoid):
             fallback = place
     return fallback
 
