@@ -1,0 +1,234 @@
+"""The states of an EV, its backups, and the probes that bring it back."""
+
+import itertools
+from collections import Counter
+
+import pytest
+
+from tests.transport.bench import CUT, MS, MTU, TICK, US, A, B, Bench, drop, mark
+from twin.fabric import packet as pk
+from twin.transport import records
+
+
+class Subject:
+    """One of a QP's 16 EVs, pushed around by a forged peer while the QP has nothing to send."""
+
+    def __init__(self):
+        settings = {"evs": 16, "backup_evs": 0, "probe_successes": 1, "timeout": 20}
+        quiet = {"tail_probe_after": "1s", "loss_margin": "1s", "retire_after_failed_probes": 2}
+        self.bench = Bench(CUT, **settings, **quiet).write(16 * MTU).run(2 * US)
+        self.packet = self.bench.sent()[5]
+
+    @property
+    def state(self):
+        (name,) = set(self.bench.evs) - {"good"} or {"good"}
+        assert sum(self.bench.evs.values()) == 16
+        return name
+
+    def _sack(self, **fields):
+        self.bench.sack(self.packet, cack=-1, ack_psn_offset=0, **fields)
+
+    def clean(self):
+        self._sack(m=0)
+
+    def marked(self):
+        self._sack(m=1)
+
+    def always_skip(self):
+        self._sack(m=2)
+
+    def trimmed(self):
+        self.bench.nack(self.packet, 0x01)
+
+    def trimmed_last_hop(self):
+        self.bench.nack(self.packet, 0x02)
+
+    def turn(self):
+        self.bench.write(24 * MTU).run(2 * US)
+
+    def _answer_probe(self, m):
+        self.bench.run(60 * US)
+        self._sack(flags=pk.PROBE_REPLY, m=m)
+
+    def probe_clean(self):
+        self._answer_probe(0)
+
+    def probe_marked(self):
+        self._answer_probe(1)
+
+    def probe_bad(self):
+        self._answer_probe(2)
+
+    def silence(self):
+        self.bench.run(300 * US)
+
+    def deny(self):
+        self.bench.deny_uplink(A, *self.packet.path)
+        self.bench.run(1)
+
+    def deny_and_allow(self):
+        self.deny()
+        self.bench.deny_uplink(A, *self.packet.path, denied=False)
+        self.bench.run(1)
+
+
+WAYS_IN = {
+    "good": [],
+    "skip": [Subject.marked],
+    "bad": [Subject.always_skip],
+    "abandoned": [Subject.always_skip, Subject.silence],
+    "denied": [Subject.deny],
+}
+TABLE = """
+                  good    skip    bad        abandoned  denied
+clean             good    skip    bad        abandoned  denied
+marked            skip    skip    bad        abandoned  denied
+trimmed           skip    skip    bad        abandoned  denied
+trimmed_last_hop  good    skip    bad        abandoned  denied
+turn              good    good    bad        abandoned  denied
+always_skip       bad     bad     bad        abandoned  denied
+probe_clean       good    skip    good       abandoned  denied
+probe_marked      good    skip    skip       abandoned  denied
+probe_bad         good    skip    bad        abandoned  denied
+silence           good    skip    abandoned  abandoned  denied
+deny              denied  denied  denied     denied     denied
+deny_and_allow    good    good    good       good       denied
+"""
+# Denials nest, so in the last cell the first one still holds.
+STATES, *ROWS = (line.split() for line in TABLE.strip().splitlines())
+
+
+@pytest.mark.parametrize(("event", "expected"), [(row[0], row[1:]) for row in ROWS])
+def test_the_state_table(event, expected):
+    found = []
+    for state in STATES:
+        subject = Subject()
+        for step in WAYS_IN[state]:
+            step(subject)
+        assert subject.state == state
+        getattr(subject, event)()
+        found.append(subject.state)
+    assert found == expected
+
+
+def test_a_marked_ev_misses_exactly_one_turn():
+    bench = Bench(mark(psn=3), fabric={"planes": 1}, evs=8).write(8 * MTU).finish()
+    order = [packet.ev for packet in bench.sent()]
+    bench.write(15 * MTU).finish()
+    assert [packet.ev for packet in bench.sent()[8:]] == order[:3] + order[4:] + order
+    assert (bench.evs, bench.recovery.evs_skipped) == ({"good": 32}, 1)
+
+
+def test_one_packet_clears_one_skip_at_most():
+    bench = Bench(mark(times=8), fabric={"planes": 1}, evs=8).write(8 * MTU).finish()
+    for left in (8, 7, 6):
+        assert bench.evs["skip"] == left
+        bench.write(1).finish()
+
+
+def test_a_timeout_retires_the_ev():
+    bench = Bench(CUT).write(1).run(260 * TICK)
+    assert (bench.evs, bench.recovery.timeouts) == ({"good": 191, "bad": 1}, 1)
+
+
+def _retiring(*script, **settings):
+    """The EV of the first packet has been retired at time 1 us, and the QP stays busy."""
+    quiet = {"timeout": 20, "tail_probe_after": "1s", "loss_margin": "1s"}
+    bench = Bench(drop(psn=0), *script, **quiet, **settings).write(1).run(TICK - 1)
+    bench.sack(bench.sent()[0], cack=-1, ack_psn_offset=0, m=2)
+    return bench
+
+
+@pytest.mark.parametrize(("backup_evs", "in_plane"), [(64, 16), (0, 15)])
+def test_a_retired_ev_is_replaced_from_its_own_plane(backup_evs, in_plane):
+    active = {packet.path for packet in Bench().write(128 * MTU).finish().sent()}
+    bench = _retiring(drop(kind="probe"), backup_evs=backup_evs).write(400 * MTU).run(30 * US)
+    retired, *packets = bench.sent(resent=False)
+    paths = {packet.path for packet in packets}
+    assert active - paths == {retired.path}
+    assert [plane for plane, _ in paths - active] == [retired.plane] * (in_plane - 15)
+    assert set(Counter(packet.plane for packet in packets).values()) == {50}
+    assert bench.recovery.evs_replaced == in_plane - 15
+
+
+def test_a_revived_ev_takes_its_place_back():
+    bench = _retiring().run(300 * US).write(128 * MTU).run(10 * US)
+    active = {packet.path for packet in Bench().write(128 * MTU).finish().sent()}
+    assert {packet.path for packet in bench.sent()[1:]} == active
+
+
+def test_unanswered_probes_back_off_to_the_longest_period():
+    periods = {"probe_period": f"{64 * TICK}ps", "probe_period_max": f"{150 * TICK}ps"}
+    bench = _retiring(drop(kind="probe"), **periods).run(830 * TICK)
+    probes = bench.sent("probe")
+    times = [1, *(probe.sent_ps / TICK for probe in probes)]
+    assert [b - a for a, b in itertools.pairwise(times)] == [64, 64, 80, 100, 125, 150, 150]
+    assert {(p.path, p.dscp, p.frame_bytes) for p in probes} == {
+        (bench.sent()[0].path, pk.TRIMMABLE, 138)
+    }
+
+
+@pytest.mark.parametrize(("lost", "probes"), [((), 3), ((3,), 6), ((1, 2, 4), 7)])
+def test_it_takes_three_answered_probes_in_a_row(lost, probes):
+    numbers = itertools.count(1)
+    bench = _retiring(drop(kind="probe", when=lambda _: next(numbers) in lost)).run(2 * MS)
+    assert len(bench.sent("probe")) == probes
+    assert (bench.evs, bench.recovery.evs_revived) == ({"good": 192}, 1)
+
+
+def test_a_probe_has_a_round_trip_to_be_answered_however_short_the_period():
+    bench = _retiring(probe_period="1us", probe_period_max="1us", retire_after_failed_probes=1)
+    assert len(bench.run(MS).sent("probe")) == 3
+    assert bench.evs == {"good": 192}
+
+
+def test_an_ev_is_given_up_after_so_many_failed_probes():
+    bench = _retiring(drop(kind="probe"), retire_after_failed_probes=4).run(5 * MS)
+    assert len(bench.sent("probe")) == 4
+    assert (bench.evs["abandoned"], bench.recovery.evs_retired_for_good) == (1, 1)
+
+
+def test_an_idle_qp_probes_nothing_until_it_has_work_again():
+    bench = Bench(drop(times=1)).write(1).finish().run(MS)
+    assert (bench.evs["bad"], bench.sent("probe"), bench.is_idle) == (1, [], True)
+    bench.write(1).run(MS)
+    assert (bench.evs, bench.is_idle) == ({"good": 192}, True)
+
+
+@pytest.mark.parametrize("floor", [1, 20])
+def test_ev_min_active_keeps_some_evs_through_an_outage(floor):
+    bench = Bench(CUT, evs=32, backup_evs=0, ev_min_active=floor).write(100 * MTU).run(MS)
+    assert bench.evs == {"good": floor, "bad": 32 - floor}
+    bench.script.clear()
+    assert bench.finish().run(MS).write(1).run(MS).evs == {"good": 32}
+
+
+def test_a_silently_dead_plane_is_left_and_taken_up_again():
+    dead = drop(kind=None, plane=2)
+    bench = Bench(dead, fabric={"t1_per_plane": 4}, evs=32).write(9000 * MTU).run(250 * US)
+    assert bench.sent(plane=2, since_ps=100 * US) == []
+    assert bench.evs == {"good": 28, "bad": 4}
+    bench.script.clear()
+    assert bench.finish().run(MS).write(1).run(MS).evs == {"good": 32}
+    assert bench.write(8 * MTU).finish().sent(plane=2, since_ps=100 * US)
+
+
+@pytest.mark.parametrize("nic", [A, B])
+def test_nothing_crosses_a_denied_uplink_or_port_at_either_end(nic):
+    bench = Bench(fabric={"t1_per_plane": 4})
+    bench.write(200 * MTU).finish()
+    bench.deny_uplink(nic, 1, 3), bench.deny_port(nic, 6)
+    bench.log.clear()
+    bench.write(1500 * MTU).finish()
+    every = set(itertools.product(range(8), range(4)))
+    assert every - {packet.path for packet in bench.log} == {(1, 3), *((6, n) for n in range(4))}
+    assert bench.evs["denied"] == 4 + 16
+    bench.deny_uplink(nic, 1, 3, denied=False), bench.deny_port(nic, 6, denied=False)
+    assert {packet.path for packet in bench.write(128 * MTU).finish().log} == every
+
+
+def test_a_qp_with_every_ev_denied_sends_nothing_and_fails_for_want_of_a_path():
+    bench = Bench(fabric={"planes": 1}, exponential_retries=0)
+    bench.deny_port(B, 0)
+    bench.write(1).run(5 * MS)
+    assert (bench.log, bench.qp()["failure"]) == ([], records.NO_PATH)
