@@ -2,8 +2,6 @@
 #
 # The twin listens on loopback, which a bridged container cannot reach. So both services share
 # the host's network, and listen on loopback themselves. For Docker Desktop, see docs/monitoring.md.
-name: mrc-twin
-
 services:
   prometheus:
     image: prom/prometheus:v3.5.0
@@ -12,7 +10,12 @@ services:
       - --config.file=/etc/prometheus/prometheus.yml
       - --storage.tsdb.path=/prometheus
       - --web.listen-address=127.0.0.1:9090
+      - --web.enable-remote-write-receiver
+      - --storage.tsdb.retention.time=10y
+      - --storage.tsdb.retention.size=10GB
     volumes:
+      - mrc-twin-prometheus:/prometheus
+      - ./alerts.yml:/etc/prometheus/alerts.yml:ro
       - ./prometheus.yml:/etc/prometheus/prometheus.yml:ro
 
   grafana:
@@ -30,3 +33,6 @@ services:
       - ./provisioning/datasources:/etc/grafana/provisioning/datasources:ro
       - ./provisioning/dashboards:/etc/grafana/provisioning/dashboards:ro
       - ./dashboards:/etc/grafana/dashboards:ro
+
+volumes:
+  mrc-twin-prometheus:

@@ -1,141 +1,231 @@
-"""The Training dashboard. `python grafana/dashboard.py` writes it to dashboards/training.json."""
+"""The dashboards. `python grafana/dashboard.py` writes them to the folder dashboards/."""
 
+import json
+from collections.abc import Sequence
 from pathlib import Path
 
-from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, timeseries
+from grafana_foundation_sdk.builders import dashboard
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
-from grafana_foundation_sdk.models.common import (
-    BigValueColorMode,
-    BigValueGraphMode,
-    TooltipDisplayMode,
-)
 from grafana_foundation_sdk.models.dashboard import (
     DashboardCursorSync,
-    DataSourceRef,
+    DashboardLinkType,
     GridPos,
     VariableOption,
     VariableRefresh,
 )
+from panels import (
+    RUN,
+    SOURCE,
+    WINDOW,
+    Panel,
+    figure,
+    graph,
+    growth,
+    latest,
+    per_simulated_second,
+    ranking,
+    step_heatmap,
+)
+from ruamel.yaml import YAML
 
-JSON_PATH = Path(__file__).parent / "dashboards" / "training.json"
-SOURCE = DataSourceRef(type_val="prometheus", uid="${datasource}")
-RUN = '{run=~"$run"}'
-QUANTILES = {"p50": 0.5, "p99": 0.99, "max": 1}
+HERE = Path(__file__).parent
+Rows = Sequence[Sequence[Panel]]
 
 
-def rate(metric: str) -> str:
-    return f"rate({metric}{RUN}[$__rate_interval])"
+def recent_step_times() -> dict[str, str]:
+    """A bucket that is new within the window is left out, unless the whole histogram is."""
+    buckets = f"twin_step_duration_seconds_bucket{RUN}"
+    earlier = f"(twin_step_duration_seconds_count{RUN} offset {WINDOW})"
+    recent = f"({buckets} - {buckets} offset {WINDOW}) or ({buckets} unless ignoring(le) {earlier})"
+    longest = f"twin_step_max_seconds{RUN}"
+    record = f"1 * ({longest} > {longest} offset {WINDOW})"
+    return {
+        "p50": f"histogram_quantile(0.5, {recent}) > 0",
+        "p99": f"histogram_quantile(0.99, {recent}) > 0",
+        "max": f"{record} or histogram_quantile(1, {recent}) > 0",
+    }
 
 
-def per_simulated_second(metric: str) -> str:
-    """Prometheus divides by wall time, which cancels in a ratio of two rates."""
-    return f"{rate(metric)} / ignoring(plane) group_left {rate('twin_simulated_seconds_total')}"
+def alert_states() -> dict[str, str]:
+    """Prometheus runs no rules over backfilled samples, so the panel evaluates them itself."""
+    runs = f"group by (run) (twin_steps_total{RUN})"
+    (group,) = YAML(typ="safe").load(HERE / "alerts.yml")["groups"]
+    return {
+        rule["alert"]: f"{runs} and on (run) ({' '.join(rule['expr'].split())}) or 0 * {runs}"
+        for rule in group["rules"]
+    }
 
 
-def queries(expressions: dict[str, str]) -> list[prometheus.Dataquery]:
-    """One query for each legend."""
+def training() -> Rows:
+    tail = {name: f"twin_step_{name}_seconds" for name in ("p50", "p99", "max")}
+    exposed = growth("twin_exposed_communication_seconds_total")
+    spent, ended = (growth(f"twin_collective_duration_seconds_{part}") for part in ("sum", "count"))
+    goodput = per_simulated_second("twin_delivered_bytes_total", "plane")
     return [
-        prometheus.Dataquery()
-        .ref_id(chr(ord("A") + index))
-        .expr(expression)
-        .legend_format(f"{legend} {{{{run}}}}".strip())
-        .range()
-        for index, (legend, expression) in enumerate(expressions.items())
+        [
+            *(figure(f"Step time, {name}", "s", latest(gauge)) for name, gauge in tail.items()),
+            figure("Steps", "none", latest("twin_steps_total")),
+            figure("Simulated time", "s", latest("twin_simulated_seconds_total")),
+            figure("Faults struck", "none", f"sum without (kind) ({latest('twin_faults_total')})"),
+        ],
+        [
+            graph("Step time", "Of the steps that have just ended.", "s", recent_step_times()),
+            step_heatmap("Steps by duration", "Rows are 5% apart. The chosen runs are added up."),
+        ],
+        [
+            graph(
+                "Goodput",
+                "Payload delivered, each byte once, per simulated second.",
+                "bps",
+                {"": f"8 * sum without (plane) ({goodput})"},
+            ),
+            graph(
+                "Exposed communication",
+                "The share of step time beyond what the slowest rank computed.",
+                "percentunit",
+                {"": f"{exposed} / ({exposed} + {growth('twin_compute_seconds_total')} > 0)"},
+            ),
+            graph(
+                "Collective time",
+                "Mean, from the last rank's start to the last rank's end.",
+                "s",
+                {"{{op}}": f"{spent} / ({ended} > 0)"},
+            ),
+        ],
+        [
+            ranking(
+                "Slowest ranks",
+                "Steps in which a rank computed longest. Without jitter, one rank wins every tie.",
+                "none",
+                "rank {{rank}}",
+                "twin_slowest_rank_steps_total",
+            ),
+            ranking(
+                "Last ranks",
+                "Steps that a rank ended last, whether for its compute or for its network.",
+                "none",
+                "rank {{rank}}",
+                "twin_last_rank_steps_total",
+            ),
+            graph("Alerts", "1 while a rule of alerts.yml would fire.", "none", alert_states()),
+        ],
     ]
 
 
-def figure(title: str, unit: str, metric: str) -> stat.Panel:
+def fabric() -> Rows:
+    packets = {
+        "Lost": "lost_packets_total",
+        "Trimmed": "trimmed_packets_total",
+        "ECN-marked": "ecn_marked_packets_total",
+    }
+    end, target = "{{link}} at {{device}}", "{{kind}} {{target}}"
+    goodput = per_simulated_second("twin_delivered_bytes_total", "plane")
+    counted = packets | {"Retransmitted": "retransmitted_packets_total"}
+    return [
+        [figure(f"{word} packets", "short", latest(f"twin_{m}")) for word, m in counted.items()],
+        [
+            graph(
+                "Goodput per plane",
+                "Payload delivered, per simulated second.",
+                "bps",
+                {"{{plane}}": f"8 * {goodput}"},
+            ),
+            graph(
+                "Losses, trims, ECN marks and retransmissions",
+                "Data packets per simulated second.",
+                "pps",
+                {word: per_simulated_second(f"twin_{m}") for word, m in counted.items()},
+            ),
+        ],
+        [
+            graph(
+                "EVs by state",
+                "Entropy values over all QPs. Each stands for one path.",
+                "short",
+                {"{{state}}": f"twin_evs{RUN}"},
+            ),
+            graph(
+                "Faults",
+                "A fault shorter than a scrape interval shows only among those that struck.",
+                "short",
+                {
+                    "active": f"sum without (kind) (twin_active_faults{RUN})",
+                    "struck so far": f"sum without (kind) (twin_faults_total{RUN})",
+                },
+            ),
+        ],
+        [
+            ranking(
+                "Time to recover",
+                "From a strike to the last data packet that it lost; the longest on each target.",
+                "s",
+                target,
+                "twin_target_recovery_seconds",
+            ),
+            ranking(
+                "Lost by fault",
+                "Data packets that the faults on a target dropped.",
+                "short",
+                target,
+                "twin_target_lost_packets_total",
+            ),
+        ],
+        [
+            ranking(f"Worst links: {word}", "Data packets.", "short", end, f"twin_link_{metric}")
+            for word, metric in packets.items()
+        ],
+        [
+            graph(
+                f"{word} per plane", "So far.", "short", {"{{plane}}": f"twin_plane_{metric}{RUN}"}
+            )
+            for word, metric in packets.items()
+        ],
+        [
+            graph(
+                "Queued per plane",
+                "Data in all queues, at the instant of the last survey.",
+                "bytes",
+                {"{{plane}}": f"twin_plane_queue_bytes{RUN}"},
+            ),
+            graph(
+                "Deepest queue per plane",
+                "So far. Between surveys, only a peak above the ECN threshold is noticed.",
+                "bytes",
+                {"{{plane}}": f"twin_plane_peak_queue_bytes{RUN}"},
+            ),
+            ranking("Deepest queues", "So far.", "bytes", end, "twin_link_peak_queue_bytes"),
+        ],
+    ]
+
+
+def fault_marks() -> dashboard.AnnotationQuery:
+    struck = growth("twin_target_faults_total", "$__interval")
     return (
-        stat.Panel()
-        .title(title)
-        .description("Exact, over the whole run so far.")
+        dashboard.AnnotationQuery()
+        .name("Faults")
         .datasource(SOURCE)
-        .unit(unit)
-        .color_mode(BigValueColorMode.NONE)
-        .graph_mode(BigValueGraphMode.NONE)
-        .reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
-        .targets([*queries({"": metric + RUN})])
+        .enable(True)
+        .icon_color("red")
+        .expr(f"{struck} + twin_target_active_faults{RUN} > 0")
     )
 
 
-def graph(title: str, description: str, unit: str, expressions: dict[str, str]) -> timeseries.Panel:
-    return (
-        timeseries.Panel()
-        .title(title)
-        .description(description)
-        .datasource(SOURCE)
-        .unit(unit)
-        .legend(common.VizLegendOptions().show_legend(True))
-        .tooltip(common.VizTooltipOptions().mode(TooltipDisplayMode.MULTI))
-        .targets([*queries(expressions)])
-    )
-
-
-def figures() -> list[stat.Panel]:
-    return [
-        *(figure(f"Step time, {name}", "s", f"twin_step_{name}_seconds") for name in QUANTILES),
-        figure("Steps", "none", "twin_steps_total"),
-        figure("Simulated time", "s", "twin_simulated_seconds_total"),
-    ]
-
-
-def graphs() -> list[timeseries.Panel]:
-    steps = rate("twin_step_duration_seconds_bucket")
-    collectives = "twin_collective_duration_seconds"
-    return [
-        graph(
-            "Step time",
-            "Of the steps that ended in the last few scrapes.",
-            "s",
-            {name: f"histogram_quantile({q}, {steps})" for name, q in QUANTILES.items()},
-        ),
-        graph(
-            "Collective time",
-            "Mean, from the last rank's start to the last rank's end.",
-            "s",
-            {"{{op}}": f"{rate(collectives + '_sum')} / {rate(collectives + '_count')}"},
-        ),
-        graph(
-            "Goodput per plane",
-            "Payload delivered, per simulated second.",
-            "bps",
-            {"{{plane}}": f"8 * {per_simulated_second('twin_delivered_bytes_total')}"},
-        ),
-        graph(
-            "Retransmissions, trims and losses",
-            "Data packets per simulated second.",
-            "pps",
-            {
-                kind: per_simulated_second(f"twin_{kind}_packets_total")
-                for kind in ("retransmitted", "trimmed", "lost")
-            },
-        ),
-        graph(
-            "EVs by state",
-            "Entropy values over all QPs. Each stands for one path.",
-            "short",
-            {"{{state}}": f"twin_evs{RUN}"},
-        ),
-        graph(
-            "Faults",
-            "A fault shorter than a scrape interval shows only among those that struck.",
-            "short",
-            {
-                "active": f"sum by (run) (twin_active_faults{RUN})",
-                "struck so far": f"sum by (run) (twin_faults_total{RUN})",
-            },
-        ),
-    ]
-
-
-def training() -> dashboard.Dashboard:
-    board = (
-        dashboard.Dashboard("mrc-twin: Training")
-        .uid("mrc-twin-training")
+def board(title: str, rows: Rows) -> dashboard.Dashboard:
+    built = (
+        dashboard.Dashboard(f"mrc-twin: {title}")
+        .uid(f"mrc-twin-{title.lower()}")
         .tags(["mrc-twin"])
-        .time("now-5m", "now")
+        .time("now-15m", "now")
         .refresh("5s")
         .tooltip(DashboardCursorSync.CROSSHAIR)
+        .annotation(fault_marks())
+        .link(
+            dashboard.DashboardLink("mrc-twin")
+            .type(DashboardLinkType.DASHBOARDS)
+            .tags(["mrc-twin"])
+            .include_vars(True)
+            .keep_time(True)
+        )
         .with_variable(
             dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus")
         )
@@ -151,17 +241,31 @@ def training() -> dashboard.Dashboard:
             .current(VariableOption(text="All", value="$__all"))
         )
     )
-    places = [GridPos(x=5 * i, y=0, w=5 if i < 4 else 4, h=4) for i in range(len(figures()))]
-    places += [GridPos(x=12 * (i % 2), y=4 + 8 * (i // 2), w=12, h=8) for i in range(len(graphs()))]
-    panels: list[stat.Panel | timeseries.Panel] = [*figures(), *graphs()]
-    for number, (panel, place) in enumerate(zip(panels, places, strict=True), start=1):
-        board.with_panel(panel.id(number).grid_pos(place))
-    return board
+    top = 0
+    for number, row in enumerate(rows):
+        width, height = 24 // len(row), 8 if number else 4
+        for column, panel in enumerate(row):
+            place = GridPos(x=column * width, y=top, w=width, h=height)
+            built.with_panel(panel.id(10 * number + column + 1).grid_pos(place))
+        top += height
+    return built
 
 
-def as_json() -> str:
-    return JSONEncoder(sort_keys=True, indent=2).encode(training().build()) + "\n"
+def as_json(title: str, rows: Rows) -> str:
+    model = json.loads(JSONEncoder().encode(board(title, rows).build()))
+    # The SDK lacks these keys of the Prometheus data source. Grafana reads an annotation's text as
+    # HTML, so users' own names go in its tags.
+    model["annotations"]["list"][0] |= {"titleFormat": "{{kind}}", "tagKeys": "run,target"}
+    return json.dumps(model, indent=2, sort_keys=True) + "\n"
+
+
+def files() -> dict[Path, str]:
+    return {
+        HERE / "dashboards" / f"{title.lower()}.json": as_json(title, rows)
+        for title, rows in {"Training": training(), "Fabric": fabric()}.items()
+    }
 
 
 if __name__ == "__main__":
-    JSON_PATH.write_text(as_json())
+    for path, text in files().items():
+        path.write_text(text)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from twin.cli.common import plain_errors
 from twin.cli.terminal import Terminal
 from twin.telemetry.errors import OptionError
 
@@ -60,9 +61,7 @@ def backfill(
     ] = None,
 ) -> None:
     """Put a finished run into Prometheus, with simulated time as the time axis."""
-    from twin.cli.app import _plain_errors
-
-    with _plain_errors():
+    with plain_errors():
         import shlex
 
         from twin.telemetry.backfill import axis, labels, openmetrics, recorded, remote, replay

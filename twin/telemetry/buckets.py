@@ -29,6 +29,7 @@ def _places(durations_ps: ArrayLike) -> NDArray[np.intp]:
 
 class FineHistogram:
     def __init__(self) -> None:
+        self.count = self.total_ps = 0
         self._counts = np.zeros(len(BOUNDS_PS), np.int64)
         self._shown = np.zeros(len(BOUNDS_PS), bool)
 
@@ -43,6 +44,8 @@ class FineHistogram:
             lowest = _places(durations_ps[:1] // 2)[0]
             self._shown[lowest : lowest + 3 * PER_DECADE] = True
         self.foresee(durations_ps)
+        self.count += len(durations_ps)
+        self.total_ps += int(durations_ps.sum())
         np.add.at(self._counts, _places(durations_ps), 1)
 
     def cumulative(self) -> list[tuple[int, int]]:

@@ -83,6 +83,11 @@ class FabricSeries:
         yield from self._goodput()
         for kind, help_text in _PACKET_HELP.items():
             yield single(f"twin_{kind}_packets_total", help_text, self._packets[kind])
+        yield single(
+            "twin_ecn_marked_packets_total",
+            "Data packets marked with ECN.",
+            self._packets.get("marked", 0),
+        )
         yield by_label(
             "twin_evs", "Entropy values in each state, over all QPs.", "state", self._totals.evs
         )

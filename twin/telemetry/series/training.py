@@ -49,7 +49,7 @@ class TrainingSeries:
             self._last.add([step.last_rank for step in steps])
         tally = self._tally
         self._now_ps, self._tail = tally.now_ps, tally.steps.tail
-        self._count, self._total_ps = tally.steps.count, tally.steps.total_ps
+        self._count = tally.steps.count
         self._collectives = {op: (t.count, t.total_ps) for op, t in tally.collectives.items()}
 
     def families(self) -> Iterator[Family]:
@@ -87,10 +87,10 @@ class TrainingSeries:
     def _step_times(self) -> Iterator[Family]:
         buckets = {repr(seconds(bound)): count for bound, count in self.histogram.cumulative()}
         if buckets:
-            buckets["+Inf"] = self._count
+            buckets["+Inf"] = self.histogram.count
             points = [Point(f"{_STEP}_bucket", (("le", le),), n) for le, n in buckets.items()]
-            points.append(Point(f"{_STEP}_count", (), self._count))
-            points.append(Point(f"{_STEP}_sum", (), seconds(self._total_ps)))
+            points.append(Point(f"{_STEP}_count", (), self.histogram.count))
+            points.append(Point(f"{_STEP}_sum", (), seconds(self.histogram.total_ps)))
             yield Family(_STEP, "histogram", "Simulated time of a training step.", points)
         yield by_label(
             "twin_binned_steps_total",

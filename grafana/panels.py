@@ -1,0 +1,133 @@
+"""The queries and kinds of panel that the dashboards are made of."""
+
+from collections.abc import Mapping
+
+from grafana_foundation_sdk.builders import (
+    bargauge,
+    common,
+    dashboard,
+    heatmap,
+    prometheus,
+    stat,
+    timeseries,
+)
+from grafana_foundation_sdk.models.common import (
+    BarGaugeDisplayMode,
+    BigValueColorMode,
+    BigValueGraphMode,
+    HeatmapCellLayout,
+    TooltipDisplayMode,
+    VisibilityMode,
+    VizOrientation,
+)
+from grafana_foundation_sdk.models.dashboard import DataSourceRef, FieldColorModeId
+from grafana_foundation_sdk.models.heatmap import HeatmapColorMode
+
+Panel = stat.Panel | timeseries.Panel | bargauge.Panel | heatmap.Panel
+
+SOURCE = DataSourceRef(type_val="prometheus", uid="${datasource}")
+RUN = '{run=~"$run"}'
+WINDOW = "$__rate_interval"
+
+
+def growth(metric: str, window: str = WINDOW) -> str:
+    """What a counter gained. `increase` would extrapolate, and miss all of a series' first sample.
+
+    That sample is the whole of a run that was scraped once, and the first strike on a target.
+    """
+    series = metric + RUN
+    return f"(({series} - {series} offset {window}) >= 0 or {series})"
+
+
+def per_simulated_second(metric: str, label: str | None = None) -> str:
+    """The same on the wall clock and on the simulated clock, stretched or not."""
+    matching = f"ignoring({label}) group_left " if label else ""
+    return f"{growth(metric)} / {matching}({growth('twin_simulated_seconds_total')} > 0)"
+
+
+def latest(metric: str) -> str:
+    """Even if the run has ended."""
+    return f"last_over_time({metric}{RUN}[$__range])"
+
+
+def _queries(expressions: Mapping[str, str]) -> list[prometheus.Dataquery]:
+    """One query for each legend."""
+    return [
+        prometheus.Dataquery()
+        .ref_id(chr(ord("A") + index))
+        .expr(expression)
+        .legend_format(f"{legend} {{{{run}}}}".strip())
+        for index, (legend, expression) in enumerate(expressions.items())
+    ]
+
+
+def _from_labels(legend: str) -> str:
+    return legend.replace("{{", "${__field.labels.").replace("}}", "}")
+
+
+def figure(title: str, unit: str, expression: str) -> stat.Panel:
+    return (
+        stat.Panel()
+        .title(title)
+        .description("Over the whole run so far.")
+        .datasource(SOURCE)
+        .unit(unit)
+        .color_mode(BigValueColorMode.NONE)
+        .graph_mode(BigValueGraphMode.NONE)
+        .reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
+        .targets([query.instant() for query in _queries({"": expression})])
+    )
+
+
+def graph(title: str, about: str, unit: str, expressions: Mapping[str, str]) -> timeseries.Panel:
+    return (
+        timeseries.Panel()
+        .title(title)
+        .description(about)
+        .datasource(SOURCE)
+        .unit(unit)
+        .legend(common.VizLegendOptions().show_legend(True))
+        .tooltip(common.VizTooltipOptions().mode(TooltipDisplayMode.MULTI))
+        .show_points(VisibilityMode.AUTO)
+        .targets([query.range() for query in _queries(expressions)])
+    )
+
+
+def ranking(title: str, about: str, unit: str, legend: str, metric: str) -> bargauge.Panel:
+    top = f"sort_desc(topk by (run) (8, {latest(metric)}))"
+    return (
+        bargauge.Panel()
+        .title(title)
+        .description(about)
+        .datasource(SOURCE)
+        .unit(unit)
+        .min(0)
+        .no_value("None")
+        .display_name(_from_labels(f"{legend} {{{{run}}}}"))  # Or a lone bar has no name.
+        .color_scheme(dashboard.FieldColor().mode(FieldColorModeId.FIXED).fixed_color("blue"))
+        .orientation(VizOrientation.HORIZONTAL)
+        .display_mode(BarGaugeDisplayMode.BASIC)
+        .reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
+        .targets([query.instant() for query in _queries({legend: top})])
+    )
+
+
+def step_heatmap(title: str, about: str) -> heatmap.Panel:
+    steps = f"sum by (bin) ({growth('twin_binned_steps_total', '$__interval')})"
+    colors = heatmap.HeatmapColorOptions().mode(HeatmapColorMode.SCHEME).scheme("Oranges").steps(64)
+    return (
+        heatmap.Panel()
+        .title(title)
+        .description(about)
+        .datasource(SOURCE)
+        .max_data_points(120)
+        .calculate(False)
+        .color(colors)
+        .filter_values(heatmap.FilterValueRange().le(1e-9))
+        .rows_frame(heatmap.RowsHeatmapOptions().layout(HeatmapCellLayout.LE))
+        .y_axis(heatmap.YAxisConfig().unit("s"))
+        .show_tooltip()
+        .with_target(
+            prometheus.Dataquery().ref_id("A").expr(steps).legend_format("{{bin}}").range()
+        )
+    )
