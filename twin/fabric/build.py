@@ -80,6 +80,7 @@ def build_switches(topology: Topology, switches: range, seed: int, outbox: Outbo
         departure_ps=NEVER,
         window_ps=switch_hop_ps(fabric),
         queue_bytes=fabric.queue_bytes,
+        trim_min_bytes=fabric.trim_min_bytes,
         shared_buffer_bytes=fabric.shared_buffer_bytes or 0,
         shared_buffer_alpha=fabric.shared_buffer_alpha,
         buffered_bytes=table(I64, len(switches)),

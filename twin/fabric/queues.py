@@ -91,7 +91,6 @@ def _queue_data(switches: Switches, index: int, slot: int) -> None:
     port = switches.links.ports[index]
     if port.data_bytes:
         switches.queued[port.data_tail].behind = slot
-        switches.queued[slot].ahead = port.data_tail
     else:
         port.data_head = slot
     port.data_tail = slot
@@ -99,37 +98,17 @@ def _queue_data(switches: Switches, index: int, slot: int) -> None:
 
 
 @kernel
-def _pick_victim(switches: Switches, index: int, slot: int) -> int:
-    """Toss a coin between the packet that does not fit and the last one queued.
-
-    Always refusing the newcomer would let senders that are in phase lock the others out.
-    """
-    port, packets = switches.links.ports[index], switches.arrivals.packets
-    packet, last = packets[slot], port.data_tail
-    if port.data_bytes == 0 or packets[last].frame_bytes < packet.frame_bytes:
-        return slot
-    toss = random.draw(packet.time_ps, packet.port)
-    if links.chance(switches.links, random.TRIM_CHOICE, index, toss) < 0.5:
-        return slot
-    _count_data(switches, index, -packets[last].frame_bytes)
-    port.data_tail = switches.queued[last].ahead
-    _queue_data(switches, index, slot)
-    return last
-
-
-@kernel
 def _overflow(switches: Switches, index: int, slot: int) -> None:
-    victim = _pick_victim(switches, index, slot)
-    packet = switches.arrivals.packets[victim]
+    packet = switches.arrivals.packets[slot]
     if packet.dscp == NO_TRIM or not is_data(packet):
-        hops.drop(switches, index, victim)
+        hops.drop(switches, index, slot)
         return
     packet.dscp = TRIMMED_LASTHOP if switches.links.ports[index].last_hop else TRIMMED
     packet.frame_bytes = TRIMMED_BYTES + (SRH_BYTES if packet.flags & HAS_SRH else 0)
-    switches.queued[victim].frame_bytes = packet.frame_bytes
+    switches.queued[slot].frame_bytes = packet.frame_bytes
     switches.trimmed += 1
     switches.links.details[index].trimmed += 1
-    _queue_control(switches, index, victim)
+    _queue_control(switches, index, slot)
 
 
 @inline
@@ -151,13 +130,26 @@ def _shared_buffer_has_room(switches: Switches, index: int, size_bytes: int, now
     return _fits_share(switches, index, size_bytes)
 
 
+@kernel
+def _escapes_early_trim(switches: Switches, arrival: Arrival, depth_bytes: int) -> bool:
+    """The chance of a trim rises in a line from `trim_min` to a full queue.
+
+    Refusing only what does not fit would spare the senders whose packets come just after one has
+    left, and their acknowledgements would keep them in that phase.
+    """
+    counter = random.draw(arrival.time_ps, switches.links.first_port + arrival.ingress)
+    draw = links.chance(switches.links, random.TRIM_CHOICE, arrival.target, counter)
+    span = switches.queue_bytes - switches.trim_min_bytes
+    return depth_bytes - switches.trim_min_bytes <= draw * span
+
+
 @inline
-def _has_room(switches: Switches, index: int, size_bytes: int, now_ps: int) -> bool:
-    if switches.links.ports[index].data_bytes + size_bytes > switches.queue_bytes:
+def _has_room(switches: Switches, arrival: Arrival) -> bool:
+    index, size_bytes = arrival.target, arrival.frame_bytes
+    depth_bytes = switches.links.ports[index].data_bytes + size_bytes
+    if depth_bytes > switches.trim_min_bytes and not _escapes_early_trim(switches, arrival, depth_bytes):
         return False
-    return switches.shared_buffer_bytes == 0 or _shared_buffer_has_room(
-        switches, index, size_bytes, now_ps
-    )
+    return switches.shared_buffer_bytes == 0 or _shared_buffer_has_room(switches, index, size_bytes, arrival.time_ps)
 
 
 @inline
@@ -172,7 +164,7 @@ def offer(switches: Switches, arrival: Arrival) -> None:
     switches.queued[slot].frame_bytes = arrival.frame_bytes
     if arrival.is_control:
         _queue_control(switches, index, slot)
-    elif _has_room(switches, index, arrival.frame_bytes, now_ps):
+    elif _has_room(switches, arrival):
         _queue_data(switches, index, slot)
     else:
         _overflow(switches, index, slot)

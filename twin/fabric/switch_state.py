@@ -10,7 +10,6 @@ from twin.jit import I16, I32, I64, Record, State, Table
 class Queued(Record):
     """A packet in a queue, which is a linked list of slots."""
 
-    ahead: I32
     behind: I32
     frame_bytes: I32
 
@@ -49,6 +48,7 @@ class Switches(State):
 
     window_ps: int
     queue_bytes: int
+    trim_min_bytes: int
     shared_buffer_bytes: int
     """0 when ports share nothing."""
     shared_buffer_alpha: float

@@ -87,6 +87,9 @@ class Fabric(Model):
     queue_bytes: Annotated[int, size(1, _MAX_QUEUE_BYTES)] = DERIVED
     """The data queue of one switch port. By default 1 plane BDP, or 5 without trimming, and at
     least 8 full packets. With a shared buffer, by default as much as that allows."""
+    trim_min_bytes: Annotated[int, size(1, _MAX_QUEUE_BYTES)] = DERIVED
+    """The queue depth from which the chance that a packet is trimmed, or without trimming dropped,
+    rises to certainty at a full queue. By default 80% of the queue. Assumed."""
     shared_buffer_bytes: Annotated[
         int | None,
         Notation(
@@ -322,6 +325,11 @@ def resolve_queues(fabric: Fabric, mtu_bytes: int, problems: Problems) -> Fabric
     if queue < packet:
         problems.add(("fabric", "queue"), f"must hold one full packet, which is {packet}B")
         return fabric
+
+    fabric = fabric.with_defaults(trim_min_bytes=max(queue * 4 // 5, packet))
+    if not packet <= fabric.trim_min_bytes <= queue:
+        message = f"must be from one full packet, {packet}B, to the queue, {SIZE.write(queue)}"
+        problems.add(("fabric", "trim_min"), message)
 
     # A threshold that is given moves the other's default out of its way.
     low, high = min(bdp, queue) // 5, min(bdp, queue) * 4 // 5

@@ -43,6 +43,7 @@ def _settings(scenario: Scenario) -> Settings:
         count_trims=transport.count_trims,
         loss_margin_ps=transport.loss_margin_ps,
         tail_probe_after_ps=transport.tail_probe_after_ps,
+        skip_for_ps=transport.skip_for_ps,
         probe_period_ps=transport.probe_period_ps,
         probe_period_max_ps=transport.probe_period_max_ps,
         probe_successes=transport.probe_successes,

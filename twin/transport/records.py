@@ -143,6 +143,8 @@ class Qp(Record):
     tail_probe_gap_ps: I64
     ev_probe_ps: I64
     ev_probe_gap_ps: I64
+    probation_psn: I64
+    """The latest of its EVs'."""
     retired_evs: I32
     """Those that probes may bring back."""
     recovering_evs: I32
@@ -209,12 +211,16 @@ class Lane(Record):
 
 
 class Ev(Record):
+    skip_until_ps: I64
+    probation_psn: I64
+    """After it is revived: a loss before the QP reaches this PSN is a relapse."""
     stand_in: I16
     """The EV that is sent on when this one's turn comes: itself, a backup, or NONE."""
     failed_probes: I16
     state: I8
     answered_probes: I8
     awaits_answer: I8
+    relapses: I8
 
 
 class Region(Record):

@@ -34,6 +34,7 @@ class Settings(State):
     count_trims: bool
     loss_margin_ps: int
     tail_probe_after_ps: int
+    skip_for_ps: int
     probe_period_ps: int
     probe_period_max_ps: int
     probe_successes: int
@@ -91,6 +92,7 @@ class Recovery(State):
     evs_retired: int
     evs_replaced: int
     evs_revived: int
+    evs_relapsed: int
     evs_retired_for_good: int
     ev_probes: int
     reverse_probes: int

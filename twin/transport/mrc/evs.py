@@ -114,7 +114,7 @@ def _borrow_table(transport: Transport, qp: Qp) -> None:
 
 @inline
 def return_table_if_all_good(transport: Transport, qp: Qp) -> None:
-    if qp.ev_table != NONE and qp.unusable_evs == 0 and qp.skipped_evs == 0:
+    if qp.ev_table != NONE and qp.unusable_evs + qp.skipped_evs == 0 and qp.next_psn >= qp.probation_psn:
         give(transport.pools.ev_tables, qp.ev_table)
         qp.ev_table = NONE
 
@@ -169,6 +169,17 @@ def signal(transport: Transport, qp: Qp, place: int, event: int) -> bool:
     if max(before, after) > SKIP:
         _assign_stand_ins(transport, qp, place & PLANE_MASK)
     return True
+
+
+@kernel
+def skip(transport: Transport, qp: Qp, place: int, now_ps: int) -> None:
+    """With half of its EVs in SKIP, a QP has nowhere better to go: more miss only one turn."""
+    if signal(transport, qp, place, CONGESTION):
+        settings = transport.settings
+        transport.recovery.evs_skipped += 1
+        has_choice = 2 * qp.skipped_evs <= settings.active_evs * settings.planes
+        until_ps = now_ps + settings.skip_for_ps * has_choice
+        record(transport, qp, place & PLANE_MASK, place >> PLANE_BITS).skip_until_ps = until_ps
 
 
 @kernel

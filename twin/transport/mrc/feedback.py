@@ -102,7 +102,7 @@ def _judge_path(transport: Transport, qp: Qp, sack: Packet, now_ps: int) -> None
     elif sack.m == wire.PATH_GOOD:
         control.learn_reverse(transport, qp, sack.echoed_ev)
     elif sack.m == wire.SKIP_ONCE:
-        transport.recovery.evs_skipped += evs.signal(transport, qp, place, evs.CONGESTION)
+        evs.skip(transport, qp, place, now_ps)
     elif sack.m == wire.ALWAYS_SKIP:
         probes.retire(transport, qp, place, now_ps)
         readiness.reconsider(transport, qp, now_ps)
@@ -165,7 +165,7 @@ def on_nack(transport: Transport, qp: Qp, nack: Packet, now_ps: int) -> None:
     transport.recovery.nacks += 1
     size_bytes = losses.queue_resend(transport, qp, psn)
     if nack.nack_reason == wire.NACK_TRIMMED:
-        transport.recovery.evs_skipped += evs.signal(transport, qp, sent.ev, evs.CONGESTION)
+        evs.skip(transport, qp, sent.ev, now_ps)
     if nack.nack_reason in (wire.NACK_TRIMMED, wire.NACK_TRIMMED_LASTHOP):
         nscc.on_trim(transport, qp, size_bytes, now_ps)
     qp.tail_probe_ps = now_ps + transport.settings.tail_probe_after_ps

@@ -55,7 +55,7 @@ def announce(transport: Transport, nic: Nic, now_ps: int) -> None:
         evs.start_using(transport, qp)
         planes = spraying.usable_planes(transport, qp) or nic.live_planes & qp.open_planes
         if planes and not qp.failure:
-            place = spraying.next_ev(transport, qp, spraying.next_plane(qp, planes), NONE)
+            place = spraying.next_ev(transport, qp, spraying.next_plane(qp, planes), NONE, now_ps)
             _send_update(transport, qp, evs.value_of(qp, place), now_ps)
 
 

@@ -9,6 +9,9 @@ from twin.transport.records import Qp
 from twin.transport.state import Transport
 
 _TAIL_PROBE_IDS = 0x7FFF
+_PROBATION_PASSES = 16
+_MOST_RELAPSES = 6
+_MOST_ANSWERS = 127
 
 
 @kernel
@@ -32,7 +35,7 @@ def probe_tail(transport: Transport, qp: Qp, now_ps: int) -> None:
     transport.recovery.tail_probes += 1
     qp.tail_probe_id = qp.tail_probe_id % _TAIL_PROBE_IDS + 1
     qp.tail_probed_ps = now_ps
-    place = spraying.next_ev(transport, qp, spraying.next_plane(qp, planes), NONE)
+    place = spraying.next_ev(transport, qp, spraying.next_plane(qp, planes), NONE, now_ps)
     _send(transport, qp, place, qp.tail_probe_id, now_ps)
 
 
@@ -59,6 +62,10 @@ def retire(transport: Transport, qp: Qp, place: int, now_ps: int) -> None:
     if evs.signal(transport, qp, place, evs.LOSS):
         transport.recovery.evs_retired += 1
         bin_at(transport.links.scope, now_ps).evs_retired += 1
+        ev = evs.record(transport, qp, place & evs.PLANE_MASK, place >> evs.PLANE_BITS)
+        has_relapsed = qp.cack_psn < ev.probation_psn > 0
+        ev.relapses = min(ev.relapses + 1, _MOST_RELAPSES) if has_relapsed else 0
+        transport.recovery.evs_relapsed += has_relapsed
         if qp.retired_evs == 1:
             qp.ev_probe_ps = NEVER
         probe_soon(transport, qp, now_ps)
@@ -110,7 +117,11 @@ def probe_retired(transport: Transport, qp: Qp, now_ps: int) -> None:
 
 @kernel
 def on_answer(transport: Transport, qp: Qp, place: int, m: int, now_ps: int) -> None:
-    """A retired EV has answered. Enough answers in a row bring it back."""
+    """A retired EV has answered. Enough answers in a row bring it back.
+
+    A lossy path passes a few probes sooner or later. So each time that it loses a packet within
+    its first passes after coming back, it needs twice as many.
+    """
     if m == wire.ALWAYS_SKIP or evs.state_of(transport, qp, place) != evs.ASSUMED_BAD:
         return
     ev = evs.record(transport, qp, place & evs.PLANE_MASK, place >> evs.PLANE_BITS)
@@ -118,7 +129,10 @@ def on_answer(transport: Transport, qp: Qp, place: int, m: int, now_ps: int) -> 
     ev.answered_probes += 1
     ev.awaits_answer = 0
     probe_soon(transport, qp, now_ps)
-    if ev.answered_probes >= transport.settings.probe_successes:
+    settings = transport.settings
+    if ev.answered_probes >= min(settings.probe_successes << ev.relapses, _MOST_ANSWERS):
+        probation_packets = _PROBATION_PASSES * settings.active_evs * settings.planes
+        qp.probation_psn = ev.probation_psn = qp.next_psn + probation_packets
         transport.recovery.evs_revived += 1
         bin_at(transport.links.scope, now_ps).evs_revived += 1
         evs.signal(transport, qp, place, evs.PROBES_MARKED if m else evs.PROBES_CLEAN)

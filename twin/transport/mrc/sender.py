@@ -152,7 +152,7 @@ def send_next(transport: Transport, qp: Qp, planes: int, now_ps: int) -> bool:
         else _take_new_psn(transport, qp)
     )
     sent = pools.sent_record(transport, qp, psn)
-    sent.ev = spraying.next_ev(transport, qp, spraying.next_plane(qp, planes), sent.ev)
+    sent.ev = spraying.next_ev(transport, qp, spraying.next_plane(qp, planes), sent.ev, now_ps)
     sent.sent_ps, sent.state = now_ps, IN_FLIGHT
     qp.packets_in_flight += 1
     qp.inflight_bytes += nominal_bytes(transport, sent, psn)

@@ -49,8 +49,10 @@ def _next_slot(transport: Transport, qp: Qp, plane: int) -> int:
 
 
 @kernel
-def _next_usable(transport: Transport, qp: Qp, plane: int, slot: int, avoid: int) -> int:
-    """Pass over SKIP EVs, turning the first one GOOD, and over `avoid` if there is another."""
+def _next_usable(
+    transport: Transport, qp: Qp, plane: int, slot: int, avoid: int, now_ps: int
+) -> int:
+    """Pass over SKIP EVs, turning GOOD the first whose time is up, and if possible over `avoid`."""
     fallback, has_cleared = NONE, False
     for turn in range(2 * transport.settings.active_evs):  # a shuffle may cut the first pass short
         slot = _next_slot(transport, qp, plane) if turn else slot
@@ -58,10 +60,11 @@ def _next_usable(transport: Transport, qp: Qp, plane: int, slot: int, avoid: int
         if position == NONE:
             continue
         place = position << evs.PLANE_BITS | plane
-        is_skipped = evs.record(transport, qp, plane, position).state == evs.SKIP
+        ev = evs.record(transport, qp, plane, position)
+        is_skipped = ev.state == evs.SKIP
         if not is_skipped and place != avoid:
             return place
-        if is_skipped and not has_cleared:
+        if is_skipped and not has_cleared and ev.skip_until_ps <= now_ps:
             has_cleared = evs.signal(transport, qp, place, evs.TURN_MISSED)
         if fallback in (NONE, avoid):
             fallback = place
@@ -69,11 +72,11 @@ def _next_usable(transport: Transport, qp: Qp, plane: int, slot: int, avoid: int
 
 
 @inline
-def next_ev(transport: Transport, qp: Qp, plane: int, avoid: int) -> int:
+def next_ev(transport: Transport, qp: Qp, plane: int, avoid: int, now_ps: int) -> int:
     """The place of the next EV in a usable plane. All take a turn before any takes another."""
     slot = _next_slot(transport, qp, plane)
     if evs.is_good(transport, qp, plane, slot) and slot << evs.PLANE_BITS | plane != avoid:
         return slot << evs.PLANE_BITS | plane
     if qp.ev_table != NONE:
-        return _next_usable(transport, qp, plane, slot, avoid)
+        return _next_usable(transport, qp, plane, slot, avoid, now_ps)
     return _next_slot(transport, qp, plane) << evs.PLANE_BITS | plane
