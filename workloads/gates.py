@@ -1,7 +1,8 @@
 """Turns triggers, which any rank may fire or wait for, into gates, which each live on one rank.
 
 Ranks wait for each other only through messages. So a trigger lives on the source of the first flow
-that waits for it, and empty transfers carry a firing from another rank, or the word to start to one.
+that waits for it, and empty transfers carry a firing from another rank, or the word to start to
+one.
 """
 
 from collections.abc import Sequence

@@ -69,7 +69,8 @@ class Compute:
 @dataclass(frozen=True, eq=False)
 class Program:
     """A rank starts a node once it has ended those in `after`, passing through any that it has no
-    part in, and starts the next step once it has ended them all. Nodes that are not ordered overlap.
+    part in, and starts the next step once it has ended them all. Nodes that are not ordered
+    overlap.
     """
 
     nodes: Sequence[Node]

@@ -10,7 +10,9 @@ from workloads.program import Groups, Numbers, Pairs
 
 
 class Gates(NamedTuple):
-    """A gate counts, on one rank, the transfers that have passed it. Gates count from 1; 0 is none."""
+    """A gate counts, on one rank, the transfers that have passed it. Gates count from
+    1; 0 is none.
+    """
 
     waits_for: Numbers
     passes: Numbers

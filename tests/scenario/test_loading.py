@@ -95,7 +95,6 @@ def test_a_newer_format_is_the_only_complaint():
     [
         {"fidelity": "hybrid"},
         {"fabric": {"kind": "zcube", "n": 4, "k": 2}},
-        {"fabric": {"file": "x.topo"}},
         {"fabric.gpus_per_node": 8},
         {"transport.kind": "roce"},
         {"workload": {"model": "llama3-405b", "parallel": {"tp": 8}}},

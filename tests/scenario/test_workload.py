@@ -100,7 +100,7 @@ def test_a_connection_matrix(tmp_path, content):
         ("Connections 2", "Connections 3", "m.cm:3: declares 3 connections, but the file has 2"),
         ("# two", "Failures 1", "m.cm:1: `Failures` above 0 is not supported"),
         ("id 1", "prio 1", "m.cm:4: `prio` is not supported"),
-        ("start 1.5", "trigger 1", "m.cm:5: `trigger` is not supported"),
+        ("start 1.5", "trigger 1", "m.cm:5: trigger 1 is never declared"),
         ("start 1.5", "", "m.cm:5: the flow lacks `start"),
         ("start 1.5", "start -1", "m.cm:5: start must be"),
         ("size 7", "sise 7", "did you mean size?"),

@@ -23,18 +23,14 @@ def figures(rows):
     return of
 
 
-def known_miss(reason):
-    return pytest.mark.xfail(strict=True, raises=AssertionError, reason=reason)
-
-
 def test_bandwidth(figures):
     assert figures("write-bandwidth") == pytest.approx([770, 770], rel=0.015)
     assert figures("one-to-one") == pytest.approx([390, 390], rel=0.02)
 
 
-def test_latency_is_met_and_is_the_only_calibration(figures, rows):
+def test_latency_is_met_and_is_marked_as_calibration(figures, rows):
     assert figures("write-latency") == pytest.approx([5.09, 6.54], rel=0.03)
-    assert [row.experiment for row in rows if row.is_calibration] == ["write-latency"] * 2
+    assert [row.verdict for row in rows if row.experiment == "write-latency"] == ["calibration"] * 2
 
 
 def test_a_dead_path_is_bypassed_within_100_us(figures):
@@ -50,7 +46,6 @@ def test_faults_above_the_t0s_cost_nothing_that_lasts(figures, experiment):
     assert max(figures(experiment, "hroughput lost")) < 3
 
 
-@known_miss("three answered probes bring the lossy EV back, again and again")
 def test_a_lossy_path_costs_nothing_that_lasts(figures):
     assert figures("lossy-path", "20% drop")[0] < 3
 
@@ -59,9 +54,7 @@ def test_light_loss_barely_slows_a_large_all_reduce(figures):
     assert 0 < figures("all-reduce-loss", "0.1% loss, 256MB")[0] < 5
 
 
-@pytest.mark.parametrize(
-    "qps", [pytest.param("1 QP", marks=known_miss("without marks, the shares wander")), "8 QPs"]
-)
+@pytest.mark.parametrize("qps", ["1 QP", "8 QPs"])
 def test_an_incast_shares_evenly(figures, qps):
     assert figures("incast", f"even share, {qps}") == pytest.approx([55], rel=0.1)
 

@@ -37,7 +37,9 @@ def _refresh_block(alarms: Alarms, block: int) -> None:
 
 @kernel
 def next_due(alarms: Alarms, end_ps: int) -> int:
-    """The next NIC with an alarm before `end_ps`, which the caller must move; NONE ends the pass."""
+    """The next NIC with an alarm before `end_ps`, which the caller must move; NONE ends
+    the pass.
+    """
     for block in range(alarms.cursor >> _BLOCK_BITS, len(alarms.block_times_ps)):
         if alarms.block_times_ps[block] < end_ps:
             start = max(alarms.cursor, block << _BLOCK_BITS)

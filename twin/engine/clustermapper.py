@@ -1,8 +1,8 @@
 """Clustermapper's controller: judges links by the agents' probes alone, and feeds the denylist.
 
-A lost T0 loop counts against the NIC link. A lost T1 loop counts against the T0-T1 link, but only if
-the prober's T0 loops are clean, and it takes two probers to convict. Denials stop short of half of a
-NIC's ports or of a T0's uplinks, so that any two NICs always keep a path.
+A lost T0 loop counts against the NIC link. A lost T1 loop counts against the T0-T1 link, but only
+if the prober's T0 loops are clean, and it takes two probers to convict. Denials stop short of half
+of a NIC's ports or of a T0's uplinks, so that any two NICs always keep a path.
 """
 
 from collections import Counter

@@ -1,7 +1,7 @@
 """The NIC sweep: each NIC and its rank live through a whole round before the next is looked at.
 
-That is exact, since NICs reach each other only through switches. Of one NIC's events at one instant,
-chores come first, then arrivals, completions, its rank's timers, and last sending.
+That is exact, since NICs reach each other only through switches. Of one NIC's events at one
+instant, chores come first, then arrivals, completions, its rank's timers, and last sending.
 """
 
 from twin.engine import alarms, prefetching

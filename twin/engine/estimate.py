@@ -72,7 +72,9 @@ def _cost(node: Node, mtu_bytes: int) -> _Cost:
 
 
 def _qps_by_nic(nodes: Sequence[Node], gpus: int) -> NDArray[np.int64]:
-    """Exact, unless there are too many to list: then each NIC's largest all-to-all stands for all."""
+    """Exact, unless there are too many to list: then each NIC's largest all-to-all
+    stands for all.
+    """
     dense = [
         n
         for n in nodes

@@ -71,7 +71,9 @@ def shares_of(topology: Topology, layout: Layout) -> list[Share]:
 
 
 def layout_for(topology: Topology, busy_nics: int, cpus: int) -> Layout:
-    """An actor for each free CPU, but none with so little to do in a round that talking costs more."""
+    """An actor for each free CPU, but none with so little to do in a round that talking
+    costs more.
+    """
     fabric = topology.fabric
     worthwhile = math.isqrt(busy_nics * fabric.planes // _PORTS_PER_PEER)
     actors = max(2, min(cpus, worthwhile))

@@ -1,4 +1,6 @@
-"""The two halves that a shard may have: a range of NICs with their ranks, and a range of switches."""
+"""The two halves that a shard may have: a range of NICs with their ranks, and a range
+of switches.
+"""
 
 import math
 from collections.abc import Hashable

@@ -50,7 +50,9 @@ class Event(NamedTuple):
     message: str
     """One sentence for a person."""
     details: dict[str, Any]
-    """Plain JSON values: kind, target and strike for a fault; rank, peer and cause for a QP failure."""
+    """Plain JSON values: kind, target and strike for a fault; rank, peer and cause for a QP
+    failure.
+    """
 
 
 class Captured(NamedTuple):

@@ -72,7 +72,9 @@ def _describe(waiter: Waiter, program: Program, everyone: Sequence[Waiter]) -> s
 
 
 def explain(everyone: Sequence[Waiter], program: Program) -> str:
-    """The ranks that are furthest behind come first, and of those the ones with most Writes stuck."""
+    """The ranks that are furthest behind come first, and of those the ones with most
+    Writes stuck.
+    """
     ordered = sorted(
         everyone, key=lambda each: (each.step, each.op, -len(each.unanswered), each.rank)
     )

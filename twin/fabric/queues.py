@@ -122,7 +122,9 @@ def _fits_share(switches: Switches, index: int, size_bytes: int) -> bool:
 
 @kernel
 def _shared_buffer_has_room(switches: Switches, index: int, size_bytes: int, now_ps: int) -> bool:
-    """The other ports may not have been served up to now, which matters only if the answer is no."""
+    """The other ports may not have been served up to now, which matters only if the
+    answer is no.
+    """
     if not _fits_share(switches, index, size_bytes):
         switch = switches.locators[switches.switch_of_port[index]]
         for other in range(switch.first_port, switch.first_port + switch.ports):
@@ -147,9 +149,13 @@ def _escapes_early_trim(switches: Switches, arrival: Arrival, depth_bytes: int) 
 def _has_room(switches: Switches, arrival: Arrival) -> bool:
     index, size_bytes = arrival.target, arrival.frame_bytes
     depth_bytes = switches.links.ports[index].data_bytes + size_bytes
-    if depth_bytes > switches.trim_min_bytes and not _escapes_early_trim(switches, arrival, depth_bytes):
+    if depth_bytes > switches.trim_min_bytes and not _escapes_early_trim(
+        switches, arrival, depth_bytes
+    ):
         return False
-    return switches.shared_buffer_bytes == 0 or _shared_buffer_has_room(switches, index, size_bytes, arrival.time_ps)
+    return switches.shared_buffer_bytes == 0 or _shared_buffer_has_room(
+        switches, index, size_bytes, arrival.time_ps
+    )
 
 
 @inline

@@ -34,7 +34,7 @@ class SwitchModel:
     def describe(self) -> str:
         buffer = f", {format_size(self.buffer_bytes)} of buffer" if self.buffer_bytes else ""
         ports = f"up to {self.most_ports} ports of up to {format_rate(self.fastest_port_bps)}"
-        return f"{self.title}: {format_rate(self.capacity_bps)}, {ports}{buffer}"
+        return f"{self.title}: {self.capacity_bps / 1e12:g} Tb/s, {ports}{buffer}"
 
 
 _SPLITS_800G = ((8, 100 * _G), (4, 200 * _G), (2, 400 * _G), (1, 800 * _G))

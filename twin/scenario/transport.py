@@ -73,7 +73,9 @@ class Transport(Model):
     tail_probe_after_ps: Annotated[int, time(1)] = DERIVED
     """The silence after which a sender asks for a SACK. By default 2 base RTTs. Assumed."""
     skip_for_ps: Annotated[int, time()] = 0
-    """How long an EV stays in SKIP after a congestion signal; it misses one turn at least. Assumed."""
+    """How long an EV stays in SKIP after a congestion signal; it misses one turn at
+    least. Assumed.
+    """
     probe_period_ps: Annotated[int, time(US)] = 50 * US
     """The first interval between probes of a retired EV. Assumed."""
     probe_period_max_ps: Annotated[int, time(US)] = MS

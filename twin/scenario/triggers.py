@@ -18,7 +18,9 @@ class Hooks(NamedTuple):
 
 
 def with_firings(hooks: Sequence[Hooks], kinds: dict[int, tuple[Kind, int]]) -> list[Hooks]:
-    """A oneshot starts all its flows at once, a barrier at its count, and a multishot one each time."""
+    """A oneshot starts all its flows at once, a barrier at its count, and a multishot one each
+    time.
+    """
     waiting: Counter[int] = Counter()
     counted = []
     for each in hooks:

@@ -1,7 +1,8 @@
 """Clustermapper's agent on each NIC: EV probes that are routed back to their sender.
 
 Each period, on every plane, it loops one probe through its T0 and one through each of its share of
-that T0's uplinks. The shares rotate, so that a bad NIC link cannot keep a T0-T1 link under suspicion.
+that T0's uplinks. The shares rotate, so that a bad NIC link cannot keep a T0-T1 link under
+suspicion.
 """
 
 from twin.fabric.packet import CONTROL, ENDPOINT_REQUEST, ENDPOINT_REQUEST_BYTES, Packet

@@ -104,7 +104,9 @@ class _TransferTables:
         )
 
     def _own(self, owners: NDArray[np.int64], *keys: NDArray[np.int64]) -> tuple[Any, Any]:
-        """The transfers of these ranks, by owner and then by those keys, and where each rank's start."""
+        """The transfers of these ranks, by owner and then by those keys, and where each rank's
+        start.
+        """
         order = np.lexsort((*reversed(keys), owners))
         starts = np.searchsorted(owners[order], self._bounds)
         return order[starts[0] : starts[-1]], starts - starts[0]

@@ -1,6 +1,7 @@
 """Direct collectives: each rank owns a share, which all others send to it and get back from it.
 
-A slice goes back out as soon as all its parts are in. Pieces are numbered by (phase, sender, slice).
+A slice goes back out as soon as all its parts are in. Pieces are numbered by (phase, sender,
+slice).
 """
 
 from twin.engine.ranks import pieces

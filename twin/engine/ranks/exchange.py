@@ -46,7 +46,9 @@ def _routed(ranks: Ranks, op: Op, key: int, origin: int, host: int) -> tuple[int
 
 @kernel
 def span_for(ranks: Ranks, op: Op, key: int, sender: int, receiver: int) -> tuple[int, int]:
-    """What one position sends another. A combine returns tokens from where the dispatch had them."""
+    """What one position sends another. A combine returns tokens from where the dispatch
+    had them.
+    """
     if op.pattern == ALL_TO_ALL:
         return pieces.part(op.size_bytes, op.group_size, receiver)
     if op.pattern == DISPATCH:

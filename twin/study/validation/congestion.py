@@ -1,6 +1,7 @@
 """Flows that compete for a link. Rates are read from captures, while all the flows are active."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from twin.scenario.units import MS
 from twin.study.validation.rows import (
@@ -19,6 +20,7 @@ from twin.study.validation.trial import Bench, Trial, flow_gbps
 _SETTLING_PS = MS
 _EVEN_GBPS = 55
 """A seventh of what a 400 Gb/s link carries."""
+_LONG_SKIP = "250us"
 _FIRST_PATH = "p0-t0-0/p0-t1-0"
 
 
@@ -32,10 +34,13 @@ def path_collision(bench: Bench) -> Iterator[Row]:
     window = forced_ps + _SETTLING_PS, _first_finish_ps(trial)
     on_shared_path = bench.run(watch=[_FIRST_PATH]).sent(0, *window)
     staying = 100 * len(on_shared_path) / len(trial.sent(0, *window))
+    longer = bench.run({"transport.skip_for": _LONG_SKIP}, watch=["nic5"])
+    longer_gbps = longer.arriving_gbps(2, window[0], _first_finish_ps(longer))
     why = (
         "A mark makes an EV miss one turn, as in the specification's example, so with two EVs "
         "flow 1 keeps returning to the shared path, and flow 2 gives way. The hardware probably "
-        "holds a marked EV back for longer; how long is not published."
+        f"holds a marked EV back for longer. With `skip_for: {_LONG_SKIP}` flow 2 keeps "
+        f"{GBPS.show(longer_gbps)}, but that is not the default, since it slows permutations."
     )
     yield under(
         "Flow 1's packets left on the shared path", "it moves", staying, PERCENT, SMALL_EFFECT
@@ -75,14 +80,9 @@ def _incast(bench: Bench, changes: dict[str, object], label: str) -> Iterator[Ro
     quantity = f"Incast flow farthest from an even share, {label}"
     row = near(quantity, f"nearly even, so {_EVEN_GBPS} Gb/s", farthest, GBPS, _EVEN_GBPS, ABOUT)
     row = row.noting(f"With {label}, until the first finishes, {_describe_sharing(trial)}.")
-    if not row.met:
-        marking = bench.run(changes | {"fabric.ecn_last_hop": True}, watch=["nic0"])
-        row = row.noting(
-            "As in the paper, the last hop does not mark, so only trims and NSCC's quick adapt "
-            "hold the windows back, and the shares wander. The paper's runs are far longer, which "
-            f"evens out some of that. With `ecn_last_hop: true`, {_describe_sharing(marking)}."
-        )
-    yield row
+    yield replace(row, is_calibration=True).if_missed(
+        "As in the paper, the last hop does not mark, so only trims hold the windows back."
+    )
 
     (victim,) = (flow for flow in trial.flows if flow.destination == 1)
     only_victim = [{"from": victim.source, "to": 1, "size": f"{victim.size_bytes}B"}]

@@ -14,8 +14,8 @@ packet engine. **There has been no comparison with hardware beyond these publish
 {tally}
 
 ```
-twin validate --local --write docs/validation.md   # measures every row, and writes this page
-twin run t0-down                                   # one experiment, with a run folder and a report
+twin validate --local --htsim DIR --write docs/validation.md   # measures and writes this page
+twin run t0-down   # one experiment, with a run folder and a report
 ```
 
 Every figure is simulated, so it is the same on any machine and with any number of actors.
@@ -27,7 +27,17 @@ _METHOD = f"""\
 - **One set of defaults** serves every row. A scenario gives the cluster's shape, the traffic, the \
 faults, and the QPs, paths and Write size where the paper states them. It sets no queue, timer or \
 congestion constant.
-- **Calibration** marks a figure that defaults were fitted to. It is no evidence for the model.
+- **Calibration** marks a figure that defaults were fitted to. It is no evidence for the model. \
+The latencies of NICs and switches come from the two published latencies. The hold-down of EVs \
+that \
+relapse was chosen so that a lossy path stays out, and early trimming so that an incast shares
+evenly.
+- **uet-htsim** (ultraethernet/uet-htsim) is a simulator of UET, which has the same congestion \
+control. `twin validate --htsim DIR` adds a row pair for each line of `DIR/results.csv`, with the \
+columns `matrix,topology,mean_finish_us,last_finish_us`, and runs the `.cm` and `.topo` files \
+that it \
+names. The figures here are from its commit 40ccb05, run as `htsim_uec -tm X.cm -topo Y.topo \
+-sender_cc_only -paths 128 -end 100000`. Its files are not shipped.
 - **A miss stays in the table**, with its explanation.
 - **Most results were published in words**, and no value was read off a plot. The tolerances are \
 this project's reading of those words: {NO_EFFECT}% for no effect, {SMALL_EFFECT}% for a small \
@@ -91,6 +101,7 @@ def _table(title: str, rows: Sequence[Row]) -> Iterator[str]:
     above = None
     for row in rows:
         link = f"[{row.experiment}](../scenarios/{row.experiment}.yaml), {row.source}"
+        link = link if row.source else row.experiment
         verdict = f"**{row.verdict}**" if row.met is False else row.verdict
         note = str(notes.index(row.note) + 1) if row.note else ""
         scaled_down = "as above" if row.experiment == above else row.scaled_down.removesuffix(".")

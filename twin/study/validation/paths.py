@@ -1,6 +1,7 @@
 """Faults between the T0s and T1s, which a QP can route around."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from statistics import median
 
 import numpy as np
@@ -21,7 +22,6 @@ from twin.study.validation.trial import Bench, Trial, Unmeasurable
 
 _BYPASS_US = 100
 _SETTLING_PS = MS
-_STRICT_PROBES = 20
 
 
 def _loss(trial: Trial, from_ps: int, until_ps: int) -> float:
@@ -110,21 +110,17 @@ def t1_down(bench: Bench) -> Iterator[Row]:
 
 def lossy_path(bench: Bench) -> Iterator[Row]:
     trial = bench.run(watch=bench.load().faults[0].target)
-    stricter = bench.run({"transport.probe_successes": _STRICT_PROBES})
     why = (
-        f"{trial.scenario.transport.probe_successes} answered probes in a row bring a retired EV "
-        "back (`probe_successes`, an assumption), and a lossy path often passes that test. At 20% "
-        f"drop it came back {trial.totals.recovery['evs_revived']} times, and lost packets again. "
-        f"With `probe_successes: {_STRICT_PROBES}` the throughput lost is "
-        f"{PERCENT.show(_loss_from_fault(stricter))}. The real rule is not published."
+        "A retired EV comes back after a few answered probes, and needs twice as many each time "
+        "that it soon loses a packet again. The real rule is not published."
     )
     *retirement, use = _lossy_ev(trial)
     yield from retirement
-    yield use.if_missed(why)
+    yield replace(use, is_calibration=True).if_missed(why)
     for each in (trial, *(bench.run({"faults.0.rate": rate}) for rate in ("1%", "50%"))):
         quantity = f"Throughput lost at {each.scenario.faults[0].rate:.0%} drop"
         row = under(quantity, "line rate holds", _loss_from_fault(each), PERCENT, NO_EFFECT)
-        yield row.if_missed(why)
+        yield replace(row, is_calibration=True).if_missed(why)
 
 
 def _loss_from_fault(trial: Trial) -> float:

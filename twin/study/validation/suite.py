@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from actors import embedded_ray
 from twin.scenario import ScenarioError, first_comment, shipped
 from twin.scenario.problems import closest
 from twin.study.validation import collectives, congestion, healthy, paths, planes
+from twin.study.validation.htsim import compare, read_cases
 from twin.study.validation.rows import Row, holds
 from twin.study.validation.trial import Bench, Unmeasurable
 
@@ -45,14 +47,18 @@ def validate(
     only: Sequence[str] = (),
     local: bool = False,
     on_row: Callable[[Row], None] = lambda row: None,
+    htsim: Path | None = None,
 ) -> list[Row]:
-    """Run the experiments named, or all of them. `on_row` gets each row once it is measured."""
+    """Run the experiments named, or all of them. `on_row` gets each row once it is measured.
+
+    `htsim` is a folder of that simulator's files and results, to be compared with as well.
+    """
     for name in only:
         if name not in EXPERIMENTS:
             match = closest(name, list(EXPERIMENTS))
             hint = f"did you mean {match}?" if match else f"there are {', '.join(EXPERIMENTS)}"
             raise ScenarioError(f"{name}: there is no such experiment; {hint}")
-    rows = []
+    rows, cases = [], read_cases(htsim) if htsim else []
     with nullcontext() if local else embedded_ray():
         for name, experiment in EXPERIMENTS.items():
             if only and name not in only:
@@ -69,6 +75,10 @@ def validate(
                     )
                 )
                 on_row(rows[-1])
+        for case in cases:
+            for row in compare(case, local):
+                rows.append(row)
+                on_row(row)
     return rows
 
 

@@ -81,26 +81,29 @@ class Bench:
         return load(shipped()[self.name], changes)
 
     def run(self, changes: Mapping[str, object] | None = None, watch: Sequence[str] = ()) -> Trial:
-        scenario = self.load(changes)
-        selections = tuple(select(name, scenario.fabric).selection for name in watch)
-        tap = Watch(selections) if watch else None
-        with Simulation(scenario, Layout(local=self.local), tap) as simulation:
-            updates = list(simulation.updates())
-        if simulation.outcome.failure:
-            raise Unmeasurable(simulation.outcome.failure)
-        totals = updates[-1].totals
-        # A fault that misses the traffic would pass every test of resilience.
-        if any(f.kind != "drain" for f in scenario.faults) and totals.packets["lost"] == 0:
-            raise Unmeasurable("The faults struck no packet.")
-        captures = [_data_in(update.captured.packets) for update in updates if update.captured]
-        return Trial(
-            scenario,
-            [step for update in updates for step in update.steps],
-            [flow for update in updates for flow in update.flows],
-            [event for update in updates for event in update.events],
-            totals,
-            np.concatenate(captures) if captures else np.zeros(0, _KEPT),
-        )
+        return run_trial(self.load(changes), self.local, watch)
+
+
+def run_trial(scenario: Scenario, local: bool, watch: Sequence[str] = ()) -> Trial:
+    selections = tuple(select(name, scenario.fabric).selection for name in watch)
+    tap = Watch(selections) if watch else None
+    with Simulation(scenario, Layout(local=local), tap) as simulation:
+        updates = list(simulation.updates())
+    if simulation.outcome.failure:
+        raise Unmeasurable(simulation.outcome.failure)
+    totals = updates[-1].totals
+    # A fault that misses the traffic would pass every test of resilience.
+    if any(f.kind != "drain" for f in scenario.faults) and totals.packets["lost"] == 0:
+        raise Unmeasurable("The faults struck no packet.")
+    captures = [_data_in(update.captured.packets) for update in updates if update.captured]
+    return Trial(
+        scenario,
+        [step for update in updates for step in update.steps],
+        [flow for update in updates for flow in update.flows],
+        [event for update in updates for event in update.events],
+        totals,
+        np.concatenate(captures) if captures else np.zeros(0, _KEPT),
+    )
 
 
 _KEPT = np.dtype([(name, np.int64) for name in ("time_ps", "source", "qp", "psn", "payload_bytes")])

@@ -114,7 +114,11 @@ def _borrow_table(transport: Transport, qp: Qp) -> None:
 
 @inline
 def return_table_if_all_good(transport: Transport, qp: Qp) -> None:
-    if qp.ev_table != NONE and qp.unusable_evs + qp.skipped_evs == 0 and qp.next_psn >= qp.probation_psn:
+    if (
+        qp.ev_table != NONE
+        and qp.unusable_evs + qp.skipped_evs == 0
+        and qp.next_psn >= qp.probation_psn
+    ):
         give(transport.pools.ev_tables, qp.ev_table)
         qp.ev_table = NONE
 

@@ -1,0 +1,1 @@
+"""Measures speed and memory. Run `python -m benchmarks --help`; docs/performance.md has results."""

@@ -1,0 +1,237 @@
+"""The benchmarks. Each figure is a ratio within one run, unless its target is in
+seconds or bytes.
+"""
+
+import random
+import tempfile
+import time
+import urllib.request
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchmarks import measure
+from benchmarks.measure import Measured
+from twin.engine.layout import Layout
+from twin.engine.simulation import Simulation
+from twin.scenario import load
+
+Op = dict[str, Any]
+
+_GIB = 2**30
+_METRICS_PORT = 19465
+_TOPOLOGY = """\
+Nodes 1024\nTiers 2\nPodsize 1024
+Tier 0\nDownlink_speed_Gbps 100\nRadix_Down 32\nRadix_Up 32\nDownlink_Latency_ns 1000
+Switch_Latency_ns 0
+Tier 1\nDownlink_speed_Gbps 100\nRadix_Down 32\nDownlink_Latency_ns 1000\nSwitch_Latency_ns 0
+"""
+
+
+class Figure(NamedTuple):
+    work: str
+    target: str
+    measured: str
+    met: bool
+
+
+class Bench:
+    def __init__(self, htsim: Path | None, files: Path | None) -> None:
+        self.htsim, self.files = htsim, files
+        self.on_ray: dict[str, Measured] = {}
+        """Runs on the default actors, which `twin check` estimates."""
+
+    def ray(self, name: str, scenario: dict[str, Any]) -> Measured:
+        if name not in self.on_ray:
+            self.on_ray[name] = measure.twin(scenario)
+        return self.on_ray[name]
+
+
+def _job(gpus: int, *step: Op, steps: int = 1, faults: Any = (), **fabric: Any) -> dict[str, Any]:
+    workload = {"steps": steps, "step": step}
+    return {"fabric": {"gpus": gpus, **fabric}, "workload": workload, "faults": list(faults)}
+
+
+def _permutation(size: str) -> Op:
+    return {"op": "permutation", "size": size}
+
+
+def _millions(rate: float) -> str:
+    return f"{rate / 1e6:.2f} M packets/s"
+
+
+def _at_least(work: str, target: float, rate: float, against: float) -> Figure:
+    measured = f"{rate / against:.2f} x ({_millions(rate)})"
+    return Figure(work, f"at least {target:g} x", measured, rate / against >= target)
+
+
+def _at_most(work: str, target: float, value: float, unit: str, detail: str = "") -> Figure:
+    measured = f"{value:.2f} {unit}" + (f" ({detail})" if detail else "")
+    return Figure(work, f"at most {target:g} {unit}", measured, value <= target)
+
+
+def _htsim_files(bench: Bench, folder: Path) -> tuple[Path, Path]:
+    if bench.files:
+        return bench.files / "perm1024-32mb.cm", bench.files / "n1024.topo"
+    ring = random.Random(1).sample(range(1024), 1024)
+    flows = (f"{ring[n - 1]}->{ring[n]} id {n + 1} start 0 size 32000000\n" for n in range(1024))
+    (folder / "m.cm").write_text("Nodes 1024\nConnections 1024\n" + "".join(flows))
+    (folder / "t.topo").write_text(_TOPOLOGY)
+    return folder / "m.cm", folder / "t.topo"
+
+
+def htsim(bench: Bench) -> Iterator[Figure]:
+    assert bench.htsim
+    with tempfile.TemporaryDirectory() as folder:
+        matrix, topology = _htsim_files(bench, Path(folder))
+        flows = {"op": "flows", "file": str(matrix)}
+        theirs = {"fabric": {"file": str(topology)}, "workload": {"step": [flows]}}
+        ours = _job(1024, _permutation("32MB"), planes=1, gpus_per_t0=32)
+        rates = [
+            bench.ray("one plane", ours).rate,
+            bench.ray("htsim's files", theirs).rate,
+            measure.twin(theirs, "--local").rate,
+        ]
+        base = measure.htsim_rate(bench.htsim, matrix, topology)
+    against = f"against htsim's {base:,.0f} packets/s"
+    yield _at_least(f"32 MB permutation, 1,024 GPUs, one plane, Ray, {against}", 15, rates[0], base)
+    yield _at_least("htsim's own files, Ray", 40, rates[1], base)
+    yield _at_least("htsim's own files, `--local`", 30, rates[2], base)
+
+
+_EIGHT_PLANES = _job(1024, _permutation("32MB"))
+
+
+def actors(bench: Bench) -> Iterator[Figure]:
+    local = measure.twin(_EIGHT_PLANES, "--local").rate
+    work = "32 MB permutation, 1,024 GPUs, 8 planes, against `--local`"
+    split = bench.ray("8 planes", _EIGHT_PLANES)
+    yield _at_least(f"{work}: a NIC actor and a switch actor", 1.2, split.rate, local)
+    mixed = measure.twin(_EIGHT_PLANES, "--mixed-actors", "2")
+    yield _at_least("The same: `--mixed-actors 2`", 1.5, mixed.rate, local)
+
+
+def collectives(bench: Bench) -> Iterator[Figure]:
+    base = bench.ray("8 planes", _EIGHT_PLANES).rate
+    moe = {"op": "moe", "tokens": 128, "hidden": 4096, "experts": 64, "top_k": 2, "group_size": 64}
+    for name, job in (
+        ("Ring AllReduce of 16 MB", _job(1024, {"op": "all_reduce", "size": "16MB"})),
+        ("MoE in groups of 64", _job(1024, moe | {"skew": 1.5}, steps=6)),
+    ):
+        work = f"{name}, 1,024 GPUs, against the permutation"
+        yield _at_least(work, 0.5, bench.ray(name, job).rate, base)
+
+
+def scale(bench: Bench) -> Iterator[Figure]:
+    dying = [{"kind": "down", "target": "p0-t1-3", "at": "9us"}]
+    large = bench.ray("131,072 GPUs", _job(131_072, _permutation("1MiB"), faults=dying))
+    small = bench.ray("1 MiB", _job(1024, _permutation("1MiB"), steps=32, faults=dying))
+    work = "131,072 GPUs, 8 planes, 1 MiB permutation, a T1 dying midway, Ray"
+    yield _at_most(f"{work}: the whole command", 90, large.total_s, "s", _millions(large.rate))
+    yield _at_most("The same: memory of all processes", 12, large.peak_bytes / _GIB, "GiB")
+    yield _at_most(
+        "The same: cost per packet, against 1,024 GPUs", 2.5, small.rate / large.rate, "x"
+    )
+
+
+def sparse(bench: Bench) -> Iterator[Figure]:
+    few, many = (
+        bench.ray(f"2 of {gpus:,}", _job(gpus, {"op": "flows", "list": [flow]}))
+        for gpus in (64, 131_072)
+        for flow in [{"from": 0, "to": gpus - 1, "size": "12GB"}]
+    )
+    work = "Two busy NICs among 131,072: cost per packet, against 64"
+    yield _at_most(work, 2, few.rate / many.rate, "x")
+
+
+def idle(bench: Bench) -> Iterator[Figure]:
+    def job(milliseconds: int) -> dict[str, Any]:
+        at, lasts = f"{10 * milliseconds}ms", f"{120 * milliseconds}ms"
+        reboot = {"kind": "reboot", "target": "p0-t1-3", "at": at, "for": lasts}
+        step = {"op": "compute", "time": f"{milliseconds}ms"}, {"op": "all_to_all", "size": "1MB"}
+        return _job(64, *step, steps=150, faults=[reboot])
+
+    long, short = bench.ray("two minutes", job(1000)), bench.ray("120 ms", job(1))
+    work = "A two-minute reboot, mostly computing: wall time against the same packets in 120 ms"
+    yield _at_most(work, 1.5, long.run_s / short.run_s, "x", f"{long.run_s:.1f} s")
+
+
+def start_up(bench: Bench) -> Iterator[Figure]:
+    tiny = _job(64, _permutation("1B"))
+    yield _at_most(
+        "Start-up without Ray: the whole command", 3, measure.twin(tiny, "--local").total_s, "s"
+    )
+    with tempfile.TemporaryDirectory() as cache:
+        cold = measure.twin(tiny, "--local", environment={"TWIN_CACHE_DIR": cache})
+    yield _at_most("The same, with the first compilation", 90, cold.total_s, "s")
+    began_s = time.monotonic()
+    measure.bare_ray()
+    bare_s = time.monotonic() - began_s
+    beyond_s = measure.twin(tiny).total_s - bare_s
+    yield _at_most(
+        "The same on Ray, beyond Ray's own", 3, beyond_s, "s", f"Ray's own is {bare_s:.1f} s"
+    )
+
+
+def memory(bench: Bench) -> Iterator[Figure]:
+    step = {"op": "compute", "time": "1ms", "jitter": "2%"}, {"op": "all_to_all", "size": "256kB"}
+    few, many = (measure.twin(_job(64, *step, steps=n), "--local") for n in (200, 2000))
+    detail = f"{many.peak_bytes / 1e6:.0f} MB"
+    yield _at_most(
+        "Ten times the steps: peak memory", 1.05, many.peak_bytes / few.peak_bytes, "x", detail
+    )
+
+
+def _scrape() -> None:
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with (
+        suppress(OSError),
+        opener.open(f"http://127.0.0.1:{_METRICS_PORT}/metrics", timeout=5) as page,
+    ):
+        page.read()
+
+
+def telemetry(bench: Bench) -> Iterator[Figure]:
+    """The best of three each, since the difference is smaller than a busy machine's noise."""
+    job, bare_s, watched_s = _job(256, {"op": "all_reduce", "size": "4MB"}, steps=20), [], []
+    for _ in range(3):
+        with Simulation(load(job), Layout(local=True)) as simulation:
+            for _update in simulation.updates():
+                pass
+            bare_s.append(time.monotonic() - simulation.ready_s)
+        flags = "--local", "--metrics-port", str(_METRICS_PORT)
+        watched_s.append(measure.twin(job, *flags, meanwhile=_scrape).run_s)
+    work = "Run folder, report and two scrapes a second, against the engine alone: rate lost"
+    yield _at_most(work, 5, 100 * (1 - min(bare_s) / min(watched_s)), "%")
+
+
+def estimates(bench: Bench) -> Iterator[Figure]:
+    """Over the runs on Ray of the benchmarks before."""
+    quantities: dict[str, Callable[[Measured], float]] = {
+        "packets": lambda run: run.estimate.data_packets / run.summary["packets"]["data"],
+        "wall time": lambda run: run.estimate.wall_s / run.run_s,
+        "memory": lambda run: run.estimate.memory_bytes / run.peak_bytes,
+    }
+    for quantity, ratio in quantities.items() if bench.on_ray else ():
+        ratios = [ratio(run) for run in bench.on_ray.values()]
+        work = f"`twin check`'s estimate of {quantity} over the real one, in {len(ratios)} runs"
+        measured = f"{min(ratios):.2f} to {max(ratios):.2f} x"
+        yield Figure(work, "0.5 to 2 x", measured, min(ratios) >= 0.5 and max(ratios) <= 2)
+
+
+CASES = {
+    case.__name__: case
+    for case in (
+        htsim,
+        actors,
+        collectives,
+        scale,
+        sparse,
+        idle,
+        start_up,
+        memory,
+        telemetry,
+        estimates,
+    )
+}

@@ -1,0 +1,117 @@
+"""Results are the same bit for bit, however the cluster is cut up and hosted."""
+
+import msgpack
+import pytest
+
+from actors import embedded_ray
+from tests.sim import US, flows, follow, scenario, simulate
+from twin.engine import driver, partition
+from twin.engine.layout import Layout
+from twin.engine.simulation import Simulation
+from twin.fabric.packet import SACK, WRITE_MIDDLE
+
+
+def stormy(**changes):
+    return scenario(
+        {"op": "compute", "time": "20us", "jitter": "10%"},
+        flows(*[(source, 0, "600kB") for source in range(4, 16)]),
+        {"op": "moe", "tokens": 16, "hidden": 2048, "experts": 16, "top_k": 2, "skew": 2},
+        {"op": "all_reduce", "size": "300kB", "algorithm": "tree"},
+        fabric={"planes": 2, "gpus_per_t0": 4, "t1_per_plane": 3},
+        steps=3,
+        faults=[
+            {
+                "kind": "reboot",
+                "target": "p0-t1-1",
+                "at": "30us",
+                "silent_for": "9us",
+                "for": "1ms",
+            },
+            {
+                "kind": "flap",
+                "target": "nic5/p1",
+                "at": "50us",
+                "for": "70us",
+                "every": "0.2ms",
+                "times": 4,
+            },
+            {"kind": "loss", "target": "p1-t0-*", "rate": "0.5%", "at": "100us"},
+            {"kind": "slow", "target": ["gpu3", "p1-t1-0"], "factor": 0.5, "at": "10us"},
+            {"kind": "drain", "target": "p1-t1-2", "at": "400us", "for": "300us"},
+        ],
+        **changes,
+    )
+
+
+@pytest.fixture(scope="module")
+def alone():
+    run = simulate(stormy())
+    assert run.outcome.status == "completed"
+    assert min(run.packets[name] for name in ("trimmed", "lost", "marked")) > 0
+    return run
+
+
+@pytest.fixture(scope="module")
+def ray():
+    with embedded_ray():
+        yield
+
+
+@pytest.mark.parametrize(("nics", "switches"), [(1, 1), (2, 3)])
+def test_ray_actors_give_the_digest_of_one_process(alone, ray, nics, switches):
+    run = simulate(stormy(), local=False, nic_actors=nics, switch_actors=switches)
+    assert run.digest == alone.digest
+
+
+@pytest.mark.parametrize("layout", [{"mixed_actors": 3}, {"nic_actors": 16, "switch_actors": 14}])
+def test_so_does_any_sharding_down_to_one_device_each(alone, layout):
+    assert simulate(stormy(), **layout).digest == alone.digest
+
+
+def test_neither_rounds_nor_pauses_show(alone, monkeypatch):
+    monkeypatch.setattr(partition, "lookahead_ps", lambda *_: US // 3 + 1)
+    monkeypatch.setattr(driver, "_PAUSE_EVERY_S", 0.001)
+    assert simulate(stormy()).digest == alone.digest
+
+
+def test_another_seed_gives_another_digest(alone):
+    assert simulate(stormy(seed=2)).digest != alone.digest
+
+
+def test_frames_between_actors_are_plain_msgpack_of_the_packets_sent(ray):
+    with Simulation(stormy(), Layout(), tap=40) as simulation:
+        follow(simulation)
+        taps = simulation.group.tapped()
+    opcodes = set()
+    for sender, receiver in (taps, taps[::-1]):
+        assert len(sender.sent) == len(receiver.received) == 40
+        for sent, received in zip(sender.sent, receiver.received, strict=True):
+            header, rows, payload = msgpack.unpackb(received.frame)
+            assert (len(rows), payload) == (len(sent.batch.packets), b"")
+            for names, column in zip(header["fields"], zip(*rows, strict=True), strict=True):
+                for name in names.split("|"):
+                    assert list(column) == sent.batch.packets[name].tolist()
+            opcodes.update(sent.batch.packets["opcode"].tolist())
+    assert {WRITE_MIDDLE, SACK} <= opcodes
+
+
+def test_real_bytes_cross_ray_actors_through_faults(ray):
+    """The expected results are worked out here, from the inputs alone."""
+    job = stormy(payload=True)
+    job = scenario(
+        flows(*[(source, 0, "300kB") for source in range(4, 16)]),
+        {"op": "all_reduce", "size": "400001B"},
+        {"op": "all_to_all", "size": "320kB"},
+        fabric={"planes": 2, "gpus_per_t0": 4, "t1_per_plane": 3},
+        payload=True,
+        steps=2,
+    ).model_copy(update={"faults": job.faults})
+    run = simulate(job, local=False, nic_actors=2, switch_actors=1)
+    assert min(run.packets[name] for name in ("trimmed", "lost")) > 0
+    buffers = run.outcome.buffers
+    total = sum(buffers[f"op1_rank{rank}_input"].astype(int) for rank in range(16)) % 256
+    assert len(set(total.tolist())) == 256
+    for rank in range(16):
+        assert (buffers[f"op1_rank{rank}_output"] == total).all()
+        for sender, got in enumerate(buffers[f"op2_rank{rank}_output"].reshape(16, -1)):
+            assert (got == buffers[f"op2_rank{sender}_input"].reshape(16, -1)[rank]).all()
