@@ -10,7 +10,7 @@ from collections import Counter, defaultdict, deque
 
 BLOCK = 0x5F000001
 NO_TRIM, TRIMMED, TRIMMED_LASTHOP = 10, 44, 46
-LOSS, MARK, TOSS = range(3)
+LOSS, MARK, TRIM = range(3)
 PORT_FREE, ARRIVAL = range(2)
 """At one instant departures come first, and then arrivals by ingress port."""
 
@@ -127,15 +127,24 @@ class Model:
             self._send(port, packet, now)
         elif packet["dscp"] >= TRIMMED:
             self._queue_control(port, packet)
-        elif self._has_room(port, packet["size"]):
+        elif self._has_room(port, packet["size"], splitmix64(now, self.wiring.number[ingress])):
             self._queue_data(port, packet)
         else:
-            self._overflow(port, packet, splitmix64(now, self.wiring.number[ingress]))
+            self._overflow(port, packet)
 
-    def _has_room(self, port, size):
-        depth = _depth(self.data[port]) + size
-        if depth > self.fabric.queue_bytes or not self.fabric.shared_buffer_bytes:
-            return depth <= self.fabric.queue_bytes
+    def _has_room(self, port, size, counter):
+        depth, low, high = (
+            _depth(self.data[port]) + size,
+            self.fabric.trim_min_bytes,
+            self.fabric.queue_bytes,
+        )
+        if depth > high:
+            return False
+        if depth > low and self._chance(TRIM, port, counter) < (depth - low) / (high - low):
+            self.ran["early trim"] += 1
+            return False
+        if not self.fabric.shared_buffer_bytes:
+            return True
         free = self.fabric.shared_buffer_bytes - self.buffered[port[0]]
         fits = size <= free and depth <= self.fabric.shared_buffer_alpha * free
         self.ran["shared buffer full"] += not fits
@@ -151,13 +160,7 @@ class Model:
         else:
             self.control[port].append(packet)
 
-    def _overflow(self, port, packet, toss):
-        queue = self.data[port]
-        if queue and queue[-1]["size"] >= packet["size"] and self._chance(TOSS, port, toss) >= 0.5:
-            newcomer, packet = packet, queue.pop()
-            self.buffered[port[0]] -= packet["size"]
-            self._queue_data(port, newcomer)
-            self.ran["pushed out"] += 1
+    def _overflow(self, port, packet):
         if packet["dscp"] == NO_TRIM or not packet["is_write"]:
             self._drop(port, packet, "tail drop")
             return

@@ -103,7 +103,7 @@ def test_the_models_generator_is_splitmix64():
 def test_the_traffic_reaches_every_rule():
     ran = sum((case(*each)[2].ran for each in CASES), Counter())
     assert {rule for rule, count in ran.items() if count >= 20} == {
-        *("mark", "trim", "last-hop trim", "pushed out", "tail drop", "shared buffer full"),
+        *("mark", "trim", "last-hop trim", "early trim", "tail drop", "shared buffer full"),
         *("control queue full", "data before control", "link loss", "no route"),
     }
 

@@ -96,7 +96,10 @@ class _Follower:
     def __init__(self, scenario: Scenario) -> None:
         self._topology = Topology(scenario.fabric)
         self._slowest = math.prod(fault.factor or 1.0 for fault in scenario.faults)
-        self._byte_ps = int(byte_time(scenario.fabric, self._slowest)) / 2**BYTE_TIME_BITS
+        nic_port = np.zeros(1, np.int64)
+        self._byte_ps = (
+            byte_time(self._topology, nic_port, self._slowest).item() / 2**BYTE_TIME_BITS
+        )
         self._sent: list[Packet] = []
         self._dropped: list[Packet] = []
 

@@ -1,0 +1,34 @@
+"""Small cases of what seeds have found, which stay when the way of drawing changes."""
+
+from tests.sim import MS, flows, run
+
+
+def test_probes_of_retired_evs_leave_room_for_data():
+    """A round of probes takes 16 times as long on the wire as the period asked for."""
+    probing = {"probe_period": "1us", "probe_period_max": "1us", "timeout": 5}
+    result = run(
+        flows((0, 1, "1MB")),
+        gpus=2,
+        fabric={"planes": 1, "link_rate": "10Gb/s"},
+        transport={"mtu": 256, "congestion_control": "none"} | probing,
+        faults=[{"kind": "loss", "target": "nic1", "rate": "30%", "at": 0, "for": "2ms"}],
+        workload={"timeout": "2ms"},
+    )
+    assert result.outcome.status == "completed"
+    assert result.recovery["evs_retired"] > 100
+    # The data alone needs 1.3 ms, which it has to itself once the loss has ended.
+    assert result.end_ps < 4 * MS
+
+
+def test_a_probe_has_not_failed_before_its_answer_can_be_back():
+    """The fault is over before the first probe, and the round trip is several probe periods."""
+    result = run(
+        flows((0, 1, "40MB")),
+        gpus=2,
+        fabric={"planes": 2, "link_latency": "50us"},
+        transport={"retire_after_failed_probes": 2, "timeout": 10},
+        faults=[{"kind": "blackhole", "target": "nic1/p0", "at": "120us", "for": "2us"}],
+    )
+    assert result.recovery["evs_retired"] > 0
+    assert result.recovery["evs_retired_for_good"] == 0
+    assert result.recovery["evs_revived"] == result.recovery["evs_retired"]
