@@ -8,9 +8,13 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import pytest
 
+import twin
+from tests.actors.processes import descendants
+from tests.cli.live import assert_replays, wait_until
 from tests.telemetry.made_up import rows, scenario_file, summary_in
 
 ENDLESS = ("--set", "workload.steps=10000000")
@@ -94,3 +98,50 @@ def test_a_terminal_gets_a_live_bar_and_its_cursor_back(tmp_path, monkeypatch):
     hide_cursor, show_cursor = b"\x1b[?25l", b"\x1b[?25h"
     assert shown.index(hide_cursor) < shown.index(b"step 12/12") < shown.rindex(show_cursor)
     assert b"over 12 steps" in shown
+
+
+def test_ctrl_c_ends_forever_and_the_folder_replays_it(tmp_path):
+    out = tmp_path / "out"
+    with started(tmp_path, "--local", "--forever") as process:
+        wait_for_a_step(process, out)
+        wait_until(lambda: len(rows(out / "steps.csv")) > 12)
+        process.send_signal(signal.SIGINT)
+        stdout, stderr = process.communicate(timeout=120)
+    assert (process.returncode, stderr) == (130, "")
+    assert f"twin run --resume {out}" in stdout
+    assert not (out / "control.json").exists()
+    assert twin.run(out, local=True).summary["steps"] == summary_in(out)["steps"]
+
+
+def kill_an_actor(process):
+    titles = {pid: Path(f"/proc/{pid}/cmdline").read_text() for pid in descendants(process.pid)}
+    (actor,) = (pid for pid, title in titles.items() if title.startswith("ray::SwitchActor"))
+    os.kill(actor, signal.SIGKILL)
+
+
+@pytest.mark.parametrize(
+    ("hosting", "kill", "code"),
+    [(["--local"], subprocess.Popen.kill, -signal.SIGKILL), ([], kill_an_actor, 3)],
+    ids=["the driver", "an actor on Ray"],
+)
+def test_a_killed_run_resumes_with_its_injected_faults(twin_command, tmp_path, hosting, kill, code):
+    out = tmp_path / "out"
+    flags = ("--pace", "2e-4", "--checkpoint-every", "0.2s", "--set", "workload.steps=100")
+    with started(tmp_path, *flags, "--set", "clustermapper.period=50us", *hosting) as process:
+        wait_for_a_step(process, out)
+        assert twin_command("inject", out, "blackhole", "nic3/p1").exit_code == 0
+        wait_until(lambda: "mapper_found" in (out / "events.jsonl").read_text())
+        wait_until((out / "checkpoint.pickle").exists)
+        before_the_repair = (out / "checkpoint.pickle").read_bytes()
+        assert twin_command("inject", out, "repair", "nic3/p1").exit_code == 0
+        wait_until(lambda: "repair" in (out / "events.jsonl").read_text())
+        kill(process)
+        assert process.wait(timeout=120) == code
+    (out / "checkpoint.pickle").write_bytes(before_the_repair)
+    assert twin_command("inject", out, "down", "nic0/p0").exit_code == 2
+
+    ran = twin_command("run", "--resume", out, "--no-metrics")
+    assert (ran.exit_code, ran.stderr) == (0, "")
+    assert "Resuming at" in ran.stdout
+    assert "nic3/p1 is back" in ran.stdout
+    assert_replays(out)

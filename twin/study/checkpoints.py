@@ -32,6 +32,9 @@ class Plan:
     texts: list[bytes] = field(default_factory=list)
     """What scenario.yaml may hold. A kill can fall between the writing of the two files."""
 
+    def __post_init__(self) -> None:
+        _version()  # Worked out now, so that the folder is without its plan for only a moment.
+
     def write(self, folder: RunFolder, shown: Scenario | None = None) -> None:
         """And then put the `shown` scenario in scenario.yaml."""
         text = folder.scenario_text(shown) if shown else None

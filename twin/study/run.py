@@ -22,7 +22,7 @@ from twin.study.watcher import Result, Watcher
 from twin.telemetry.errors import OptionError
 from twin.telemetry.folder import RunFolder
 from twin.telemetry.server import LOOPBACK, Endpoint, MetricsServer
-from twin.telemetry.wording import counted
+from twin.telemetry.wording import counted, format_seconds
 
 __all__ = ["Result", "Watcher", "conduct", "resume", "run"]
 
@@ -78,7 +78,7 @@ def conduct(scenario: Scenario, options: Options, watcher: Watcher) -> Result:
             watcher.accepted(scenario, options, folder.path)
             sitting = Sitting(plan, options, folder, watcher, interrupts, began_s)
             result = sitting.start(simulation, server)
-        _linger(server)
+        _linger(server, watcher)
     return result
 
 
@@ -109,7 +109,7 @@ def resume(path: Path, options: Options, watcher: Watcher) -> Result:
                 watcher.noted("Resuming from the start, as the run wrote no checkpoint.")
             sitting = Sitting(plan, options, folder, watcher, interrupts, began_s)
             result = sitting.resume(simulation, server, saved)
-        _linger(server)
+        _linger(server, watcher)
     return result
 
 
@@ -120,7 +120,8 @@ def _simulation(scenario: Scenario, options: Options, snapshot: Snapshot | None)
     return Simulation(scenario, options.layout, watch, snapshot=snapshot)
 
 
-def _linger(server: MetricsServer | None) -> None:
-    with suppress(KeyboardInterrupt):  # The run is over, and keeps its own exit code.
-        if server:
+def _linger(server: MetricsServer | None, watcher: Watcher) -> None:
+    if server and (patience_s := server.patience_s):
+        with suppress(KeyboardInterrupt):  # The run is over, and keeps its own exit code.
+            watcher.noted(f"Waiting up to {format_seconds(patience_s)} for a last scrape.")
             server.linger()
