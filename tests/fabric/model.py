@@ -191,14 +191,20 @@ class Model:
 
     def _send(self, port, packet, now):
         fabric = self.fabric
-        end = now + -(-(packet["size"] + 20) * 8 * 10**12 // fabric.link_rate_bps)
+        tier = self.wiring.peer[port][0][0]
+        rate = fabric.link_rate_bps if tier == "nic" else fabric.uplink_rate_bps
+        end = now + -(-(packet["size"] + 20) * 8 * 10**12 // rate)
         self.busy.add(port)
         self.at(end, PORT_FREE, port)
         if self._chance(LOSS, port, now) < self.losses.get(self.wiring.number[port], 0):
             self._drop(port, packet, "link loss")
             return
-        pipeline = fabric.nic_latency_ps if self._is_last_hop(port) else fabric.switch_latency_ps
-        self.at(end + fabric.link_latency_ps + pipeline, ARRIVAL, self.wiring.peer[port], packet)
+        latency = {
+            "nic": fabric.link_latency_ps + fabric.nic_latency_ps,
+            "t0": fabric.uplink_latency_ps + fabric.switch_latency_ps,
+            "t1": fabric.uplink_latency_ps + fabric.t1_latency_ps,
+        }
+        self.at(end + latency[tier], ARRIVAL, self.wiring.peer[port], packet)
 
 
 def _depth(queue):

@@ -27,6 +27,10 @@ FABRICS = {
         **{"gpus": 8, "planes": 1, "gpus_per_t0": 2, "t1_per_plane": 1, "shared_buffer": "30kB"},
         **{"link_latency": "1ns", "switch_latency": "0ns", "nic_latency": "5ns"},
     },
+    "unlike tiers": {
+        **{"gpus": 12, "planes": 1, "gpus_per_t0": 4, "t1_per_plane": 1, **SMALL_QUEUES},
+        **{"uplink_rate": "200Gbps", "uplink_latency": "20ns", "t1_latency": "90ns"},
+    },
     "default queues": {"gpus": 32, "planes": 1, "gpus_per_t0": 8, "t1_per_plane": 2},
 }
 CASES = [(name, seed) for name in FABRICS for seed in (1, 2)]

@@ -34,9 +34,9 @@ def counts(bench):
 @pytest.mark.parametrize("reason", [0x01, 0x02, 0x06, 0x07, 0x0A, 0x0B])
 def test_a_nack_gets_that_packet_alone_resent_on_another_plane(reason):
     bench = Bench(CUT).write(8 * MTU).run(US)
-    refused, window = bench.sent()[3], bench.qp()["cwnd_bytes"]
+    refused, window = bench.sent()[0], bench.qp()["cwnd_bytes"]  # its plane is next in turn
     (again,) = bench.nack(refused, reason)
-    assert (again.psn, again.resent) == (3, True)
+    assert (again.psn, again.resent) == (0, True)
     assert again.plane != refused.plane
     assert window - bench.qp()["cwnd_bytes"] == (NOMINAL if reason in (0x01, 0x02) else 0)
     assert bench.qp()["inflight_bytes"] == 8 * NOMINAL
