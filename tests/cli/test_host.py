@@ -102,3 +102,17 @@ def test_a_run_that_cannot_fit_is_refused_but_described(twin_command, tmp_path, 
     assert (checked.exit_code, "would not fit" in checked.stdout) == (0, True)
     facts = json.loads(twin_command("check", path, "--json").stdout)
     assert facts["memory"] == {"available_bytes": 10**6, "fits": False}
+
+
+def test_a_checkpoint_that_would_not_fit_is_skipped(tmp_path, monkeypatch):
+    class Looker(Clock):
+        def advanced(self, update, tally):
+            assert not (tmp_path / "out" / "checkpoint.pickle").exists()
+
+    monkeypatch.setattr(memory, "available_bytes", lambda with_own=True: 2**40 * with_own)
+    options = Options(tmp_path / "out", layout=Layout(local=True), checkpoint_every_s=0)
+    summary = conduct(scenario(tmp_path), options, looker := Looker(0)).summary
+    (remark,), (warning,) = looker.remarks, summary["warnings"]
+    assert summary["status"] == "completed"
+    assert "checkpoints are being skipped" in warning
+    assert warning in remark

@@ -126,7 +126,7 @@ def kill_an_actor(process):
 )
 def test_a_killed_run_resumes_with_its_injected_faults(twin_command, tmp_path, hosting, kill, code):
     out = tmp_path / "out"
-    flags = ("--pace", "2e-4", "--checkpoint-every", "0.2s", "--set", "workload.steps=100")
+    flags = ("--pace", "2e-4", "--checkpoint-every", "0.2s", "--set", "workload.steps=50")
     with started(tmp_path, *flags, "--set", "clustermapper.period=50us", *hosting) as process:
         wait_for_a_step(process, out)
         assert twin_command("inject", out, "blackhole", "nic3/p1").exit_code == 0

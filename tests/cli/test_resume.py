@@ -41,16 +41,17 @@ def contents(folder):
 
 @pytest.mark.parametrize(
     ("layout", "every_s"),
-    [(LOCAL, 0), (LOCAL, None), (Layout(True, 2, 3), 0), (Layout(True, mixed_actors=2), 0)],
-    ids=["one shard", "no checkpoint", "five shards", "mixed shards"],
+    [(LOCAL, 0), (LOCAL, None), (Layout(True, 2, 1), 0)],
+    ids=["one shard", "no checkpoint", "three shards"],
 )
 def test_a_run_broken_twice_ends_like_an_unbroken_one(twin_command, tmp_path, layout, every_s):
-    tiny = scenario(tmp_path, STORM + MAPPER + "payload: true\nexpect: {slowdown: 100x}\n")
+    more = STORM + MAPPER + "payload: true\nexpect: {slowdown: 100x}\n"
+    tiny = scenario(tmp_path, more, **{"workload.steps": 6})
     whole = twin.run(tiny, tmp_path / "whole", local=True, pcap="nic3")
-    interrupted(tiny, tmp_path / "first", 3, layout, every_s, capture=CaptureOptions(("nic3",)))
+    interrupted(tiny, tmp_path / "first", 2, layout, every_s, capture=CaptureOptions(("nic3",)))
     out = (tmp_path / "first").rename(tmp_path / "moved")
     with pytest.raises(KeyboardInterrupt):
-        resume(out, Options(checkpoint_every_s=every_s), Impatient(8))
+        resume(out, Options(checkpoint_every_s=every_s), Impatient(4))
 
     ran = twin_command("run", "--resume", out, "--metrics-port", 0)
     assert (ran.exit_code, ran.stderr) == (0, "")

@@ -102,7 +102,8 @@ def test_a_job_that_fails_in_its_first_step_still_gets_its_results(run, tmp_path
     assert summary["failure"] in ran.stdout
     assert (summary["steps"]["count"], summary["steps"]["p99_s"]) == (0, None)
     assert summary["expect"] == [{"name": "step_p99", "limit": 1, "actual": None, "met": False}]
-    assert "No step finished" in (tmp_path / "out" / "report.html").read_text()
+    assert "No step finished" in ran.stdout
+    assert summary["failure"] in (tmp_path / "out" / "report.html").read_text()
 
 
 def test_warnings_reach_the_screen(run):

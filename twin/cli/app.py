@@ -32,8 +32,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-_plain_errors = plain_errors  # As backfill.py imports it.
-
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)

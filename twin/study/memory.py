@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from twin.engine.estimate import Estimate, estimate
-from twin.scenario import Scenario, format_size
+from twin.scenario import Scenario, format_size, load
 from twin.telemetry.errors import OptionError
 from twin.telemetry.wording import counted
 
@@ -16,16 +16,17 @@ _CGROUP_FILES = {
     "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
 }
 """The limit, the usage and the part of it that is idle cache, in cgroup v2 and in v1."""
+_SMALLEST = {"fabric": {"gpus": 2}, "workload": {"step": [{"op": "all_reduce", "size": "8B"}]}}
 
 
-def available_bytes(root: Path = Path("/")) -> int:
+def available_bytes(root: Path = Path("/"), with_own: bool = True) -> int:
     """What is free or can be reclaimed, and what this process holds, since estimates count it."""
     try:
         free_bytes = _figure(root / "proc/meminfo", "MemAvailable") * 1024
         own_bytes = _figure(root / "proc/self/status", "RssAnon") * 1024
     except (OSError, ValueError):  # Not Linux.
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([free_bytes, *_room_in_cgroups(root)]) + own_bytes
+    return min([free_bytes, *_room_in_cgroups(root)]) + own_bytes * with_own
 
 
 def shortfall(scenario: Scenario, cost: Estimate, room_bytes: int) -> str | None:
@@ -49,6 +50,12 @@ def shortfall(scenario: Scenario, cost: Estimate, room_bytes: int) -> str | None
 def require_room(scenario: Scenario) -> None:
     if reason := shortfall(scenario, estimate(scenario), available_bytes()):
         raise OptionError(f"{scenario.name} does not fit this machine: {reason}")
+
+
+def checkpoint_bytes(scenario: Scenario, local: bool) -> int:
+    """What the copies of the shards take while one is written. Ray makes one more on the way."""
+    shards_bytes = estimate(scenario).memory_bytes - estimate(load(_SMALLEST)).memory_bytes
+    return max(shards_bytes, 0) * (2 if local else 3)
 
 
 def _room_in_cgroups(root: Path) -> Iterator[int]:

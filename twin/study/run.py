@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -69,7 +69,7 @@ def conduct(scenario: Scenario, options: Options, watcher: Watcher) -> Result:
     # Whatever can refuse the run gets its turn before anything is written.
     simulation = _simulation(scenario, options, None)
     plan = Plan(scenario, options.layout, options.capture, options.forever)
-    with MetricsServer(options.metrics) if options.metrics else nullcontext() as server:
+    with _metrics_server(options) as server:
         with ExitStack() as stack:
             interrupts = stack.enter_context(Interrupts())
             with locked(options.out) if options.out else nullcontext():
@@ -97,7 +97,7 @@ def resume(path: Path, options: Options, watcher: Watcher) -> Result:
             )
             simulation = _simulation(plan.scenario, options, snapshot)
             del checkpoint, snapshot  # As large as the shards, and not needed once they are built.
-            server = options.metrics and serving.enter_context(MetricsServer(options.metrics))
+            server = serving.enter_context(_metrics_server(options))
             interrupts = stack.enter_context(Interrupts())
             folder = RunFolder.reopened(path)
             watcher.accepted(plan.scenario, options, folder.path)
@@ -118,6 +118,10 @@ def _simulation(scenario: Scenario, options: Options, snapshot: Snapshot | None)
     if options.layout.ray_address is None:
         require_room(scenario)
     return Simulation(scenario, options.layout, watch, snapshot=snapshot)
+
+
+def _metrics_server(options: Options) -> AbstractContextManager[MetricsServer | None]:
+    return MetricsServer(options.metrics) if options.metrics else nullcontext()
 
 
 def _linger(server: MetricsServer | None, watcher: Watcher) -> None:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from twin.engine.results import Outcome, Survey, Update
 from twin.engine.simulation import Simulation
 from twin.fabric.topology import Topology
-from twin.scenario import ScenarioError
+from twin.scenario import ScenarioError, format_size
+from twin.study import memory
 from twin.study.checkpoints import Checkpoint, Plan
 from twin.study.control import Control, Request
 from twin.study.injection import injected
@@ -41,7 +42,13 @@ class Steering:
         else:
             self._checkpoints = Chore(options.checkpoint_every_s, None)
         self._pacer = Pacer(options.pace, records.tally.now_ps) if options.pace else None
-        self.warnings: list[str] = []
+        self._checkpoint_bytes: int | None = None
+        self._warnings: dict[str, str | None] = {}
+
+    @property
+    def warnings(self) -> list[str]:
+        """Those about the host that still hold."""
+        return [*filter(None, self._warnings.values())]
 
     def follow(
         self,
@@ -60,13 +67,13 @@ class Steering:
             if self._pacer:
                 if complaint := self._pacer.fresh_complaint(update.now_ps):
                     note(f"Warning: {complaint}")
-                self.warnings = [*filter(None, [self._pacer.complaint(update.now_ps)])]
+                self._warnings["pace"] = self._pacer.complaint(update.now_ps)
             if update.is_last:
                 continue
             while control and (request := control.take()):
                 self._serve(request, update.now_ps)
             if self._checkpoints.is_due:
-                self._checkpoint()
+                self._checkpoint(note)
 
     def _next_pause_ps(self) -> int:
         sample_ps = self._records.recorder.next_ps
@@ -101,8 +108,25 @@ class Steering:
         finally:
             request.answer.set_result(answer)
 
-    def _checkpoint(self) -> None:
+    def _checkpoint(self, note: Callable[[str], None]) -> None:
         folder = self._records.folder
         with self._checkpoints.doing(), self._interrupts.allowed():
-            snapshot = self._simulation.snapshot()
-            Checkpoint(snapshot, self._records, folder.synced_sizes()).write(folder)
+            if self._has_room_for_checkpoint(note):
+                snapshot = self._simulation.snapshot()
+                Checkpoint(snapshot, self._records, folder.synced_sizes()).write(folder)
+
+    def _has_room_for_checkpoint(self, note: Callable[[str], None]) -> bool:
+        """A run that only just fits must not be killed by its own precaution."""
+        plan, warning = self._plan, None
+        if self._checkpoint_bytes is None:
+            self._checkpoint_bytes = memory.checkpoint_bytes(plan.scenario, plan.layout.local)
+        if (free_bytes := memory.available_bytes(with_own=False)) < self._checkpoint_bytes:
+            warning = (
+                f"checkpoints are being skipped: one needs about "
+                f"{format_size(self._checkpoint_bytes)} of memory, and {format_size(free_bytes)} "
+                "is free"
+            )
+            if not self._warnings.get("checkpoint"):
+                note(f"Warning: {warning}")
+        self._warnings["checkpoint"] = warning
+        return warning is None
