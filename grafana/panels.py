@@ -41,7 +41,7 @@ def growth(metric: str, window: str = WINDOW) -> str:
 
 def per_simulated_second(metric: str, label: str | None = None) -> str:
     """The same on the wall clock and on the simulated clock, stretched or not."""
-    matching = f"ignoring({label}) group_left " if label else ""
+    matching = f"ignoring({label}) group_left () " if label else ""
     return f"{growth(metric)} / {matching}({growth('twin_simulated_seconds_total')} > 0)"
 
 

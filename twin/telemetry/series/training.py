@@ -41,10 +41,11 @@ class TrainingSeries:
     def add(self, steps: Sequence[Step]) -> None:
         if steps:
             durations_ps = [step.end_ps - step.start_ps for step in steps]
-            compute_ps = sum(step.compute_ps for step in steps)
+            # A rank may begin to compute before the last has ended the step before.
+            compute_ps = sum(min(step.compute_ps, step.end_ps - step.start_ps) for step in steps)
             self.histogram.extend(durations_ps)
             self._compute_ps += compute_ps
-            self._exposed_ps += max(0, sum(durations_ps) - compute_ps)
+            self._exposed_ps += sum(durations_ps) - compute_ps
             self._slowest.add([step.slowest_rank for step in steps if step.compute_ps])
             self._last.add([step.last_rank for step in steps])
         tally = self._tally
