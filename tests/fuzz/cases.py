@@ -68,7 +68,7 @@ def draw_case(seed):
     healthy = load(document)
     step_ps = arithmetic.least_step_ps(healthy)
     span_ps = int(max(rtt_ps, work["steps"] * step_ps) * dice.uniform(1, 2.5))
-    document["faults"], healed_ps = storms.draw_storm(dice, fabric, span_ps)
+    document["faults"], healed_ps = storms.draw_storm(dice, healthy, span_ps)
     if step_ps and dice.chance(0.15):
         del work["steps"]
         work["duration"] = time(span_ps)

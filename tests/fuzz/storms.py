@@ -82,13 +82,19 @@ def _ease_slowdowns(faults):
         fault["factor"] = round(fault["factor"] ** (1 / targets), 3)
 
 
-def draw_storm(dice, fabric, span_ps):
+def draw_storm(dice, scenario, span_ps):
     """The faults, and a time by which they have healed."""
+    fabric = scenario.fabric
     drawn = [_fault(dice, fabric, span_ps) for _ in range(dice.pick(0, 1, 2, 3, 4, 5, 6, 8))]
     faults = [fault for fault, _ in drawn]
     _ease_slowdowns(faults)
     if dice.chance(0.08):
         faults.append(_drizzle(dice, fabric, max(span_ps, 4 * 10**6)))
-    if fabric.planes > 1 and dice.chance(0.25):
+    # A QP that gives paths up for good may be left with none but the scarred one.
+    if (
+        fabric.planes > 1
+        and dice.chance(0.25)
+        and not scenario.transport.retire_after_failed_probes
+    ):
         faults.append(_scar(dice, fabric, span_ps))
     return faults, max((healed_ps for _, healed_ps in drawn), default=0)
