@@ -1,6 +1,6 @@
 """A connection from the driver to each actor that carries nothing, and whose end tells both.
 
-Ray needs about a minute to notice a silent node, and cannot end an actor without its head.
+Ray is slow to notice a silent node, and cannot end an actor without its head.
 """
 
 import os

@@ -1,6 +1,8 @@
 """Where on a Ray cluster each actor runs."""
 
+import socket
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -15,8 +17,9 @@ from actors.errors import ClusterError
 from actors.version import source_hasher
 
 _RESERVE_S = 5
-_PLACE_S = 120
-"""Ray places nothing while it waits for a silent node, which it takes a minute to give up."""
+_PLACE_S = 60
+_PROBE_S = 1.5
+_PROBES_AT_ONCE = 64
 _ANSWER_S = 60
 _TOKEN_BYTES = 2**20
 
@@ -53,8 +56,12 @@ def _reserve(count: int) -> PlacementGroup:
     tries: list[tuple[dict[str, float], int]] = [({"memory": _TOKEN_BYTES}, _PLACE_S)]
     if free_cpus() >= count:
         tries.insert(0, ({"CPU": 1}, _RESERVE_S))
+    silent = _silent_nodes()
+    selectors = [{"ray.io/node-id": f"!in({','.join(silent)})"}] * count if silent else None
     for bundle, limit_s in tries:
-        group: PlacementGroup = ray.util.placement_group([bundle] * count, strategy="SPREAD")
+        group: PlacementGroup = ray.util.placement_group(
+            [bundle] * count, strategy="SPREAD", bundle_label_selector=selectors
+        )
         placed = False
         try:
             placed = group.wait(limit_s)
@@ -64,6 +71,23 @@ def _reserve(count: int) -> PlacementGroup:
         if placed:
             return group
     raise ClusterError(f"the Ray cluster found no room for {count} actors in {_PLACE_S} s")
+
+
+def _silent_nodes() -> list[str]:
+    """Lost nodes that Ray has yet to notice. A group placed on one hangs for minutes."""
+    nodes = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+    with ThreadPoolExecutor(_PROBES_AT_ONCE) as pool:
+        answers = list(pool.map(_answers, nodes))
+    return [node["NodeID"] for node, answer in zip(nodes, answers, strict=True) if not answer]
+
+
+def _answers(node: dict[str, Any]) -> bool:
+    raylet = node["NodeManagerAddress"], node["NodeManagerPort"]
+    try:
+        socket.create_connection(raylet, _PROBE_S).close()
+    except OSError:
+        return False
+    return True
 
 
 def _options(group: PlacementGroup, index: int) -> dict[str, Any]:

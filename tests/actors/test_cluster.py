@@ -1,6 +1,5 @@
 """Joining a Ray that is already running: here, one on loopback that stands in for a cluster."""
 
-import os
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -8,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from actors import NEVER, ClusterError, free_cpus, joined_ray, open_group
-from actors.connection import connected, ray_is_running
+from actors.connection import ray_is_running
 from actors.embedded import started_head
 from tests.actors import toy
 from tests.actors.processes import Driver, alive, eventually
@@ -62,29 +61,24 @@ with open_group(toy.specs(["nic", "switch"]), 100, local=False, ray_address="aut
     assert eventually(lambda: not any(map(alive, pids)))
 
 
-def test_the_ray_of_the_caller_is_used_and_left_running(address):
-    with connected(address, os.environ.copy()):
-        import ray
-
-        with open_group(PAIR, 100, local=False) as group:
-            assert group.run_until(NEVER, 10**6).unfinished == 0
-        assert eventually(lambda: ray.available_resources().get("CPU") == 2)
-        with (
-            pytest.raises(ClusterError, match=f"driver of the Ray at {address}"),
-            open_group(PAIR, 100, local=False, ray_address="127.0.0.1:1"),
-        ):
-            pass
-
-
-def test_groups_share_the_connection_that_they_are_opened_in(address):
+def test_the_connection_of_the_caller_is_used_and_left_open(address):
     by_name = address.replace("127.0.0.1", "localhost")
     with joined_ray(by_name):
         import ray
 
         job = ray.get_runtime_context().get_job_id()
         assert eventually(lambda: free_cpus() == 2)
-        with open_group(PAIR, 100, local=False, ray_address=by_name):
+        with open_group(PAIR, 100, local=False) as group:
+            assert group.run_until(NEVER, 10**6).unfinished == 0
             assert eventually(lambda: free_cpus() == 0)
+        assert eventually(lambda: free_cpus() == 2)
+        with open_group(PAIR[:1], 100, local=False, ray_address=by_name):
+            pass
+        with (
+            pytest.raises(ClusterError, match=f"driver of the Ray at {address}"),
+            open_group(PAIR, 100, local=False, ray_address="127.0.0.1:1"),
+        ):
+            pass
         assert ray_is_running()
         assert ray.get_runtime_context().get_job_id() == job
     with pytest.raises(ClusterError, match="not joined"):

@@ -7,7 +7,7 @@ import os
 import re
 import signal
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -106,18 +106,30 @@ def test_a_node_with_another_version_is_refused(hosts, address):
     assert errors.endswith("Install the same version on every node.\n")
 
 
-@pytest.mark.parametrize("number", [2, 0], ids=["a worker", "the head"])
-def test_a_lost_node_ends_the_run_and_keeps_its_steps(hosts, address, number):
-    lost = hosts[number]
+def lose(hosts, address, lost, stack):
+    """Unplug a node in the middle of a run, until `stack` closes."""
     with endless_run(hosts[1], f"without-{lost.name}", address) as run:
         finished = run.steps()
-        with lost.unplugged():
-            start_s = time.monotonic()
-            code, errors = run.failure()
-            assert time.monotonic() - start_s < 15
-            assert no_actor_is_left(hosts)
+        stack.enter_context(lost.unplugged())
+        start_s = time.monotonic()
+        code, errors = run.failure()
+        assert time.monotonic() - start_s < 15
     assert code == 3
     assert re.fullmatch(rf"twin: mixed actor \d stopped answering .*\({lost.address}\).*\n", errors)
     summary = summary_in(run.out)
     assert (summary["status"], summary["steps"]["count"]) == ("error", len(run.steps()))
     assert run.steps()[: len(finished)] == finished
+
+
+def test_a_lost_worker_ends_the_run_and_the_next_does_without_it(hosts, address, local_digest):
+    with ExitStack() as stack:
+        lose(hosts, address, hosts[2], stack)
+        again = Run(hosts[0], "again", "--ray", address, "--mixed-actors", 3)
+        assert again.summary()["digest"] == local_digest
+        assert no_actor_is_left(hosts)
+
+
+def test_a_lost_head_ends_the_run(hosts, address):
+    with ExitStack() as stack:
+        lose(hosts, address, hosts[0], stack)
+        assert no_actor_is_left(hosts)
