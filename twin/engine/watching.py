@@ -16,6 +16,9 @@ CLOSEUP_LEAD_PS = 50_000_000
 MOST_CLOSEUPS = 32
 _RANKED_BY = ("sent_bytes", "lost", "trimmed", "marked", "queue_bytes", "peak_queue_bytes")
 
+SWITCH_LOAD = np.dtype([*PORT_LOAD.descr, ("lost_by_neighbours", np.int64)])
+"""With what other switches lost on their links to it, which is how a dead switch shows."""
+
 
 class Closeups:
     """Opens the scope a little before each of the first faults and repairs, unless it is open."""
@@ -59,26 +62,33 @@ def added_up(closeups: Sequence[Sequence[Closeup]]) -> list[Closeup]:
 
 
 class Tolls:
-    """Charges the data lost at a port to the oldest fault that is dropping packets there."""
+    """Charges the data lost at a port to the fault that drops most there, or else the oldest."""
 
     def __init__(self, links: Links) -> None:
         self._links = links
         self._charged = np.zeros(len(links.ports), np.int64)
+        self._lost_when_charged = 0
         self._active: dict[tuple[int, ...], tuple[Transition, Numbers]] = {}
         self._tolls: list[Toll] = []
 
     def note(self, change: Transition, ports: Numbers) -> None:
-        if len(ports):
+        """Before a transition is applied, with the ports at which it can lose packets."""
+        if not len(ports):
+            return
+        lost = self._links.details["lost"][ports]
+        if (lost != self._charged[ports]).any():
             self._charge()
-            if change.begins:
-                self._active[change.key] = change, np.unique(ports)
-                self._charged[ports] = self._links.details["lost"][ports]
-            else:
-                del self._active[change.key]
+            self._charged[ports] = lost  # what is left was no fault's doing
+        if change.begins:
+            self._active[change.key] = change, np.unique(ports)
+        else:
+            del self._active[change.key]
 
     def _charge(self) -> None:
-        details = self._links.details
-        for change, ports in self._active.values():
+        if self._lost_when_charged == self._links.lost_data:
+            return
+        self._lost_when_charged, details = self._links.lost_data, self._links.details
+        for change, ports in sorted(self._active.values(), key=lambda each: _passed(each[0])):
             fresh = details["lost"][ports] - self._charged[ports]
             if fresh.any():
                 self._charged[ports] += fresh
@@ -89,6 +99,11 @@ class Tolls:
         self._charge()
         tolls, self._tolls = self._tolls, []
         return tolls
+
+
+def _passed(change: Transition) -> float:
+    """The share of packets that get through."""
+    return 1 - change.value if change.effect == "loss" else 0.0
 
 
 def _loads(links: Links) -> NDArray[Any]:
@@ -102,34 +117,46 @@ def _loads(links: Links) -> NDArray[Any]:
 
 
 def worst(loads: NDArray[Any], count: int) -> NDArray[Any]:
-    """The ports that are among the `count` highest by any measure, in their order."""
+    """The ports that are among the `count` highest by any measure, in their order.
+
+    A tie goes to the earlier port, so that any sharding chooses the same.
+    """
     chosen = np.zeros(len(loads), bool)
     for name in _RANKED_BY:
         candidates = np.flatnonzero(loads[name])
         if len(candidates) > count:
-            candidates = candidates[np.argpartition(-loads[name][candidates], count)[:count]]
+            values = loads[name][candidates]
+            cut = np.partition(values, -count - 1)[-count - 1]
+            candidates = np.append(candidates[values > cut], candidates[values == cut])[:count]
         chosen[candidates] = True
     rows: NDArray[Any] = loads[chosen]
     return rows
 
 
+def _switch_of(topology: Topology, ports: NDArray[Any]) -> Numbers:
+    return np.searchsorted(topology.first_ports(), ports, side="right") - 1
+
+
 def survey(topology: Topology, links: Links, count: int) -> Survey:
     """A NIC's port is counted with the T0 that it is plugged into."""
     loads = _loads(links)
-    at_switch = links.ports["peer"] if links.first_port < topology.nic_ports else loads["port"]
-    switch = np.searchsorted(topology.first_ports(), at_switch, side="right") - 1
-    switches = np.zeros(topology.fabric.switches, PORT_LOAD)
+    peers, is_at_nics = links.ports["peer"], links.first_port < topology.nic_ports
+    switch = _switch_of(topology, peers if is_at_nics else loads["port"])
+    switches = np.zeros(topology.fabric.switches, SWITCH_LOAD)
     for name in ("lost", "trimmed", "marked", "queue_bytes"):
         np.add.at(switches[name], switch, loads[name])
-    if links.first_port >= topology.nic_ports:
+    if not is_at_nics:
         np.add.at(switches["sent_bytes"], switch, loads["sent_bytes"])
+        lossy = np.flatnonzero((loads["lost"] > 0) & (peers >= topology.nic_ports))
+        neighbours = _switch_of(topology, peers[lossy])
+        np.add.at(switches["lost_by_neighbours"], neighbours, loads["lost"][lossy])
     np.maximum.at(switches["peak_queue_bytes"], switch, loads["peak_queue_bytes"])
     return Survey(worst(loads, count), switches)
 
 
 def combined(topology: Topology, surveys: Sequence[Survey], count: int) -> Survey:
-    switches = np.zeros(topology.fabric.switches, PORT_LOAD)
-    for name in _RANKED_BY:
+    switches = np.zeros(topology.fabric.switches, SWITCH_LOAD)
+    for name in (*_RANKED_BY, "lost_by_neighbours"):
         merge = np.max if name == "peak_queue_bytes" else np.sum
         switches[name] = merge([each.switches[name] for each in surveys], axis=0)
     switches["port"] = topology.first_ports()[:-1]

@@ -1,95 +1,204 @@
-"""The data behind the report's charts, thinned to a size that does not grow with the run."""
+"""The data behind the report's charts, at a size that does not grow with the run."""
 
-from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections import Counter
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from twin.engine.results import Event
-from twin.telemetry.steptimes import StepTimes
-from twin.telemetry.tally import Tally
+from twin.engine.results import Closeup
+from twin.scenario import format_time
+from twin.telemetry.insight import Insight
+from twin.telemetry.insight.steps import StepSeries, duration_ps
+from twin.telemetry.insight.strikes import Strike, worst
+from twin.telemetry.seconds import PS_PER_S
+from twin.telemetry.summary import Summary
+from twin.telemetry.wording import counted
 
-STEP_POINTS = 4000
 TAIL_POINTS = 1000
-UNITS = (("s", 10**12), ("ms", 10**9), ("us", 10**6), ("ns", 10**3))
+STRIKES_DRAWN = 900
+MOMENTS_DRAWN = 6
+"""In one close-up."""
+_LONGEST_LABEL = 80
+_PS_PER_US = 10**6
 
 
-def chart_data(tally: Tally) -> dict[str, Any]:
-    tail = tally.steps.tail
-    time_unit, time_ps = _unit(tally.now_ps)
-    step_unit, step_ps = _unit(tail.p50_ps if tail else 0)
+class Unit(NamedTuple):
+    name: str
+    ps: int
+
+
+_UNITS = (Unit("s", 10**12), Unit("ms", 10**9), Unit("us", 10**6), Unit("ns", 10**3))
+
+
+def chart_data(summary: Summary, insight: Insight) -> dict[str, Any]:
+    percentiles_ps = {
+        name: summary["steps"][f"{name}_s"] * PS_PER_S
+        for name in ("p50", "p99")
+        if summary["steps"]["count"]
+    }
+    time, step = _unit(insight.now_ps), _unit(percentiles_ps.get("p50", 0))
+    strikes = insight.strikes.kept()
+    drawn = strikes if len(strikes) <= STRIKES_DRAWN else worst(strikes, STRIKES_DRAWN // 3)
     return {
-        "timeUnit": time_unit,
-        "stepUnit": step_unit,
-        "end": tally.now_ps / time_ps,
-        "percentiles": {"p50": tail.p50_ps / step_ps, "p99": tail.p99_ps / step_ps} if tail else {},
-        "steps": _steps(tally.steps, time_ps, step_ps),
-        "tail": _tail(tally.steps, step_ps),
-        "faults": _faults(tally.first_events, time_ps),
-        "faultsComplete": len(tally.first_events) == tally.event_counts.total(),
+        "timeUnit": time.name,
+        "stepUnit": step.name,
+        "end": insight.now_ps / time.ps,
+        "percentiles": {name: ps / step.ps for name, ps in percentiles_ps.items()},
+        "steps": _steps(insight.steps, time, step),
+        "tail": _tail(insight.steps, step),
+        "strikesDrawn": len(drawn),
+        "faults": [_strike_mark(strike, time) for strike in drawn] + _other_marks(insight, time),
+        "fabric": _fabric(insight),
+        "closeups": _closeups(insight, strikes),
     }
 
 
-def _unit(time_ps: int) -> tuple[str, int]:
-    return next((unit for unit in UNITS if time_ps >= unit[1]), UNITS[-1])
+def _unit(time_ps: float) -> Unit:
+    return next((unit for unit in _UNITS if time_ps >= unit.ps), _UNITS[-1])
 
 
-def _steps(steps: StepTimes, time_ps: int, step_ps: int) -> dict[str, list[float]]:
-    """Of each stretch of a long run, the slowest step and the fastest: no spike is lost."""
-    durations = steps.durations_ps
-    shown = np.arange(steps.count)
-    if steps.count > STEP_POINTS:
-        stretches = np.array_split(shown, STEP_POINTS // 2)
-        shown = np.unique([s[[durations[s].argmin(), durations[s].argmax()]] for s in stretches])
+def _short(text: str) -> str:
+    """Cut in the middle, since a message ends with what happened."""
+    half = _LONGEST_LABEL // 2
+    return text if len(text) <= _LONGEST_LABEL else f"{text[:half]}…{text[-half:]}"
+
+
+def _label(text: str) -> str:
+    """plotly reads tags in its labels, and a message can hold the user's own names."""
+    return escape(_short(text), quote=False)
+
+
+def _rounded(values: NDArray[Any] | list[float]) -> list[float]:
+    return [float(f"{value:.6g}") for value in values]
+
+
+def _steps(series: StepSeries, time: Unit, unit: Unit) -> dict[str, list[float]]:
+    steps = series.kept()
     return {
-        "number": shown.tolist(),
-        "end": (np.cumsum(durations)[shown] / time_ps).tolist(),
-        "duration": (durations[shown] / step_ps).tolist(),
+        "number": [step.number for step in steps],
+        "end": [step.end_ps / time.ps for step in steps],
+        "duration": _rounded([duration_ps(step) / unit.ps for step in steps]),
+        "compute": _rounded([step.compute_ps / unit.ps for step in steps]),
+        "lastRank": [step.last_rank for step in steps],
     }
 
 
-def _tail(steps: StepTimes, step_ps: int) -> dict[str, list[float]]:
+def _tail(series: StepSeries, unit: Unit) -> dict[str, list[float]]:
     """For each duration, the share of steps that took at least as long."""
-    ordered = np.sort(steps.durations_ps)
-    if steps.count > TAIL_POINTS:
-        slowest = np.geomspace(1, steps.count, TAIL_POINTS).round().astype(int)
-        shown = np.unique(ordered[steps.count - slowest])
-    else:
-        shown = np.unique(ordered)
-    at_least = steps.count - np.searchsorted(ordered, shown)
+    points = series.tail()
+    if len(points) > TAIL_POINTS:
+        places = np.unique(np.geomspace(1, len(points), TAIL_POINTS).round().astype(int))
+        points = [points[place - 1] for place in places]
+    points.reverse()
     return {
-        "duration": (shown / step_ps).tolist(),
-        "steps": at_least.tolist(),
-        "share": (at_least / max(steps.count, 1)).tolist(),
+        "duration": [took_ps / unit.ps for took_ps, _ in points],
+        "steps": [steps for _, steps in points],
+        "share": [steps / series.count for _, steps in points],
     }
 
 
-def _lane(event: Event) -> str:
-    if event.event == "fault":
-        return str(event.details["kind"])
-    return "mapper" if event.event == "mapper_found" else event.event.replace("_", " ")
+def _strike_mark(strike: Strike, time: Unit) -> dict[str, Any]:
+    return {
+        "lane": strike.kind,
+        "text": f"{_label(strike.message)}: {counted(strike.lost, 'packet')} lost",
+        "start": strike.start_ps / time.ps,
+        "end": None if strike.end_ps is None else strike.end_ps / time.ps,
+    }
 
 
-def _faults(events: Iterable[Event], time_ps: int) -> list[dict[str, Any]]:
-    """Each fault and Clustermapper finding, until it was over, and whatever ended the job."""
-    marks = []
-    unrepaired: dict[str, deque[dict[str, Any]]] = defaultdict(deque)
-    for event in events:
-        time = event.time_ps / time_ps
-        subject = repr([event.details.get(key) for key in ("fault", "kind", "target")])
-        if event.event in ("repair", "mapper_cleared"):
-            if unrepaired[subject]:
-                unrepaired[subject].popleft()["end"] = time
-        elif event.event != "carrier_lost":
-            lasts = event.event in ("fault", "mapper_found")
-            lane = _lane(event)
-            # plotly reads tags in hover text, and a message can hold the user's own names.
-            text = escape(event.message, quote=False)
+def _other_marks(insight: Insight, time: Unit) -> list[dict[str, Any]]:
+    """Clustermapper's findings, each until it was cleared, and whatever ended the job."""
+    marks: list[dict[str, Any]] = []
+    uncleared: dict[str, dict[str, Any]] = {}
+    for event in insight.findings:
+        at, target = event.time_ps / time.ps, event.details["target"]
+        if event.event == "mapper_found":
             marks.append(
-                {"lane": lane, "text": text, "start": time, "end": None if lasts else time}
+                {"lane": "mapper", "text": _label(event.message), "start": at, "end": None}
             )
-            if lasts:
-                unrepaired[subject].append(marks[-1])
+            uncleared[target] = marks[-1]
+        elif target in uncleared:
+            uncleared.pop(target)["end"] = at
+    if insight.finding_count > len(insight.findings):
+        for mark in uncleared.values():  # Its end may be among the events left out.
+            mark["end"] = mark["start"]
+    if fatal := insight.fatal:
+        at = fatal.time_ps / time.ps
+        marks.append({"lane": "job failed", "text": _label(fatal.message), "start": at, "end": at})
     return marks
+
+
+def _fabric(insight: Insight) -> dict[str, Any] | None:
+    """Each measure as a row for each plane, of its T0s and then its T1s."""
+    if insight.survey is None:
+        return None
+    topology, switches = insight.topology, insight.survey.switches
+    ports = np.diff(topology.first_ports())
+    gbps = switches["sent_bytes"] * (8000 / max(insight.now_ps, 1)) / ports
+    lost = switches["lost"] + switches["lost_by_neighbours"]
+    measures = (
+        ("Losses", "packets lost on its links", lost),
+        ("Trims", "packets trimmed", switches["trimmed"]),
+        ("ECN marks", "packets marked", switches["marked"]),
+        ("Deepest queue", "kB, where over the ECN threshold", switches["peak_queue_bytes"] / 1000),
+        ("Traffic", "Gb/s a port, on average", np.array(_rounded(gbps))),
+    )
+    planes = topology.fabric.planes
+    return {
+        "t0s": topology.fabric.t0_per_plane,
+        "measures": [
+            {"name": name, "unit": unit, "values": values.reshape(planes, -1).tolist()}
+            for name, unit, values in measures
+        ],
+    }
+
+
+def _moments(strikes: list[Strike]) -> list[tuple[int, str]]:
+    """What happened at each instant, in order."""
+    first: dict[int, str] = {}
+    counts: Counter[int] = Counter()
+    for strike in strikes:
+        for time_ps, text in (
+            (strike.start_ps, strike.message),
+            (strike.carrier_lost_ps, f"{strike.target} loses carrier"),
+            (strike.end_ps, f"{strike.target} is back"),
+        ):
+            if time_ps is not None:
+                first.setdefault(time_ps, text)
+                counts[time_ps] += 1
+    return [
+        (time_ps, text + f", and {counts[time_ps] - 1:,} more" * (counts[time_ps] > 1))
+        for time_ps, text in sorted(first.items())
+    ]
+
+
+def _closeups(insight: Insight, strikes: list[Strike]) -> list[dict[str, Any]]:
+    moments = _moments(strikes) if insight.closeups else []
+    views = []
+    for closeup in insight.closeups:
+        stop_ps = closeup.start_ps + closeup.bin_ps * len(closeup.bins)
+        if within := [moment for moment in moments if closeup.start_ps <= moment[0] < stop_ps]:
+            views.append(_closeup(closeup, within, insight.now_ps))
+    return views
+
+
+def _closeup(closeup: Closeup, moments: list[tuple[int, str]], end_ps: int) -> dict[str, Any]:
+    """In microseconds from its first moment, and no further than the run's end."""
+    bins = closeup.bins[: (end_ps - closeup.start_ps) // closeup.bin_ps + 1]
+    origin_ps, text = moments[0]
+    return {
+        "title": f"{format_time(origin_ps)}: {_short(text)}",
+        "start": (closeup.start_ps - origin_ps) / _PS_PER_US,
+        "bin": closeup.bin_ps / _PS_PER_US,
+        "moments": [
+            {"at": (time_ps - origin_ps) / _PS_PER_US, "text": _label(text)}
+            for time_ps, text in moments[:MOMENTS_DRAWN]
+        ],
+        "gbps": (bins["delivered_bytes"] * (8000 / closeup.bin_ps)).round().astype(int).tolist(),
+        **{
+            name: bins[name].tolist()
+            for name in ("lost", "retransmitted", "evs_retired", "evs_revived")
+        },
+    }

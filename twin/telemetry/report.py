@@ -5,19 +5,48 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from twin.scenario import Scenario, format_size, format_time
+from twin.telemetry import verdict
 from twin.telemetry.charts import chart_data
 from twin.telemetry.insight import Insight
+from twin.telemetry.insight.strikes import worst
+from twin.telemetry.insight.tables import worst_links
 from twin.telemetry.summary import Summary
 from twin.telemetry.tally import Tally
 from twin.telemetry.wording import STATUS, describe_expectation, describe_fabric, format_seconds
 
-EVENTS_LISTED = 200
+STRIKES_LISTED = 20
+LINKS_LISTED = 6
+RANKS_LISTED = 5
 ACRONYMS = {"ev": "EV", "evs": "EVs", "mpr": "MPR", "nacks": "NACKs", "psns": "PSNs"}
 
 
 def render_report(
     scenario: Scenario, summary: Summary, tally: Tally, insight: Insight | None = None
 ) -> str:
+    insight = insight or Insight(scenario)
+    strikes = insight.strikes.kept()
+    if len(strikes) > STRIKES_LISTED:
+        strikes = worst(strikes, STRIKES_LISTED)[:STRIKES_LISTED]
+    page = _templates().get_template("report.html")
+    return page.render(
+        summary=summary,
+        insight=insight,
+        status=STATUS[summary["status"]],
+        fabric=describe_fabric(scenario),
+        headline=verdict.headline(summary, insight),
+        findings=verdict.findings(summary, insight),
+        strikes=sorted(strikes, key=lambda strike: strike.number),
+        links=worst_links(insight.topology, insight.survey)[:LINKS_LISTED],
+        ended_last=insight.steps.ended_last.most_common(RANKS_LISTED),
+        computed_longest=insight.steps.computed_longest.most_common(RANKS_LISTED),
+        event_counts=dict(tally.event_counts),
+        charts=chart_data(summary, insight),
+        # The page builds its own figures, so plotly's large Python modules are never imported.
+        plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"),
+    )
+
+
+def _templates() -> Environment:
     templates = Environment(
         loader=PackageLoader("twin.telemetry"),
         autoescape=True,
@@ -25,24 +54,21 @@ def render_report(
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     templates.filters.update(
         seconds=format_seconds,
-        time=format_time,
+        time=_time,
         size=format_size,
         label=_label,
         number="{:,}".format,
+        percent="{:.0%}".format,
         expectation=describe_expectation,
     )
-    return templates.get_template("report.html").render(
-        summary=summary,
-        status=STATUS[summary["status"]],
-        fabric=describe_fabric(scenario),
-        events=tally.first_events[:EVENTS_LISTED],
-        event_count=tally.event_counts.total(),
-        charts=chart_data(tally),
-        # The page builds its own figures, so plotly's large Python modules are never imported.
-        plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"),
-    )
+    return templates
+
+
+def _time(time_ps: float | None) -> str:
+    return "\N{EN DASH}" if time_ps is None else format_time(time_ps)
 
 
 def _label(key: str) -> str:

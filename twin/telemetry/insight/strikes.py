@@ -48,17 +48,16 @@ class Strike:
 
 
 @dataclass(slots=True)
-class FaultTotal:
-    """Over every strike of one of the scenario's faults, whether or not the strike is kept."""
+class KindTotal:
+    """Over every strike of one kind, whether or not the strike is kept."""
 
-    kind: str
     strikes: int = 0
     lost: int = 0
     longest_recovery_ps: int | None = None
 
 
 def worst(strikes: Iterable[Strike], count: int) -> list[Strike]:
-    """The outliers, from each of three rankings in turn. Ties are settled evenly over the run."""
+    """The first `count` of three rankings, taken in turn. Ties are settled evenly over the run."""
     scrambled = sorted(strikes, key=lambda each: zlib.crc32(each.number.to_bytes(8)))
     rankings = [
         heapq.nlargest(count, scrambled, key=lambda each: each.lost),
@@ -66,19 +65,19 @@ def worst(strikes: Iterable[Strike], count: int) -> list[Strike]:
         heapq.nlargest(count, scrambled, key=lambda each: each.slowest_step_ps),
     ]
     chosen = {strike.number: strike for rank in zip(*rankings, strict=True) for strike in rank}
-    return list(chosen.values())[:count]
+    return list(chosen.values())
 
 
 def _thinned(strikes: list[Strike]) -> list[Strike]:
     first = [strike for strike in strikes if strike.number < _FIRST_KEPT]
     later = (strike for strike in strikes if strike.number >= _FIRST_KEPT)
-    return first + worst(later, STRIKES_KEPT - len(first))
+    return first + worst(later, (STRIKES_KEPT - _FIRST_KEPT) // 3)
 
 
 class Strikes:
     def __init__(self) -> None:
         self.count = 0
-        self.totals: dict[int, FaultTotal] = {}
+        self.totals: dict[str, KindTotal] = {}
         self.calm_steps = 0
         """Those in which no fault was in force."""
         self.calm_steps_ps = 0
@@ -93,7 +92,7 @@ class Strikes:
     def kept(self) -> list[Strike]:
         """In order. Of more than STRIKES_KEPT, the first and the worst."""
         strikes = [*self._closed, *self._open.values()]
-        if len(strikes) > STRIKES_KEPT:
+        if self.count > STRIKES_KEPT:
             strikes = _thinned(strikes)
         return sorted(strikes, key=lambda strike: strike.number)
 
@@ -116,7 +115,7 @@ class Strikes:
         if event.event == "fault":
             fault, kind, target = details["fault"], details["kind"], details["target"]
             self._open[key] = Strike(self.count, fault, kind, target, event.message, event.time_ps)
-            self.totals.setdefault(fault, FaultTotal(kind)).strikes += 1
+            self.totals.setdefault(kind, KindTotal()).strikes += 1
             self.count += 1
         elif event.event == "repair":
             self._open[key].end_ps = event.time_ps
@@ -126,7 +125,7 @@ class Strikes:
     def _charge(self, strike: Strike, lost: int, last_lost_ps: int) -> None:
         strike.lost += lost
         strike.last_lost_ps = max(strike.last_lost_ps or 0, last_lost_ps)
-        total = self.totals[strike.fault]
+        total = self.totals[strike.kind]
         total.lost += lost
         total.longest_recovery_ps = max(total.longest_recovery_ps or 0, strike.recovery_ps or 0)
 

@@ -1,0 +1,46 @@
+"""Strikes, surveys and close-ups made without an engine."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from twin.engine.results import PORT_LOAD, Closeup, Event, Survey, Toll
+from twin.engine.watching import SWITCH_LOAD
+from twin.fabric.scope import BIN_BITS, BINS, Bin
+from twin.telemetry.insight import Insight
+
+
+def strike(number, at_ps, for_ps, lost=0, target="p0-t1-0", kind="down"):
+    """Its events and its tolls. The last loss comes half way through it."""
+    details = {"kind": kind, "target": target, "fault": 0, "strike": [0, number, 0]}
+    events = [Event(at_ps, "fault", f"{target} goes down", details)]
+    if for_ps:
+        events.append(Event(at_ps + for_ps, "repair", f"{target} is back", details))
+    return events, [Toll((0, number, 0), lost, at_ps + (for_ps or 0) // 2)] * (lost > 0)
+
+
+def with_strikes(update, strikes):
+    events = sorted((e for some, _ in strikes for e in some), key=lambda event: event.time_ps)
+    return replace(update, events=events, tolls=[toll for _, some in strikes for toll in some])
+
+
+def survey(switches, **measures):
+    """Each measure is a mapping from a switch's number to its value."""
+    loads = np.zeros(switches, SWITCH_LOAD)
+    for name, values in measures.items():
+        loads[name][list(values)] = list(values.values())
+    return Survey(np.zeros(0, PORT_LOAD), loads)
+
+
+def closeup(start_ps, **counts):
+    bins = np.zeros(BINS, Bin.dtype)
+    for name, values in counts.items():
+        bins[name] = values
+    return Closeup(start_ps, 1 << BIN_BITS, bins)
+
+
+def insight_of(scenario, *updates):
+    insight = Insight(scenario)
+    for update in updates:
+        insight.add(update)
+    return insight
