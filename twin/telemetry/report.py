@@ -20,10 +20,7 @@ RANKS_LISTED = 5
 ACRONYMS = {"ev": "EV", "evs": "EVs", "mpr": "MPR", "nacks": "NACKs", "psns": "PSNs"}
 
 
-def render_report(
-    scenario: Scenario, summary: Summary, tally: Tally, insight: Insight | None = None
-) -> str:
-    insight = insight or Insight(scenario)
+def render_report(scenario: Scenario, summary: Summary, tally: Tally, insight: Insight) -> str:
     strikes = insight.strikes.kept()
     if len(strikes) > STRIKES_LISTED:
         strikes = worst(strikes, STRIKES_LISTED)[:STRIKES_LISTED]
