@@ -232,3 +232,23 @@ def test_a_qp_with_every_ev_denied_sends_nothing_and_fails_for_want_of_a_path():
     bench.deny_port(B, 0)
     bench.write(1).run(5 * MS)
     assert (bench.log, bench.qp()["failure"]) == ([], records.NO_PATH)
+
+
+def test_skip_lasts_the_time_that_is_set():
+    bench = Bench(CUT, evs=16, backup_evs=0, timeout=20, tail_probe_after="1s", skip_for="50us")
+    marked = bench.write(16 * MTU).run(2 * US).sent()[5]
+    bench.sack(marked, cack=-1, ack_psn_offset=0, m=1)
+    bench.write(64 * MTU).run(49 * US)
+    assert marked.path not in [packet.path for packet in bench.sent()[16:]]
+    bench.run(2 * US).write(64 * MTU).run(10 * US)
+    assert marked.path in [packet.path for packet in bench.sent()[80:]]
+
+
+def test_an_ev_that_relapses_needs_twice_the_answers():
+    ev = Subject()
+    for needed in (1, 2, 4):
+        ev.always_skip()
+        for _ in range(needed):
+            assert ev.state == "bad"
+            ev._sack(flags=pk.PROBE_REPLY, m=0)
+        assert ev.state == "good"

@@ -12,6 +12,7 @@ from twin.fabric.build import nic_hop_ps, switch_hop_ps
 from twin.fabric.topology import Topology
 from twin.scenario import ScenarioError
 
+_PORTS_FOR_SHORT_ROUNDS = 65_536
 _PORTS_PER_PEER = 32
 """A busy port costs its actors about 3 us a round, and each peer of an actor about 50 us. So with n
 actors, work per actor is twice the talk when there are this many times n squared ports."""
@@ -85,8 +86,13 @@ def layout_for(topology: Topology, busy_nics: int, cpus: int) -> Layout:
     return Layout(nic_actors=min(actors - switch_actors, fabric.gpus), switch_actors=switch_actors)
 
 
-def lookahead_ps(topology: Topology, shares: list[Share]) -> int:
-    """The length of a round: the quickest hop that is not within one range of switches."""
+def lookahead_ps(topology: Topology, shares: list[Share], busy_nics: int) -> int:
+    """The length of a round: the quickest hop that is not within one range of switches.
+
+    With many busy ports it is cut to a window all the same, which keeps frames and outboxes small.
+    """
     fabric = topology.fabric
     splits_a_plane = any(share.switches.start % topology.switches_per_plane for share in shares)
-    return min(nic_hop_ps(fabric), switch_hop_ps(fabric)) if splits_a_plane else nic_hop_ps(fabric)
+    if splits_a_plane or busy_nics * fabric.planes >= int(__import__("os").environ.get("LR",_PORTS_FOR_SHORT_ROUNDS)):
+        return min(nic_hop_ps(fabric), switch_hop_ps(fabric))
+    return nic_hop_ps(fabric)

@@ -93,7 +93,7 @@ class Simulation:
                 )
             opening = open_group(
                 self._specs(),
-                partition.lookahead_ps(self._topology, self._shares),
+                partition.lookahead_ps(self._topology, self._shares, len(self._program.ranks())),
                 local=self._layout.local,
                 ray_address=self._layout.ray_address,
                 warm=load_kernels,

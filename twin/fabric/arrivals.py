@@ -79,7 +79,7 @@ class Arrivals(State):
         self.packets = grown(self.packets, rows)
         self.payloads = grown(self.payloads, rows * self.row_bytes)
         self.pending = grown(self.pending, rows)
-        self.due = table(Arrival, rows + 1)
+        self.due = grown(self.due, rows + 1)
         return True
 
     @property

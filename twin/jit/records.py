@@ -15,6 +15,7 @@ F64 = Annotated[float, "f8"]
 
 _CACHE_LINE_BYTES = 64
 _HUGE_PAGE_BYTES = 2**21
+_MOST_SPARE_BYTES = 2**32
 
 T = TypeVar("T")
 
@@ -72,7 +73,7 @@ def dtype_of(kind: Any) -> np.dtype[Any]:
     return dtype
 
 
-def _zeros(dtype: np.dtype[Any], length: int) -> Any:
+def _zeros(dtype: np.dtype[Any], length: int, spare_bytes: int = 0) -> Any:
     """Zeroed rows that start on a cache line. Pages cost no memory until they are touched.
 
     Kernels jump about in their tables, so all but small ones are laid out for the huge pages that
@@ -80,7 +81,7 @@ def _zeros(dtype: np.dtype[Any], length: int) -> Any:
     """
     size = length * dtype.itemsize
     alignment = _HUGE_PAGE_BYTES if size >= _HUGE_PAGE_BYTES // 4 else _CACHE_LINE_BYTES
-    raw = np.zeros(size + 2 * alignment, np.uint8)
+    raw = np.zeros(size + spare_bytes + 2 * alignment, np.uint8)
     start = -raw.ctypes.data % alignment
     return raw[start : start + size].view(dtype)
 
@@ -96,13 +97,28 @@ def table_of(kind: Any, values: ArrayLike) -> Table[Any]:
     return rows  # type: ignore[no-any-return]
 
 
-def aligned(rows: NDArray[Any], length: int = 0) -> Any:
+def aligned(rows: NDArray[Any], length: int = 0, spare_bytes: int = 0) -> Any:
     """A copy that is laid out as a table is, with zeros up to that length."""
-    copy = _zeros(rows.dtype, max(length, len(rows)))
+    copy = _zeros(rows.dtype, max(length, len(rows)), spare_bytes)
     copy.view(np.uint8)[: rows.nbytes] = rows.view(np.uint8)
     return copy
 
 
 def grown(rows: Table[T], length: int) -> Table[T]:
-    """The table itself if it has that many rows, or else a copy with at least twice the room."""
-    return rows if len(rows) >= length else aligned(rows[:], max(length, 2 * len(rows)))
+    """The table itself if it has that many rows, or else one with at least twice the room.
+
+    A large one keeps untouched address space behind it, so that it can grow again without a copy.
+    """
+    if len(rows) >= length:
+        return rows
+    old, length = rows[:], max(length, 2 * len(rows))
+    block, size = old.base, length * old.itemsize
+    larger: Any = None
+    if isinstance(block, np.ndarray) and block.dtype == np.uint8 and len(old):
+        larger = block[old.ctypes.data - block.ctypes.data :][:size]
+    if larger is not None and len(larger) == size:
+        larger = larger.view(old.dtype)
+    else:
+        spare_bytes = min(15 * size, _MOST_SPARE_BYTES) if size > 16 * _HUGE_PAGE_BYTES else 0
+        larger = aligned(old, length, spare_bytes)
+    return larger  # type: ignore[no-any-return]

@@ -46,7 +46,7 @@ class Transport(Model):
     """Spare EVs that replace retired ones, a multiple of the planes. By default 64, rounded up to
     one. Assumed."""
     ev_min_active: Annotated[int, integer(1, 512)] = 1
-    """The fewest EVs that a QP keeps in use, however many look bad. Assumed."""
+    """No EV is retired while only so many, backups included, are usable. Assumed."""
     mpr: Annotated[int, integer(1, 32)] = 8
     """The maximum PSN range: how far a sender may run ahead of the cumulative ACK, in units of 128
     packets. Assumed."""
@@ -65,7 +65,7 @@ class Transport(Model):
     exponential_retries: Annotated[int, integer(0, 25)] = 12
     """Further retries, each waiting twice as long as the last; 25 never gives up. Assumed."""
     count_trims: Annotated[bool, boolean()] = False
-    """Whether trim NACKs count towards the retry limit."""
+    """Whether NACKs, for trims and for anything else, count towards the retry limit."""
     loss_margin_ps: Annotated[int, time(1)] = DERIVED
     """How much later a delivered packet must have been sent for a missing one to count as lost. By
     default the time to drain a full data queue at each switch of the longest path, and at least
@@ -77,7 +77,7 @@ class Transport(Model):
     least. Assumed.
     """
     probe_period_ps: Annotated[int, time(US)] = 50 * US
-    """The first interval between probes of a retired EV. Assumed."""
+    """The first interval between probes of a retired EV; at least a base RTT is kept. Assumed."""
     probe_period_max_ps: Annotated[int, time(US)] = MS
     """The longest interval to which unanswered probes back off. Assumed."""
     probe_successes: Annotated[int, integer(1, 100)] = 3

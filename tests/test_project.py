@@ -1,0 +1,55 @@
+"""The twin as its users get it."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+from tests.needs import ROOT
+from twin.scenario import load
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_a_wheel_runs_the_demo_in_another_folder(tmp_path):
+    """The new environment borrows this one's libraries, but not its link to the checkout."""
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, check=True, cwd=ROOT)
+    venv.create(tmp_path / "env")
+    python = tmp_path / "env" / "bin" / "python"
+    install = [sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index"]
+    subprocess.run([*install, *tmp_path.glob("*.whl")], check=True)
+    (packages,) = tmp_path.glob("env/lib/*/site-packages")
+    (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment["TWIN_CACHE_DIR"] = str(tmp_path / "cache")
+    command = [python.with_name("twin"), "run", "t1-reboot", "--set", "workload.steps=20"]
+    subprocess.run([*command, "--out", "run"], check=True, cwd=tmp_path, env=environment)
+    summary = json.loads((tmp_path / "run" / "summary.json").read_text())
+    assert (summary["status"], summary["steps"]["count"]) == ("completed", 20)
+    assert summary["packets"]["lost"] > 0
+    assert (tmp_path / "run" / "report.html").stat().st_size > 0
+
+
+def test_kernels_stay_within_their_tables():
+    command = [sys.executable, "-m", "tests.fuzz", "0", "60"]
+    subprocess.run(command, check=True, cwd=ROOT, env={**os.environ, "NUMBA_BOUNDSCHECK": "1"})
+
+
+def test_the_readmes_scenario_loads(tmp_path):
+    (text,) = re.findall(r"```yaml\n(.*?)```", PAGES[0].read_text(encoding="utf-8"), re.DOTALL)
+    (tmp_path / "my.yaml").write_text(text)
+    assert load(tmp_path / "my.yaml").fabric.gpus == 64
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [each for each in targets if not Path(page.parent, each).exists()] == []
