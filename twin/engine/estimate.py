@@ -54,7 +54,7 @@ def _cost(node: Node, mtu_bytes: int) -> _Cost:
     if isinstance(node, Transfers):
         loads = (np.bincount(ends, node.sizes_bytes) for ends in (node.sources, node.destinations))
         count, total = len(node.sources), float(np.ceil(node.sizes_bytes / mtu_bytes).sum())
-        return _Cost(count, total, max(load.max() for load in loads), 2)
+        return _Cost(count, total, float(max(load.max() for load in loads)), 2)
     if not isinstance(node, Collective | Moe) or ranks == 0:
         return _Cost()
     size = node.groups.size

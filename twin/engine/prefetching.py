@@ -21,7 +21,8 @@ def for_arrivals(transport: Transport, held: Arrivals, served: int) -> None:
     far = held.due[min(served + 2 * _AHEAD, held.due_count - 1)]
     prefetch_all(held.packets[far.slot])
     prefetch_all(transport.qps[far.target])
-    prefetch(transport.lanes[far.target * transport.settings.planes])
+    reverse_evs = transport.settings.reverse_evs * transport.settings.planes
+    prefetch_row(transport.reverse_paths, far.target * reverse_evs)
     prefetch_row(transport.bitmaps, far.target * transport.settings.bitmap_words)
     prefetch_row(transport.bitmaps, (far.target + 1) * transport.settings.bitmap_words - 1)
     qp = transport.qps[held.due[min(served + _AHEAD, held.due_count - 1)].target]

@@ -45,6 +45,9 @@ class Transport(Model):
     backup_evs: Annotated[int, integer(0, 512)] = DERIVED
     """Spare EVs that replace retired ones, a multiple of the planes. By default 64, rounded up to
     one. Assumed."""
+    reverse_evs: Annotated[int, integer(1, 512)] = DERIVED
+    """Paths that a QP's SACKs and other answers take, a multiple of the planes. By default 8,
+    rounded up to one. Assumed."""
     ev_min_active: Annotated[int, integer(1, 512)] = 1
     """No EV is retired while only so many, backups included, are usable. Assumed."""
     mpr: Annotated[int, integer(1, 32)] = 8
@@ -131,6 +134,7 @@ def resolve_transport(transport: Transport, fabric: Fabric, problems: Problems) 
     transport = transport.with_defaults(
         evs=128 + -128 % fabric.planes,
         backup_evs=64 + -64 % fabric.planes,
+        reverse_evs=8 + -8 % fabric.planes,
         loss_margin_ps=max(drain_ps, rtt_ps),
         tail_probe_after_ps=2 * rtt_ps,
         target_delay_ps=rtt_ps * 3 // 4 if fabric.trimming else rtt_ps,
@@ -156,7 +160,8 @@ def _check_ranges(transport: Transport, planes: int, problems: Problems) -> None
     def refuse(key: str, message: str) -> None:
         problems.add(("transport", key), message)
 
-    for key, count in (("evs", transport.evs), ("backup_evs", transport.backup_evs)):
+    for key in ("evs", "backup_evs", "reverse_evs"):
+        count = getattr(transport, key)
         if count % planes:
             near = max(count - count % planes, planes)
             refuse(key, f"must be a multiple of the {planes} planes, such as {near}, not {count}")

@@ -1,23 +1,17 @@
 """All that is kept of a run's updates, in memory and in its folder."""
 
-import copyreg
-
 from twin.engine.results import Survey, Update
 from twin.fabric.topology import Topology
 from twin.scenario import Scenario
 from twin.study.options import Options
 from twin.telemetry.folder import SAMPLES, RunFolder
 from twin.telemetry.insight import Insight
-from twin.telemetry.pcap.frames import Framer
 from twin.telemetry.pcap.writer import PcapWriter
 from twin.telemetry.samples import Recorder
 from twin.telemetry.tally import Tally
 from twin.telemetry.wording import counted
 
 STEPS_KEPT_FOREVER = 1_000_000
-
-# Beside its topology it has only a cache, which cannot be pickled.
-copyreg.pickle(Framer, lambda framer: (Framer, (framer._topology,)))
 
 
 class Records:

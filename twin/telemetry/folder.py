@@ -37,7 +37,8 @@ CHECKPOINT = "checkpoint.pickle"
 
 _WRITTEN_LAST = (SUMMARY, REPORT, PAYLOAD, *INSIGHT_FILES)
 _APPENDED = (CAPTURE, SAMPLES, EVENTS, FLOWS, STEPS)
-OWN_FILES = (PLAN, CHECKPOINT, CONTROL, SCENARIO, *_WRITTEN_LAST, *_APPENDED)
+BACKFILL = "metrics.om"
+OWN_FILES = (BACKFILL, PLAN, CHECKPOINT, CONTROL, SCENARIO, *_WRITTEN_LAST, *_APPENDED)
 
 STEPS_HEADER = "step,start_s,duration_s,last_rank,compute_s,slowest_rank\n"
 FLOWS_HEADER = "step,from,to,bytes,start_s,finish_s\n"

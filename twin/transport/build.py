@@ -5,7 +5,7 @@ import numpy as np
 from twin.fabric.build import build_links
 from twin.fabric.outbox import Outbox
 from twin.fabric.topology import Topology
-from twin.jit import I32, I64, NEVER, NONE, table, table_of
+from twin.jit import I16, I32, I64, NEVER, NONE, table, table_of
 from twin.scenario import Scenario
 from twin.transport import pools
 from twin.transport.connections import Connections
@@ -28,6 +28,7 @@ def _settings(scenario: Scenario) -> Settings:
         trimming=scenario.fabric.trimming,
         active_evs=transport.evs // planes,
         backup_evs=transport.backup_evs // planes,
+        reverse_evs=transport.reverse_evs // planes,
         ev_mark_words=-(-transport.evs // 64),
         ev_min_active=transport.ev_min_active,
         mpr=transport.mpr,
@@ -120,6 +121,7 @@ def build_transport(
         qps=qps,
         deadlines_ps=table_of(I64, np.full(qp_count, NEVER)),
         lanes=table(Lane, qp_count * fabric.planes),
+        reverse_paths=table(I16, qp_count * scenario.transport.reverse_evs),
         bitmaps=table(I64, qp_count * settings.bitmap_words),
         ev_marks=table(I64, qp_count * settings.ev_mark_words),
         plane_bytes=table(I64, fabric.planes),

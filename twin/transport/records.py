@@ -206,8 +206,6 @@ class Lane(Record):
     stride: I16
     turns_left: I16
     """Until the order is shuffled again."""
-    reverse_path: I16
-    """One more than the path that control packets take; 0 until one is known."""
 
 
 class Ev(Record):

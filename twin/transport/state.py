@@ -3,7 +3,7 @@
 from twin.fabric.links import Links
 from twin.fabric.outbox import Outbox
 from twin.fabric.srv6 import Paths
-from twin.jit import I32, I64, State, Table
+from twin.jit import I16, I32, I64, State, Table
 from twin.jit.slots import Slots
 from twin.transport.records import Ev, Lane, Loop, Message, Nic, Qp, Region, Sent
 
@@ -18,6 +18,8 @@ class Settings(State):
     """In each plane."""
     backup_evs: int
     """In each plane, where it has that many other paths."""
+    reverse_evs: int
+    """In each plane."""
     ev_min_active: int
     ev_mark_words: int
     mpr: int
@@ -149,6 +151,8 @@ class Transport(State):
     deadlines_ps: Table[I64]
     """Each QP's next timer, apart from the QP so that a NIC can scan them quickly."""
     lanes: Table[Lane]
+    reverse_paths: Table[I16]
+    """For each QP's control packets: one more than each path, or 0 until one is known."""
     bitmaps: Table[I64]
     messages: Table[Message]
     sent: Table[Sent]

@@ -37,7 +37,10 @@ control. `twin validate --htsim DIR` adds a row pair for each line of `DIR/resul
 columns `matrix,topology,mean_finish_us,last_finish_us`, and runs the `.cm` and `.topo` files \
 that it \
 names. The figures here are from its commit 40ccb05, run as `htsim_uec -tm X.cm -topo Y.topo \
--sender_cc_only -paths 128 -end 100000`. Its files are not shipped.
+-sender_cc_only -paths 128 -end 100000`. Its files are not shipped. In long runs at full load the
+last finish depends on the seed: for `perm1024-32mb.cm`, seeds 2 and 3 put it 7% and 21% after
+htsim's, with the same mean. `reverse_evs` was chosen with that row in view: with one, it is 18%
+late.
 - **A miss stays in the table**, with its explanation.
 - **Most results were published in words**, and no value was read off a plot. The tolerances are \
 this project's reading of those words: {NO_EFFECT}% for no effect, {SMALL_EFFECT}% for a small \

@@ -1,8 +1,9 @@
 """Sends control packets, and keeps the paths by which they return.
 
-A responder has one reverse path in each plane. It is the path of the first packet to arrive there,
-and is renewed from the SACKs of the QP's own data or, if it only receives, by one EV probe each
-round trip. Answers to probes retrace the probe's path, so that they test nothing else.
+A responder has a small set of reverse paths, split over the planes, and the EV of a packet picks
+the one that answers it. Each is the path of the first packet that picked it, and is renewed from
+the SACKs of the QP's own data or, if it only receives, by one EV probe each round trip. Answers to
+probes retrace the probe's path, so that they test nothing else.
 """
 
 from twin.fabric import srv6
@@ -14,9 +15,9 @@ from twin.fabric.packet import (
     ENDPOINT_RESPONSE_BYTES,
     Packet,
 )
-from twin.jit import NONE, inline, kernel, random
+from twin.jit import NONE, inline, kernel, random, remainder
 from twin.transport import nic
-from twin.transport.mrc import evs, spraying, wire
+from twin.transport.mrc import evs, wire
 from twin.transport.records import Qp
 from twin.transport.state import Transport
 
@@ -45,26 +46,34 @@ def _is_denied(transport: Transport, qp: Qp, plane: int, path: int) -> bool:
 
 
 @inline
+def _reverse_slot(transport: Transport, qp: Qp, ev: int) -> int:
+    settings = transport.settings
+    position = remainder(evs.place_of(ev) >> evs.PLANE_BITS, settings.reverse_evs)
+    return (qp.index * settings.reverse_evs + position) * settings.planes + (ev & evs.PLANE_MASK)
+
+
+@inline
 def learn_reverse(transport: Transport, qp: Qp, ev: int) -> None:
-    """Take a path that has just been seen to work as its plane's reverse path."""
-    spraying.lane_of(transport, qp, ev & evs.PLANE_MASK).reverse_path = (ev >> evs.PLACE_BITS) + 1
+    """Take a path that has just been seen to work as a reverse path."""
+    transport.reverse_paths[_reverse_slot(transport, qp, ev)] = (ev >> evs.PLACE_BITS) + 1
 
 
 @kernel
 def forget_reverse(transport: Transport, qp: Qp) -> None:
-    """The peer has missed an answer, and nothing says on which plane."""
-    for plane in range(transport.settings.planes):
-        spraying.lane_of(transport, qp, plane).reverse_path = 0
+    """The peer has missed an answer, and nothing says on which path."""
+    count = transport.settings.reverse_evs * transport.settings.planes
+    for slot in range(qp.index * count, (qp.index + 1) * count):
+        transport.reverse_paths[slot] = 0
 
 
 @inline
 def reverse_ev(transport: Transport, qp: Qp, request_ev: int) -> int:
     """The EV for answering a packet: in its plane, which has just shown itself alive."""
-    plane = request_ev & evs.PLANE_MASK
-    lane = spraying.lane_of(transport, qp, plane)
-    if lane.reverse_path == 0 or _is_denied(transport, qp, plane, lane.reverse_path - 1):
+    plane, slot = request_ev & evs.PLANE_MASK, _reverse_slot(transport, qp, request_ev)
+    path = transport.reverse_paths[slot] - 1
+    if path == NONE or _is_denied(transport, qp, plane, path):
         learn_reverse(transport, qp, request_ev)
-    return (lane.reverse_path - 1) << evs.PLACE_BITS | plane
+    return (transport.reverse_paths[slot] - 1) << evs.PLACE_BITS | plane
 
 
 @inline
@@ -96,4 +105,5 @@ def renew_reverse(transport: Transport, qp: Qp, plane: int, now_ps: int) -> None
     if not _is_denied(transport, qp, plane, path):
         transport.recovery.reverse_probes += 1
         probe = new_request(transport, qp, wire.EV_PROBE)
-        send(transport, qp, probe, path << evs.PLACE_BITS | plane, now_ps)
+        place = random.below(key, 2, transport.settings.reverse_evs) << evs.PLANE_BITS | plane
+        send(transport, qp, probe, path << evs.PLACE_BITS | place, now_ps)
