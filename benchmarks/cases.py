@@ -36,15 +36,21 @@ class Figure(NamedTuple):
     met: bool
 
 
+def _median(scenario: dict[str, Any], *flags: str, runs: int = 3) -> Measured:
+    return sorted((measure.twin(scenario, *flags) for _ in range(runs)), key=lambda run: run.rate)[
+        runs // 2
+    ]
+
+
 class Bench:
     def __init__(self, htsim: Path | None, files: Path | None) -> None:
         self.htsim, self.files = htsim, files
         self.on_ray: dict[str, Measured] = {}
         """Runs on the default actors, which `twin check` estimates."""
 
-    def ray(self, name: str, scenario: dict[str, Any]) -> Measured:
+    def ray(self, name: str, scenario: dict[str, Any], runs: int = 1) -> Measured:
         if name not in self.on_ray:
-            self.on_ray[name] = measure.twin(scenario)
+            self.on_ray[name] = _median(scenario, runs=runs)
         return self.on_ray[name]
 
 
@@ -90,8 +96,8 @@ def htsim(bench: Bench) -> Iterator[Figure]:
         ours = _job(1024, _permutation("32MB"), planes=1, gpus_per_t0=32)
         rates = [
             bench.ray("one plane", ours).rate,
-            bench.ray("htsim's files", theirs).rate,
-            measure.twin(theirs, "--local").rate,
+            bench.ray("htsim's files", theirs, runs=3).rate,
+            _median(theirs, "--local").rate,
         ]
         base = measure.htsim_rate(bench.htsim, matrix, topology)
     against = f"against htsim's {base:,.0f} packets/s"
@@ -104,16 +110,16 @@ _EIGHT_PLANES = _job(1024, _permutation("32MB"))
 
 
 def actors(bench: Bench) -> Iterator[Figure]:
-    local = measure.twin(_EIGHT_PLANES, "--local").rate
+    local = _median(_EIGHT_PLANES, "--local").rate
     work = "32 MB permutation, 1,024 GPUs, 8 planes, against `--local`"
-    split = bench.ray("8 planes", _EIGHT_PLANES)
+    split = bench.ray("8 planes", _EIGHT_PLANES, runs=3)
     yield _at_least(f"{work}: a NIC actor and a switch actor", 1.2, split.rate, local)
-    mixed = measure.twin(_EIGHT_PLANES, "--mixed-actors", "2")
+    mixed = _median(_EIGHT_PLANES, "--mixed-actors", "2")
     yield _at_least("The same: `--mixed-actors 2`", 1.5, mixed.rate, local)
 
 
 def collectives(bench: Bench) -> Iterator[Figure]:
-    base = bench.ray("8 planes", _EIGHT_PLANES).rate
+    base = bench.ray("8 planes", _EIGHT_PLANES, runs=3).rate
     moe = {"op": "moe", "tokens": 128, "hidden": 4096, "experts": 64, "top_k": 2, "group_size": 64}
     for name, job in (
         ("Ring AllReduce of 16 MB", _job(1024, {"op": "all_reduce", "size": "16MB"})),

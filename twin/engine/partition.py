@@ -93,8 +93,6 @@ def lookahead_ps(topology: Topology, shares: list[Share], busy_nics: int) -> int
     """
     fabric = topology.fabric
     splits_a_plane = any(share.switches.start % topology.switches_per_plane for share in shares)
-    if splits_a_plane or busy_nics * fabric.planes >= int(
-        __import__("os").environ.get("LR", _PORTS_FOR_SHORT_ROUNDS)
-    ):
+    if splits_a_plane or busy_nics * fabric.planes >= _PORTS_FOR_SHORT_ROUNDS:
         return min(nic_hop_ps(fabric), switch_hop_ps(fabric))
     return nic_hop_ps(fabric)

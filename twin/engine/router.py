@@ -1,6 +1,6 @@
 """Sorts a shard's outbox by the shard that each packet is for."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,36 +14,38 @@ from twin.fabric.topology import Topology
 from twin.jit import I64, table, table_of
 
 
-def _unsigned(dtype: Any) -> np.dtype[np.void]:
+def wire_dtype(without: Collection[str] = ()) -> np.dtype[np.void]:
+    """A packet as the codec takes it: unsigned, with any fields that stay zero left as padding."""
+    dtype: Any = Packet.dtype
+    names = [name for name in dtype.names if name not in without]
     layout: Any = {
-        "names": dtype.names,
-        "formats": [f"u{dtype[name].itemsize}" for name in dtype.names],
-        "offsets": [dtype.fields[name][1] for name in dtype.names],
+        "names": names,
+        "formats": [f"u{dtype[name].itemsize}" for name in names],
+        "offsets": [dtype.fields[name][1] for name in names],
         "itemsize": dtype.itemsize,
     }
     unsigned: np.dtype[np.void] = np.dtype(layout)
     return unsigned
 
 
-WIRE_DTYPE = _unsigned(Packet.dtype)
-"""A packet as the codec takes it."""
+WIRE_DTYPE = wire_dtype()
 
 
 class _Rows:
     """Cuts batches out of an Outbox."""
 
-    def __init__(self, source: Outbox) -> None:
-        self._source = source
+    def __init__(self, source: Outbox, dtype: np.dtype[Any]) -> None:
+        self._source, self._dtype = source, dtype
         self._viewed: object = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Rows, (self._source,)  # its views would come back as copies
+        return _Rows, (self._source, self._dtype)  # its views would come back as copies
 
     def cut(self, start: int, stop: int) -> Batch:
         source = self._source
         if source.packets is not self._viewed:
             self._viewed, count = source.packets, len(source.packets)
-            self._packets = np.frombuffer(source.packets[:].view(np.uint8), WIRE_DTYPE)
+            self._packets = np.frombuffer(source.packets[:].view(np.uint8), self._dtype)
             width = source.row_bytes
             self._payloads = source.payloads[: count * width].reshape(count, width)
         return Batch(self._packets[start:stop], self._payloads[start:stop])
@@ -51,7 +53,12 @@ class _Rows:
 
 class Router:
     def __init__(
-        self, topology: Topology, shares: Sequence[Share], index: int, source: Outbox
+        self,
+        topology: Topology,
+        shares: Sequence[Share],
+        index: int,
+        source: Outbox,
+        dtype: np.dtype[Any],
     ) -> None:
         switch_ports, planes = topology.first_ports(), topology.fabric.planes
         ranges = sorted(
@@ -67,7 +74,7 @@ class Router:
         )
         self._index, self._source = index, source
         self._sorted = Outbox(row_bytes=source.row_bytes)
-        self._source_rows, self._sorted_rows = _Rows(source), _Rows(self._sorted)
+        self._source_rows, self._sorted_rows = _Rows(source, dtype), _Rows(self._sorted, dtype)
         self._ends = table(I64, len(shares))
         self._empty = self._sorted_rows.cut(0, 0)
         self._silence = [self._empty] * len(shares)

@@ -14,7 +14,7 @@ from twin.engine import endpoints, reports, stalls, taps, watching
 from twin.engine.partition import Share
 from twin.engine.parts import NicPart, SwitchPart
 from twin.engine.results import Captured, Closeup, Survey
-from twin.engine.router import WIRE_DTYPE, Router
+from twin.engine.router import Router, wire_dtype
 from twin.fabric import conditions
 from twin.fabric.outbox import Outbox
 from twin.fabric.packet import SRH_BYTES
@@ -60,10 +60,10 @@ class PacketShard:
             part.links.scope = scope
         self._closeups = watching.Closeups(scope)
         self._tolls = [watching.Tolls(part.links) for part in self._parts]
-        self._router = Router(self._topology, shares, index, outbox)
+        self.wire = self._wire(scenario)
+        self._router = Router(self._topology, shares, index, outbox, self.wire.dtype)
         self._changes: deque[Transition] = deque()
         self._amended_ps = 0
-        self.wire = self._wire(scenario)
         outbox.clear()
 
     def _wire(self, scenario: Scenario) -> Wire:
@@ -81,7 +81,9 @@ class PacketShard:
             "mpr": (0, 32),
             "rcv_cwnd_pen": (0, 127),
         }
-        return Wire(WIRE_DTYPE, bounds, self._outbox.row_bytes)
+        # No path has more than four uSIDs, and only a short address needs an SRH.
+        unused = ["usids_tail", "srh_tail", *["srh"] * (scenario.transport.usids_per_address >= 4)]
+        return Wire(wire_dtype(unused), bounds, self._outbox.row_bytes)
 
     def advance(self, until_ps: int, inbox: Sequence[Batch]) -> Sequence[Batch]:
         self._outbox.clear()
