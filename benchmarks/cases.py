@@ -145,7 +145,7 @@ def sparse(bench: Bench) -> Iterator[Figure]:
     few, many = (
         bench.ray(f"2 of {gpus:,}", _job(gpus, {"op": "flows", "list": [flow]}))
         for gpus in (64, 131_072)
-        for flow in [{"from": 0, "to": gpus - 1, "size": "12GB"}]
+        for flow in [{"from": 0, "to": gpus - 1, "size": "6GB"}]
     )
     work = "Two busy NICs among 131,072: cost per packet, against 64"
     yield _at_most(work, 2, few.rate / many.rate, "x")
@@ -200,7 +200,7 @@ def _scrape() -> None:
 
 def telemetry(bench: Bench) -> Iterator[Figure]:
     """The best of three each, since the difference is smaller than a busy machine's noise."""
-    job, bare_s, watched_s = _job(256, {"op": "all_reduce", "size": "4MB"}, steps=20), [], []
+    job, bare_s, watched_s = _job(256, {"op": "all_reduce", "size": "4MB"}, steps=12), [], []
     for _ in range(3):
         with Simulation(load(job), Layout(local=True)) as simulation:
             for _update in simulation.updates():

@@ -14,14 +14,20 @@ from twin.scenario import Scenario
 from twin.transport.records import Qp
 from workloads import Collective, Compute, Moe, Node, Transfers
 
-# Measured as docs/performance.md describes.
-_PACKET_S = 0.5e-6
-_MESSAGE_S = 1.0e-6
-_ROUND_S = 50e-6
-_MOST_LISTED_QPS = 2_000_000
-_BASE_BYTES = 900e6
+# Fitted to the benchmarks, on the machine that docs/performance.md describes.
+_FIXED_S = 0.5
+_PACKET_S = 0.55e-6
+_CACHED_PACKETS = 16_384
+_PACKET_S_PER_DOUBLING = 0.08e-6
+"""Of the packets in flight, beyond those that the caches hold."""
+_MESSAGE_S = 0.5e-6
+_ROUND_S = 90e-6
+_FIRST_TOUCH_S_PER_BYTE = 4e-9
+_BASE_BYTES = 550e6
 _PORT_BYTES = 110
-_PACKET_IN_FLIGHT_BYTES = 600
+_PACKET_IN_FLIGHT_BYTES = 330
+
+_MOST_LISTED_QPS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -112,12 +118,15 @@ def estimate(scenario: Scenario) -> Estimate:
     qp_bytes = Qp.dtype.itemsize + 16 * transport.mpr + 8 * fabric.planes + 100
     wire_packets = fabric.gpus * fabric.planes * scenario.plane_bdp_bytes / transport.mtu_bytes / 2
     in_flight = min(wire_packets, max(cost.packets for cost in costs))
-    memory_bytes = _BASE_BYTES + Topology(fabric).ports * _PORT_BYTES + qps * qp_bytes
+    state_bytes = Topology(fabric).ports * _PORT_BYTES + qps * qp_bytes
+    state_bytes += int(in_flight * _PACKET_IN_FLIGHT_BYTES)
+    packet_s = _PACKET_S + _PACKET_S_PER_DOUBLING * math.log2(max(1, in_flight / _CACHED_PACKETS))
+    wall_s_per_step = packets * packet_s + messages * _MESSAGE_S + rounds * _ROUND_S
     return Estimate(
         qps=qps,
         busiest_nic_qps=int(qps_by_nic.max()),
         data_packets=round(steps * packets),
         simulated_s=steps * step_s,
-        wall_s=steps * (packets * _PACKET_S + messages * _MESSAGE_S + rounds * _ROUND_S),
-        memory_bytes=int(memory_bytes + in_flight * _PACKET_IN_FLIGHT_BYTES),
+        wall_s=_FIXED_S + state_bytes * _FIRST_TOUCH_S_PER_BYTE + steps * wall_s_per_step,
+        memory_bytes=int(_BASE_BYTES + state_bytes),
     )
