@@ -200,7 +200,7 @@ def _scrape() -> None:
 
 def telemetry(bench: Bench) -> Iterator[Figure]:
     """The best of three each, since the difference is smaller than a busy machine's noise."""
-    job, bare_s, watched_s = _job(256, {"op": "all_reduce", "size": "4MB"}, steps=12), [], []
+    job, bare_s, watched_s = _job(256, {"op": "all_reduce", "size": "4MB"}, steps=48), [], []
     for _ in range(3):
         with Simulation(load(job), Layout(local=True)) as simulation:
             for _update in simulation.updates():

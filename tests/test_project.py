@@ -23,7 +23,16 @@ def test_a_wheel_runs_the_demo_in_another_folder(tmp_path):
     subprocess.run(build, check=True, cwd=ROOT)
     venv.create(tmp_path / "env")
     python = tmp_path / "env" / "bin" / "python"
-    install = [sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index"]
+    install = [
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        python,
+        "install",
+        "--no-deps",
+        "--no-index",
+    ]
     subprocess.run([*install, *tmp_path.glob("*.whl")], check=True)
     (packages,) = tmp_path.glob("env/lib/*/site-packages")
     (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
@@ -39,8 +48,9 @@ def test_a_wheel_runs_the_demo_in_another_folder(tmp_path):
 
 
 def test_kernels_stay_within_their_tables():
-    command = [sys.executable, "-m", "tests.fuzz", "0", "60"]
-    subprocess.run(command, check=True, cwd=ROOT, env={**os.environ, "NUMBA_BOUNDSCHECK": "1"})
+    environment = {**os.environ, "NUMBA_BOUNDSCHECK": "1"}
+    for command in (["tests.fuzz", "0", "60"], ["pytest", "tests/engine/test_partition.py"]):
+        subprocess.run([sys.executable, "-m", *command], check=True, cwd=ROOT, env=environment)
 
 
 def test_the_readmes_scenario_loads(tmp_path):

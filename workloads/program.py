@@ -84,3 +84,8 @@ class Program:
     def ranks(self) -> Numbers:
         """The ranks that have something to do."""
         return np.unique(np.concatenate([node.ranks() for node in self.nodes]))
+
+    def senders(self) -> Numbers:
+        """The ranks that have traffic."""
+        ranks = [node.ranks() for node in self.nodes if not isinstance(node, Compute)]
+        return np.unique(np.concatenate([np.zeros(0, np.int64), *ranks]))

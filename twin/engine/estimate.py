@@ -78,9 +78,7 @@ def _cost(node: Node, mtu_bytes: int) -> _Cost:
 
 
 def _qps_by_nic(nodes: Sequence[Node], gpus: int) -> NDArray[np.int64]:
-    """Exact, unless there are too many to list: then each NIC's largest all-to-all
-    stands for all.
-    """
+    """Exact, unless there are too many to list: then each NIC's largest op stands for all."""
     dense = [
         n
         for n in nodes
@@ -116,8 +114,11 @@ def estimate(scenario: Scenario) -> Estimate:
     qps_by_nic = _qps_by_nic(nodes, fabric.gpus) * transport.qps_per_peer
     qps = int(qps_by_nic.sum())
     qp_bytes = Qp.dtype.itemsize + 16 * transport.mpr + 8 * fabric.planes + 100
-    wire_packets = fabric.gpus * fabric.planes * scenario.plane_bdp_bytes / transport.mtu_bytes / 2
-    in_flight = min(wire_packets, max(cost.packets for cost in costs))
+    port_packets = scenario.plane_bdp_bytes / transport.mtu_bytes / 2
+    in_flight = max(
+        min(len(node.ranks()) * fabric.planes * port_packets, 2 * cost.packets / (cost.trips or 1))
+        for node, cost in zip(nodes, costs, strict=True)
+    )
     state_bytes = Topology(fabric).ports * _PORT_BYTES + qps * qp_bytes
     state_bytes += int(in_flight * _PACKET_IN_FLIGHT_BYTES)
     packet_s = _PACKET_S + _PACKET_S_PER_DOUBLING * math.log2(max(1, in_flight / _CACHED_PACKETS))

@@ -1,5 +1,6 @@
 """Puts together what the ranks have ended, into the steps, collectives and flows of the job."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -37,25 +38,33 @@ class Ledger:
     def __init__(self, program: Program) -> None:
         self._nodes = program.nodes
         self._ranks = len(participants(program))
-        self._open = np.zeros(0, Ending.dtype)
+        self._open = [np.zeros(0, Ending.dtype)]
+        self._ranks_ended: Counter[int] = Counter()
+        """By step."""
         self.steps = 0
         self.end_ps = 0
         """Of the last whole step."""
 
     def add(self, endings: Iterable[NDArray[Any]]) -> None:
-        self._open = merged(np.concatenate([self._open, *endings], dtype=Ending.dtype))
+        for rows in filter(len, endings):
+            self._open.append(rows)
+            for step, count in _columns(rows, STEP_ENDED, "step", "count"):
+                self._ranks_ended[step] += count
 
     def close_steps(self, by_ps: int) -> tuple[list[Step], list[Collective], list[Flow]]:
         """Take out the steps that every rank had ended by then, with what they were made of."""
-        steps = []
-        ends = _columns(self._open, STEP_ENDED, "step", "count", "end_ps", "rank")
-        computes = _columns(self._open, COMPUTED, "end_ps", "rank")
+        if self._ranks_ended[self.steps] < self._ranks:
+            return [], [], []
+        steps, rows = [], merged(np.concatenate(self._open, dtype=Ending.dtype))
+        ends = _columns(rows, STEP_ENDED, "step", "count", "end_ps", "rank")
+        computes = _columns(rows, COMPUTED, "end_ps", "rank")
         for (number, count, end_ps, rank), compute in zip(ends, computes, strict=True):
             if count < self._ranks or end_ps > by_ps:
                 break
             steps.append(Step(number, self.end_ps, end_ps, rank, *compute))
             self.steps, self.end_ps = number + 1, end_ps
-        closed, self._open = np.split(self._open, [np.searchsorted(self._open["step"], self.steps)])
+            del self._ranks_ended[number]
+        closed, *self._open = np.split(rows, [np.searchsorted(rows["step"], self.steps)])
         ops = _columns(closed, OP_ENDED, "step", "op", "start_ps", "end_ps")
         collectives = [
             Collective(s, op, self._nodes[op].name, end - start) for s, op, start, end in ops

@@ -6,11 +6,13 @@ from itertools import pairwise
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from twin.engine.layout import Layout
 from twin.fabric.build import nic_hop_ps, switch_hop_ps
 from twin.fabric.topology import Topology
 from twin.scenario import ScenarioError
+from workloads import Program
 
 _PORTS_FOR_SHORT_ROUNDS = 65_536
 _PORTS_PER_PEER = 32
@@ -27,24 +29,29 @@ class Share:
     switches: range
 
 
-def _ranges(bounds: list[int]) -> list[range]:
-    return [range(start, stop) for start, stop in pairwise(bounds)]
+def _ranges(starts: NDArray[np.int64], total: int) -> list[range]:
+    """Ranges from 0 to `total` that start as near to those places as leaves none of them empty."""
+    places = np.arange(len(starts))
+    spare = np.maximum.accumulate(np.clip(starts - places, 0, total - len(starts)) * (places > 0))
+    return [range(start, stop) for start, stop in pairwise([*(spare + places).tolist(), total])]
 
 
-def _cut_nics(topology: Topology, count: int) -> list[range]:
-    return _ranges([topology.fabric.gpus * index // count for index in range(count + 1)])
+def _cut_nics(topology: Topology, count: int, program: Program | None) -> list[range]:
+    """So that each range has as many NICs with traffic as the next."""
+    gpus = topology.fabric.gpus
+    busy = np.arange(gpus) if program is None or count == 1 else program.senders()
+    busy = busy if len(busy) else np.arange(gpus)
+    return _ranges(busy[len(busy) * np.arange(count) // count], gpus)
 
 
 def _cut_switches(topology: Topology, count: int) -> list[range]:
     """By whole planes where there are enough, since planes exchange nothing; else by ports."""
     planes, switches = topology.fabric.planes, topology.fabric.switches
     if count <= planes:
-        per_plane = topology.switches_per_plane
-        return _ranges([planes * index // count * per_plane for index in range(count + 1)])
+        return _ranges(planes * np.arange(count) // count * topology.switches_per_plane, switches)
     first_ports = topology.first_ports()
-    even = np.searchsorted(first_ports, np.linspace(first_ports[0], first_ports[-1], count + 1))
-    spare = np.clip(even - np.arange(count + 1), 0, switches - count)
-    return _ranges((np.maximum.accumulate(spare) + np.arange(count + 1)).tolist())
+    even = np.linspace(first_ports[0], first_ports[-1], count, endpoint=False)
+    return _ranges(np.searchsorted(first_ports, even), switches)
 
 
 def _checked(count: int, actors: str, available: int, devices: str) -> int:
@@ -55,26 +62,26 @@ def _checked(count: int, actors: str, available: int, devices: str) -> int:
     return count
 
 
-def shares_of(topology: Topology, layout: Layout) -> list[Share]:
+def shares_of(topology: Topology, layout: Layout, program: Program | None = None) -> list[Share]:
     fabric = topology.fabric
     is_split = layout.nic_actors is not None or layout.switch_actors is not None
     if layout.mixed_actors is not None or (layout.local and not is_split):
         count = 1 if layout.mixed_actors is None else layout.mixed_actors
         _checked(count, "mixed", *min((fabric.gpus, "GPUs"), (fabric.switches, "switches")))
-        halves = zip(_cut_nics(topology, count), _cut_switches(topology, count), strict=True)
+        halves = zip(
+            _cut_nics(topology, count, program), _cut_switches(topology, count), strict=True
+        )
         return [Share("mixed", nics, switches) for nics, switches in halves]
     nics, switches = (1 if n is None else n for n in (layout.nic_actors, layout.switch_actors))
     _checked(nics, "NIC", fabric.gpus, "GPUs")
     _checked(switches, "switch", fabric.switches, "switches")
-    return [Share("nic", part, range(0)) for part in _cut_nics(topology, nics)] + [
+    return [Share("nic", part, range(0)) for part in _cut_nics(topology, nics, program)] + [
         Share("switch", range(0), part) for part in _cut_switches(topology, switches)
     ]
 
 
 def layout_for(topology: Topology, busy_nics: int, cpus: int) -> Layout:
-    """An actor for each free CPU, but none with so little to do in a round that talking
-    costs more.
-    """
+    """An actor for each free CPU, but none that would mostly talk to the others."""
     fabric = topology.fabric
     worthwhile = math.isqrt(busy_nics * fabric.planes // _PORTS_PER_PEER)
     actors = max(2, min(cpus, worthwhile))
@@ -86,7 +93,7 @@ def layout_for(topology: Topology, busy_nics: int, cpus: int) -> Layout:
     return Layout(nic_actors=min(actors - switch_actors, fabric.gpus), switch_actors=switch_actors)
 
 
-def lookahead_ps(topology: Topology, shares: list[Share], busy_nics: int) -> int:
+def lookahead_ps(topology: Topology, shares: list[Share], busy_nics: int = 0) -> int:
     """The length of a round: the quickest hop that is not within one range of switches.
 
     With many busy ports it is cut to a window all the same, which keeps frames and outboxes small.

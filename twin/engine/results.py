@@ -107,7 +107,10 @@ class Survey(NamedTuple):
     ports: NDArray[Any]
     """Those that are worst by any measure."""
     switches: NDArray[Any]
-    """All of them, plane by plane and T0s first, each over its ports and with its first port."""
+    """All of them, plane by plane and T0s first, each over its ports and with its first port.
+
+    They also have `lost_by_neighbours`: what died on their links, but was counted at the far end.
+    """
 
 
 @dataclass(frozen=True)

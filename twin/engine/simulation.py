@@ -58,7 +58,11 @@ class Simulation:
         self._scenario, self._layout, self._watch, self._tap = scenario, layout, watch, tap
         self._topology, self._snapshot = Topology(scenario.fabric), snapshot
         self._program = plan.program_of(scenario)
-        self._shares = snapshot.shares if snapshot else partition.shares_of(self._topology, layout)
+        self._shares = (
+            snapshot.shares
+            if snapshot
+            else partition.shares_of(self._topology, layout, self._program)
+        )
         self._sizes_itself = (
             layout.ray_address is not None and not layout.has_counts and not snapshot
         )
@@ -85,15 +89,15 @@ class Simulation:
             if self._sizes_itself and self._layout.ray_address:
                 stack.enter_context(joined_ray(self._layout.ray_address))
                 layout = partition.layout_for(
-                    self._topology, len(self._program.ranks()), free_cpus()
+                    self._topology, len(self._program.senders()), free_cpus()
                 )
                 self._shares, self._sizes_itself = (
-                    partition.shares_of(self._topology, layout),
+                    partition.shares_of(self._topology, layout, self._program),
                     False,
                 )
             opening = open_group(
                 self._specs(),
-                partition.lookahead_ps(self._topology, self._shares, len(self._program.ranks())),
+                partition.lookahead_ps(self._topology, self._shares, len(self._program.senders())),
                 local=self._layout.local,
                 ray_address=self._layout.ray_address,
                 warm=load_kernels,

@@ -25,7 +25,7 @@ def layout_to_resume(plan: Plan, snapshot: Snapshot | None, asked: Layout) -> La
     if not asked.local and not asked.has_counts:
         nics, switches, mixed = (counts.get(role) for role in ("nic", "switch", "mixed"))
         return replace(asked, nic_actors=nics, switch_actors=switches, mixed_actors=mixed)
-    if shares_of(topology, asked) != shares:
+    if Counter(share.role for share in shares_of(topology, asked)) != counts:
         raise OptionError(
             f"the run was started with {_flags(own, shares)}, and its shards cannot be cut anew; "
             "leave out the flags that choose actors"

@@ -1,7 +1,8 @@
-"""Prints what the actors cost when their shards do nothing: `python -m tests.actors.costs`."""
+"""What the actors cost when their shards do nothing: `python -m benchmarks.actor_costs`."""
 
 import time
 import timeit
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -15,7 +16,7 @@ RECORD = np.dtype([(f"word_{index}", f"u{width}") for index, width in enumerate(
 WIRE = Wire(RECORD, {f"word_{index}": (0, 200) for index in (0, 5, 6, 7, 14, 15, 22, 23)}, 0)
 
 
-def batch(count):
+def batch(count: int) -> Batch:
     packets = np.ones(count, RECORD)
     return Batch(packets, np.zeros((count, 0), np.uint8))
 
@@ -23,26 +24,26 @@ def batch(count):
 class Idle:
     """Sends each peer the same packets in every round."""
 
-    def __init__(self, index, count):
+    def __init__(self, index: int, count: int) -> None:
         self.wire, self.index, self.count, self.now_ps = WIRE, index, count, 0
         self.silence = self.outbox = [batch(0)] * count
 
-    def load(self, packets):
+    def load(self, packets: int) -> None:
         self.outbox = [batch(packets * (peer != self.index)) for peer in range(self.count)]
 
-    def advance(self, until_ps, inbox):
+    def advance(self, until_ps: int, inbox: Sequence[Batch]) -> Sequence[Batch]:
         moved, self.now_ps = until_ps > self.now_ps, until_ps
         return self.outbox if moved else self.silence
 
-    def outlook(self):
+    def outlook(self) -> Outlook:
         return Outlook(self.now_ps, 1, False)
 
 
-def best_s(work, repeat=7):
+def best_s(work: Callable[[], object], repeat: int = 7) -> float:
     return min(timeit.repeat(work, number=1, repeat=repeat))
 
 
-def time_codec(count=20_000):
+def time_codec(count: int = 20_000) -> None:
     rows = RowFormat(WIRE)
     encode = partial(Encoder(WIRE, rows, 0).encode, 0, Outlook(0, 0, False), batch(count))
     decode = partial(Decoder(WIRE, rows, 1).batch, encode(), 0, count)
@@ -50,7 +51,7 @@ def time_codec(count=20_000):
         print(f"{name}: {best_s(work, 100) / count * 1e9:.1f} ns a packet")
 
 
-def time_group(count, local, loads):
+def time_group(count: int, local: bool, loads: Sequence[tuple[int, int]]) -> None:
     specs = [Spec("mixed", partial(Idle, index, count)) for index in range(count)]
     start_s = time.monotonic()
     with open_group(specs, 1, local=local) as group:
