@@ -26,7 +26,8 @@ class Recorder:
         expected = estimate(scenario)
         pauses = min(max(expected.wall_s * PAUSES_PER_WALL_S, FEWEST_PAUSES), MOST_PAUSES)
         self._pauses = int(pauses)
-        self._spacing_ps = max(1, int(expected.simulated_s * PS_PER_S / pauses))
+        # A pause cuts a sweep in two, and each sweep looks at every packet in flight.
+        self._spacing_ps = max(scenario.base_rtt_ps, int(expected.simulated_s * PS_PER_S / pauses))
         # With a sample where a fault strikes, its losses are not spread over the time before it.
         strikes_ps = sorted({fault.at_ps for fault in scenario.faults if fault.at_ps})
         self._strikes_ps = strikes_ps[:_MOST_FAULT_PAUSES]
