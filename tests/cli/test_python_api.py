@@ -4,10 +4,10 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from twin.engine.simulation import Simulation
 
 import twin
 from tests.telemetry.made_up import scenario, scenario_file, summary_in
+from twin.engine.simulation import Simulation
 
 
 def test_run_is_silent_and_returns_what_it_wrote(tmp_path, capfd):
