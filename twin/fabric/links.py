@@ -67,7 +67,7 @@ class Links(State):
 @kernel
 def count_loss(links: Links, port: int, packet: Packet, now_ps: int) -> None:
     if links.ports[port].special & TAPPED and capture.is_followed(links.capture, packet):
-        capture.keep(links.capture.dropped, packet, 0, links.first_port + port, now_ps)
+        capture.keep(links.capture.dropped, packet, 0, links.first_port + port, packet.time_ps)
     if is_data(packet):
         links.lost_data += 1
         detail = links.details[port]
