@@ -3,18 +3,20 @@ seconds or bytes.
 """
 
 import random
+import subprocess
+import sys
 import tempfile
 import time
-import urllib.request
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
+import twin
+from actors import Standing
+from actors.local import LocalGroup
 from benchmarks import measure
 from benchmarks.measure import Measured
-from twin.engine.layout import Layout
-from twin.engine.simulation import Simulation
 from twin.scenario import load
 
 Op = dict[str, Any]
@@ -189,27 +191,42 @@ def memory(bench: Bench) -> Iterator[Figure]:
     )
 
 
-def _scrape() -> None:
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with (
-        suppress(OSError),
-        opener.open(f"http://127.0.0.1:{_METRICS_PORT}/metrics", timeout=5) as page,
-    ):
-        page.read()
+_SCRAPER = f"""
+import contextlib, time, urllib.request
+
+opener = urllib.request.build_opener(urllib.request.ProxyHandler({{}}))
+for _ in range(600):
+    time.sleep(1)  # as in grafana/prometheus.yml
+    with contextlib.suppress(OSError):
+        opener.open("http://127.0.0.1:{_METRICS_PORT}/metrics", timeout=5).read()
+"""
 
 
 def telemetry(bench: Bench) -> Iterator[Figure]:
-    """The best of three each, since the difference is smaller than a busy machine's noise."""
-    job, bare_s, watched_s = _job(256, {"op": "all_reduce", "size": "4MB"}, steps=48), [], []
-    for _ in range(3):
-        with Simulation(load(job), Layout(local=True)) as simulation:
-            for _update in simulation.updates():
-                pass
-            bare_s.append(time.monotonic() - simulation.ready_s)
-        flags = "--local", "--metrics-port", str(_METRICS_PORT)
-        watched_s.append(measure.twin(job, *flags, meanwhile=_scrape).run_s)
-    work = "Run folder, report and two scrapes a second, against the engine alone: rate lost"
-    yield _at_most(work, 5, 100 * (1 - min(bare_s) / min(watched_s)), "%")
+    """A share of one run's processor time, since two runs differ by more than telemetry costs."""
+    job, engine_s = load(_job(256, {"op": "all_reduce", "size": "4MB"}, steps=48)), []
+    run_until = LocalGroup.run_until
+
+    def timed(*arguments: Any) -> Standing:
+        began_s = time.thread_time()
+        standing = run_until(*arguments)
+        engine_s.append(time.thread_time() - began_s)
+        return standing
+
+    run = twin.run  # It is imported here, which is part of start-up.
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.object(LocalGroup, "run_until", timed),
+        subprocess.Popen([sys.executable, "-c", _SCRAPER]) as scraper,
+    ):
+        try:
+            began_s = time.process_time()
+            run(job, folder, local=True, metrics_port=_METRICS_PORT)
+            total_s = time.process_time() - began_s
+        finally:
+            scraper.terminate()
+    work = "Telemetry, with the report and a scrape each second: processor time outside the rounds"
+    yield _at_most(work, 5, 100 * (1 - sum(engine_s) / total_s), "%", f"of {total_s:.0f} s")
 
 
 def estimates(bench: Bench) -> Iterator[Figure]:

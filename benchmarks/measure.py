@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,7 +63,6 @@ def twin(
     scenario: Mapping[str, Any],
     *flags: str,
     environment: Mapping[str, str] | None = None,
-    meanwhile: Callable[[], None] = lambda: None,
 ) -> Measured:
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
         path, out = Path(folder, "scenario.yaml"), Path(folder, "run")
@@ -74,7 +73,6 @@ def twin(
         with subprocess.Popen(command, stdout=log, stderr=log, env=env) as process:
             while process.returncode is None:
                 peak_bytes = max(peak_bytes, _resident_bytes(process.pid))
-                meanwhile()
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(_SAMPLE_EVERY_S)
         total_s = time.monotonic() - began_s
