@@ -73,11 +73,14 @@ class MetricsServer:
     def linger(self) -> None:
         """Wait, though not for long, until a scrape has taken the run's final figures."""
         ended_s, server = time.monotonic(), self._server
+        last_s = ended_s + (LONGEST_LINGER_S if self._linger_s is None else self._linger_s)
         with server.scraped:
-            server.scraped.wait_for(
-                lambda: any(began_s >= ended_s for began_s in server.scrapes_s),
-                min(self.patience_s, threading.TIMEOUT_MAX),
-            )
+            # A scrape that began before the end may be recorded meanwhile, and adds patience.
+            while not any(began_s >= ended_s for began_s in server.scrapes_s):
+                wait_s = min(self.patience_s, last_s - time.monotonic(), threading.TIMEOUT_MAX)
+                if wait_s <= 0:
+                    return
+                server.scraped.wait(wait_s)
 
 
 class _Handler(WSGIRequestHandler):
