@@ -3,7 +3,8 @@
 from workloads.collectives import Collective
 from workloads.gates import with_triggers
 from workloads.moe import Moe
-from workloads.program import Compute, Groups, Node, Pairs, Program
+from workloads.program import Compute, Groups, Node, Pairs, Program, Role
+from workloads.spanning import Spanning
 from workloads.transfers import Transfers, permutation
 
 __all__ = [
@@ -14,6 +15,8 @@ __all__ = [
     "Node",
     "Pairs",
     "Program",
+    "Role",
+    "Spanning",
     "Transfers",
     "permutation",
     "with_triggers",

@@ -1,6 +1,7 @@
 """The two all-to-alls of a mixture-of-experts layer."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from statistics import NormalDist
 from typing import Literal
 
@@ -32,13 +33,17 @@ class Moe:
 
     def shares(self) -> NDArray[np.float64]:
         """Of all copies, one for each host: log-normal, and the largest `skew` times the mean."""
-        hosts = min(self.groups.size, self.experts)
-        scores = np.array([NormalDist().inv_cdf((host + 0.5) / hosts) for host in range(hosts)])
-        low, high = 0.0, 256.0
-        for _ in range(64):
-            spread = (low + high) / 2
-            loads = np.exp(spread * (scores - scores[-1]))
-            low, high = (spread, high) if 1 / loads.mean() < self.skew else (low, spread)
-        # Rounded, so that the last digit of this machine's exp() cannot move a token.
-        shares: NDArray[np.float64] = np.round(loads / loads.sum(), 12)
-        return shares
+        return _shares(min(self.groups.size, self.experts), self.skew)
+
+
+@lru_cache(maxsize=64)
+def _shares(hosts: int, skew: float) -> NDArray[np.float64]:
+    scores = np.array([NormalDist().inv_cdf((host + 0.5) / hosts) for host in range(hosts)])
+    low, high = 0.0, 256.0
+    for _ in range(64):
+        spread = (low + high) / 2
+        loads = np.exp(spread * (scores - scores[-1]))
+        low, high = (spread, high) if 1 / loads.mean() < skew else (low, spread)
+    # Rounded, so that the last digit of this machine's exp() cannot move a token.
+    shares: NDArray[np.float64] = np.round(loads / loads.sum(), 12)
+    return shares

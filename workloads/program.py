@@ -1,7 +1,8 @@
-"""A program: the dependency graph of one training step, which every rank repeats."""
+"""A program: the dependency graph of one training step, which its ranks repeat."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
@@ -67,25 +68,89 @@ class Compute:
 
 
 @dataclass(frozen=True, eq=False)
+class Role:
+    """Ranks that do the same tasks. A task is a rank's part in a node, and it has one at most.
+
+    A rank starts a task once it has ended those in `after`, and starts the next step once it has
+    ended them all. Tasks that are not ordered overlap.
+    """
+
+    members: Numbers
+    nodes: Sequence[int]
+    """For each task, its node's place in the program."""
+    after: Sequence[Sequence[int]]
+    """For each task, the earlier tasks that it waits for."""
+    cohort: int = 1
+    """So many consecutive members meet in a collective after each stretch of compute, as those of
+    a tensor-parallel group do. A flow model may give them one clock."""
+    job: int = 0
+    """Job 0 is the one that the run is about. Jobs share no rank and no node."""
+
+
+@dataclass(frozen=True, eq=False)
 class Program:
-    """A rank starts a node once it has ended those in `after`, passing through any that it has no
-    part in, and starts the next step once it has ended them all. Nodes that are not ordered
-    overlap.
+    """Ranks are GPU numbers. A rank has one role at most, which has just the nodes whose `ranks`
+    include it. Nodes with the same members should share the array or the `Groups` object, since
+    engines lay out each object once.
     """
 
     nodes: Sequence[Node]
-    after: Sequence[Sequence[int]]
-    """For each node, the earlier ones that it waits for."""
+    roles: Sequence[Role]
 
     @classmethod
     def in_order(cls, nodes: Sequence[Node]) -> Self:
-        return cls(nodes, [[index - 1] if index else [] for index in range(len(nodes))])
+        return cls.in_stages([[node] for node in nodes])
 
-    def ranks(self) -> Numbers:
-        """The ranks that have something to do."""
-        return np.unique(np.concatenate([node.ranks() for node in self.nodes]))
+    @classmethod
+    def in_stages(cls, stages: Sequence[Sequence[Node]]) -> Self:
+        """Each rank goes through the stages that it has a part in. Nodes of one stage overlap."""
+        nodes = [node for stage in stages for node in stage]
+        stage_of = [number for number, stage in enumerate(stages) for _ in stage]
+        ranks = np.unique(np.concatenate([node.ranks() for node in nodes]))
+        takes_part = np.array([np.isin(ranks, node.ranks()) for node in nodes])
+        kinds = np.zeros(len(ranks), np.int64)
+        for row in takes_part:
+            kinds = np.unique(2 * kinds + row, return_inverse=True)[1]
+        roles = []
+        for kind, first in zip(*np.unique(kinds, return_index=True), strict=True):
+            own = np.flatnonzero(takes_part[:, first]).tolist()
+            roles.append(Role(ranks[kinds == kind], own, _staged([stage_of[n] for n in own])))
+        return cls(nodes, roles)
+
+    @classmethod
+    def side_by_side(cls, programs: Sequence[Self]) -> Self:
+        """Each becomes a job, numbered in order."""
+        nodes: list[Node] = []
+        roles = []
+        for job, program in enumerate(programs):
+            for role in program.roles:
+                roles.append(replace(role, nodes=[len(nodes) + n for n in role.nodes], job=job))
+            nodes += program.nodes
+        return cls(nodes, roles)
+
+    def ranks(self, job: int | None = None) -> Numbers:
+        """The ranks that have something to do, in one job or in any."""
+        return _union(role.members for role in self.roles if job in (None, role.job))
 
     def senders(self) -> Numbers:
         """The ranks that have traffic."""
-        ranks = [node.ranks() for node in self.nodes if not isinstance(node, Compute)]
-        return np.unique(np.concatenate([np.zeros(0, np.int64), *ranks]))
+        return _union(
+            role.members
+            for role in self.roles
+            if not all(isinstance(self.nodes[node], Compute) for node in role.nodes)
+        )
+
+
+def _union(arrays: Iterable[Numbers]) -> Numbers:
+    return np.unique(np.concatenate([np.zeros(0, np.int64), *arrays]))
+
+
+def _staged(stages: Sequence[int]) -> list[list[int]]:
+    """For tasks in those stages, the ones of the stage before each."""
+    after: list[list[int]] = []
+    before: list[int] = []
+    for _, together in groupby(range(len(stages)), stages.__getitem__):
+        tasks = list(together)
+        after += [before] * len(tasks)
+        before = tasks
+    return after

@@ -23,13 +23,18 @@ class Gates(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Transfers:
-    name: Literal["flows", "permutation"]
+    name: Literal["flows", "permutation", "send", "scatter", "gather"]
+    """Only those of flows and of a permutation are reported one by one."""
     sources: Numbers
     destinations: Numbers
     sizes_bytes: Numbers
     delays_ps: Numbers
     """From the op's start on the source."""
     gates: Gates | None = None
+
+    @property
+    def is_listed(self) -> bool:
+        return self.name in ("flows", "permutation")
 
     def ranks(self) -> Numbers:
         return np.union1d(self.sources, self.destinations)

@@ -16,7 +16,7 @@ from twin.scenario.notation import (
     size,
     time,
 )
-from twin.scenario.problems import NOT_SUPPORTED, Problems
+from twin.scenario.problems import Problems
 from twin.scenario.units import NS, SECOND, SIZE, US, format_rate
 
 MAX_GPUS = 2**22
@@ -35,12 +35,6 @@ _PRESET_BUFFER = 0
 
 def _read_shared_buffer(value: object, reading: Reading | None) -> int:
     return _PRESET_BUFFER if value == "preset" else int(_BUFFER.read(value, reading))
-
-
-def _read_gpus_per_node(value: object, reading: Reading | None) -> int:
-    if integer(1, MAX_GPUS).read(value, reading) != 1:
-        raise ValueError(f"more than one GPU per node {NOT_SUPPORTED}")
-    return 1
 
 
 class Fabric(Model):
@@ -70,8 +64,12 @@ class Fabric(Model):
     """T1 switches in one plane. By default enough not to block, and none for a single T0."""
     links_per_pair: Annotated[int, integer(1, MAX_GPUS)] = DERIVED
     """Parallel links from each T0 to each T1. By default enough not to block."""
-    gpus_per_node: Annotated[int, Notation(_read_gpus_per_node, {"enum": [1]})] = 1
-    """GPUs in one NVLink domain."""
+    gpus_per_node: Annotated[int, integer(1, 1024)] = 1
+    """GPUs in one NVLink domain. Traffic between them stays off the fabric."""
+    nvlink_rate_bps: Annotated[int, rate()] = 3600 * 10**9
+    """What one GPU can send, and receive, within its node. By default an H100's 450GB/s."""
+    nvlink_latency_ps: Annotated[int, time(100 * NS, 500 * US)] = 2 * US
+    """The time from one GPU to another in its node. Assumed."""
     link_latency_ps: Annotated[int, _LATENCY] = 125 * NS
     """The propagation time of one link."""
     switch_latency_ps: Annotated[int, _LATENCY] = 600 * NS
@@ -116,7 +114,10 @@ class Fabric(Model):
     """Whether a T0 also marks packets on their way down to a NIC."""
 
     def unused(self) -> set[str]:
-        return {"shared_buffer_alpha"} if self.shared_buffer_bytes is None else set()
+        unused = {"shared_buffer_alpha"} if self.shared_buffer_bytes is None else set()
+        return unused | (
+            {"nvlink_rate_bps", "nvlink_latency_ps"} if self.gpus_per_node == 1 else set()
+        )
 
     @property
     def t0_per_plane(self) -> int:

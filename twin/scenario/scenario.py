@@ -40,8 +40,8 @@ class Header(Model):
     """The name of the run. By default the file's, without its extension."""
     seed: Annotated[int, integer(0, 2**63 - 1)] = 1
     """The source of every random choice."""
-    fidelity: Annotated[Literal["packet"], choice("packet", unsupported=("hybrid",))] = "packet"
-    """The engine."""
+    fidelity: Annotated[Literal["packet", "hybrid"], choice("packet", "hybrid")] = "packet"
+    """Every packet, or a flow model with packet close-ups."""
     start: Annotated[datetime | None, START] = None
     """The ISO date and time at which the run starts, so that faults can have clock times."""
     payload: Annotated[bool, boolean()] = False
@@ -57,6 +57,8 @@ class Scenario(Header):
     transport: Transport
     clustermapper: Clustermapper | None = None
     workload: Workload
+    other_jobs: dict[str, Workload] = Field(default_factory=dict)
+    """Jobs that share the fabric, by name. They run for as long as the workload does."""
     faults: tuple[Fault, ...] = ()
     """What goes wrong."""
     expect: Expect = Expect()

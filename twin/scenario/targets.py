@@ -48,6 +48,11 @@ class Selection:
     def count(self) -> int:
         return math.prod(map(len, self.axes))
 
+    def gpus(self, fabric: Fabric) -> range:
+        """The GPUs of a gpu, node, nic or nic_link selection."""
+        size = fabric.gpus_per_node if self.kind == "node" else 1
+        return range(self.axes[0].start * size, self.axes[0].stop * size)
+
     def nth(self, index: int) -> "Selection":
         """One element. The last axis changes fastest."""
         if not 0 <= index < self.count:

@@ -25,7 +25,7 @@ from twin.scenario.ops import (
 )
 from twin.scenario.problems import Key, Problems, advice
 from twin.scenario.text import read_bytes
-from twin.scenario.units import MAX_SIZE_BYTES, MAX_TIME_PS, MINUTE
+from twin.scenario.units import MAX_SIZE_BYTES, MAX_TIME_PS, MINUTE, MS
 
 FindFile = Callable[[Key, str], Path]
 
@@ -35,7 +35,7 @@ class Workload(Model):
 
     unsupported_keys: ClassVar[tuple[str, ...]] = (
         *("trace", "model", "parallel", "global_batch", "micro_batch", "sequence", "gpu"),
-        *("step_time", "nodes", "rank_map", "checkpoint_every", "restart_takes"),
+        *("step_time", "nodes", "rank_map"),
     )
 
     steps: Annotated[int | None, integer(1, 2**31 - 1)] = None
@@ -44,6 +44,10 @@ class Workload(Model):
     """In place of steps: the time to run for. The step under way at that time is finished."""
     timeout_ps: Annotated[int, time(1)] = 10 * MINUTE
     """The simulated time without any progress after which the job fails as stalled."""
+    checkpoint_every_ps: Annotated[int | None, time(1)] = None
+    """How often the job saves its state. With restart_takes, a job that fails starts again."""
+    restart_takes_ps: Annotated[int | None, time(MS)] = None
+    """The time from a failure until the job runs again, from its last checkpoint."""
     step: tuple[Op, ...] = ()
     """The ops of one step, which each rank runs in order."""
 

@@ -138,10 +138,11 @@ class _TransferTables:
 
 def _link_ops(program: Program, ops: Table[Op]) -> Table[I32]:
     successors: list[list[int]] = [[] for _ in program.nodes]
-    for index, blockers in enumerate(program.after):
+    after = [[index - 1] if index else [] for index in range(len(program.nodes))]
+    for index, blockers in enumerate(after):
         for blocker in blockers:
             successors[blocker].append(index)
-    ops["blockers"] = [len(blockers) for blockers in program.after]
+    ops["blockers"] = [len(blockers) for blockers in after]
     ops["successors"] = [len(each) for each in successors]
     ops["first_successor"] = np.cumsum(ops["successors"]) - ops["successors"]
     return table_of(I32, [index for each in successors for index in each])

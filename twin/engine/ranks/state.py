@@ -109,7 +109,7 @@ class Rank(Record):
 
 
 STEP_ENDED, OP_ENDED, TRANSFER_ENDED, COMPUTED, PIECE_ARRIVED = range(5)
-"""COMPUTED has a step's compute time as its `end_ps`.
+"""COMPUTED has a step's compute time as its `end_ps`. It and STEP_ENDED have the job as `item`.
 
 PIECE_ARRIVED is logged only for transfers with real payload, whose slot may soon be used again.
 """
