@@ -93,9 +93,7 @@ def test_a_newer_format_is_the_only_complaint():
 @pytest.mark.parametrize(
     "changes",
     [
-        {"fidelity": "hybrid"},
         {"fabric": {"kind": "zcube", "n": 4, "k": 2}},
-        {"fabric.gpus_per_node": 8},
         {"transport.kind": "roce"},
         {"workload": {"model": "llama3-405b", "parallel": {"tp": 8}}},
     ],

@@ -94,7 +94,7 @@ def test_a_connection_matrix(tmp_path, content):
 @pytest.mark.parametrize(
     ("old", "new", "expected"),
     [
-        ("Nodes 16", "Nodes 65", "m.cm:2: has 65 nodes, but the fabric has only 64"),
+        ("Nodes 16", "Nodes 65", "m.cm:2: has 65 nodes, but the job has only 64"),
         ("Nodes 16", "Nodes 13", "m.cm:4: a node must be a whole number from 0 to 12"),
         ("Nodes 16\n", "", "m.cm:1: the header lacks `Nodes N`"),
         ("Connections 2", "Connections 3", "m.cm:3: declares 3 connections, but the file has 2"),

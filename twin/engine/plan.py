@@ -6,43 +6,64 @@ import numpy as np
 
 import workloads
 from twin import scenario as schema
-from twin.scenario import Scenario
+from twin.scenario import Scenario, Workload
 from twin.transport.connections import Connections
-from workloads import Groups, Node, Program
+from workloads import Groups, Node, Program, Spanning
+from workloads.program import Numbers
 
 _BYTES_PER_HIDDEN_UNIT = 2
 
 
-def _nodes(op: schema.Op, index: int, scenario: Scenario) -> list[Node]:
-    if isinstance(op, schema.Flows):
-        rows = [
-            (flow.source, flow.destination, flow.size_bytes, flow.start_ps) for flow in op.flows
-        ]
-        sources, destinations, sizes_bytes, delays_ps = np.array(rows, np.int64).T
-        flows = workloads.Transfers("flows", sources, destinations, sizes_bytes, delays_ps)
+def _flows(op: schema.Flows, gpus: Numbers) -> Node:
+    rows = [(flow.source, flow.destination, flow.size_bytes, flow.start_ps) for flow in op.flows]
+    sources, destinations, sizes_bytes, delays_ps = np.array(rows, np.int64).T
+    flows = workloads.Transfers("flows", gpus[sources], gpus[destinations], sizes_bytes, delays_ps)
+    return workloads.with_triggers(flows, op.file.hooks) if op.file and op.file.hooks else flows
+
+
+class _Step:
+    """Makes the nodes of one job's ops."""
+
+    def __init__(self, gpus: Numbers, scenario: Scenario) -> None:
+        self._gpus, self._seed = gpus, scenario.seed
+        self._spanning = Spanning(scenario.fabric.gpus_per_node)
+        self._members: dict[object, Numbers] = {}
+        self._groups: dict[object, Groups] = {}
+
+    def stages(self, op: schema.Op, index: int) -> Sequence[Sequence[Node]]:
+        if isinstance(op, schema.Flows):
+            return [[_flows(op, self._gpus)]]
+        if op.ranks not in self._members:
+            self._members[op.ranks] = self._gpus[np.array(op.members(len(self._gpus)))]
+        members = self._members[op.ranks]
+        if isinstance(op, schema.Compute):
+            return [[workloads.Compute(members, op.time_ps, op.jitter)]]
+        size = op.group_size or len(members)
+        groups = self._groups.setdefault((op.ranks, size), Groups(members, size))
+        if isinstance(op, schema.Collective):
+            algorithm = "ring" if op.algorithm == "hierarchical" else op.algorithm
+            whole = workloads.Collective(op.op, groups, op.size_bytes, algorithm, op.chunk_bytes)
+            return self._spanning.stages(whole, op.algorithm == "hierarchical")
+        if isinstance(op, schema.Permutation):
+            seed = f"{self._seed}/permutation/{index}"
+            return [[workloads.permutation(groups, op.size_bytes, seed)]]
+        layer = (index, groups, op.tokens * op.top_k, op.hidden * _BYTES_PER_HIDDEN_UNIT)
         return [
-            workloads.with_triggers(flows, op.file.hooks) if op.file and op.file.hooks else flows
+            [workloads.Moe("moe_dispatch", *layer, op.experts, op.skew)],
+            [workloads.Moe("moe_combine", *layer, op.experts, op.skew)],
         ]
-    members = np.array(op.members(scenario.fabric.gpus), np.int64)
-    if isinstance(op, schema.Compute):
-        return [workloads.Compute(members, op.time_ps, op.jitter)]
-    groups = Groups(members, op.group_size or len(members))
-    if isinstance(op, schema.Collective):
-        return [workloads.Collective(op.op, groups, op.size_bytes, op.algorithm, op.chunk_bytes)]
-    if isinstance(op, schema.Permutation):
-        return [
-            workloads.permutation(groups, op.size_bytes, f"{scenario.seed}/permutation/{index}")
-        ]
-    layer = (index, groups, op.tokens * op.top_k, op.hidden * _BYTES_PER_HIDDEN_UNIT)
-    return [
-        workloads.Moe("moe_dispatch", *layer, op.experts, op.skew),
-        workloads.Moe("moe_combine", *layer, op.experts, op.skew),
-    ]
+
+
+def _job_program(workload: Workload, scenario: Scenario) -> Program:
+    step = _Step(workload.gpus_by_rank(scenario.fabric, scenario.seed), scenario)
+    ops = enumerate(workload.step)
+    return Program.in_stages([stage for index, op in ops for stage in step.stages(op, index)])
 
 
 def program_of(scenario: Scenario) -> Program:
-    ops = enumerate(scenario.workload.step)
-    return Program.in_order([node for index, op in ops for node in _nodes(op, index, scenario)])
+    """Job 0 is the workload, and the other jobs follow in the scenario's order."""
+    jobs = [scenario.workload, *scenario.other_jobs.values()]
+    return Program.side_by_side([_job_program(job, scenario) for job in jobs])
 
 
 def connections_of(nodes: Sequence[Node], gpus: int, stripes: int) -> Connections:

@@ -125,7 +125,7 @@ def _check_header(
         problems.append((1, f"the header lacks `Triggers {found['Triggers']}`"))
     for word, (count, line) in header.items():
         if word == "Nodes" and gpus is not None and count > gpus:
-            problems.append((line, f"has {count} nodes, but the fabric has only {gpus} GPUs"))
+            problems.append((line, f"has {count} nodes, but the job has only {gpus} GPUs"))
         elif word in found and count != found[word]:
             message = f"declares {count} {word.lower()}, but the file has {found[word]}"
             problems.append((line, message))

@@ -17,7 +17,7 @@ from twin.scenario.scenario import FORMAT, Expect, Header, Scenario
 from twin.scenario.text import read_bytes
 from twin.scenario.topology_file import HTSIM_DEFAULTS, read_topology
 from twin.scenario.transport import Transport, resolve_transport
-from twin.scenario.workload import read_workload
+from twin.scenario.workload import read_other_jobs, read_workload
 
 
 def load(
@@ -83,8 +83,12 @@ def _read(document: Document) -> Scenario:
     mapper = read_clustermapper(data.get("clustermapper"), 2 * rtt_ps, problems)
     workload = None
     if _has_section(data, "workload", problems):
-        gpus = fabric.gpus if fabric else None
-        workload = read_workload(data["workload"], gpus, document.find_file, problems)
+        workload = read_workload(data["workload"], fabric, document.find_file, problems)
+    others = read_other_jobs(data.get("other_jobs"), workload, fabric, document.find_file, problems)
+    if header.fidelity == "hybrid":
+        for name, wanted in (("payload", header.payload), ("clustermapper", mapper)):
+            if wanted:
+                problems.add((name,), "needs `fidelity: packet`, since it works on every packet")
     names = read_names(data.get("names"), fabric, problems)
     setting = Setting(fabric, names, header.start)
     faults = [
@@ -96,7 +100,7 @@ def _read(document: Document) -> Scenario:
     return Scenario.model_validate(
         dict(header)
         | {"names": names, "fabric": fabric, "transport": transport, "clustermapper": mapper}
-        | {"workload": workload, "faults": faults, "expect": expect}
+        | {"workload": workload, "other_jobs": others, "faults": faults, "expect": expect}
     )
 
 

@@ -15,9 +15,9 @@ from twin.scenario.triggers import Hooks
 from twin.scenario.units import KIB
 
 ALGORITHMS = {
-    "all_reduce": ("ring", "tree", "direct"),
-    "reduce_scatter": ("ring", "direct"),
-    "all_gather": ("ring", "direct"),
+    "all_reduce": ("ring", "tree", "direct", "hierarchical"),
+    "reduce_scatter": ("ring", "direct", "hierarchical"),
+    "all_gather": ("ring", "direct", "hierarchical"),
     "all_to_all": ("direct",),
 }
 """What each collective offers, its default first."""
@@ -64,10 +64,12 @@ class Collective(GroupedOp):
     ]
     size_bytes: Annotated[int, size()]
     """The whole buffer of one rank, such as 8MB."""
-    algorithm: Annotated[Literal["ring", "tree", "direct"], choice("ring", "tree", "direct")] = (
-        DERIVED
-    )
-    """By default ring. Only all_reduce has tree, and all_to_all is always direct."""
+    algorithm: Annotated[
+        Literal["ring", "tree", "direct", "hierarchical"],
+        choice("ring", "tree", "direct", "hierarchical"),
+    ] = DERIVED
+    """By default ring. Hierarchical is a ring inside each node, and then between nodes. Only
+    all_reduce has tree, and all_to_all is always direct."""
     chunk_bytes: Annotated[int | None, size()] = DERIVED
     """The slice in which data is pipelined, by default 128KiB. Not for all_to_all."""
 

@@ -1,6 +1,7 @@
 """Lists of ranks, such as `0-3,8-11`, held as runs of consecutive numbers in their given order."""
 
 import re
+from functools import partial
 from itertools import pairwise
 
 from twin.scenario.fabric import MAX_GPUS
@@ -9,7 +10,7 @@ from twin.scenario.notation import Notation, Reading, shown
 _RUN = r"\s*([0-9]+)\s*(?:-\s*([0-9]+)\s*)?"
 
 
-def _runs_in(item: object) -> list[range]:
+def _runs_in(noun: str, item: object) -> list[range]:
     if isinstance(item, range) and item.step == 1 and 0 <= item.start < item.stop:
         return [item]
     runs = []
@@ -21,24 +22,24 @@ def _runs_in(item: object) -> list[range]:
         if last < first:
             raise ValueError(f"{first}-{last} runs backwards; write {last}-{first}")
         if last >= MAX_GPUS:
-            raise ValueError(f"there is no rank {last}: a fabric has at most {MAX_GPUS} GPUs")
+            raise ValueError(f"there is no {noun} {last}: a fabric has at most {MAX_GPUS} GPUs")
         runs.append(range(first, last + 1))
     return runs
 
 
-def _read(value: object, reading: Reading | None) -> tuple[range, ...]:
+def _read(noun: str, value: object, reading: Reading | None) -> tuple[range, ...]:
     runs: list[range] = []
     for item in value if isinstance(value, list | tuple) else [value]:
-        for run in _runs_in(item):
+        for run in _runs_in(noun, item):
             if runs and runs[-1].stop == run.start:
                 runs[-1] = range(runs[-1].start, run.stop)
             else:
                 runs.append(run)
     if not runs:
-        raise ValueError("is empty; name a rank, or leave the key out for all of them")
+        raise ValueError(f"is empty; name a {noun}, or leave the key out for all of them")
     for before, after in pairwise(sorted(runs, key=lambda run: run.start)):
         if after.start < before.stop:
-            raise ValueError(f"names rank {after.start} twice")
+            raise ValueError(f"names {noun} {after.start} twice")
     return tuple(runs)
 
 
@@ -47,6 +48,6 @@ def _write(runs: tuple[range, ...]) -> str:
 
 
 _ITEM = {"type": ["integer", "string"], "minimum": 0, "pattern": f"^{_RUN}(,{_RUN})*$"}
-RANKS = Notation(
-    _read, _ITEM | {"type": ["integer", "string", "array"], "items": _ITEM, "minItems": 1}, _write
-)
+_SCHEMA = _ITEM | {"type": ["integer", "string", "array"], "items": _ITEM, "minItems": 1}
+RANKS = Notation(partial(_read, "rank"), _SCHEMA, _write)
+NODES = Notation(partial(_read, "node"), _SCHEMA, _write)

@@ -9,8 +9,10 @@ from ruamel.yaml import YAML
 
 from twin.scenario.faults import TARGETS
 from twin.scenario.model import Model, notation_of
-from twin.scenario.ops import Flows, SourceFile
+from twin.scenario.ops import Flows, Op, SourceFile
+from twin.scenario.placement import RankMap
 from twin.scenario.scenario import Scenario
+from twin.scenario.workload import Workload
 
 _FILE_NAME = "scenario.yaml"
 
@@ -33,20 +35,13 @@ def save(scenario: Scenario, folder: str | os.PathLike[str]) -> Path:
     """
     destination = Path(folder)
     destination.mkdir(parents=True, exist_ok=True)
-    step = []
-    for op in scenario.workload.step:
-        entries = entries_of(op)
-        if isinstance(op, Flows) and op.file is not None:
-            entries["file"] = _copy(op.file, destination)
-        elif isinstance(op, Flows):
-            entries["list"] = [entries_of(flow) for flow in op.flows]
-        step.append(entries)
     sections = {
         "names": {name: TARGETS.write(targets) for name, targets in scenario.names.items()},
         "fabric": entries_of(scenario.fabric),
         "transport": entries_of(scenario.transport),
         "clustermapper": entries_of(scenario.clustermapper) if scenario.clustermapper else None,
-        "workload": entries_of(scenario.workload) | {"step": step},
+        "workload": _job(scenario.workload, destination),
+        "other_jobs": {name: _job(job, destination) for name, job in scenario.other_jobs.items()},
         "faults": [entries_of(fault) for fault in scenario.faults],
         "expect": entries_of(scenario.expect),
     }
@@ -56,13 +51,31 @@ def save(scenario: Scenario, folder: str | os.PathLike[str]) -> Path:
     return path
 
 
-def _copy(file: SourceFile, folder: Path) -> str:
-    """Copies are all .cm files, so none takes a result's name, and none replaces another file."""
+def _job(workload: Workload, folder: Path) -> dict[str, Any]:
+    entries = entries_of(workload)
+    if workload.rank_map:
+        entries["rank_map"] = _copy(workload.rank_map, ".ranks", folder)
+    if workload.step:
+        entries["step"] = [_op(op, folder) for op in workload.step]
+    return entries
+
+
+def _op(op: Op, folder: Path) -> dict[str, Any]:
+    entries = entries_of(op)
+    if isinstance(op, Flows) and op.file is not None:
+        entries["file"] = _copy(op.file, ".cm", folder)
+    elif isinstance(op, Flows):
+        entries["list"] = [entries_of(flow) for flow in op.flows]
+    return entries
+
+
+def _copy(file: SourceFile | RankMap, suffix: str, folder: Path) -> str:
+    """No result has such a suffix, so no copy takes its name. Nor does one replace another file."""
     stem = Path(file.name).stem
-    path, number = folder / f"{stem}.cm", 1
+    path, number = folder / f"{stem}{suffix}", 1
     while path.exists() and not (path.is_file() and path.read_bytes() == file.content):
         number += 1
-        path = folder / f"{stem}-{number}.cm"
+        path = folder / f"{stem}-{number}{suffix}"
     path.write_bytes(file.content)
     return path.name
 

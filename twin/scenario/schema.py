@@ -9,30 +9,38 @@ from twin.scenario.model import DERIVED, Model, fields_by_key, notation_of
 from twin.scenario.ops import ALGORITHMS, OPS, Flows, FlowSpec
 from twin.scenario.scenario import Expect, Scenario
 from twin.scenario.transport import Transport
-from twin.scenario.workload import Workload
+from twin.scenario.workload import MAIN_JOB_KEYS, Workload
 
 Schema = dict[str, Any]
 
 
 def json_schema() -> Schema:
     """Describes each key on its own. What depends on the fabric is left to `load`."""
-    step = _list_of(_op()) | {"minItems": 1}
-    workload = _object(Workload, step=step, required=["step"])
-    workload["not"] = _gives("steps", "duration")
+    job = {"$ref": "#/$defs/job"}
+    other_job = job | {"properties": {key: {"type": "null"} for key in MAIN_JOB_KEYS}}
     scenario = _object(
         Scenario,
         names={"type": "object", "additionalProperties": TARGETS.schema},
         fabric=_fabric(),
         transport=_object(Transport),
         clustermapper=_object(Clustermapper) | {"type": ["object", "boolean"]},
-        workload=workload,
+        workload=job,
+        other_jobs={"type": "object", "additionalProperties": other_job},
         faults=_list_of(_fault()),
         expect=_object(Expect),
         required=["fabric", "workload"],
     )
     del scenario["properties"]["name"]["default"]
     dialect = "https://json-schema.org/draft/2020-12/schema"
-    return {"$schema": dialect, "title": "mrc-twin scenario"} | scenario
+    return (
+        {"$schema": dialect, "title": "mrc-twin scenario"} | scenario | {"$defs": {"job": _job()}}
+    )
+
+
+def _job() -> Schema:
+    step = _list_of(_op()) | {"minItems": 1}
+    schema = _object(Workload, step=step, rank_map={"type": "string"}, required=["step"])
+    return schema | {"not": _gives("steps", "duration")}
 
 
 def _one_line(text: str | None) -> str:

@@ -1,41 +1,30 @@
-"""The `workload` section: its model, and the reading of its ops against the fabric."""
+"""The `workload` and `other_jobs` sections: what each job does, where, and for how long."""
 
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from twin.scenario.connection_matrix import read_connection_matrix
-from twin.scenario.model import Model, as_list, as_mapping, read_model
+import numpy as np
+
+from twin.scenario.fabric import Fabric
+from twin.scenario.model import as_mapping, read_model
 from twin.scenario.notation import integer, shown, time
-from twin.scenario.ops import (
-    ALGORITHMS,
-    DEFAULT_CHUNK_BYTES,
-    OPS,
-    Collective,
-    Compute,
-    Flows,
-    FlowSpec,
-    GroupedOp,
-    Moe,
-    Op,
-    Permutation,
-    RankedOp,
-    SourceFile,
-)
-from twin.scenario.problems import Key, Problems, advice
-from twin.scenario.text import read_bytes
-from twin.scenario.units import MAX_SIZE_BYTES, MAX_TIME_PS, MINUTE, MS
+from twin.scenario.ops import Op
+from twin.scenario.placement import Placed, check_placement, read_rank_map
+from twin.scenario.problems import Key, Problems, ScenarioError, dotted
+from twin.scenario.step import FindFile, read_step, sends, wait_ps
+from twin.scenario.units import MAX_TIME_PS, MINUTE, MS
 
-FindFile = Callable[[Key, str], Path]
+MAIN_JOB_KEYS = ("steps", "duration", "timeout", "checkpoint_every", "restart_takes")
+_MAIN: Key = ("workload",)
 
 
-class Workload(Model):
+class Workload(Placed):
     """What the job does in each step, and for how long."""
 
     unsupported_keys: ClassVar[tuple[str, ...]] = (
         *("trace", "model", "parallel", "global_batch", "micro_batch", "sequence", "gpu"),
-        *("step_time", "nodes", "rank_map"),
+        "step_time",
     )
 
     steps: Annotated[int | None, integer(1, 2**31 - 1)] = None
@@ -51,173 +40,129 @@ class Workload(Model):
     step: tuple[Op, ...] = ()
     """The ops of one step, which each rank runs in order."""
 
+    def unused(self) -> set[str]:
+        is_main = self.steps is not None or self.duration_ps is not None
+        return super().unused() | (set() if is_main else {"timeout_ps"})
+
 
 def read_workload(
-    value: object, gpus: int | None, find_file: FindFile, problems: Problems
+    value: object, fabric: Fabric | None, find_file: FindFile, problems: Problems
 ) -> Workload | None:
-    """With `gpus` None, because the fabric is at fault, the checks that need it are skipped."""
-    key = ("workload",)
-    entries = as_mapping(value, key, problems)
+    """With `fabric` None, because it is at fault, the checks that need it are skipped."""
+    entries = as_mapping(value, _MAIN, problems)
     if entries is None:
         return None
-    workload = read_model(Workload, entries, key, problems)
-    items = as_list(entries.get("step"), (*key, "step"), problems)
-    if not items and not problems.under(*key):
-        problems.add((*key, "step"), "needs at least one op, such as {op: all_reduce, size: 8MB}")
+    workload = _read_job(entries, _MAIN, fabric, find_file, problems)
     if "steps" in entries and "duration" in entries:
-        problems.add((*key, "duration"), "give either steps or duration, not both")
-    ops = [
-        _read_op(item, (*key, "step", index), gpus, find_file, problems)
-        for index, item in enumerate(items)
-    ]
-    if workload is None or gpus is None or problems.under(*key):
+        problems.add((*_MAIN, "duration"), "give either steps or duration, not both")
+    pair = ("checkpoint_every", "restart_takes")
+    for given, needed in (pair, pair[::-1]):
+        if given in entries and needed not in entries:
+            problems.add((*_MAIN, given), f"needs {needed} too; with both, a failed job restarts")
+    if workload is None or fabric is None or problems.under(*_MAIN):
         return None
-    workload = workload.with_defaults(
-        steps=1 if workload.duration_ps is None else None, step=tuple(filter(None, ops))
-    )
-    _check_length(workload, gpus, problems)
+    workload = workload.with_defaults(steps=1 if workload.duration_ps is None else None)
+    _check_length(workload, fabric, problems)
     return workload
 
 
-def _check_length(workload: Workload, gpus: int, problems: Problems) -> None:
-    waits_ps = sum(map(_wait_ps, workload.step))
-    sends = any(
-        isinstance(op, Flows) or (isinstance(op, GroupedOp) and op.ranks_per_group(gpus) > 1)
-        for op in workload.step
-    )
-    if workload.duration_ps is not None and not waits_ps and not sends:
+def read_other_jobs(
+    value: object,
+    main: Workload | None,
+    fabric: Fabric | None,
+    find_file: FindFile,
+    problems: Problems,
+) -> dict[str, Workload]:
+    jobs = {}
+    for name, item in (as_mapping(value, ("other_jobs",), problems) or {}).items():
+        key = ("other_jobs", name)
+        if (entries := as_mapping(item, key, problems)) is None:
+            continue
+        for unused in filter(entries.__contains__, MAIN_JOB_KEYS):
+            problems.add(
+                (*key, unused), "is only for workload; other jobs run for as long as that does"
+            )
+        job = _read_job(entries, key, fabric, find_file, problems)
+        if job and fabric and _is_idle(job, fabric):
+            problems.add((*key, "step"), "takes no time; add compute or traffic")
+        elif job:
+            jobs[name] = job
+    if jobs and main and fabric:
+        others = {("other_jobs", name): job for name, job in jobs.items()}
+        _check_apart([(_MAIN, main), *others.items()], fabric, problems)
+    return jobs
+
+
+def _read_job(
+    entries: dict[str, Any],
+    key: Key,
+    fabric: Fabric | None,
+    find_file: FindFile,
+    problems: Problems,
+) -> Workload | None:
+    job = read_model(Workload, entries, key, problems)
+    gpus = None
+    if job and fabric:
+        if "rank_map" in entries:
+            rank_map = _read_file(
+                entries["rank_map"],
+                (*key, "rank_map"),
+                lambda path: read_rank_map(path, fabric.gpus),
+                find_file,
+                problems,
+            )
+            job = job.with_defaults(rank_map=rank_map)
+        check_placement(job, key, fabric, problems)
+        if not any(problems.under(*key, name) for name in ("nodes", "rank_map")):
+            gpus = len(job.gpus(fabric))
+    if not entries.get("step") and not problems.under(*key):
+        problems.add((*key, "step"), "needs at least one op, such as {op: all_reduce, size: 8MB}")
+    step = read_step(entries.get("step"), (*key, "step"), gpus, find_file, problems)
+    if job is None or gpus is None or problems.under(*key):
+        return None
+    return job.with_defaults(step=step)
+
+
+def _read_file(
+    name: object, key: Key, read: Callable[[Path], object], find_file: FindFile, problems: Problems
+) -> object:
+    try:
+        if not isinstance(name, str) or not name:
+            raise ScenarioError(f"must be the path of a file, not {shown(name)}")
+        return read(find_file(key, name))
+    except ScenarioError as refusal:
+        problems.add(key, str(refusal))
+        return None
+
+
+def _check_apart(jobs: list[tuple[Key, Workload]], fabric: Fabric, problems: Problems) -> None:
+    owners = np.full(fabric.gpus, -1)
+    for number, (key, job) in enumerate(jobs):
+        gpus = job.gpus(fabric)
+        if len(shared := gpus[owners[gpus] >= 0]):
+            problems.add(
+                (*key, "rank_map" if job.rank_map else "nodes"),
+                f"GPU {shared[0]} also belongs to {dotted(jobs[owners[shared[0]]][0])}; "
+                "give each job nodes of its own, since a job without `nodes` takes them all",
+            )
+        owners[gpus] = number
+
+
+def _is_idle(job: Workload, fabric: Fabric) -> bool:
+    gpus = len(job.gpus(fabric))
+    return bool(job.step) and not any(wait_ps(op) or sends(op, gpus) for op in job.step)
+
+
+def _check_length(workload: Workload, fabric: Fabric, problems: Problems) -> None:
+    if workload.duration_ps is not None and _is_idle(workload, fabric):
         problems.add(
-            ("workload", "duration"),
+            (*_MAIN, "duration"),
             "would never be reached, because the step takes no time; "
             "add compute or traffic, or give steps",
         )
+    waits_ps = sum(map(wait_ps, workload.step))
     if (workload.duration_ps or 0) + (workload.steps or 1) * waits_ps > MAX_TIME_PS:
         problems.add(
-            ("workload", "steps" if workload.steps else "duration"),
+            (*_MAIN, "steps" if workload.steps else "duration"),
             "the run would last beyond 26 days, the longest time that can be simulated",
         )
-
-
-def _wait_ps(op: Op) -> int:
-    if isinstance(op, Flows):
-        return max(flow.start_ps for flow in op.flows)
-    return op.time_ps if isinstance(op, Compute) else 0
-
-
-def _read_op(
-    value: object, key: Key, gpus: int | None, find_file: FindFile, problems: Problems
-) -> Op | None:
-    entries = as_mapping(value, key, problems)
-    if entries is None:
-        return None
-    name = entries.get("op")
-    if name is None:
-        problems.add((*key, "op"), f"is missing; use one of {', '.join(OPS)}")
-        return None
-    if not isinstance(name, str) or name not in OPS:
-        problems.add((*key, "op"), f"{shown(name)} is unknown; {advice(str(name), OPS)}")
-        return None
-    op: Op | None = read_model(OPS[name], entries, key, problems)
-    if isinstance(op, Flows):
-        return _read_flows(entries, key, gpus, find_file, problems)
-    if isinstance(op, Collective):
-        op = _resolve_collective(op, key, problems)
-    if op is None or gpus is None or problems.under(*key, "ranks"):
-        return None
-    _check_ranks(op, key, gpus, problems)
-    if isinstance(op, Moe) and not problems.under(*key):
-        return _resolve_moe(op, key, gpus, problems)
-    return op
-
-
-def _no_such_rank(rank: int, gpus: int) -> str:
-    return f"there is no rank {rank}: the fabric has {gpus} GPUs, so ranks are 0 to {gpus - 1}"
-
-
-def _check_ranks(op: RankedOp, key: Key, gpus: int, problems: Problems) -> None:
-    highest = max((run[-1] for run in op.ranks or ()), default=0)
-    if highest >= gpus:
-        problems.add((*key, "ranks"), _no_such_rank(highest, gpus))
-    if not isinstance(op, GroupedOp):
-        return
-    count = len(op.members(gpus))
-    if op.group_size and count % op.group_size:
-        near = max(size for size in range(1, min(op.group_size, count) + 1) if count % size == 0)
-        problems.add(
-            (*key, "group_size"),
-            f"must divide the {count} ranks, as {near} does; {op.group_size} does not",
-        )
-    elif isinstance(op, Permutation) and op.ranks_per_group(gpus) < 2:
-        problems.add(key, "a permutation needs at least 2 ranks in each group")
-
-
-def _resolve_collective(op: Collective, key: Key, problems: Problems) -> Collective:
-    offered = ALGORITHMS[op.op]
-    chunked = op.op != "all_to_all"
-    if op.given("algorithm") and op.algorithm not in offered:
-        problems.add((*key, "algorithm"), f"{op.op} has {' or '.join(offered)}, not {op.algorithm}")
-    if op.given("chunk_bytes") and not chunked:
-        problems.add((*key, "chunk"), "all_to_all has no rounds to pipeline; leave it out")
-    return op.with_defaults(
-        algorithm=offered[0], chunk_bytes=DEFAULT_CHUNK_BYTES if chunked else None
-    )
-
-
-def _resolve_moe(op: Moe, key: Key, gpus: int, problems: Problems) -> Moe:
-    if op.top_k > op.experts:
-        problems.add((*key, "top_k"), f"must be at most experts, {op.experts}")
-        return op
-    if op.tokens * op.top_k * op.hidden * 2 > MAX_SIZE_BYTES:
-        problems.add((*key, "tokens"), "tokens x top_k x hidden x 2 bytes must be at most 1024TiB")
-    # At the limit, every token picks as many of one rank's experts as it can.
-    hosts = min(op.ranks_per_group(gpus), op.experts)
-    most = hosts * min(op.top_k, math.ceil(op.experts / hosts)) / op.top_k
-    op = op.with_defaults(skew=min(op.skew, most))
-    if op.skew > most:
-        problems.add(
-            (*key, "skew"),
-            f"must be at most {math.floor(most * 1000) / 1000:g}: with top_k {op.top_k} and "
-            f"{op.experts} experts on {hosts} ranks, no rank can get more",
-        )
-    return op
-
-
-def _read_flows(
-    entries: dict[str, Any], key: Key, gpus: int | None, find_file: FindFile, problems: Problems
-) -> Flows | None:
-    if "list" in entries and "file" in entries:
-        problems.add((*key, "file"), "give either list or file, not both")
-        return None
-    if "file" in entries:
-        return _read_flows_file(entries["file"], (*key, "file"), gpus, find_file, problems)
-    flows = []
-    for index, item in enumerate(as_list(entries.get("list"), (*key, "list"), problems)):
-        here = (*key, "list", index)
-        if (flow := read_model(FlowSpec, item, here, problems)) is None:
-            continue
-        for name, rank in (("from", flow.source), ("to", flow.destination)):
-            if gpus is not None and rank >= gpus:
-                problems.add((*here, name), _no_such_rank(rank, gpus))
-        if flow.source == flow.destination:
-            problems.add((*here, "to"), "must differ from `from`: a rank cannot send to itself")
-        flows.append(flow)
-    if not flows and not problems.under(*key):
-        problems.add(key, "needs `list: [{from: 0, to: 1, size: 1MB}]` or `file: X.cm`")
-    return Flows(flows=tuple(flows))
-
-
-def _read_flows_file(
-    name: object, key: Key, gpus: int | None, find_file: FindFile, problems: Problems
-) -> Flows | None:
-    if not isinstance(name, str) or not name:
-        problems.add(key, f"must be the path of a .cm file, not {shown(name)}")
-        return None
-    path = find_file(key, name)
-    try:
-        content = read_bytes(path)
-        flows, hooks = read_connection_matrix(content, str(path), gpus)
-    except ValueError as refusal:
-        for line in str(refusal).splitlines():
-            problems.add(key, line)
-        return None
-    return Flows(flows=flows, file=SourceFile(path.name, content, hooks))
