@@ -132,7 +132,7 @@ def test_nodes_that_are_not_ordered_overlap(monkeypatch):
         {"op": "compute", "time": "1ms"}, flows((0, 1, "10MB")), {"op": "compute", "time": "2us"}
     )
     nodes = plan.program_of(job).nodes
-    monkeypatch.setattr(plan, "program_of", lambda _: Program(nodes, [[], [], [0, 1]]))
+    monkeypatch.setattr(plan, "program_of", lambda _: Program.in_stages([nodes[:2], nodes[2:]]))
     assert simulate(job).end_ps == MS + 2 * US
 
 

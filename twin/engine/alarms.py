@@ -1,6 +1,6 @@
 """When each NIC next has something to do, kept so that a few busy ones among many are cheap."""
 
-from twin.jit import I64, NEVER, NONE, State, Table, inline, kernel, table_of
+from twin.jit import I64, NEVER, NONE, State, Table, inline, kernel, table
 
 _BLOCK_BITS = 8
 
@@ -12,12 +12,9 @@ class Alarms(State):
     cursor: int
 
     @classmethod
-    def unset(cls, count: int) -> "Alarms":
+    def at_start(cls, count: int) -> "Alarms":
         blocks = (count >> _BLOCK_BITS) + 1
-        return cls(
-            times_ps=table_of(I64, [NEVER] * count),
-            block_times_ps=table_of(I64, [NEVER] * blocks),
-        )
+        return cls(times_ps=table(I64, count), block_times_ps=table(I64, blocks))
 
 
 @inline
@@ -25,6 +22,11 @@ def set_alarm(alarms: Alarms, index: int, time_ps: int) -> None:
     alarms.times_ps[index] = time_ps
     block = index >> _BLOCK_BITS
     alarms.block_times_ps[block] = min(alarms.block_times_ps[block], time_ps)
+
+
+@inline
+def ring_by(alarms: Alarms, index: int, time_ps: int) -> None:
+    set_alarm(alarms, index, min(alarms.times_ps[index], time_ps))
 
 
 @inline

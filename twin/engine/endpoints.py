@@ -14,7 +14,7 @@ from twin.fabric.packet import Packet
 from twin.jit import I64, NEVER, NONE, U8, State, Table, entry, inline, kernel
 from twin.jit.slots import give
 from twin.transport import pools
-from twin.transport.mrc import events
+from twin.transport.mrc import closing, events
 from twin.transport.state import Transport
 
 PAUSED = -1
@@ -41,7 +41,8 @@ def admit(endpoints: Endpoints, packets: Table[Packet], payloads: Table[U8]) -> 
         if 0 <= port < len(transport.links.ports):
             slot = arrivals.hold(endpoints.arrivals, packets, payloads, index)
             nic = port // transport.settings.planes
-            qp = min(transport.nics[nic].first_qp + packets[index].qp, len(transport.qps) - 1)
+            number = max(0, packets[index].qp - transport.nics[nic].qp_base)
+            qp = min(transport.nics[nic].first_qp + number, len(transport.qps) - 1)
             arrivals.expect(endpoints.arrivals, slot, nic, port, qp)
             count += 1
     return count
@@ -117,11 +118,33 @@ def sweep(endpoints: Endpoints, end_ps: int) -> int:
 
 
 @entry
-def start(endpoints: Endpoints) -> None:
-    for index in range(len(endpoints.ranks.ranks)):
-        if endpoints.ranks.ranks[index].is_running:
-            agenda.begin_step(endpoints.ranks, index, 0)
-        alarms.set_alarm(endpoints.alarms, index, 0)
+def launch(endpoints: Endpoints, job: int, first_step: int, last_step: int, now_ps: int) -> None:
+    """Have a job's ranks, which must all have stopped, begin a step."""
+    ranks = endpoints.ranks
+    ranks.jobs[job].last_step = last_step
+    for index in range(len(ranks.ranks)):
+        rank = ranks.ranks[index]
+        if rank.tasks and rank.job == job and first_step <= last_step:
+            rank.step, rank.is_running = first_step, 1
+            ranks.running += job == 0
+            agenda.begin_step(ranks, index, now_ps)
+            alarms.ring_by(endpoints.alarms, index, now_ps)
+
+
+@entry
+def halt(endpoints: Endpoints, job: int, first_psn: int, now_ps: int) -> None:
+    """Stop a job's ranks, drop their work, and give them new QPs."""
+    transport, ranks = endpoints.transport, endpoints.ranks
+    for index in range(len(ranks.ranks)):
+        rank = ranks.ranks[index]
+        if rank.tasks and rank.job == job:
+            if rank.is_running:
+                agenda.stop(ranks, index, now_ps)
+            for own in range(rank.first_task, rank.first_task + rank.tasks):
+                closing.drop_messages(transport, ranks.tasks[own].early_head)
+                ranks.tasks[own].early_head = NONE
+            closing.reconnect(transport, transport.nics[index], first_psn, now_ps)
+            alarms.ring_by(endpoints.alarms, index, now_ps)
 
 
 @entry
@@ -140,9 +163,10 @@ def set_speed(endpoints: Endpoints, index: int, speed: float, now_ps: int) -> No
 
 @entry
 def end_after(endpoints: Endpoints, last_step: int, now_ps: int) -> None:
-    """Make that step the last. Ranks that are already past it stop where they are."""
+    """Make that step job 0's last. Ranks that are already past it stop where they are."""
     ranks = endpoints.ranks
-    ranks.last_step = last_step
+    ranks.jobs[0].last_step = last_step
     for index in range(len(ranks.ranks)):
-        if ranks.ranks[index].is_running and ranks.ranks[index].step > last_step:
+        rank = ranks.ranks[index]
+        if rank.is_running and rank.job == 0 and rank.step > last_step:
             agenda.stop(ranks, index, now_ps)

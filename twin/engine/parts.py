@@ -18,7 +18,7 @@ from twin.fabric.arrivals import Arrivals
 from twin.fabric.conditions import Conditions
 from twin.fabric.outbox import Outbox
 from twin.fabric.topology import Numbers, Topology
-from twin.jit import I64, grown, table_of
+from twin.jit import I64, NEVER, grown, table_of
 from twin.scenario import Scenario, Transition
 from twin.transport import pools
 from twin.transport.build import build_transport
@@ -58,11 +58,15 @@ class SwitchPart:
 class NicPart:
     def __init__(self, scenario: Scenario, nics: range, program: Program, outbox: Outbox) -> None:
         self.nics, topology = nics, Topology(scenario.fabric)
-        stripes, posts = scenario.transport.qps_per_peer, most_posts(program, scenario)
+        self.ranks, self._first_psn = (
+            build_ranks(program, scenario, nics),
+            scenario.transport.first_psn,
+        )
+        stripes, posts = scenario.transport.qps_per_peer, most_posts(self.ranks)
         connections = plan.connections_of(program.nodes, scenario.fabric.gpus, stripes)
         self.transport = build_transport(scenario, nics, connections, posts, outbox)
         self.links, qps = self.transport.links, self.transport.qps
-        self.ranks = build_ranks(program, scenario, nics)
+        self.transport.nics["job"] = self.ranks.ranks["job"]
         self.ranks.channels = connections.channels
         peers = qps["peer"].astype(np.int64)
         self.ranks.qp_keys = table_of(I64, peers * connections.channels + qps["channel"])
@@ -70,7 +74,7 @@ class NicPart:
             transport=self.transport,
             ranks=self.ranks,
             arrivals=Arrivals.empty(len(nics), outbox.row_bytes),
-            alarms=Alarms.unset(len(nics)),
+            alarms=Alarms.at_start(len(nics)),
         )
         self.conditions = Conditions(topology, self.links)
         self._denials = np.zeros(topology.ports, np.int32)
@@ -78,7 +82,8 @@ class NicPart:
         self.payloads = None
         if scenario.payload:
             self.payloads = Payloads(program, scenario.seed, nics, self.ranks, self.transport)
-        endpoints.start(self.state)
+        for job, last_step in enumerate(self.ranks.jobs["last_step"].tolist()):
+            endpoints.launch(self.state, job, 0, last_step, 0)
         self._alarm_ps = 0
 
     @property
@@ -101,6 +106,25 @@ class NicPart:
             pools.refill(self.transport)
             ranks.log = grown(ranks.log, ranks.log_count + 2 * agenda.LOG_MARGIN)
         self._alarm_ps = next_ps
+
+    def halt(self, job: int, now_ps: int) -> None:
+        ranks, self._alarm_ps = self.ranks, min(self._alarm_ps, now_ps)
+        endpoints.halt(self.state, job, self._first_psn, now_ps)
+        ranks.jobs["failed_ps"][job] = NEVER
+        ranks.has_failure = bool((ranks.jobs["failed_ps"] < NEVER).any())
+        if job == 0:  # its compute will not end when it was due to
+            ranks.progress_ps = min(ranks.progress_ps, now_ps)
+        log = ranks.log[: ranks.log_count]
+        kept = log[ranks.ranks["job"][log["rank"] - self.nics.start] != job]
+        ranks.log[: len(kept)], ranks.log_count = kept, len(kept)
+
+    def launch(self, job: int, first_step: int, last_step: int, now_ps: int) -> None:
+        if self.ranks.ranks["is_running"][self.ranks.ranks["job"] == job].any():
+            raise ValueError(f"job {job} cannot be launched while it runs")
+        if self.payloads:
+            self.payloads.refill(job, first_step)
+        endpoints.launch(self.state, job, first_step, last_step, now_ps)
+        self._alarm_ps = min(self._alarm_ps, now_ps)
 
     def apply(self, change: Transition, senders: Numbers) -> None:
         self._alarm_ps = min(self._alarm_ps, change.time_ps)

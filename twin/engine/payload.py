@@ -47,11 +47,22 @@ class Payloads:
         self.results: dict[str, Bytes] = {}
         """Each rank's latest input and output for each collective."""
         transport.settings.regions_per_nic = len(self._nodes)
-        transport.regions = table(Region, len(ranks.tasks))
-        for index in np.flatnonzero(ranks.tasks["position"] != NONE).tolist():
-            local, op = divmod(index, len(self._nodes))
-            if not isinstance(self._nodes[op], Compute):
-                self._allocate(nics[local], op)
+        transport.regions = table(Region, len(nics) * len(self._nodes))
+        self._tasks = {
+            (nics[local], op): index
+            for index, (local, op, place) in enumerate(
+                ranks.tasks[:][["rank", "op", "position"]].tolist()
+            )
+            if place != NONE and not isinstance(self._nodes[op], Compute)
+        }
+        for rank, op in self._tasks:
+            self._allocate(rank, op)
+
+    def refill(self, job: int, step: int) -> None:
+        """Give a job's buffers what they start that step with."""
+        for (rank, op), buffer in self._buffers.items():
+            if self._ranks.ranks["job"][rank - self._nics.start] == job:
+                buffer[:] = self._input(rank, op, step)
 
     def _allocate(self, rank: int, op: int) -> None:
         shape = (2, self._ranks.ops["pieces"][op], self._ranks.ops["slot_bytes"][op])
@@ -62,7 +73,7 @@ class Payloads:
     def _register(self, rank: int, op: int) -> None:
         index, slots = (rank - self._nics.start) * len(self._nodes) + op, self._slots[rank, op]
         self._transport.regions[index] = (slots.ctypes.data, slots.size)
-        self._ranks.tasks["buffer"][index] = self._buffers[rank, op].ctypes.data
+        self._ranks.tasks["buffer"][self._tasks[rank, op]] = self._buffers[rank, op].ctypes.data
 
     def _input(
         self, rank: int, op: int, step: int, start: int = 0, stop: int | None = None
@@ -88,10 +99,12 @@ class Payloads:
         before = tasks["buffer"].copy()
         for rank, op in self._buffers:
             self._register(rank, op)
-        posted = messages["source_address"] != 0
-        owners = self._transport.qps["nic"][messages["qp"][posted]] * len(self._nodes)
-        moves = (tasks["buffer"] - before)[owners + messages["r_key"][posted]]
-        messages["source_address"][posted] += moves
+        moves = dict(
+            zip(self._tasks, (tasks["buffer"] - before)[list(self._tasks.values())], strict=True)
+        )
+        for posted in np.flatnonzero(messages["source_address"]):
+            rank = self._nics[self._transport.qps["nic"][messages["qp"][posted]]]
+            messages["source_address"][posted] += moves[rank, messages["r_key"][posted]]
 
     def review(self, endings: NDArray[Any]) -> None:
         """Call with what was just logged, before the ranks go on."""
@@ -120,9 +133,7 @@ class Payloads:
     def _check_collective(self, rank: int, op: int, step: int) -> None:
         node = self._nodes[op]
         assert isinstance(node, Collective | Moe)
-        place = int(
-            self._ranks.tasks["position"][(rank - self._nics.start) * len(self._nodes) + op]
-        )
+        place = int(self._ranks.tasks["position"][self._tasks[rank, op]])
         group, position = divmod(place, node.groups.size)
         members = tuple(node.groups.members.reshape(-1, node.groups.size)[group].tolist())
         if isinstance(node, Moe) or node.name == "all_to_all":

@@ -12,6 +12,7 @@ from twin.engine import ledger
 from twin.engine.parts import NicPart, SwitchPart
 from twin.engine.ranks.state import Ending
 from twin.engine.results import Toll, Totals
+from twin.jit import NEVER
 from twin.transport.mrc import evs
 from twin.transport.state import Recovery
 
@@ -28,7 +29,8 @@ class QpFailure(NamedTuple):
     cause: int
     retries: int
     count_at_once: int
-    """QPs of its shard that failed at that same instant, itself included."""
+    """QPs of its shard and job that failed at that same instant, itself included."""
+    job: int = 0
 
 
 @dataclass
@@ -40,8 +42,17 @@ class Report:
     reordered_max_psns: int = 0
     progress_ps: int = 0
     settled_ps: int = 0
+    """Both are job 0's."""
     failure: QpFailure | None = None
+    """The first of any job that has not been halted since."""
     tolls: list[Toll] = field(default_factory=list)
+
+
+def _failure(part: NicPart, job: int) -> QpFailure:
+    time_ps, index, count = part.ranks.jobs[:][["failed_ps", "failed_qp", "failures"]][job].item()
+    qp = part.transport.qps[:][["nic", "peer", "failure", "retries"]][index]
+    nic, peer, cause, retries = qp.item()
+    return QpFailure(time_ps, part.nics[nic], peer, cause, retries, count, job)
 
 
 def _report_nics(part: NicPart) -> Report:
@@ -52,13 +63,8 @@ def _report_nics(part: NicPart) -> Report:
     counts["checked_bytes"] = part.payloads.checked_bytes if part.payloads else 0
     endings = ledger.merged(ranks.log[: ranks.log_count])
     ranks.log_count = 0
-    failure = None
-    if ranks.failures:
-        qp = transport.qps[ranks.failed_qp : ranks.failed_qp + 1]
-        nic, peer, cause, retries = (
-            int(qp[name][0]) for name in ("nic", "peer", "failure", "retries")
-        )
-        failure = QpFailure(ranks.failed_ps, part.nics[nic], peer, cause, retries, ranks.failures)
+    failed = np.flatnonzero(ranks.jobs["failed_ps"] < NEVER).tolist()
+    failure = min((_failure(part, job) for job in failed), default=None)
     progress_ps = max(counts.pop("progress_ps"), ranks.progress_ps)
     farthest = counts.pop("reordered_max_psns")
     return Report(counts, endings, farthest, progress_ps, ranks.settled_ps, failure)

@@ -136,7 +136,7 @@ class PacketShard:
             return Outlook(next_ps, 0, False)
         ranks = self.nics.ranks
         unfinished = ranks.running + self.nics.transport.traffic.open_messages
-        return Outlook(next_ps, unfinished, ranks.failures > 0)
+        return Outlook(next_ps, unfinished, ranks.has_failure)
 
     def schedule(self, changes: Sequence[Transition]) -> None:
         """Add transitions, in order and not in the past.
@@ -173,6 +173,16 @@ class PacketShard:
     def end_after(self, last_step: int, now_ps: int) -> None:
         if self.nics:
             endpoints.end_after(self.nics.state, last_step, now_ps)
+
+    def halt(self, job: int, now_ps: int) -> None:
+        """Kill a job, on every shard at once. Its failure and unreported endings are dropped."""
+        if self.nics:
+            self.nics.halt(job, now_ps)
+
+    def launch(self, job: int, first_step: int, last_step: int, now_ps: int) -> None:
+        """Start a job that was halted, or whose ranks have all ended the same last step."""
+        if self.nics:
+            self.nics.launch(job, first_step, last_step, now_ps)
 
     def report(self) -> reports.Report:
         report = reports.report(self.nics, self.switches)

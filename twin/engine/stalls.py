@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from twin.engine.parts import NicPart
-from twin.engine.ranks.state import RUNNING
+from twin.engine.ranks.state import COMPUTE, RUNNING
 from twin.jit import NONE
 from workloads import Compute, Program, Transfers
 
@@ -24,8 +24,12 @@ _MOST_SHOWN = 4
 
 
 def waiters(part: NicPart) -> list[Waiter]:
+    """Of job 0. A rank in several tasks is shown in its compute, or else in the first."""
     tasks, ranks, qps = part.ranks.tasks[:], part.ranks.ranks[:], part.transport.qps[:]
-    waiting = tasks[(tasks["state"] == RUNNING) & (ranks["is_running"][tasks["rank"]] != 0)]
+    is_awaited = (ranks["is_running"] != 0) & (ranks["job"] == 0)
+    waiting = tasks[(tasks["state"] == RUNNING) & is_awaited[tasks["rank"]]]
+    waiting = waiting[np.argsort(part.ranks.ops["pattern"][waiting["op"]] != COMPUTE, stable=True)]
+    waiting = waiting[np.unique(waiting["rank"], return_index=True)[1]]
     unanswered: dict[int, set[int]] = {}
     for nic, peer in qps[qps["oldest"] != NONE][["nic", "peer"]].tolist():
         unanswered.setdefault(nic, set()).add(peer)

@@ -89,6 +89,7 @@ def build_transport(
     fabric, topology, settings = scenario.fabric, Topology(scenario.fabric), _settings(scenario)
     first_qps = connections.first_qps(np.arange(nics.start, nics.stop + 1))
     qp_count, all_planes = int(first_qps[-1] - first_qps[0]), (1 << fabric.planes) - 1
+    settings.most_qps = np.diff(connections.first_qps(np.arange(fabric.gpus + 1))).max(initial=1)
     cards = table(Nic, len(nics))
     for never in ("send_ps", "timer_ps", "changed_ps", "announce_ps", "completion_ps"):
         cards[never] = NEVER

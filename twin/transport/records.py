@@ -20,6 +20,10 @@ class Nic(Record):
     first_port: I32
     first_qp: I32
     qps: I32
+    qp_base: I32
+    """The number by which its peers know its first QP."""
+    reconnections: I32
+    job: I32
     ready_head: I32
     ready_tail: I32
     ready_qps: I32

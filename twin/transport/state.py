@@ -46,6 +46,8 @@ class Settings(State):
     """How slowly a NIC writes to memory; 0 when it keeps up with anything."""
     receive_buffer_ps: int
     regions_per_nic: int
+    most_qps: int
+    """On any NIC of the cluster, and at least 1."""
     cached_qps: int
     qp_miss_ps: int
 
@@ -68,6 +70,7 @@ class Traffic(State):
 
     posted_bytes: int
     open_messages: int
+    """Of job 0."""
     data: int
     retransmitted: int
     control: int
@@ -78,7 +81,7 @@ class Traffic(State):
     reordered_total_psns: int
     reordered_max_psns: int
     progress_ps: int
-    """When a cumulative ACK last advanced."""
+    """When a cumulative ACK of job 0 last advanced."""
 
 
 class Recovery(State):

@@ -9,6 +9,7 @@ from twin.engine.ranks.state import (
     RUNNING,
     STEP_ENDED,
     Ending,
+    Rank,
     Ranks,
     Task,
 )
@@ -20,33 +21,58 @@ LOG_MARGIN = 5
 
 
 @inline
-def task_of(ranks: Ranks, rank: int, op: int) -> Task:
-    return ranks.tasks[rank * len(ranks.ops) + op]
+def _task(ranks: Ranks, rank: Rank, number: int) -> Task:
+    return ranks.tasks[rank.first_task + number]
+
+
+@kernel
+def task_in(ranks: Ranks, rank: Rank, op: int) -> int:
+    """The index of a rank's task in an op, or NONE."""
+    low, high = 0, rank.tasks
+    while low < high:
+        middle = (low + high) >> 1
+        number = ranks.duties[rank.first_duty + middle].by_op
+        found = ranks.duties[rank.first_duty + number].op
+        if found == op:
+            return rank.first_task + number
+        low, high = (middle + 1, high) if found < op else (low, middle)
+    return NONE
+
+
+@inline
+def note_progress(ranks: Ranks, rank: Rank, time_ps: int) -> None:
+    if rank.job == 0 and time_ps < NEVER:
+        ranks.progress_ps = max(ranks.progress_ps, time_ps)
+
+
+@inline
+def note_activity(ranks: Ranks, rank: Rank, now_ps: int) -> None:
+    if rank.job == 0:
+        ranks.settled_ps = max(ranks.settled_ps, now_ps)
 
 
 @kernel
 def schedule(ranks: Ranks, task: Task, time_ps: int) -> None:
+    """It goes ahead of those that wait for the same time, which takes no search for the present."""
     rank = ranks.ranks[task.rank]
-    task.wake_ps, task.next_on_agenda = time_ps, rank.agenda
-    rank.agenda, rank.wake_ps = task.op, min(rank.wake_ps, time_ps)
-    if time_ps < NEVER:
-        ranks.progress_ps = max(ranks.progress_ps, time_ps)
+    ahead, behind = NONE, rank.agenda
+    while behind != NONE and _task(ranks, rank, behind).wake_ps < time_ps:
+        ahead, behind = behind, _task(ranks, rank, behind).next_on_agenda
+    task.wake_ps, task.next_on_agenda = time_ps, behind
+    if ahead == NONE:
+        rank.agenda, rank.wake_ps = task.number, time_ps
+    else:
+        _task(ranks, rank, ahead).next_on_agenda = task.number
+    note_progress(ranks, rank, time_ps)
 
 
 @kernel
 def take_due(ranks: Ranks, index: int) -> Task:
-    """Take a task whose time is the rank's `wake_ps` off its agenda."""
     rank = ranks.ranks[index]
-    due_ps, op, due = rank.wake_ps, rank.agenda, NONE
-    rank.agenda, rank.wake_ps = NONE, NEVER
-    while op != NONE:
-        task = task_of(ranks, index, op)
-        op = task.next_on_agenda
-        if due == NONE and task.wake_ps == due_ps:
-            due = task.op
-        else:
-            schedule(ranks, task, task.wake_ps)
-    return task_of(ranks, index, due)
+    task = _task(ranks, rank, rank.agenda)
+    rank.agenda = task.next_on_agenda
+    rank.wake_ps = NEVER if rank.agenda == NONE else _task(ranks, rank, rank.agenda).wake_ps
+    return task
 
 
 @kernel
@@ -61,11 +87,11 @@ def schedule_compute(ranks: Ranks, task: Task, now_ps: int) -> None:
 def set_speed(ranks: Ranks, index: int, speed: float, now_ps: int) -> None:
     """Compute that is under way goes on at the new speed."""
     rank = ranks.ranks[index]
-    op, before = rank.agenda, rank.speed
+    number, before = rank.agenda, rank.speed
     rank.agenda, rank.wake_ps, rank.speed = NONE, NEVER, speed
-    while op != NONE:
-        task = task_of(ranks, index, op)
-        op = task.next_on_agenda
+    while number != NONE:
+        task = _task(ranks, rank, number)
+        number = task.next_on_agenda
         if task.state == RUNNING and ranks.ops[task.op].pattern == COMPUTE:
             task.work_ps = max(0, task.work_ps - int((now_ps - task.worked_ps) * before))
             schedule_compute(ranks, task, now_ps)
@@ -80,8 +106,9 @@ def log(ranks: Ranks, transport: Transport, task: Task, kind: int, now_ps: int) 
     # With real payload, Python checks and refills a buffer before its rank goes on.
     is_full = len(ranks.log) - ranks.log_count < LOG_MARGIN
     transport.pools.short |= is_full or transport.outbox.row_bytes > 0
-    ending.kind, ending.step, ending.count = kind, ranks.ranks[task.rank].step, 1
-    ending.op, ending.item = 0 if kind in (STEP_ENDED, COMPUTED) else task.op, 0
+    rank, is_of_step = ranks.ranks[task.rank], kind in (STEP_ENDED, COMPUTED)
+    ending.kind, ending.step, ending.count = kind, rank.step, 1
+    ending.op, ending.item = 0 if is_of_step else task.op, rank.job if is_of_step else 0
     ending.rank = transport.nics[task.rank].number
     ending.start_ps, ending.end_ps = task.start_ps, now_ps
     return ending
@@ -91,16 +118,18 @@ def log(ranks: Ranks, transport: Transport, task: Task, kind: int, now_ps: int) 
 def stop(ranks: Ranks, index: int, now_ps: int) -> None:
     rank = ranks.ranks[index]
     rank.is_running, rank.agenda, rank.wake_ps = 0, NONE, NEVER
-    ranks.running -= 1
-    ranks.settled_ps = max(ranks.settled_ps, now_ps)
+    ranks.running -= rank.job == 0
+    note_activity(ranks, rank, now_ps)
 
 
 @kernel
 def begin_step(ranks: Ranks, index: int, now_ps: int) -> None:
-    ranks.ranks[index].tasks_left = len(ranks.ops)
-    for op in range(len(ranks.ops)):
-        task = task_of(ranks, index, op)
-        task.state, task.blockers = BLOCKED, ranks.ops[op].blockers
+    """Here and in `end_task`, tasks are scheduled backwards, so they start in the role's order."""
+    rank = ranks.ranks[index]
+    rank.tasks_left, rank.computed_ps = rank.tasks, 0
+    for number in range(rank.tasks - 1, -1, -1):
+        task = _task(ranks, rank, number)
+        task.state, task.blockers = BLOCKED, ranks.duties[rank.first_duty + number].blockers
         if task.blockers == 0:
             schedule(ranks, task, now_ps)
 
@@ -109,13 +138,14 @@ def begin_step(ranks: Ranks, index: int, now_ps: int) -> None:
 def end_task(ranks: Ranks, transport: Transport, task: Task, now_ps: int) -> None:
     op, rank = ranks.ops[task.op], ranks.ranks[task.rank]
     task.state = ENDED
-    ranks.progress_ps = max(ranks.progress_ps, now_ps)
+    note_progress(ranks, rank, now_ps)
     if task.position != NONE and op.pattern == COMPUTE:
         rank.computed_ps += now_ps - task.start_ps
     elif task.position != NONE:
         log(ranks, transport, task, OP_ENDED, now_ps)
-    for place in range(op.first_successor, op.first_successor + op.successors):
-        successor = task_of(ranks, task.rank, ranks.successors[place])
+    duty = ranks.duties[rank.first_duty + task.number]
+    for place in range(duty.successors - 1, -1, -1):
+        successor = _task(ranks, rank, ranks.successors[duty.first_successor + place])
         successor.blockers -= 1
         if successor.blockers == 0:
             schedule(ranks, successor, now_ps)
@@ -123,8 +153,8 @@ def end_task(ranks: Ranks, transport: Transport, task: Task, now_ps: int) -> Non
     if rank.tasks_left == 0:
         log(ranks, transport, task, STEP_ENDED, now_ps)
         log(ranks, transport, task, COMPUTED, rank.computed_ps)
-        rank.step, rank.computed_ps = rank.step + 1, 0
-        if rank.step > ranks.last_step:
+        rank.step += 1
+        if rank.step > ranks.jobs[rank.job].last_step:
             stop(ranks, task.rank, now_ps)
         else:
             begin_step(ranks, task.rank, now_ps)

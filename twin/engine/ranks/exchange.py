@@ -4,31 +4,18 @@ What one rank sends another is striped over their QPs, a piece on each. An empty
 sent, since it is how the receiver learns that nothing more is coming.
 """
 
-from twin.engine.ranks import pieces
+from twin.engine.ranks import draws, pieces
 from twin.engine.ranks.state import ALL_TO_ALL, DISPATCH, Op, Ranks, Task
 from twin.jit import I64, Table, entry, inline, kernel, random
 from twin.transport.state import Transport
 
 
-@kernel
-def deal_loads(ranks: Ranks, op: Op, group: int, step: int) -> int:
-    """Fill `dealt` with the running total of a group's shares. Returns the key of its draws."""
-    key = random.key_for(ranks.seed, random.MOE_LOAD, op.layer)
-    key = random.draw(random.draw(key, group), step)
-    dealt = ranks.dealt
-    for position in range(op.group_size + 1):
-        dealt[position] = 0.0
-    for host in range(op.hosts):
-        here = 1 + host * op.group_size // op.hosts
-        there = 1 + random.below(key, host, host + 1) * op.group_size // op.hosts
-        dealt[here] = dealt[there]
-        dealt[there] = ranks.shares[op.first_share + host]
-    for position in range(op.group_size):
-        dealt[position + 1] += dealt[position]
-    total = dealt[op.group_size]
-    for position in range(op.group_size + 1):
-        dealt[position] /= total
-    return key
+@inline
+def _deal_loads(ranks: Ranks, op: Op, group: int, step: int) -> int:
+    seed, size, shares = ranks.seed, op.group_size, ranks.shares
+    return draws.deal_loads(
+        seed, op.layer, size, op.hosts, shares, op.first_share, group, step, ranks.dealt
+    )
 
 
 @kernel
@@ -62,7 +49,7 @@ def incoming_spans(
 ) -> None:
     """For each position in turn, the offset and length of what it sends `receiver` in an op."""
     op = ranks.ops[index]
-    key = 0 if op.pattern == ALL_TO_ALL else deal_loads(ranks, op, group, step)
+    key = 0 if op.pattern == ALL_TO_ALL else _deal_loads(ranks, op, group, step)
     for sender in range(op.group_size):
         spans[2 * sender], spans[2 * sender + 1] = span_for(ranks, op, key, sender, receiver)
 
@@ -77,7 +64,7 @@ def _stripe(ranks: Ranks, span: tuple[int, int], stripe: int) -> tuple[int, int]
 def start_all_to_all(ranks: Ranks, transport: Transport, task: Task, now_ps: int) -> None:
     op, key = ranks.ops[task.op], 0
     if op.pattern != ALL_TO_ALL:
-        key = deal_loads(ranks, op, task.position // op.group_size, ranks.ranks[task.rank].step)
+        key = _deal_loads(ranks, op, task.position // op.group_size, ranks.ranks[task.rank].step)
     position, stripes = pieces.position_in_group(op, task), ranks.qps_per_peer
     task.sends_left = task.receives_left = (op.group_size - 1) * stripes
     for distance in range(1, op.group_size):

@@ -15,9 +15,7 @@ class Op(Record):
     pattern: I8
     reduces: I8
     gathers: I8
-    blockers: I32
-    first_successor: I32
-    successors: I32
+    is_listed: I8
     first_member: I32
     group_size: I32
     slices: I32
@@ -63,6 +61,17 @@ class Gate(Record):
     next_transfer: I32
 
 
+class Duty(Record):
+    """A task of a role, which all its ranks share. Tasks are named by their number in the role."""
+
+    op: I32
+    blockers: I32
+    first_successor: I32
+    successors: I32
+    by_op: I32
+    """The task that would have this one's number if they were sorted by op."""
+
+
 BLOCKED, RUNNING, ENDED = range(3)
 
 
@@ -80,8 +89,9 @@ class Task(Record):
     """With real payload, the address of its data."""
     rank: I32
     op: I32
+    number: I32
     position: I32
-    """In the op's list of members, or NONE if the rank has no part in it."""
+    """In the op's list of members, if it has groups. NONE for a rank with nothing to do."""
     blockers: I32
     next_on_agenda: I32
     early_head: I32
@@ -103,9 +113,22 @@ class Rank(Record):
     computed_ps: I64
     """In this step."""
     agenda: I32
-    """The tasks that wait for a time, as a list."""
+    """The tasks that wait for a time, as a list in order of that time."""
+    job: I32
+    first_duty: I32
+    first_task: I32
+    tasks: I32
     tasks_left: I32
     is_running: I8
+
+
+class Job(Record):
+    last_step: I64
+    failed_ps: I64
+    """When the first of its QPs failed, or NEVER."""
+    failed_qp: I32
+    failures: I32
+    """At that instant."""
 
 
 STEP_ENDED, OP_ENDED, TRANSFER_ENDED, COMPUTED, PIECE_ARRIVED = range(5)
@@ -130,11 +153,11 @@ class Ending(Record):
 
 class Ranks(State):
     seed: int
-    last_step: int
     channels: int
     qps_per_peer: int
     max_write_bytes: int
     ops: Table[Op]
+    duties: Table[Duty]
     successors: Table[I32]
     members: Table[I32]
     transfers: Table[Transfer]
@@ -142,6 +165,7 @@ class Ranks(State):
     gates: Table[Gate]
     shares: Table[F64]
 
+    jobs: Table[Job]
     ranks: Table[Rank]
     tasks: Table[Task]
     counters: Table[I32]
@@ -153,11 +177,11 @@ class Ranks(State):
 
     log: Table[Ending]
     log_count: int
+    has_failure: bool
+
+    # Of job 0 alone, which the others must neither keep alive nor hold up.
     running: int
     progress_ps: int
     """When a task last ended, or when one that only waits for a time will."""
     settled_ps: int
     """When a rank last stopped or a Write last completed."""
-    failed_qp: int
-    failed_ps: int
-    failures: int

@@ -1,6 +1,6 @@
 """The two things that happen to a rank: a time comes, or its NIC completes something."""
 
-from twin.engine.ranks import agenda, direct, exchange, pieces, ring, transfers, tree
+from twin.engine.ranks import agenda, direct, draws, exchange, pieces, ring, transfers, tree
 from twin.engine.ranks.state import (
     BLOCKED,
     COMPUTE,
@@ -10,10 +10,11 @@ from twin.engine.ranks.state import (
     RUNNING,
     TRANSFERS,
     TREE,
+    Job,
     Ranks,
     Task,
 )
-from twin.jit import NONE, inline, kernel, random
+from twin.jit import NONE, inline, kernel
 from twin.transport import nic, pools
 from twin.transport.mrc import wire
 from twin.transport.records import QP_ERROR, RECEIVED_IMM, Message
@@ -55,10 +56,9 @@ def _requeue_early(ranks: Ranks, transport: Transport, task: Task, now_ps: int) 
 
 @inline
 def _start_compute(ranks: Ranks, transport: Transport, task: Task, now_ps: int) -> None:
-    op = ranks.ops[task.op]
-    key = random.key_for(ranks.seed, random.JITTER, transport.nics[task.rank].number)
-    deviation = random.normal(random.draw(key, task.op), ranks.ranks[task.rank].step)
-    task.work_ps = max(1, op.time_ps + int(op.time_ps * op.jitter * deviation))
+    op, step = ranks.ops[task.op], ranks.ranks[task.rank].step
+    gpu = transport.nics[task.rank].number
+    task.work_ps = draws.jittered_ps(ranks.seed, gpu, task.op, step, op.time_ps, op.jitter)
     agenda.schedule_compute(ranks, task, now_ps)
 
 
@@ -127,13 +127,13 @@ def _log_arrival(
 
 
 @inline
-def _note_failure(ranks: Ranks, qp: int, now_ps: int) -> None:
+def _note_failure(job: Job, qp: int, now_ps: int) -> None:
     """Keep the first in time, and of those the lowest QP, whatever order the NICs are served in."""
-    if now_ps < ranks.failed_ps:
-        ranks.failed_ps, ranks.failed_qp, ranks.failures = now_ps, qp, 0
-    if now_ps == ranks.failed_ps:
-        ranks.failed_qp = min(ranks.failed_qp, qp)
-        ranks.failures += 1
+    if now_ps < job.failed_ps:
+        job.failed_ps, job.failed_qp, job.failures = now_ps, qp, 0
+    if now_ps == job.failed_ps:
+        job.failed_qp = min(job.failed_qp, qp)
+        job.failures += 1
 
 
 @kernel
@@ -142,11 +142,13 @@ def on_completion(ranks: Ranks, transport: Transport, rank: int, now_ps: int) ->
     message = transport.messages[index]
     is_piece = message.kind == RECEIVED_IMM
     op = message.r_key if is_piece else message.tag & ((1 << pieces.TAG_OP_BITS) - 1)
-    ranks.settled_ps = max(ranks.settled_ps, now_ps)
+    own = agenda.task_in(ranks, ranks.ranks[rank], op)
+    agenda.note_activity(ranks, ranks.ranks[rank], now_ps)
     if message.kind == QP_ERROR:
-        _note_failure(ranks, message.qp, now_ps)
-    elif ranks.ranks[rank].is_running and 0 <= op < len(ranks.ops):
-        task = agenda.task_of(ranks, rank, op)
+        ranks.has_failure = True
+        _note_failure(ranks.jobs[ranks.ranks[rank].job], message.qp, now_ps)
+    elif ranks.ranks[rank].is_running and own != NONE:
+        task = ranks.tasks[own]
         if is_piece and transport.outbox.row_bytes and ranks.ops[op].pattern == TRANSFERS:
             _log_arrival(ranks, transport, task, message, now_ps)
         if not is_piece:

@@ -68,7 +68,7 @@ def on_sent(ranks: Ranks, transport: Transport, task: Task, tag: int, now_ps: in
     transfer = ranks.transfers[tag >> pieces.TAG_OP_BITS]
     transfer.stripes_left -= 1
     if transfer.stripes_left == 0:
-        if transfer.size_bytes:
+        if transfer.size_bytes and ranks.ops[task.op].is_listed:
             ending = agenda.log(ranks, transport, task, TRANSFER_ENDED, now_ps)
             ending.item, ending.start_ps = transfer.listed, transfer.start_ps
         _pass_gate(ranks, transport, task, transfer.next_gate, now_ps)

@@ -35,7 +35,8 @@ def emit(transport: Transport, qp: Qp, packet: Packet, ev: int, now_ps: int) -> 
 
 @kernel
 def send(transport: Transport, qp: Qp, packet: Packet, ev: int, now_ps: int) -> None:
-    packet.source_qp = qp.index - transport.nics[qp.nic].first_qp
+    card = transport.nics[qp.nic]
+    packet.source_qp = card.qp_base + qp.index - card.first_qp
     transport.traffic.control += 1
     emit(transport, qp, packet, ev, now_ps)
 

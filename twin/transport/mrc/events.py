@@ -67,16 +67,19 @@ def _turn_away(transport: Transport, qp: Qp, packet: Packet, now_ps: int) -> Non
 def receive(transport: Transport, nic: Nic, packet: Packet, payload: int, now_ps: int) -> None:
     port = packet.port - transport.links.first_port
     is_loop = packet.source == nic.number
-    is_stray = (
-        packet.qp >= nic.qps and not is_loop
-    ) or packet.ev & evs.PLANE_MASK != port - nic.first_port
-    if is_stray or transport.links.deaf[port]:
+    number = packet.qp - nic.qp_base
+    has_no_qp = not (is_loop or 0 <= number < nic.qps)
+    is_misrouted = packet.ev & evs.PLANE_MASK != port - nic.first_port
+    if is_misrouted or transport.links.deaf[port] or (has_no_qp and nic.reconnections == 0):
         links.count_loss(transport.links, port, packet, now_ps)
         return
     if is_loop:
         mapper.on_return(transport, port, packet)
         return
-    qp = transport.qps[nic.first_qp + packet.qp]
+    if has_no_qp:  # it has been closed, which is no fault of the link's
+        transport.traffic.refused += is_data(packet)
+        return
+    qp = transport.qps[nic.first_qp + number]
     turns.touch(transport, nic, qp, now_ps)
     if qp.failure:
         _turn_away(transport, qp, packet, now_ps)

@@ -205,3 +205,16 @@ def start_using(transport: Transport, qp: Qp) -> None:
         transport.ev_counts[GOOD] += per_plane(transport, qp) * transport.settings.planes
     if qp.denylist_version != transport.denylist_version:
         read_denylist(transport, qp)
+
+
+@inline
+def stop_using(transport: Transport, qp: Qp) -> None:
+    """Take the EVs of a QP that is being closed out of the counts, and its table back."""
+    planes = transport.settings.planes
+    transport.ev_counts[GOOD] -= qp.has_posted * per_plane(transport, qp) * planes
+    if qp.ev_table != NONE:
+        for position in range(per_plane(transport, qp)):
+            for plane in range(planes):
+                transport.ev_counts[record(transport, qp, plane, position).state] -= 1
+                transport.ev_counts[GOOD] += 1
+        give(transport.pools.ev_tables, qp.ev_table)

@@ -38,7 +38,8 @@ def _mark_acked(transport: Transport, qp: Qp, psn: int) -> None:
 
 @inline
 def _note_progress(transport: Transport, qp: Qp, now_ps: int) -> None:
-    transport.traffic.progress_ps = max(transport.traffic.progress_ps, now_ps)
+    if transport.nics[qp.nic].job == 0:
+        transport.traffic.progress_ps = max(transport.traffic.progress_ps, now_ps)
     qp.waiting_since_ps = now_ps
     if qp.retries:
         qp.retries = 0
@@ -189,7 +190,7 @@ def _complete_up_to(transport: Transport, qp: Qp, acked_msn: int, now_ps: int) -
             return
         qp.oldest = message.next
         qp.write_imms_in_flight -= message.kind == WRITE_IMM
-        transport.traffic.open_messages -= 1
+        transport.traffic.open_messages -= transport.nics[qp.nic].job == 0
         nic.complete(transport, transport.nics[qp.nic], index, now_ps)
         _note_progress(transport, qp, now_ps)
     pools.give_ring(transport, qp)

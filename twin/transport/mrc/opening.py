@@ -1,7 +1,7 @@
 """A QP's state when it is connected."""
 
 from twin.fabric import srv6
-from twin.jit import NEVER, NONE, entry, inline, random
+from twin.jit import NEVER, NONE, entry, inline, kernel, random
 from twin.transport.mrc import nscc, wire
 from twin.transport.records import Qp
 from twin.transport.state import Transport
@@ -19,18 +19,23 @@ def _choose_evs(transport: Transport, qp: Qp) -> None:
     qp.ev_table = NONE
 
 
+@kernel
+def open_qp(transport: Transport, index: int, first_psn: int) -> None:
+    """It must be zero but for its NIC, peer, channel and peer's QP."""
+    qp = transport.qps[index]
+    qp.index = index
+    _choose_evs(transport, qp)
+    qp.next_psn = qp.posted_psn = first_psn
+    qp.cack_psn = qp.received_psn = qp.max_rcv_psn = qp.lowest_unsacked_psn = first_psn - 1
+    qp.sending = qp.oldest = qp.ends_head = NONE
+    qp.timeout_ps = qp.tail_probe_ps = qp.ev_probe_ps = NEVER
+    qp.mpr_packets = transport.settings.mpr * wire.MPR_UNIT
+    qp.receives_posted = NEVER
+    nscc.set_base_rtt(transport, qp, transport.settings.base_rtt_ps)
+    qp.cwnd_bytes = qp.max_cwnd_bytes
+
+
 @entry
 def open_qps(transport: Transport, start: int, stop: int, first_psn: int) -> None:
-    """Those QPs must be zero but for their NIC, peer, channel and peer's QP."""
     for index in range(start, stop):
-        qp = transport.qps[index]
-        qp.index = index
-        _choose_evs(transport, qp)
-        qp.next_psn = qp.posted_psn = first_psn
-        qp.cack_psn = qp.received_psn = qp.max_rcv_psn = qp.lowest_unsacked_psn = first_psn - 1
-        qp.sending = qp.oldest = qp.ends_head = NONE
-        qp.timeout_ps = qp.tail_probe_ps = qp.ev_probe_ps = NEVER
-        qp.mpr_packets = transport.settings.mpr * wire.MPR_UNIT
-        qp.receives_posted = NEVER
-        nscc.set_base_rtt(transport, qp, transport.settings.base_rtt_ps)
-        qp.cwnd_bytes = qp.max_cwnd_bytes
+        open_qp(transport, index, first_psn)

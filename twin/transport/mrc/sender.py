@@ -38,7 +38,7 @@ def post(transport: Transport, qp: Qp, index: int, now_ps: int) -> None:
         transport.messages[qp.newest].next = index
     qp.newest = index
     transport.traffic.posted_bytes += message.size_bytes
-    transport.traffic.open_messages += 1
+    transport.traffic.open_messages += transport.nics[qp.nic].job == 0
     if qp.sending == NONE:
         qp.sending = index
         evs.start_using(transport, qp)

@@ -1,0 +1,43 @@
+"""A program's random draws, which must be the same whichever engine runs it."""
+
+from twin.jit import F64, Table, inline, kernel, random
+
+
+@inline
+def jittered_ps(seed: int, gpu: int, node: int, step: int, time_ps: int, jitter: float) -> int:
+    """The work in a compute task. `node` is its place in the program."""
+    key = random.draw(random.key_for(seed, random.JITTER, gpu), node)
+    return max(1, time_ps + int(time_ps * jitter * random.normal(key, step)))
+
+
+@kernel
+def deal_loads(
+    seed: int,
+    layer: int,
+    group_size: int,
+    hosts: int,
+    shares: Table[F64],
+    first_share: int,
+    group: int,
+    step: int,
+    dealt: Table[F64],
+) -> int:
+    """Fill `dealt` with the running total of an MoE group's shares, from 0 to 1 at `group_size`.
+
+    Returns the key of its draws.
+    """
+    key = random.key_for(seed, random.MOE_LOAD, layer)
+    key = random.draw(random.draw(key, group), step)
+    for position in range(group_size + 1):
+        dealt[position] = 0.0
+    for host in range(hosts):
+        here = 1 + host * group_size // hosts
+        there = 1 + random.below(key, host, host + 1) * group_size // hosts
+        dealt[here] = dealt[there]
+        dealt[there] = shares[first_share + host]
+    for position in range(group_size):
+        dealt[position + 1] += dealt[position]
+    total = dealt[group_size]
+    for position in range(group_size + 1):
+        dealt[position] /= total
+    return key
