@@ -1,0 +1,186 @@
+"""Reads one rank's Chakra file: a header and then nodes, each behind its length."""
+
+import gzip
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from workloads.traces.tracks import LARGEST_BYTES, LONGEST_PS, Kind, TraceError
+
+_METADATA, _SEND, _RECEIVE, _COLLECTIVE = 1, 5, 6, 7
+_KINDS: dict[int, Kind] = {
+    0: "all_reduce",
+    1: "reduce",
+    2: "all_gather",
+    3: "gather",
+    4: "scatter",
+    5: "broadcast",
+    6: "all_to_all",
+    7: "reduce_scatter",
+    8: "reduce_scatter",
+    9: "barrier",
+}
+_PS_PER_US = 10**6
+_GROUP = re.compile(r'\{[^{}]*"pg_name"[^{}]*\}')
+
+
+@dataclass(frozen=True)
+class Call:
+    """One rank's part in a collective, a send or a receive."""
+
+    kind: str
+    size_bytes: int | None
+    group: str
+    peer: int
+    tag: int
+    place: str
+    """The file, the rank and the node, for messages."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: int
+    name: str
+    needs: list[int]
+    start_us: int
+    time_ps: int
+    on_cpu: bool
+    stream: int | None
+    """The GPU stream or the CPU thread, in a capture."""
+    call: Call | None
+
+
+@dataclass(frozen=True)
+class RankFile:
+    name: str
+    rank: int
+    entries: list[Entry]
+    groups: dict[str, list[int]]
+    """The process groups that it declares."""
+
+    def place(self, entry: Entry) -> str:
+        return _place(self.name, self.rank, entry.id, entry.name)
+
+
+def _place(name: str, rank: int, node: int, label: str) -> str:
+    return f"{name}: rank {rank}, node {node}" + (f" ({label[:60]})" if label else "")
+
+
+def read_rank(content: bytes, name: str, rank: int) -> RankFile:
+    nodes = _nodes(content, name, rank)
+    # Captures hold control dependencies on nodes that are not there, so those are a last resort.
+    known = None if any(node.data_deps for node in nodes) else {node.id for node in nodes}
+    entries, groups = [], {}
+    for node in nodes:
+        attributes = {
+            each.name: getattr(each, field)
+            for each in node.attr
+            if (field := each.WhichOneof("value")) and field.endswith("_val")
+        }
+        if known is None:
+            needs = list(node.data_deps)
+        else:
+            needs = [each for each in node.ctrl_deps if each in known and each != node.id]
+        place = _place(name, rank, node.id, node.name)
+        entries.append(_entry(node, attributes, needs, place))
+        if node.type == _METADATA:
+            groups |= _declared_groups(node.inputs.values, place)
+    return RankFile(name, rank, entries, groups)
+
+
+def _nodes(content: bytes, name: str, rank: int) -> list[Any]:
+    try:
+        from chakra.schema.protobuf import et_def_pb2 as schema
+        from google.protobuf.message import DecodeError
+    except ImportError:
+        raise TraceError(
+            f"{name}: reading a Chakra trace needs the package mlc-chakra; "
+            "install it with: pip install 'mrc-twin[chakra]'"
+        ) from None
+    nodes: list[Any] = []
+    try:
+        if content.startswith(b"\x1f\x8b"):
+            content = gzip.decompress(content)
+        for number, record in enumerate(_records(content)):
+            if number:
+                nodes.append(schema.Node.FromString(record))
+            else:
+                schema.GlobalMetadata.FromString(record)
+    except EOFError:
+        fault = "is truncated"
+    except (DecodeError, gzip.BadGzipFile, zlib.error):
+        fault = "is damaged, or is not a Chakra execution trace"
+    else:
+        if nodes:
+            return nodes
+        fault = "is truncated: it holds no nodes"
+    where = f", after node {nodes[-1].id}" if nodes else ""
+    raise TraceError(f"{name}: rank {rank}{where}: the file {fault}")
+
+
+def _records(content: bytes) -> Iterator[bytes]:
+    at = 0
+    while at < len(content):
+        length = 0
+        for shift, byte in enumerate(content[at : at + 10]):
+            length |= (byte & 0x7F) << 7 * shift
+            if byte < 0x80:
+                break
+        at += shift + 1 + length
+        if byte >= 0x80 or at > len(content):
+            raise EOFError
+        yield content[at - length : at]
+
+
+def _entry(node: Any, attributes: dict[str, Any], needs: list[int], place: str) -> Entry:
+    on_cpu = bool(attributes.get("is_cpu_op"))
+    call = _call(node.type, attributes, on_cpu, place)
+    # What a call took where it was captured is what the twin is there to work out.
+    time_ps = node.duration_micros * _PS_PER_US if _METADATA < node.type < _SEND else 0
+    if time_ps > LONGEST_PS:
+        raise TraceError(f"{place}: lasts {node.duration_micros}us, which is more than a day")
+    stream = attributes.get("tid") if on_cpu else attributes.get("stream", attributes.get("tid"))
+    return Entry(node.id, node.name, needs, node.start_time_micros, time_ps, on_cpu, stream, call)
+
+
+def _call(node_type: int, attributes: dict[str, Any], on_cpu: bool, place: str) -> Call | None:
+    is_wrapper = on_cpu and "comm_size" not in attributes and "comm_type" not in attributes
+    if node_type not in (_SEND, _RECEIVE, _COLLECTIVE) or is_wrapper:
+        return None
+
+    def number(name: str, least: int = 0) -> int:
+        if name not in attributes:
+            raise TraceError(f"{place}: has no {name}")
+        value = attributes[name]
+        if not isinstance(value, int) or not least <= value <= LARGEST_BYTES:
+            raise TraceError(f"{place}: its {name} cannot be {value!r}")
+        return value
+
+    kind: str
+    if node_type == _COLLECTIVE:
+        if (code := number("comm_type")) not in _KINDS:
+            raise TraceError(f"{place}: its comm_type, {code}, is not a known collective")
+        kind, peer = _KINDS[code], 0
+    else:
+        kind = "send" if node_type == _SEND else "receive"
+        peer = number("comm_dst" if node_type == _SEND else "comm_src")
+    is_sized = kind != "barrier" and (kind != "receive" or "comm_size" in attributes)
+    tag = number("comm_tag", -LARGEST_BYTES) if "comm_tag" in attributes else 0
+    group = str(attributes.get("pg_name", ""))
+    return Call(kind, number("comm_size") if is_sized else None, group, peer, tag, place)
+
+
+def _declared_groups(values: str, place: str) -> dict[str, list[int]]:
+    """PyTorch lists them as JSON inside a Python list. No ranks stands for all of them."""
+    groups = {}
+    for text in _GROUP.findall(values):
+        try:
+            group = json.loads(text)
+            ranks = group.get("ranks") or range(min(group.get("group_size", 0), 2**24))
+            groups[str(group["pg_name"])] = list(dict.fromkeys(map(int, ranks)))
+        except (ValueError, TypeError, KeyError):
+            raise TraceError(f"{place}: its list of process groups cannot be read") from None
+    return groups

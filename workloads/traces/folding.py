@@ -1,0 +1,144 @@
+"""Boils one rank's thousands of nodes down to its calls and the compute between them."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from workloads.traces.chakra_file import Call, Entry, RankFile
+from workloads.traces.tracks import TraceError
+
+
+@dataclass
+class Piece:
+    """A call, or else compute."""
+
+    call: Call | None
+    time_ps: int
+    after: tuple[int, ...]
+
+
+def fold(file: RankFile) -> list[Piece]:
+    """The host runs ahead of its GPU. So where the GPU computes, nodes on the CPU only pass their
+    dependencies on, and the busiest thread is one piece beside all the others.
+    """
+    uses_gpu = any(entry.time_ps and not entry.on_cpu for entry in file.entries)
+    graph = _Graph()
+    ends: dict[int, tuple[int, ...]] = {}
+    streams: dict[tuple[bool, int | None], tuple[int, ...]] = {}
+    threads_ps: Counter[int | None] = Counter()
+    on_cpu = {entry.id for entry in file.entries if entry.on_cpu}
+    launched: tuple[int, ...] = ()
+    for entry in _in_order(file):
+        before = {piece for need in entry.needs for piece in ends[need]}
+        if entry.call and entry.stream is not None and on_cpu.issuperset(entry.needs):
+            # A capture may tie a call only to the host's ops. NCCL has it wait for their kernels.
+            before.update(launched)
+        after = graph.latest(before.union(streams.get((entry.on_cpu, entry.stream), ())))
+        time_ps = entry.time_ps
+        if entry.on_cpu and uses_gpu:
+            threads_ps[entry.stream] += time_ps
+            time_ps = 0
+        if entry.call or time_ps:
+            after = (graph.add(Piece(entry.call, time_ps, after)),)
+        if time_ps and not entry.on_cpu:
+            launched = after
+        ends[entry.id] = after
+        if entry.stream is not None:
+            streams[entry.on_cpu, entry.stream] = after
+    host_ps = max(threads_ps.values(), default=0)
+    return _joined(graph.pieces) + [Piece(None, host_ps, ())] * bool(host_ps)
+
+
+def _in_order(file: RankFile) -> list[Entry]:
+    """By start time and then as in the file, but never before a dependency."""
+    entries = file.entries
+    places: dict[int, int] = {}
+    followers = defaultdict(list)
+    for place, entry in enumerate(entries):
+        if places.setdefault(entry.id, place) != place:
+            raise TraceError(f"{file.place(entry)}: an earlier node has the same id")
+    for place, entry in enumerate(entries):
+        for need in entry.needs:
+            if need not in places:
+                raise TraceError(
+                    f"{file.place(entry)}: depends on node {need}, which is not there; "
+                    "the file may be truncated"
+                )
+            followers[need].append(place)
+    waits = [len(entry.needs) for entry in entries]
+    ready = sorted((entry.start_us, n) for n, entry in enumerate(entries) if not waits[n])
+    order = []
+    while ready:
+        order.append(entries[heapq.heappop(ready)[1]])
+        for place in followers[order[-1].id]:
+            waits[place] -= 1
+            if not waits[place]:
+                heapq.heappush(ready, (entries[place].start_us, place))
+    if len(order) < len(entries):
+        raise _cycle(file, {entry.id: entry for n, entry in enumerate(entries) if waits[n]})
+    return order
+
+
+def _cycle(file: RankFile, stuck: dict[int, Entry]) -> TraceError:
+    seen: dict[int, int] = {}
+    node = next(iter(stuck))
+    while node not in seen:
+        seen[node] = len(seen)
+        node = next(need for need in stuck[node].needs if need in stuck)
+    cycle = [str(each) for each in [*seen, node][seen[node] :]]
+    if len(cycle) > 12:
+        cycle[10:-1] = ["..."]
+    return TraceError(
+        f"{file.place(stuck[node])}: deadlock: it is in a dependency cycle, {' -> '.join(cycle)}"
+    )
+
+
+class _Graph:
+    """Pieces lie on chains, and each knows the last piece of every chain that comes before it."""
+
+    def __init__(self) -> None:
+        self.pieces: list[Piece] = []
+        self._chain_of: list[int] = []
+        self._seen: list[dict[int, int]] = []
+        self._tails: dict[int, int] = {}
+
+    def add(self, piece: Piece) -> int:
+        number = len(self.pieces)
+        seen = self._before(piece.after)
+        for each in piece.after:
+            seen[self._chain_of[each]] = max(each, seen.get(self._chain_of[each], each))
+        chain = next((chain for chain, last in seen.items() if self._tails[chain] == last), number)
+        self._tails[chain] = number
+        self._chain_of.append(chain)
+        self._seen.append(seen)
+        self.pieces.append(piece)
+        return number
+
+    def latest(self, pieces: set[int]) -> tuple[int, ...]:
+        """Those that come before none of the others."""
+        seen = self._before(pieces) if len(pieces) > 1 else {}
+        return tuple(sorted(p for p in pieces if seen.get(self._chain_of[p], -1) < p))
+
+    def _before(self, pieces: Iterable[int]) -> dict[int, int]:
+        seen: dict[int, int] = {}
+        for piece in pieces:
+            for chain, last in self._seen[piece].items():
+                seen[chain] = max(last, seen.get(chain, last))
+        return seen
+
+
+def _joined(pieces: list[Piece]) -> list[Piece]:
+    """Compute joins the compute before it, if that is all it waits for and nothing else does."""
+    followers = Counter(each for piece in pieces for each in piece.after)
+    kept: list[Piece] = []
+    now: list[int] = []
+    for piece in pieces:
+        only = piece.after[0] if len(piece.after) == 1 else None
+        if only is not None and followers[only] == 1 and not (piece.call or pieces[only].call):
+            kept[now[only]].time_ps += piece.time_ps
+            now.append(now[only])
+        else:
+            now.append(len(kept))
+            kept.append(Piece(piece.call, piece.time_ps, tuple(now[each] for each in piece.after)))
+    return kept

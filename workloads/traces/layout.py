@@ -1,0 +1,97 @@
+"""Puts a trace's ranks on GPUs, and builds its ops from the nodes that engines know."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from workloads.collectives import Collective
+from workloads.program import Compute, Groups, Node, Numbers, Program, Role
+from workloads.spanning import Spanning
+from workloads.traces.tracks import Exchange, Sends, Track
+from workloads.transfers import Transfers
+
+_Stages = Sequence[Sequence[Node]]
+_BARRIER_BYTES = 8
+
+
+def lay_out(
+    tracks: Sequence[Track], gpus: Numbers, gpus_per_node: int, chunk_bytes: int
+) -> Program:
+    """Rank r runs on `gpus[r]`."""
+    layout = _Layout(gpus, gpus_per_node, chunk_bytes)
+    roles = [layout.role(track) for track in tracks if not track.is_idle]
+    return Program(layout.nodes, roles)
+
+
+def _rooted(name: Literal["scatter", "gather"], groups: Groups, size_bytes: int) -> Transfers:
+    roots, others, _ = groups.pairs(np.zeros(groups.size - 1, np.int64), np.arange(1, groups.size))
+    shares = np.full(len(others), -(-size_bytes // groups.size))
+    ends = (roots, others) if name == "scatter" else (others, roots)
+    return Transfers(name, *ends, shares, 0 * shares)
+
+
+class _Layout:
+    def __init__(self, gpus: Numbers, gpus_per_node: int, chunk_bytes: int) -> None:
+        self.nodes: list[Node] = []
+        self._gpus, self._chunk_bytes = gpus, chunk_bytes
+        self._spanning = Spanning(gpus_per_node)
+        self._groups: dict[Groups, Groups] = {}
+        self._shared: dict[Exchange | Sends, list[list[int]]] = {}
+
+    def role(self, track: Track) -> Role:
+        members = self._gpus[track.ranks]
+        nodes: list[int] = []
+        after: list[Sequence[int]] = []
+        ends: list[Sequence[int]] = []
+        for op, blockers in track.tasks:
+            last: Sequence[int] = sorted({task for blocker in blockers for task in ends[blocker]})
+            if isinstance(op, int):
+                stages = self._add([[Compute(members, op, 0.0)]] if op else [])
+            elif op in self._shared:
+                stages = self._shared[op]
+            else:
+                stages = self._shared[op] = self._add(self._stages(op))
+            for stage in stages:
+                after += [last] * len(stage)
+                last = list(range(len(nodes), len(after)))
+                nodes += stage
+            ends.append(last)
+        return Role(members, nodes, after, track.cohort)
+
+    def _add(self, stages: _Stages) -> list[list[int]]:
+        numbers = []
+        for stage in stages:
+            numbers.append(list(range(len(self.nodes), len(self.nodes) + len(stage))))
+            self.nodes += stage
+        return numbers
+
+    def _stages(self, op: Exchange | Sends) -> _Stages:
+        if isinstance(op, Sends):
+            ends = self._gpus[op.sources], self._gpus[op.destinations]
+            return [[Transfers("send", *ends, op.sizes_bytes, 0 * op.sizes_bytes)]]
+        if op.groups.size == 1:
+            return []
+        if op.groups not in self._groups:
+            self._groups[op.groups] = Groups(self._gpus[op.groups.members], op.groups.size)
+        return self._collective(op, self._groups[op.groups])
+
+    def _collective(self, op: Exchange, groups: Groups) -> _Stages:
+        size = max(1, op.size_bytes)
+
+        def ring(name: Literal["all_reduce", "reduce_scatter", "all_gather"]) -> _Stages:
+            return self._spanning.stages(Collective(name, groups, size, "ring", self._chunk_bytes))
+
+        match op.kind:
+            case "all_to_all":
+                return [[Collective("all_to_all", groups, size, "direct", None)]]
+            case "barrier":
+                return [[Collective("all_reduce", groups, _BARRIER_BYTES, "tree", None)]]
+            case "scatter" | "gather":
+                return [[_rooted(op.kind, groups, size)]]
+            case "broadcast":
+                return [[_rooted("scatter", groups, size)], *ring("all_gather")]
+            case "reduce":
+                return [*ring("reduce_scatter"), [_rooted("gather", groups, size)]]
+            case _:
+                return ring(op.kind)
