@@ -73,7 +73,8 @@ def read_rank(content: bytes, name: str, rank: int) -> RankFile:
     nodes = _nodes(content, name, rank)
     # Captures hold control dependencies on nodes that are not there, so those are a last resort.
     known = None if any(node.data_deps for node in nodes) else {node.id for node in nodes}
-    entries, groups = [], {}
+    entries = []
+    groups: dict[str, list[int]] = {}
     for node in nodes:
         attributes = {
             each.name: getattr(each, field)
