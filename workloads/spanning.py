@@ -26,10 +26,19 @@ def _by_node(groups: Groups, gpus_per_node: int) -> Numbers | None:
     return groups.members[order].reshape(groups.count, -1, counts[0])
 
 
-def _rings(grid: Numbers) -> list[Groups]:
+def inside_and_between(groups: Groups, gpus_per_node: int) -> list[Groups]:
+    """Each group's GPUs in one node, and those in the same place of each node; or nothing."""
+    if (grid := _by_node(groups, gpus_per_node)) is None:
+        return []
+    return [Groups(grid.ravel(), grid.shape[2]), Groups(grid.swapaxes(1, 2).ravel(), grid.shape[1])]
+
+
+def _rings(groups: Groups, gpus_per_node: int) -> list[Groups]:
     """Ring c enters a node at GPU c and leaves at the one before, and runs backwards through every
     second node. So each NIC carries one ring each way, to the NIC in the same place next door.
     """
+    if (grid := _by_node(groups, gpus_per_node)) is None:
+        return []
     _, nodes, local = grid.shape
     rings = []
     for channel in range(local):
@@ -71,13 +80,6 @@ class Spanning:
 
     def _layout(self, groups: Groups, hierarchical: bool) -> list[Groups]:
         if (groups, hierarchical) not in self._layouts:
-            grid = _by_node(groups, self._gpus_per_node)
-            if grid is None:
-                layout = []
-            elif hierarchical:
-                between = Groups(grid.swapaxes(1, 2).ravel(), grid.shape[1])
-                layout = [Groups(grid.ravel(), grid.shape[2]), between]
-            else:
-                layout = _rings(grid)
-            self._layouts[groups, hierarchical] = layout
+            lay_out = inside_and_between if hierarchical else _rings
+            self._layouts[groups, hierarchical] = lay_out(groups, self._gpus_per_node)
         return self._layouts[groups, hierarchical]

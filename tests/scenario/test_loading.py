@@ -95,7 +95,6 @@ def test_a_newer_format_is_the_only_complaint():
     [
         {"fabric": {"kind": "zcube", "n": 4, "k": 2}},
         {"transport.kind": "roce"},
-        {"workload": {"model": "llama3-405b", "parallel": {"tp": 8}}},
     ],
 )
 def test_what_this_version_lacks_is_not_called_a_misspelling(changes):

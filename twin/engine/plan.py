@@ -7,6 +7,7 @@ import numpy as np
 import workloads
 from twin import scenario as schema
 from twin.scenario import Scenario, Workload
+from twin.scenario.training_program import program_of_model
 from twin.transport.connections import Connections
 from workloads import Groups, Node, Program, Spanning
 from workloads.program import Numbers
@@ -55,6 +56,10 @@ class _Step:
 
 
 def _job_program(workload: Workload, scenario: Scenario) -> Program:
+    if workload.model:
+        return program_of_model(
+            workload, scenario.fabric, scenario.transport.mtu_bytes, scenario.seed
+        )
     step = _Step(workload.gpus_by_rank(scenario.fabric, scenario.seed), scenario)
     ops = enumerate(workload.step)
     return Program.in_stages([stage for index, op in ops for stage in step.stages(op, index)])
@@ -62,8 +67,7 @@ def _job_program(workload: Workload, scenario: Scenario) -> Program:
 
 def program_of(scenario: Scenario) -> Program:
     """Job 0 is the workload, and the other jobs follow in the scenario's order."""
-    jobs = [scenario.workload, *scenario.other_jobs.values()]
-    return Program.side_by_side([_job_program(job, scenario) for job in jobs])
+    return Program.side_by_side([_job_program(job, scenario) for job in scenario.jobs])
 
 
 def connections_of(nodes: Sequence[Node], gpus: int, stripes: int) -> Connections:

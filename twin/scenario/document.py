@@ -21,7 +21,8 @@ _TAG = "tag:yaml.org,2002:"
 _LAYOUT = re.compile(r"^[ \xa0-]+|[:,][ \xa0]+", re.MULTILINE)
 _MAX_DEPTH = 20
 _MAX_ALIASED_VALUES = 10**6
-_ALTERNATIVES = {"steps": "duration", "duration": "steps", "list": "file", "file": "list"}
+_EITHER = (("steps", "duration"), ("list", "file"), ("gpu", "step_time"), ("nodes", "rank_map"))
+_ALTERNATIVES = dict(_EITHER) | {second: first for first, second in _EITHER}
 
 
 def plain_data(value: object) -> Any:

@@ -16,8 +16,10 @@ from twin.scenario.problems import Problems, ScenarioError, closest
 from twin.scenario.scenario import FORMAT, Expect, Header, Scenario
 from twin.scenario.text import read_bytes
 from twin.scenario.topology_file import HTSIM_DEFAULTS, read_topology
+from twin.scenario.training_program import program_of_model
 from twin.scenario.transport import Transport, resolve_transport
 from twin.scenario.workload import read_other_jobs, read_workload
+from workloads.training.gpus import GPUS
 
 
 def load(
@@ -89,6 +91,10 @@ def _read(document: Document) -> Scenario:
         for name, wanted in (("payload", header.payload), ("clustermapper", mapper)):
             if wanted:
                 problems.add((name,), "needs `fidelity: packet`, since it works on every packet")
+    if fabric and workload and workload.model and fabric.gpus_per_node > 1:
+        fabric = fabric.with_defaults(
+            nvlink_rate_bps=GPUS[workload.gpu].nvlink_gb_per_s * 8 * 10**9
+        )
     names = read_names(data.get("names"), fabric, problems)
     setting = Setting(fabric, names, header.start)
     faults = [
@@ -97,11 +103,24 @@ def _read(document: Document) -> Scenario:
     ]
     expect = read_model(Expect, data.get("expect"), ("expect",), problems)
     problems.raise_any()
-    return Scenario.model_validate(
+    scenario = Scenario.model_validate(
         dict(header)
         | {"names": names, "fabric": fabric, "transport": transport, "clustermapper": mapper}
         | {"workload": workload, "other_jobs": others, "faults": faults, "expect": expect}
     )
+    _check_step_times(scenario, problems)
+    problems.raise_any()
+    return scenario
+
+
+def _check_step_times(scenario: Scenario, problems: Problems) -> None:
+    keys = [("workload",), *(("other_jobs", name) for name in scenario.other_jobs)]
+    for key, job in zip(keys, scenario.jobs, strict=True):
+        try:
+            if job.step_time_ps:
+                program_of_model(job, scenario.fabric, scenario.transport.mtu_bytes, scenario.seed)
+        except ScenarioError as refusal:
+            problems.add((*key, "step_time"), str(refusal))
 
 
 def _with_topology(entries: Mapping[str, object], document: Document) -> dict[str, object]:

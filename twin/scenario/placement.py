@@ -38,7 +38,7 @@ class Placed(Model):
     """In place of nodes and placement: a file with a line for each rank, which names its GPU."""
 
     def unused(self) -> set[str]:
-        return {"placement"} if self.rank_map else set()
+        return super().unused() | ({"placement"} if self.rank_map else set())
 
     def gpus(self, fabric: Fabric) -> Numbers:
         """The job's GPUs, in the order given."""

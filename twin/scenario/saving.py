@@ -9,8 +9,7 @@ from ruamel.yaml import YAML
 
 from twin.scenario.faults import TARGETS
 from twin.scenario.model import Model, notation_of
-from twin.scenario.ops import Flows, Op, SourceFile
-from twin.scenario.placement import RankMap
+from twin.scenario.ops import Flows, Op
 from twin.scenario.scenario import Scenario
 from twin.scenario.workload import Workload
 
@@ -53,8 +52,13 @@ def save(scenario: Scenario, folder: str | os.PathLike[str]) -> Path:
 
 def _job(workload: Workload, folder: Path) -> dict[str, Any]:
     entries = entries_of(workload)
-    if workload.rank_map:
-        entries["rank_map"] = _copy(workload.rank_map, ".ranks", folder)
+    if (model := workload.model) and workload.parallel:
+        name = (
+            _copy(model.name, model.content, ".model.json", folder) if model.content else model.name
+        )
+        entries = {"model": name, "parallel": entries_of(workload.parallel)} | entries
+    if ranks := workload.rank_map:
+        entries["rank_map"] = _copy(ranks.name, ranks.content, ".ranks", folder)
     if workload.step:
         entries["step"] = [_op(op, folder) for op in workload.step]
     return entries
@@ -63,20 +67,20 @@ def _job(workload: Workload, folder: Path) -> dict[str, Any]:
 def _op(op: Op, folder: Path) -> dict[str, Any]:
     entries = entries_of(op)
     if isinstance(op, Flows) and op.file is not None:
-        entries["file"] = _copy(op.file, ".cm", folder)
+        entries["file"] = _copy(op.file.name, op.file.content, ".cm", folder)
     elif isinstance(op, Flows):
         entries["list"] = [entries_of(flow) for flow in op.flows]
     return entries
 
 
-def _copy(file: SourceFile | RankMap, suffix: str, folder: Path) -> str:
+def _copy(name: str, content: bytes, suffix: str, folder: Path) -> str:
     """No result has such a suffix, so no copy takes its name. Nor does one replace another file."""
-    stem = Path(file.name).stem
+    stem = name.removesuffix(suffix) if name.endswith(suffix) else Path(name).stem
     path, number = folder / f"{stem}{suffix}", 1
-    while path.exists() and not (path.is_file() and path.read_bytes() == file.content):
+    while path.exists() and not (path.is_file() and path.read_bytes() == content):
         number += 1
         path = folder / f"{stem}-{number}{suffix}"
-    path.write_bytes(file.content)
+    path.write_bytes(content)
     return path.name
 
 

@@ -64,6 +64,11 @@ class Scenario(Header):
     expect: Expect = Expect()
 
     @property
+    def jobs(self) -> list[Workload]:
+        """The workload, and then the other jobs."""
+        return [self.workload, *self.other_jobs.values()]
+
+    @property
     def base_rtt_ps(self) -> int:
         """The unloaded round trip of the longest path."""
         return self.fabric.base_rtt_ps(self.transport.mtu_bytes)

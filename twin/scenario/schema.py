@@ -7,9 +7,10 @@ from twin.scenario.fabric import Fabric
 from twin.scenario.faults import OWN_KEYS, REQUIRED_KEYS, TARGETS, Fault
 from twin.scenario.model import DERIVED, Model, fields_by_key, notation_of
 from twin.scenario.ops import ALGORITHMS, OPS, Flows, FlowSpec
+from twin.scenario.parallel import Parallel
 from twin.scenario.scenario import Expect, Scenario
 from twin.scenario.transport import Transport
-from twin.scenario.workload import MAIN_JOB_KEYS, Workload
+from twin.scenario.workload import MAIN_JOB_KEYS, SOURCES, Workload
 
 Schema = dict[str, Any]
 
@@ -39,15 +40,16 @@ def json_schema() -> Schema:
 
 def _job() -> Schema:
     step = _list_of(_op()) | {"minItems": 1}
-    schema = _object(Workload, step=step, rank_map={"type": "string"}, required=["step"])
-    return schema | {"not": _gives("steps", "duration")}
+    text = {"type": "string"}
+    schema = _object(Workload, step=step, model=text, parallel=_object(Parallel), rank_map=text)
+    return schema | {"not": _gives("steps", "duration"), "oneOf": [*map(_gives, SOURCES)]}
 
 
 def _one_line(text: str | None) -> str:
     return " ".join((text or "").split())
 
 
-def _object(model: type[Model], required: list[str] | None = None, **sections: Schema) -> Schema:
+def _object(model: type[Model], /, required: list[str] | None = None, **sections: Schema) -> Schema:
     fields = fields_by_key(model)
     required = required or [key for key, field in fields.items() if field.is_required()]
     properties = {}

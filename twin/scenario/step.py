@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from twin.scenario.connection_matrix import read_connection_matrix
 from twin.scenario.model import as_list, as_mapping, read_model
@@ -25,9 +25,11 @@ from twin.scenario.ops import (
 )
 from twin.scenario.problems import Key, Problems, advice
 from twin.scenario.text import read_bytes
+from twin.scenario.training import Training
 from twin.scenario.units import MAX_SIZE_BYTES
 
 FindFile = Callable[[Key, str], Path]
+S = TypeVar("S", bound=Moe | Training)
 
 
 def read_step(
@@ -116,17 +118,22 @@ def _resolve_moe(op: Moe, key: Key, gpus: int, problems: Problems) -> Moe:
         return op
     if op.tokens * op.top_k * op.hidden * 2 > MAX_SIZE_BYTES:
         problems.add((*key, "tokens"), "tokens x top_k x hidden x 2 bytes must be at most 1024TiB")
-    # At the limit, every token picks as many of one rank's experts as it can.
     hosts = min(op.ranks_per_group(gpus), op.experts)
-    most = hosts * min(op.top_k, math.ceil(op.experts / hosts)) / op.top_k
-    op = op.with_defaults(skew=min(op.skew, most))
-    if op.skew > most:
+    return resolve_skew(op, op.experts, op.top_k, hosts, key, problems)
+
+
+def resolve_skew(
+    skewed: S, experts: int, top_k: int, hosts: int, key: Key, problems: Problems
+) -> S:
+    # At the limit, every token picks as many of one rank's experts as it can.
+    most = hosts * min(top_k, math.ceil(experts / hosts)) / top_k
+    if skewed.given("skew") and skewed.skew > most:
         problems.add(
             (*key, "skew"),
-            f"must be at most {math.floor(most * 1000) / 1000:g}: with top_k {op.top_k} and "
-            f"{op.experts} experts on {hosts} ranks, no rank can get more",
+            f"must be at most {math.floor(most * 1000) / 1000:g}: with top_k {top_k} and "
+            f"{experts} experts on {hosts} ranks, no rank can get more",
         )
-    return op
+    return cast("S", skewed.with_defaults(skew=min(skewed.skew, most)))
 
 
 def _read_flows(

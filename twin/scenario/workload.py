@@ -1,7 +1,5 @@
 """The `workload` and `other_jobs` sections: what each job does, where, and for how long."""
 
-from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -13,19 +11,19 @@ from twin.scenario.ops import Op
 from twin.scenario.placement import Placed, check_placement, read_rank_map
 from twin.scenario.problems import Key, Problems, ScenarioError, dotted
 from twin.scenario.step import FindFile, read_step, sends, wait_ps
+from twin.scenario.training import Training, read_model_source
+from twin.scenario.training_checks import refuse_unused, resolve_training
 from twin.scenario.units import MAX_TIME_PS, MINUTE, MS
 
+SOURCES = ("step", "model")
 MAIN_JOB_KEYS = ("steps", "duration", "timeout", "checkpoint_every", "restart_takes")
 _MAIN: Key = ("workload",)
 
 
-class Workload(Placed):
+class Workload(Placed, Training):
     """What the job does in each step, and for how long."""
 
-    unsupported_keys: ClassVar[tuple[str, ...]] = (
-        *("trace", "model", "parallel", "global_batch", "micro_batch", "sequence", "gpu"),
-        "step_time",
-    )
+    unsupported_keys: ClassVar[tuple[str, ...]] = ("trace",)
 
     steps: Annotated[int | None, integer(1, 2**31 - 1)] = None
     """The number of steps. It is 1 if duration is not given either."""
@@ -101,38 +99,60 @@ def _read_job(
     problems: Problems,
 ) -> Workload | None:
     job = read_model(Workload, entries, key, problems)
+    if job is None:
+        return None
+    job = job.with_defaults(**_read_files(entries, key, fabric, find_file, problems))
     gpus = None
-    if job and fabric:
-        if "rank_map" in entries:
-            rank_map = _read_file(
-                entries["rank_map"],
-                (*key, "rank_map"),
-                lambda path: read_rank_map(path, fabric.gpus),
-                find_file,
-                problems,
-            )
-            job = job.with_defaults(rank_map=rank_map)
+    if fabric:
         check_placement(job, key, fabric, problems)
         if not any(problems.under(*key, name) for name in ("nodes", "rank_map")):
             gpus = len(job.gpus(fabric))
-    if not entries.get("step") and not problems.under(*key):
-        problems.add((*key, "step"), "needs at least one op, such as {op: all_reduce, size: 8MB}")
-    step = read_step(entries.get("step"), (*key, "step"), gpus, find_file, problems)
-    if job is None or gpus is None or problems.under(*key):
-        return None
-    return job.with_defaults(step=step)
+    _check_source(entries, job, key, problems)
+    if "step" in entries:
+        step = read_step(entries["step"], (*key, "step"), gpus, find_file, problems)
+        job = job.with_defaults(step=step)
+    elif job.model and fabric and gpus:
+        job = resolve_training(job, entries.get("parallel"), gpus, fabric, key, problems)
+    return None if gpus is None or problems.under(*key) else job
 
 
-def _read_file(
-    name: object, key: Key, read: Callable[[Path], object], find_file: FindFile, problems: Problems
-) -> object:
-    try:
-        if not isinstance(name, str) or not name:
-            raise ScenarioError(f"must be the path of a file, not {shown(name)}")
-        return read(find_file(key, name))
-    except ScenarioError as refusal:
-        problems.add(key, str(refusal))
-        return None
+def _check_source(entries: dict[str, Any], job: Workload, key: Key, problems: Problems) -> None:
+    sources = [name for name in SOURCES if name in entries]
+    if len(sources) > 1:
+        problems.add((*key, sources[1]), f"cannot go with {sources[0]}; give one of the two")
+    elif sources in ([], ["step"]) and not entries.get("step") and not problems.under(*key):
+        problems.add(
+            (*key, "step"),
+            "needs at least one op, such as {op: all_reduce, size: 8MB}; or give model or trace",
+        )
+    if sources and "model" not in sources:
+        refuse_unused(job, key, problems)
+        if "parallel" in entries:
+            problems.add((*key, "parallel"), "needs `model`")
+
+
+def _read_files(
+    entries: dict[str, Any],
+    key: Key,
+    fabric: Fabric | None,
+    find_file: FindFile,
+    problems: Problems,
+) -> dict[str, object]:
+    files: dict[str, object] = {}
+    for kind, what in (("model", "a preset or a config.json"), ("rank_map", "a file")):
+        if (name := entries.get(kind)) is None:
+            continue
+        try:
+            if not isinstance(name, str) or not name:
+                raise ScenarioError(f"must name {what}, not {shown(name)}")
+            path = find_file((*key, kind), name)
+            if kind == "model":
+                files[kind] = read_model_source(name, path)
+            elif fabric:
+                files[kind] = read_rank_map(path, fabric.gpus)
+        except ScenarioError as refusal:
+            problems.add((*key, kind), str(refusal))
+    return files
 
 
 def _check_apart(jobs: list[tuple[Key, Workload]], fabric: Fabric, problems: Problems) -> None:
@@ -160,7 +180,7 @@ def _check_length(workload: Workload, fabric: Fabric, problems: Problems) -> Non
             "would never be reached, because the step takes no time; "
             "add compute or traffic, or give steps",
         )
-    waits_ps = sum(map(wait_ps, workload.step))
+    waits_ps = workload.step_time_ps or sum(map(wait_ps, workload.step))
     if (workload.duration_ps or 0) + (workload.steps or 1) * waits_ps > MAX_TIME_PS:
         problems.add(
             (*_MAIN, "steps" if workload.steps else "duration"),

@@ -1,0 +1,125 @@
+"""The time of a healthy step: the longest path through its program."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from statistics import NormalDist
+
+import numpy as np
+
+from workloads.program import Compute, Program, Role
+from workloads.traffic import Cluster, Load, Survey, Traffic
+from workloads.transfers import Transfers
+
+_PS_PER_S = 1e12
+
+
+@cache
+def _expected_maximum(draws: int) -> float:
+    """Of so many standard normal draws, by Blom's approximation."""
+    return NormalDist().inv_cdf((draws - 0.375) / (draws + 0.25))
+
+
+def transfer_s(traffic: Traffic, cluster: Cluster, shared: Load) -> float:
+    """`shared` is the mean load of it and of all that starts with it."""
+    sending_s = max(
+        max(traffic.busiest.nic, shared.nic) / cluster.nic_bytes_per_s,
+        max(traffic.busiest.nvlink, shared.nvlink) / cluster.nvlink_bytes_per_s,
+        shared.uplinks * cluster.oversubscription / cluster.nic_bytes_per_s,
+    )
+    trip_s = traffic.on_fabric * cluster.trip_s + (1 - traffic.on_fabric) * cluster.nvlink_trip_s
+    return max(sending_s + 2 * trip_s, traffic.trips * trip_s) if traffic.trips else 0.0
+
+
+class CriticalPath:
+    """A role has one clock, and only nodes that start together contend. The graph has a vertex for
+    the end of each node, and after those one for the end of each task.
+    """
+
+    def __init__(self, program: Program, cluster: Cluster, job: int = 0) -> None:
+        self._program, self._cluster = program, cluster
+        survey = Survey(cluster)
+        self.traffic = [survey.traffic(node) for node in program.nodes]
+        self.transfers_s = [0.0] * len(program.nodes)
+        self._before: list[list[int]] = [[] for _ in program.nodes]
+        self._fixed_s = [0.0] * len(program.nodes)
+        self._compute_s = [0.0] * len(program.nodes)
+        self._sends: dict[tuple[int, Role], bool] = {}
+        for role in program.roles:
+            if role.job == job:
+                self._add(role)
+        self._order = list(self._in_order())
+
+    def step_s(self, compute_scale: float = 1.0) -> float:
+        ends = [0.0] * len(self._before)
+        for vertex in self._order:
+            start_s = max([ends[each] for each in self._before[vertex]], default=0.0)
+            ends[vertex] = start_s + self._fixed_s[vertex] + compute_scale * self._compute_s[vertex]
+        return max(ends, default=0.0)
+
+    def scaled_to(self, step_s: float) -> Program:
+        """The program with its compute stretched or shrunk, so that a step takes that long, which
+        must be more than `step_s(0)`.
+        """
+        # The step is convex and piecewise linear in the scale, so secants close in fast.
+        last, last_s, scale = 0.0, self.step_s(0), 1.0
+        while abs((now_s := self.step_s(scale)) - step_s) > 1e-5 * step_s:
+            slope = (now_s - last_s) / (scale - last)
+            last, last_s = scale, now_s
+            scale = max(scale + (step_s - now_s) / slope, 0) if slope else 2 * scale
+        scale = float(f"{scale:.6g}")  # The last digit of this machine's log() must not matter.
+        nodes = [
+            replace(node, time_ps=max(1, round(node.time_ps * scale)))
+            if isinstance(node, Compute)
+            else node
+            for node in self._program.nodes
+        ]
+        return replace(self._program, nodes=nodes)
+
+    def _add(self, role: Role) -> None:
+        first = len(self._before)
+        together: dict[tuple[int, ...], list[int]] = defaultdict(list)
+        for place, after in zip(role.nodes, role.after, strict=True):
+            node, before, compute_s = self._program.nodes[place], [first + n for n in after], 0.0
+            if isinstance(node, Compute):
+                slowest = 1 + node.jitter * _expected_maximum(role.cohort)
+                compute_s = node.time_ps * slowest / _PS_PER_S
+            else:
+                if not isinstance(node, Transfers) or self._is_sender(role, node):
+                    self._before[place] += before
+                    together[tuple(after)].append(place)
+                before.append(place)
+            self._before.append(before)
+            self._fixed_s.append(0.0)
+            self._compute_s.append(compute_s)
+        for places in together.values():
+            shared = Load(*map(sum, zip(*(self.traffic[n].mean for n in places), strict=True)))
+            for place in places:
+                time_s = transfer_s(self.traffic[place], self._cluster, shared)
+                self.transfers_s[place] = max(self.transfers_s[place], time_s)
+                node = self._program.nodes[place]
+                delay_ps = node.delays_ps.max() if isinstance(node, Transfers) else 0
+                self._fixed_s[place] = float(self.transfers_s[place] + delay_ps / _PS_PER_S)
+
+    def _is_sender(self, role: Role, node: Transfers) -> bool:
+        key = (id(node.sources), role)
+        if key not in self._sends:
+            self._sends[key] = bool(np.isin(role.members, node.sources).any())
+        return self._sends[key]
+
+    def _in_order(self) -> Iterator[int]:
+        """Each vertex after those before it. Giving a whole role one clock can close a cycle, which
+        is cut where it is found.
+        """
+        seen = [False] * len(self._before)
+        for root in range(len(seen)):
+            stack = [] if seen[root] else [(root, iter(self._before[root]))]
+            seen[root] = True
+            while stack:
+                vertex = next((each for each in stack[-1][1] if not seen[each]), None)
+                if vertex is None:
+                    yield stack.pop()[0]
+                else:
+                    seen[vertex] = True
+                    stack.append((vertex, iter(self._before[vertex])))

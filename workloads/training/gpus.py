@@ -1,0 +1,59 @@
+"""GPUs, from their makers' public figures, and the share of their peak that training reaches."""
+
+from dataclasses import dataclass, field
+
+from workloads.training.architecture import Flops
+
+
+@dataclass(frozen=True)
+class Gpu:
+    title: str
+    peak_tflops: dict[str, float]
+    """Without sparsity, for each precision that it has."""
+    nvlink_gb_per_s: int
+    """One way."""
+    fitted: dict[str, float] = field(default_factory=dict)
+    """The efficiency for each family of models that has a published run on it."""
+    like: str = ""
+    """The GPU whose efficiency stands in for any other family."""
+
+    def seconds(self, flops: Flops, precision: str, efficiency: float) -> float:
+        """Efficiency is the share of the peak in bf16. A narrower precision shortens the matrix
+        products, and not the time that is lost around them.
+        """
+        wide, narrow = (self.peak_tflops[each] * 1e12 for each in ("bf16", precision))
+        return sum(flops) / wide / efficiency - flops.linear * (1 / wide - 1 / narrow)
+
+
+_HOPPER = {"bf16": 989.0, "fp8": 1979.0}
+_BLACKWELL = {"bf16": 2250.0, "fp8": 4500.0, "fp4": 9000.0}
+_GRACE_BLACKWELL = {"bf16": 2500.0, "fp8": 5000.0, "fp4": 10_000.0}
+
+# Fitted by benchmarks/calibration.py to NVIDIA's Megatron-Bridge performance summary (Apache-2.0).
+_FITTED = {
+    "h100": {"llama": 0.6},
+    "b200": {"deepseek": 0.5, "qwen3": 0.3, "gpt-oss": 0.3},
+    "b300": {},
+    "gb200": {"llama": 0.6},
+    "gb300": {"llama": 0.6},
+}
+
+GPUS = {
+    "a100": Gpu("NVIDIA A100 SXM", {"bf16": 312.0}, 300, like="h100"),
+    "h100": Gpu("NVIDIA H100 SXM", _HOPPER, 450, _FITTED["h100"], like="b200"),
+    "h800": Gpu("NVIDIA H800 SXM", _HOPPER, 200, like="h100"),
+    "h200": Gpu("NVIDIA H200 SXM", _HOPPER, 450, like="h100"),
+    "b200": Gpu("NVIDIA B200", _BLACKWELL, 900, _FITTED["b200"], like="gb200"),
+    "b300": Gpu("NVIDIA B300", _BLACKWELL | {"fp4": 13_500.0}, 900, _FITTED["b300"], like="gb300"),
+    "gb200": Gpu("NVIDIA GB200", _GRACE_BLACKWELL, 900, _FITTED["gb200"]),
+    "gb300": Gpu("NVIDIA GB300", _GRACE_BLACKWELL | {"fp4": 15_000.0}, 900, _FITTED["gb300"]),
+    "mi300x": Gpu("AMD Instinct MI300X", {"bf16": 1307.0, "fp8": 2615.0}, 448, like="h100"),
+    "mi355x": Gpu("AMD Instinct MI355X", _GRACE_BLACKWELL, 538, like="b200"),
+}
+_WIDE_LAYERS = {"mixtral": "llama", "llama4": "llama", "qwen3-dense": "llama"}
+"""Families without a published run. Their matrices are as large as Llama's."""
+
+
+def default_efficiency(gpu: str, family: str) -> float:
+    family = _WIDE_LAYERS.get(family, family)
+    return GPUS[gpu].fitted.get(family) or default_efficiency(GPUS[gpu].like, family)

@@ -1,0 +1,104 @@
+"""The GPUs of one pipeline stage, their groups, and the collectives among them."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from workloads.collectives import Collective
+from workloads.moe import Moe
+from workloads.program import Groups, Node, Numbers
+from workloads.spanning import Spanning, inside_and_between
+from workloads.training.architecture import Weights
+from workloads.training.job import Job, Pass
+
+VALUE_BYTES = 2
+"""Activations and parameters travel in bf16."""
+
+Stages = list[Sequence[Node]]
+_Ring = Literal["all_reduce", "reduce_scatter", "all_gather"]
+_REPLICA, _EXPERT, _CONTEXT, _TENSOR = range(4)
+
+
+class Stage:
+    def __init__(self, job: Job, grid: Numbers, gpus_per_node: int) -> None:
+        """`grid` has its GPUs by (dp / ep, ep, cp, tp)."""
+        self._job, self._grid = job, grid
+        self._spanning = Spanning(gpus_per_node)
+        self.members = grid.ravel()
+        self._tensor, self._context = self._along(_TENSOR), self._along(_CONTEXT)
+        self._dense_replicas = self._along(_REPLICA, _EXPERT, _CONTEXT)
+        self._expert_replicas = self._along(_REPLICA, _CONTEXT)
+        self._expert = self._along(_EXPERT)
+        experts = job.model.experts
+        is_limited = experts is not None and experts.groups_per_token < experts.groups
+        self._relays = inside_and_between(self._expert, gpus_per_node) if is_limited else []
+
+    def exchanges(self, work: Pass) -> Stages:
+        """What a pass sends within the stage, with its layers' bytes summed."""
+        job, layers = self._job, self._job.parts[work.part]
+        # Attention, the feed-forward block and each table reduce the activations once.
+        reductions = 2 * len(layers) + (
+            layers.stop == job.model.layers if work.backward else layers.start == 0
+        )
+        activations_bytes = reductions * job.tokens * job.model.hidden * VALUE_BYTES
+        kv_values = len(layers) * job.tokens * job.cp * job.model.kv_width
+        kv_bytes = kv_values * VALUE_BYTES // min(job.tp, job.model.kv_heads)
+        # Going back, keys and values are gathered again, and their gradients are scattered.
+        kv_op: _Ring = "all_reduce" if work.backward else "all_gather"
+        return [
+            *self._ring("all_reduce", self._tensor, activations_bytes),
+            *self._ring(kv_op, self._context, kv_bytes),
+            *self._routing(work),
+        ]
+
+    def reduction(self, weights: Weights, buckets: int) -> Stages:
+        """Of one bucket of those weights' gradients."""
+        name: _Ring = "reduce_scatter" if self._job.sharded else "all_reduce"
+        dense, routed = (-(-count * self._job.gradient_bytes // buckets) for count in weights)
+        return self._among_replicas(name, dense, routed)
+
+    def gathering(self, weights: Sequence[Weights]) -> Stages:
+        """Of the parameters, each shard of which one replica has updated."""
+        dense, routed = (sum(counts) * VALUE_BYTES for counts in zip(*weights, strict=True))
+        return self._among_replicas("all_gather", dense, routed) if self._job.sharded else []
+
+    def _along(self, *axes: int) -> Groups:
+        others = [axis for axis in range(self._grid.ndim) if axis not in axes]
+        size = self._grid.transpose(*others, *axes)[(0,) * len(others)].size
+        return Groups(self._grid.transpose(*others, *axes).ravel(), size)
+
+    def _among_replicas(self, name: _Ring, dense_bytes: int, routed_bytes: int) -> Stages:
+        if self._job.ep == 1:
+            dense_bytes, routed_bytes = dense_bytes + routed_bytes, 0
+        return [
+            *self._ring(name, self._dense_replicas, dense_bytes, self._job.hierarchical),
+            *self._ring(name, self._expert_replicas, routed_bytes, self._job.hierarchical),
+        ]
+
+    def _ring(
+        self, name: _Ring, groups: Groups, size_bytes: int, hierarchical: bool = False
+    ) -> Stages:
+        if groups.size == 1 or not size_bytes:
+            return []
+        whole = Collective(name, groups, size_bytes, "ring", self._job.chunk_bytes)
+        return list(self._spanning.stages(whole, hierarchical))
+
+    def _routing(self, work: Pass) -> Stages:
+        """Node-limited routing sends a token to a node once, and NVLink takes it on from there."""
+        job, experts = self._job, self._job.model.experts
+        tokens = -(-job.tokens // job.tp) * job.model.expert_layers(job.parts[work.part])
+        if experts is None or job.ep == 1 or not tokens:
+            return []
+        hops = [(self._expert, tokens * experts.top_k)]
+        if self._relays:
+            inside, between = self._relays
+            crossings = round(tokens * experts.nodes_per_token(between.size))
+            hops = [(between, crossings), (inside, tokens * experts.top_k)]
+        first = (work.microbatch * len(job.parts) + work.part) * len(hops)
+        token_bytes = job.model.hidden * VALUE_BYTES
+        return [
+            [
+                Moe(name, layer, groups, copies, token_bytes, experts.count, job.skew)
+                for layer, (groups, copies) in enumerate(hops, start=first)
+            ]
+            for name in ("moe_dispatch", "moe_combine")
+        ]
