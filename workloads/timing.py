@@ -37,7 +37,7 @@ class CriticalPath:
     the end of each node, and after those one for the end of each task.
     """
 
-    def __init__(self, program: Program, cluster: Cluster, job: int = 0) -> None:
+    def __init__(self, program: Program, cluster: Cluster) -> None:
         self._program, self._cluster = program, cluster
         survey = Survey(cluster)
         self.traffic = [survey.traffic(node) for node in program.nodes]
@@ -47,8 +47,7 @@ class CriticalPath:
         self._compute_s = [0.0] * len(program.nodes)
         self._sends: dict[tuple[int, Role], bool] = {}
         for role in program.roles:
-            if role.job == job:
-                self._add(role)
+            self._add(role)
         self._order = list(self._in_order())
 
     def step_s(self, compute_scale: float = 1.0) -> float:

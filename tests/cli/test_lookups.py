@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 import tomllib
+from itertools import cycle
 
 import jsonschema
 import pytest
@@ -52,7 +53,7 @@ def test_check_holds_qp_state_against_fast_memory(twin_command, tmp_path):
 
 
 def test_every_listed_piece_of_hardware_can_be_named_in_a_scenario(twin_command, tmp_path):
-    nics, switches = twin_command("list", "hardware").stdout.split("\n\n")
+    nics, switches, _ = twin_command("list", "hardware").stdout.split("\n\n")
     assert "Tomahawk 6: 102" in switches
     for key, section in (("nic", nics), ("switch", switches)):
         heading, *lines = section.splitlines()
@@ -63,10 +64,22 @@ def test_every_listed_piece_of_hardware_can_be_named_in_a_scenario(twin_command,
             assert twin_command("check", scenario_file(tmp_path), "--set", setting).exit_code == 0
 
 
-def test_an_empty_list_says_so(twin_command):
-    ran = twin_command("list", "models")
-    assert ran.exit_code == 0
-    assert "has no" in ran.stdout
+def test_every_listed_model_trains_on_a_listed_gpu(twin_command, tmp_path):
+    models = twin_command("list", "models").stdout.splitlines()[1:]
+    gpus = twin_command("list", "hardware").stdout.split("\n\n")[2].splitlines()[1:]
+    assert len(models) >= len(gpus) >= 8
+    for model, gpu in zip(models, cycle(gpus)):
+        setting = f"workload={{model: {model.split()[0]}, gpu: {gpu.split()[0]}}}"
+        ran = twin_command("check", scenario_file(tmp_path), "--set", setting, "--json")
+        assert f"{json.loads(ran.stdout)['parameters'] / 1e9:,.1f}B parameters" in model
+
+
+def test_check_suggests_hybrid_only_for_a_long_packet_run(twin_command, tmp_path):
+    check = ["check", scenario_file(tmp_path)]
+    assert "hybrid" not in twin_command(*check).stdout
+    check += ["--set", "workload={model: llama3-8b, steps: 1000}"]
+    assert "With `fidelity: hybrid`" in twin_command(*check).stdout
+    assert "With `fidelity" not in twin_command(*check, "--set", "fidelity=hybrid").stdout
 
 
 def test_the_schema_tells_a_scenario_from_a_misspelt_one(twin_command):

@@ -134,22 +134,15 @@ def validate(
 
 @app.command("list")
 def list_(what: Annotated[Listing, typer.Argument()] = Listing.SCENARIOS) -> None:
-    """List the scenarios or the hardware presets that come with the twin."""
+    """List the scenarios, models or hardware presets that come with the twin."""
     with plain_errors():
-        terminal = Terminal()
-        if what is Listing.MODELS:
-            terminal.say("This version has no model presets.")
-        elif what is Listing.HARDWARE:
-            from twin.scenario.hardware import NICS, SWITCHES
+        from twin.cli import listing
 
-            terminal.say("NICs, for fabric.nic", "bold")
-            terminal.columns({name: model.describe() for name, model in NICS.items()})
-            terminal.say("\nSwitches, for fabric.switch", "bold")
-            terminal.columns({name: model.describe() for name, model in SWITCHES.items()})
-        else:
-            from twin.scenario import first_comment, shipped
-
-            terminal.columns({name: first_comment(path) for name, path in shipped().items()})
+        {
+            Listing.SCENARIOS: listing.show_scenarios,
+            Listing.MODELS: listing.show_models,
+            Listing.HARDWARE: listing.show_hardware,
+        }[what](Terminal())
 
 
 @app.command()

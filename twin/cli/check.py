@@ -1,15 +1,19 @@
 """What `twin check` says of a valid scenario."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from twin.cli.listing import describe_model
 from twin.engine.estimate import Estimate, estimate
 from twin.engine.layout import Layout
 from twin.engine.simulation import Simulation
-from twin.scenario import Scenario, format_size, format_time
+from twin.scenario import Scenario, Workload, format_size, format_time
 from twin.study import memory
 from twin.telemetry.seconds import seconds
 from twin.telemetry.wording import counted, describe_fabric, format_seconds
+
+_LONG_RUN_S = 3600
 
 
 def facts(scenario: Scenario) -> dict[str, Any]:
@@ -23,6 +27,8 @@ def facts(scenario: Scenario) -> dict[str, Any]:
         "links": fabric.links,
         "oversubscription": fabric.oversubscription,
         "average_path_links": fabric.average_path_links,
+        **_model_facts(scenario.workload),
+        "fidelity": scenario.fidelity,
         "faults": len(scenario.faults),
         "qp_state": _qp_state(scenario, cost),
         "estimate": asdict(cost),
@@ -46,18 +52,78 @@ def describe(scenario: Scenario) -> str:
             f"Paths:     {fabric.oversubscription:.3g}:1 oversubscription, "
             f"{fabric.average_path_links:.3g} links on average",
             f"Workload:  {length}, {counted(len(scenario.faults), 'fault')}",
+            *_describe_jobs(scenario),
+            f"Step:      about {format_seconds(cost.step_s)} on a healthy fabric",
             f"Traffic:   about {counted(_roughly(cost.data_packets), 'data packet')} on "
             f"{counted(cost.qps, 'QP')}, in {format_seconds(cost.simulated_s)} of simulated time",
             f"QP state:  {_describe_qp_state(scenario, cost)}",
             f"Cost:      about {_wall_time(cost.wall_s)} on the clock, "
-            f"and {format_size(cost.memory_bytes)} of memory",
+            f"and {format_size(cost.memory_bytes)} of memory, at {scenario.fidelity} fidelity",
+            *filter(None, [slow_run_warning(scenario)]),
             *([f"It would not fit this machine: {shortfall}."] if shortfall else []),
         ]
     )
 
 
+def slow_run_warning(scenario: Scenario) -> str | None:
+    """For a packet run that would take over an hour. The twin never changes fidelity by itself."""
+    if scenario.fidelity != "packet" or (wall_s := estimate(scenario).wall_s) <= _LONG_RUN_S:
+        return None
+    hybrid_s = estimate(scenario.model_copy(update={"fidelity": "hybrid"})).wall_s
+    needs_packets = scenario.payload or scenario.clustermapper
+    return (
+        f"Packet by packet this takes about {_wall_time(wall_s)}. With `fidelity: hybrid` "
+        f"(--set fidelity=hybrid) it would take about {_wall_time(hybrid_s)}"
+        f"{', but without payload and clustermapper' if needs_packets else ''}."
+    )
+
+
+def _model_facts(workload: Workload) -> dict[str, Any]:
+    if workload.model is None or workload.parallel is None:
+        return {}
+    return {
+        "model": workload.model.name,
+        "parameters": workload.model.architecture.parameters,
+        "active_parameters": workload.model.architecture.active_parameters,
+        "parallel": dict(workload.parallel),
+        "microbatches": workload.job().microbatches,
+    }
+
+
+def _describe_jobs(scenario: Scenario) -> Iterator[str]:
+    fabric, workload = scenario.fabric, scenario.workload
+    if workload.model:
+        job = workload.job()
+        yield f"Model:     {workload.model.name}, {describe_model(job.model)}"
+        sizes = ", ".join(f"{name} {size}" for name, size in workload.parallel or () if size > 1)
+        yield (
+            f"Layout:    {counted(len(workload.gpus(fabric)), 'GPU')}{sizes and ' as '}{sizes}; "
+            f"{counted(job.microbatches, 'microbatch', 'microbatches')} of "
+            f"{counted(job.micro_batch * job.sequence, 'token')} on each replica"
+        )
+        if job.tp > fabric.gpus_per_node:
+            yield (
+                f"           TP traffic crosses the fabric, since fabric.gpus_per_node is "
+                f"{fabric.gpus_per_node}."
+            )
+        yield f"Compute:   {_describe_compute(workload)}"
+    elif workload.trace:
+        yield f"Trace:     {workload.trace.names[0]}, on {counted(workload.trace.ranks, 'rank')}"
+    for name, other in scenario.other_jobs.items():
+        yield f"Other job: {name}, on {counted(len(other.gpus(fabric)), 'GPU')}"
+
+
+def _describe_compute(workload: Workload) -> str:
+    if workload.step_time_ps:
+        return f"whatever makes a healthy step take {format_time(workload.step_time_ps)}"
+    if workload.efficiency is None:
+        return "as measured"
+    return f"{workload.gpu} in {workload.precision}, at {workload.efficiency:.1%} efficiency"
+
+
 def _cost_if_runnable(scenario: Scenario) -> Estimate:
-    Simulation(scenario, Layout())  # It refuses what `twin run` would, and starts nothing.
+    if scenario.fidelity == "packet":
+        Simulation(scenario, Layout())  # It refuses what `twin run` would, and starts nothing.
     return estimate(scenario)
 
 
@@ -92,7 +158,7 @@ def _roughly(count: int) -> int:
 
 
 def _wall_time(wall_s: float) -> str:
-    for unit, unit_s in (("day", 86400), ("hour", 3600), ("minute", 60)):
+    for unit, unit_s in (("year", 365 * 86400), ("day", 86400), ("hour", 3600), ("minute", 60)):
         if wall_s >= 2 * unit_s:
             return counted(round(wall_s / unit_s), unit)
     return counted(max(round(wall_s), 1), "second")

@@ -2,17 +2,22 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
 from twin.engine import plan
-from twin.fabric.packet import DATA_HEADER_BYTES, GAP_BYTES
 from twin.fabric.topology import Topology
 from twin.scenario import Scenario
+from twin.scenario.training_program import cluster_of
+from twin.scenario.units import SECOND
+from twin.transport.connections import Connections
 from twin.transport.records import Qp
-from workloads import Collective, Compute, Moe, Node, Transfers
+from workloads import Collective, Moe, Node, Program
+from workloads.program import Numbers
+from workloads.timing import CriticalPath
+from workloads.traffic import Cluster, Traffic, is_dense, layout_of, peers_beyond
 
 # Fitted to the benchmarks, on the machine that docs/performance.md describes.
 _FIXED_S = 0.5
@@ -27,6 +32,13 @@ _BASE_BYTES = 550e6
 _PORT_BYTES = 110
 _PACKET_IN_FLIGHT_BYTES = 330
 
+_COHORT_TASK_S = 250e-9
+_RANK_TASK_S = 25e-9
+_CLOSE_UPS_S = 6.0
+_HYBRID_BASE_BYTES = 600e6
+_COHORT_TASK_BYTES = 300
+_GPU_BYTES = 2000
+
 _MOST_LISTED_QPS = 2_000_000
 
 
@@ -35,99 +47,103 @@ class Estimate:
     qps: int
     busiest_nic_qps: int
     data_packets: int
+    step_s: float
     simulated_s: float
     wall_s: float
     memory_bytes: int
 
 
 @dataclass(frozen=True)
-class _Cost:
-    """Of one op in one step."""
+class _Step:
+    """One step of one job."""
 
-    messages: float = 0
-    packets: float = 0
-    busiest_bytes: float = 0
-    """The most that one NIC sends or receives."""
-    trips: float = 0
-    """One-way trips that must follow each other."""
-
-
-def _cost(node: Node, mtu_bytes: int) -> _Cost:
-    def packets(messages: float, each_bytes: float) -> float:
-        return messages * max(1, math.ceil(each_bytes / mtu_bytes))
-
-    ranks = len(node.ranks())
-    if isinstance(node, Transfers):
-        loads = (np.bincount(ends, node.sizes_bytes) for ends in (node.sources, node.destinations))
-        count, total = len(node.sources), float(np.ceil(node.sizes_bytes / mtu_bytes).sum())
-        return _Cost(count, total, float(max(load.max() for load in loads)), 2)
-    if not isinstance(node, Collective | Moe) or ranks == 0:
-        return _Cost()
-    size = node.groups.size
-    pairs = ranks * (size - 1)
-    if isinstance(node, Moe):
-        pair_bytes = node.copies * node.token_bytes / size
-        busiest = pair_bytes * (size - 1) * node.skew * size / min(size, node.experts)
-        return _Cost(pairs, max(pairs, pairs * pair_bytes / mtu_bytes), busiest, 2)
-    rank_bytes = node.phases * node.size_bytes * (size - 1) / size
-    messages = node.phases * pairs * node.slices / (size if node.algorithm == "tree" else 1)
-    rounds = {"ring": size - 1, "tree": math.log2(size), "direct": 1}
-    trips = node.phases * rounds[node.algorithm]
-    total = packets(messages, ranks * rank_bytes / messages)
-    return _Cost(messages, total, rank_bytes, trips + 1)
-
-
-def _qps_by_nic(nodes: Sequence[Node], gpus: int) -> NDArray[np.int64]:
-    """Exact, unless there are too many to list: then each NIC's largest op stands for all."""
-    dense = [
-        n
-        for n in nodes
-        if isinstance(n, Moe) or (isinstance(n, Collective) and n.algorithm == "direct")
-    ]
-    counts = np.zeros(gpus, np.int64)
-    if sum(len(node.ranks()) * node.groups.size for node in dense) > _MOST_LISTED_QPS:
-        for node in dense:
-            counts[node.ranks()] = np.maximum(counts[node.ranks()], node.groups.size - 1)
-        return counts
-    connections = plan.connections_of(nodes, gpus, 1)
-    return np.diff(connections.first_qps(np.arange(gpus + 1)))
+    program: Program
+    time_s: float
+    busy_s: float
+    """The part of it in which something is being sent."""
+    traffic: Sequence[Traffic]
+    qps_by_nic: Numbers
+    """With one QP for each peer and lane."""
 
 
 def estimate(scenario: Scenario) -> Estimate:
-    """For a healthy fabric, on one NIC actor and one switch actor."""
-    fabric, transport, nodes = scenario.fabric, scenario.transport, plan.program_of(scenario).nodes
-    costs = [_cost(node, transport.mtu_bytes) for node in nodes]
-    efficiency = transport.mtu_bytes / (transport.mtu_bytes + DATA_HEADER_BYTES + GAP_BYTES)
-    bytes_per_s = fabric.planes * fabric.link_rate_bps / 8 * efficiency
-    bytes_per_s /= max(1, fabric.oversubscription)
-    trip_s = scenario.base_rtt_ps / 2e12
-    busy_s = sum(
-        max(c.busiest_bytes / bytes_per_s + 2 * trip_s, c.trips * trip_s) for c in costs if c.trips
-    )
-    step_s = busy_s + sum(node.time_ps for node in nodes if isinstance(node, Compute)) / 1e12
-    steps = scenario.workload.steps or math.ceil(
-        (scenario.workload.duration_ps or 0) / 1e12 / (step_s or 1)
-    )
+    """For a healthy fabric, at the scenario's fidelity."""
+    cost = packet_estimate(scenario)
+    if scenario.fidelity == "packet":
+        return cost
+    wall_s = _FIXED_S + (_CLOSE_UPS_S if scenario.faults else 0)
+    memory_bytes = _HYBRID_BASE_BYTES + scenario.fabric.gpus * _GPU_BYTES
+    for step, repeats in _steps(scenario):
+        for role in step.program.roles:
+            tasks = len(role.members) * len(role.nodes)
+            wall_s += repeats * tasks * (_RANK_TASK_S + _COHORT_TASK_S / role.cohort)
+            memory_bytes += tasks / role.cohort * _COHORT_TASK_BYTES
+    return replace(cost, wall_s=wall_s, memory_bytes=int(memory_bytes))
 
-    packets, messages = sum(c.packets for c in costs), sum(c.messages for c in costs)
-    rounds = busy_s / ((fabric.link_latency_ps + fabric.nic_latency_ps) / 1e12) + len(nodes)
-    qps_by_nic = _qps_by_nic(nodes, fabric.gpus) * transport.qps_per_peer
+
+def packet_estimate(scenario: Scenario) -> Estimate:
+    """For a healthy fabric, on one NIC actor and one switch actor, whatever the fidelity."""
+    fabric, transport, jobs = scenario.fabric, scenario.transport, _steps(scenario)
+    main, steps = jobs[0]
+    packets = sum(repeats * sum(t.packets for t in step.traffic) for step, repeats in jobs)
+    messages = sum(repeats * sum(t.messages for t in step.traffic) for step, repeats in jobs)
+    round_s = (fabric.link_latency_ps + fabric.nic_latency_ps) / SECOND
+    rounds = max(repeats * (step.busy_s / round_s + len(step.traffic)) for step, repeats in jobs)
+
+    qps_by_nic = np.sum([step.qps_by_nic for step, _ in jobs], axis=0) * transport.qps_per_peer
     qps = int(qps_by_nic.sum())
     qp_bytes = Qp.dtype.itemsize + 16 * transport.mpr + 8 * fabric.planes + 100
-    port_packets = scenario.plane_bdp_bytes / transport.mtu_bytes / 2
-    in_flight = max(
-        min(len(node.ranks()) * fabric.planes * port_packets, 2 * cost.packets / (cost.trips or 1))
-        for node, cost in zip(nodes, costs, strict=True)
+    nic_packets = fabric.planes * scenario.plane_bdp_bytes / transport.mtu_bytes / 2
+    in_flight = sum(
+        max(min(t.ranks * nic_packets, 2 * t.packets / (t.trips or 1)) for t in step.traffic)
+        for step, _ in jobs
     )
     state_bytes = Topology(fabric).ports * _PORT_BYTES + qps * qp_bytes
     state_bytes += int(in_flight * _PACKET_IN_FLIGHT_BYTES)
     packet_s = _PACKET_S + _PACKET_S_PER_DOUBLING * math.log2(max(1, in_flight / _CACHED_PACKETS))
-    wall_s_per_step = packets * packet_s + messages * _MESSAGE_S + rounds * _ROUND_S
+    running_s = packets * packet_s + messages * _MESSAGE_S + rounds * _ROUND_S
     return Estimate(
         qps=qps,
         busiest_nic_qps=int(qps_by_nic.max()),
-        data_packets=round(steps * packets),
-        simulated_s=steps * step_s,
-        wall_s=_FIXED_S + state_bytes * _FIRST_TOUCH_S_PER_BYTE + steps * wall_s_per_step,
+        data_packets=round(packets),
+        step_s=main.time_s,
+        simulated_s=steps * main.time_s,
+        wall_s=_FIXED_S + state_bytes * _FIRST_TOUCH_S_PER_BYTE + running_s,
         memory_bytes=int(_BASE_BYTES + state_bytes),
     )
+
+
+def _steps(scenario: Scenario) -> list[tuple[_Step, float]]:
+    """Each job's step, and how often it is run."""
+    fabric, workload = scenario.fabric, scenario.workload
+    cluster = cluster_of(fabric, scenario.transport.mtu_bytes)
+    main, *others = (_step(each, cluster, fabric.gpus) for each in plan.job_programs(scenario))
+    count = workload.steps or math.ceil((workload.duration_ps or 0) / SECOND / (main.time_s or 1))
+    return [(main, count), *((step, count * main.time_s / step.time_s) for step in others)]
+
+
+@lru_cache(maxsize=8)
+def _step(program: Program, cluster: Cluster, gpus: int) -> _Step:
+    path = CriticalPath(program, cluster)
+    time_s = path.step_s()
+    sent = zip(program.nodes, path.traffic, strict=True)
+    wired = {layout_of(node): node for node, traffic in sent if traffic.on_fabric}
+    qps_by_nic = _qps_by_nic(list(wired.values()), gpus, cluster.gpus_per_node)
+    return _Step(program, time_s, min(time_s, sum(path.transfers_s)), path.traffic, qps_by_nic)
+
+
+def _qps_by_nic(nodes: Sequence[Node], gpus: int, gpus_per_node: int) -> Numbers:
+    """Exact, unless all-to-alls have too many to list: then each NIC's largest stands for all."""
+    dense = [node.groups for node in nodes if isinstance(node, Collective | Moe) and is_dense(node)]
+    counts = np.zeros(gpus, np.int64)
+    if sum(len(groups.members) * groups.size for groups in dense) > _MOST_LISTED_QPS:
+        for groups in dense:
+            peers = peers_beyond(groups, gpus_per_node)
+            counts[groups.members] = np.maximum(counts[groups.members], peers)
+        nodes = [node for node in nodes if not is_dense(node)]
+    if not nodes:
+        return counts
+    first, second, lane = map(np.concatenate, zip(*(node.pairs() for node in nodes), strict=True))
+    far = first // gpus_per_node != second // gpus_per_node
+    connections = Connections.between(gpus, first[far], second[far], lane[far])
+    return np.maximum(counts, np.diff(connections.first_qps(np.arange(gpus + 1))))

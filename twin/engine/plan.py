@@ -1,12 +1,13 @@
 """Turns a scenario's workload into a program, and finds the connections that it needs."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 import workloads
 from twin import scenario as schema
-from twin.scenario import Scenario, Workload
+from twin.scenario import Fabric, Scenario, Workload
 from twin.scenario.training_program import program_of_model
 from twin.transport.connections import Connections
 from workloads import Groups, Node, Program, Spanning
@@ -25,9 +26,9 @@ def _flows(op: schema.Flows, gpus: Numbers) -> Node:
 class _Step:
     """Makes the nodes of one job's ops."""
 
-    def __init__(self, gpus: Numbers, scenario: Scenario) -> None:
-        self._gpus, self._seed = gpus, scenario.seed
-        self._spanning = Spanning(scenario.fabric.gpus_per_node)
+    def __init__(self, gpus: Numbers, gpus_per_node: int, seed: int) -> None:
+        self._gpus, self._seed = gpus, seed
+        self._spanning = Spanning(gpus_per_node)
         self._members: dict[object, Numbers] = {}
         self._groups: dict[object, Groups] = {}
 
@@ -55,19 +56,25 @@ class _Step:
         ]
 
 
-def _job_program(workload: Workload, scenario: Scenario) -> Program:
+@lru_cache(maxsize=8)
+def _job_program(workload: Workload, fabric: Fabric, mtu_bytes: int, seed: int) -> Program:
     if workload.model:
-        return program_of_model(
-            workload, scenario.fabric, scenario.transport.mtu_bytes, scenario.seed
-        )
-    step = _Step(workload.gpus_by_rank(scenario.fabric, scenario.seed), scenario)
-    ops = enumerate(workload.step)
+        return program_of_model(workload, fabric, mtu_bytes, seed)
+    gpus = workload.gpus_by_rank(fabric, seed)
+    if workload.trace:
+        return workload.trace.program(gpus[: workload.trace.ranks], fabric.gpus_per_node)
+    step, ops = _Step(gpus, fabric.gpus_per_node, seed), enumerate(workload.step)
     return Program.in_stages([stage for index, op in ops for stage in step.stages(op, index)])
 
 
+def job_programs(scenario: Scenario) -> list[Program]:
+    """The workload's, and then those of the other jobs. Later calls share them: change none."""
+    setting = (scenario.fabric, scenario.transport.mtu_bytes, scenario.seed)
+    return [_job_program(job, *setting) for job in scenario.jobs]
+
+
 def program_of(scenario: Scenario) -> Program:
-    """Job 0 is the workload, and the other jobs follow in the scenario's order."""
-    return Program.side_by_side([_job_program(job, scenario) for job in scenario.jobs])
+    return Program.side_by_side(job_programs(scenario))
 
 
 def connections_of(nodes: Sequence[Node], gpus: int, stripes: int) -> Connections:

@@ -59,6 +59,8 @@ def _job(workload: Workload, folder: Path) -> dict[str, Any]:
         entries = {"model": name, "parallel": entries_of(workload.parallel)} | entries
     if ranks := workload.rank_map:
         entries["rank_map"] = _copy(ranks.name, ranks.content, ".ranks", folder)
+    if workload.trace:
+        entries["trace"] = workload.trace.save(folder)
     if workload.step:
         entries["step"] = [_op(op, folder) for op in workload.step]
     return entries

@@ -9,6 +9,7 @@ from twin.scenario.model import DERIVED, Model, fields_by_key, notation_of
 from twin.scenario.ops import ALGORITHMS, OPS, Flows, FlowSpec
 from twin.scenario.parallel import Parallel
 from twin.scenario.scenario import Expect, Scenario
+from twin.scenario.trace import TRACE_SCHEMA
 from twin.scenario.transport import Transport
 from twin.scenario.workload import MAIN_JOB_KEYS, SOURCES, Workload
 
@@ -41,7 +42,14 @@ def json_schema() -> Schema:
 def _job() -> Schema:
     step = _list_of(_op()) | {"minItems": 1}
     text = {"type": "string"}
-    schema = _object(Workload, step=step, model=text, parallel=_object(Parallel), rank_map=text)
+    schema = _object(
+        Workload,
+        step=step,
+        model=text,
+        parallel=_object(Parallel),
+        rank_map=text,
+        trace=TRACE_SCHEMA,
+    )
     return schema | {"not": _gives("steps", "duration"), "oneOf": [*map(_gives, SOURCES)]}
 
 

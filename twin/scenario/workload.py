@@ -1,8 +1,9 @@
 """The `workload` and `other_jobs` sections: what each job does, where, and for how long."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import InstanceOf
 
 from twin.scenario.fabric import Fabric
 from twin.scenario.model import as_mapping, read_model
@@ -11,19 +12,18 @@ from twin.scenario.ops import Op
 from twin.scenario.placement import Placed, check_placement, read_rank_map
 from twin.scenario.problems import Key, Problems, ScenarioError, dotted
 from twin.scenario.step import FindFile, read_step, sends, wait_ps
+from twin.scenario.trace import Trace, read_trace
 from twin.scenario.training import Training, read_model_source
 from twin.scenario.training_checks import refuse_unused, resolve_training
 from twin.scenario.units import MAX_TIME_PS, MINUTE, MS
 
-SOURCES = ("step", "model")
+SOURCES = ("step", "model", "trace")
 MAIN_JOB_KEYS = ("steps", "duration", "timeout", "checkpoint_every", "restart_takes")
 _MAIN: Key = ("workload",)
 
 
 class Workload(Placed, Training):
     """What the job does in each step, and for how long."""
-
-    unsupported_keys: ClassVar[tuple[str, ...]] = ("trace",)
 
     steps: Annotated[int | None, integer(1, 2**31 - 1)] = None
     """The number of steps. It is 1 if duration is not given either."""
@@ -37,6 +37,7 @@ class Workload(Placed, Training):
     """The time from a failure until the job runs again, from its last checkpoint."""
     step: tuple[Op, ...] = ()
     """The ops of one step, which each rank runs in order."""
+    trace: InstanceOf[Trace] | None = None
 
     def unused(self) -> set[str]:
         is_main = self.steps is not None or self.duration_ps is not None
@@ -111,6 +112,9 @@ def _read_job(
     if "step" in entries:
         step = read_step(entries["step"], (*key, "step"), gpus, find_file, problems)
         job = job.with_defaults(step=step)
+    elif "trace" in entries:
+        trace = read_trace(entries["trace"], (*key, "trace"), gpus, find_file, problems)
+        job = job.with_defaults(trace=trace)
     elif job.model and fabric and gpus:
         job = resolve_training(job, entries.get("parallel"), gpus, fabric, key, problems)
     return None if gpus is None or problems.under(*key) else job
