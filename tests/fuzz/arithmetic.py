@@ -17,7 +17,20 @@ def round_trip_ps(fabric, crosses_spine):
     return 2 * (hops_ps + 2 * fabric.nic_latency_ps)
 
 
+def _nodes(fabric, *gpus):
+    return len({gpu // fabric.gpus_per_node for gpu in gpus})
+
+
+def _may_use_nvlink(op, fabric):
+    if op.op == "flows":
+        return any(_nodes(fabric, flow.source, flow.destination) == 1 for flow in op.flows)
+    members = op.members(fabric.gpus)
+    return _nodes(fabric, *members) < len(members)
+
+
 def least_flow_ps(fabric, source, destination, size_bytes):
+    if _nodes(fabric, source, destination) == 1:
+        return fabric.nvlink_latency_ps + size_bytes * 8 * SECOND_PS // fabric.nvlink_rate_bps - 2
     crosses_spine = source // fabric.gpus_per_t0 != destination // fabric.gpus_per_t0
     return round_trip_ps(fabric, crosses_spine) + wire_ps(fabric, size_bytes)
 
@@ -28,11 +41,17 @@ def _groups(op, gpus):
     return count // (op.group_size or count), op.group_size or count
 
 
-def _op_bytes(op, gpus):
-    if op.op == "compute":
-        return 0, 0
+def _op_bytes(op, fabric):
     if op.op == "flows":
-        return (sum(flow.size_bytes for flow in op.flows),) * 2
+        remote = (flow for flow in op.flows if _nodes(fabric, flow.source, flow.destination) > 1)
+        return (sum(flow.size_bytes for flow in remote),) * 2
+    if op.op == "compute" or _nodes(fabric, *op.members(fabric.gpus)) == 1:
+        return 0, 0
+    least, most = _group_bytes(op, fabric.gpus)
+    return 0 if _may_use_nvlink(op, fabric) else least, most
+
+
+def _group_bytes(op, gpus):
     groups, n = _groups(op, gpus)
     if op.op == "moe":
         # One rank's worth of copies stays at home, give or take a copy of rounding on each rank.
@@ -43,8 +62,8 @@ def _op_bytes(op, gpus):
 
 
 def step_bytes(scenario):
-    """The least and the most that cross the fabric in a step. Only MoE makes them differ."""
-    bounds = [_op_bytes(op, scenario.fabric.gpus) for op in scenario.workload.step]
+    """The least and the most that cross the fabric in a step. MoE and NVLink make them differ."""
+    bounds = [_op_bytes(op, scenario.fabric) for op in scenario.workload.step]
     return tuple(map(sum, zip(*bounds, strict=True)))
 
 
@@ -61,6 +80,11 @@ def _least_op_ps(op, fabric):
     if op.op == "compute":
         return dict.fromkeys(op.members(fabric.gpus), 1 if op.jitter else op.time_ps)
     trip_ps = round_trip_ps(fabric, crosses_spine=fabric.gpus_per_t0 == 1)
+    if _may_use_nvlink(op, fabric):
+        # Its bytes count as if they could all take the quicker way, or both at once.
+        trip_ps = min(trip_ps, fabric.nvlink_latency_ps)
+        rate_bps = fabric.planes * fabric.link_rate_bps + fabric.nvlink_rate_bps
+        fabric = fabric.model_copy(update={"planes": 1, "link_rate_bps": rate_bps})
     if op.op == "flows":
         sent = Counter()
         for flow in op.flows:

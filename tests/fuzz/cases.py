@@ -38,9 +38,9 @@ def _draw_mapper(dice, span_ps, rtt_ps):
 
 def _draw_layout(dice, fabric):
     if dice.chance(0.5):
-        return {"mixed_actors": min(dice.randint(2, 3), fabric.gpus, fabric.switches)}
+        return {"mixed_actors": min(dice.randint(2, 3), fabric.nodes, fabric.switches)}
     return {
-        "nic_actors": dice.randint(1, 2),
+        "nic_actors": min(dice.randint(1, 2), fabric.nodes),
         "switch_actors": dice.randint(1, min(3, fabric.switches)),
     }
 
@@ -56,6 +56,7 @@ def draw_case(seed):
     dice = Dice(seed)
     mtu_bytes = networks.draw_mtu(dice)
     document = {"seed": seed, "fabric": networks.draw_fabric(dice, mtu_bytes)}
+    document["fabric"] |= networks.draw_nodes(Dice(f"nodes {seed}"), document["fabric"]["gpus"])
     idle = {
         "transport": {"mtu": mtu_bytes},
         "workload": {"step": [{"op": "compute", "time": "1us"}]},

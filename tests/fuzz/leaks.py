@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from twin.engine.ranks import lines
 from twin.jit import NEVER, NONE
 
 
@@ -51,7 +52,18 @@ def _check_rings(transport):
     assert end == pools.rings_end, "a ring is lost"
 
 
+def _check_crossings(nvlink):
+    unsent = nvlink.rows_in(lines.WAITING, lines.HELD)
+    owned = [
+        *nvlink.rows_in(lines.SENT, lines.ARRIVING),
+        *unsent,
+        *nvlink.crossings["far_end"][unsent],
+    ]
+    _require_owned(nvlink.slots, owned, "NVLink rows")
+
+
 def check_nics(part):
+    _check_crossings(part.ranks.nvlink)
     _check_messages(part)
     _check_rings(part.transport)
     tables = part.transport.qps["ev_table"]

@@ -56,6 +56,18 @@ def draw_fabric(dice, mtu_bytes):
     return _shape(dice) | rate | _latencies(dice) | _queues(dice, mtu_bytes + HEADER_BYTES)
 
 
+def draw_nodes(dice, gpus):
+    if not dice.chance(0.25):
+        return {}
+    return {
+        "gpus_per_node": dice.choice([n for n in range(2, gpus + 1) if gpus % n == 0])
+    } | dice.some(
+        0.6,
+        nvlink_rate=f"{dice.spread(10, 900)}GB/s",
+        nvlink_latency=time(dice.spread(100_000, 5_000_000)),
+    )
+
+
 def _windows(dice, mtu_bytes):
     settings = dice.some(
         0.3,

@@ -22,7 +22,9 @@ def _target(dice, fabric, kind, in_one_plane=False):
         return dice.choice(switches)
     if dice.chance(0.25) and not in_one_plane:
         devices = ("nic", "node", "gpu") if kind in ("down", "flap", "slow") else ("nic", "node")
-        return f"{dice.choice(devices)}{gpu}"
+        device = dice.choice(devices)
+        is_node = device == "node" and gpu != "*"
+        return f"{device}{gpu // fabric.gpus_per_node if is_node else gpu}"
     ends = dice.choice(links)
     parallel = f":{number(fabric.links_per_pair)}" if t0 in ends and dice.chance(0.5) else ""
     return "/".join(dice.sample(ends, 2)) + parallel

@@ -41,7 +41,7 @@ def test_the_quick_set_reaches_every_recovery_path_and_every_ending():
     counts = sum(map(counts_from, QUICK_SET), Counter())
     fates = ("trimmed", "lost", "duplicate", "refused", "marked", "control_lost")
     events = ("stall", "qp_failure", "carrier_lost", "mapper_found", "mapper_cleared")
-    wanted = (*Recovery().values(), *fates, *events, "checked_bytes", "resharded")
+    wanted = (*Recovery().values(), *fates, *events, "checked_bytes", "resharded", "nvlink")
     assert [name for name in wanted if counts[name] == 0] == []
 
 

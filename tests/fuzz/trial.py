@@ -32,6 +32,7 @@ def try_case(case):
     run = _checked_run(case)
     counts = Counter(run.recovery | run.packets | {"checked_bytes": run.totals.checked_bytes})
     counts.update([run.outcome.status, *(event.event for event in run.events)])
+    counts["nvlink"] += case.scenario.fabric.gpus_per_node > 1
     if case.other_layout:
         other = _checked_run(case, **case.other_layout)
         assert other.digest == run.digest, f"{case.other_layout} gives another digest"

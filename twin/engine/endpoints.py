@@ -1,12 +1,13 @@
 """The NIC sweep: each NIC and its rank live through a whole round before the next is looked at.
 
-That is exact, since NICs reach each other only through switches. Of one NIC's events at one
-instant, chores come first, then arrivals, completions, its rank's timers, and last sending.
+That is exact, since they reach each other only through switches or NVLink, which both take longer.
+Of one NIC's events at one instant, chores come first, then arrivals, completions, its rank's
+timers, NVLink, and last sending.
 """
 
 from twin.engine import alarms, prefetching
 from twin.engine.alarms import Alarms
-from twin.engine.ranks import agenda, tasks
+from twin.engine.ranks import agenda, nvlink, tasks
 from twin.engine.ranks.state import Ranks
 from twin.fabric import arrivals
 from twin.fabric.arrivals import Arrivals
@@ -75,7 +76,7 @@ def _run_nic(endpoints: Endpoints, index: int, end_ps: int) -> None:
     while True:
         chore_ps, arrival_ps = events.chore_ps(nic), _arrival_ps(endpoints, index)
         completion_ps = nic.completion_ps if len(ranks.ops) else NEVER
-        now_ps = min(chore_ps, arrival_ps, completion_ps, rank.wake_ps, nic.send_ps)
+        now_ps = min(chore_ps, arrival_ps, completion_ps, rank.wake_ps, rank.nvlink_ps, nic.send_ps)
         if now_ps >= end_ps or transport.pools.short:
             alarms.set_alarm(endpoints.alarms, index, now_ps)
             return
@@ -87,6 +88,8 @@ def _run_nic(endpoints: Endpoints, index: int, end_ps: int) -> None:
             tasks.on_completion(ranks, transport, index, now_ps)
         elif rank.wake_ps == now_ps:
             tasks.on_time(ranks, transport, index, now_ps)
+        elif rank.nvlink_ps == now_ps:
+            nvlink.on_time(ranks, transport, index, now_ps)
         else:
             events.transmit(transport, nic, now_ps)
 
@@ -112,6 +115,7 @@ def sweep(endpoints: Endpoints, end_ps: int) -> int:
             index = alarms.next_due(endpoints.alarms, end_ps)
         if index == NONE:
             endpoints.is_paused = False
+            nvlink.book(endpoints.ranks, endpoints.transport, endpoints.alarms, end_ps)
             return min(held.earliest_ps, alarms.earliest_ps(endpoints.alarms))
         _run_nic(endpoints, index, end_ps)
     return PAUSED
@@ -143,6 +147,7 @@ def halt(endpoints: Endpoints, job: int, first_psn: int, now_ps: int) -> None:
             for own in range(rank.first_task, rank.first_task + rank.tasks):
                 closing.drop_messages(transport, ranks.tasks[own].early_head)
                 ranks.tasks[own].early_head = NONE
+            nvlink.drop_all(ranks, transport, index)
             closing.reconnect(transport, transport.nics[index], first_psn, now_ps)
             alarms.ring_by(endpoints.alarms, index, now_ps)
 
@@ -157,7 +162,9 @@ def notify(endpoints: Endpoints, nics: Table[I64], now_ps: int) -> None:
 
 @entry
 def set_speed(endpoints: Endpoints, index: int, speed: float, now_ps: int) -> None:
+    """At no speed, a GPU's NVLink stops too."""
     agenda.set_speed(endpoints.ranks, index, speed, now_ps)
+    nvlink.set_down(endpoints.ranks, endpoints.alarms, index, speed == 0, now_ps)
     alarms.set_alarm(endpoints.alarms, index, now_ps)
 
 

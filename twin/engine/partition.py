@@ -37,11 +37,12 @@ def _ranges(starts: NDArray[np.int64], total: int) -> list[range]:
 
 
 def _cut_nics(topology: Topology, count: int, program: Program | None) -> list[range]:
-    """So that each range has as many NICs with traffic as the next."""
-    gpus = topology.fabric.gpus
+    """Whole nodes, so that each range has as many NICs with traffic as the next."""
+    gpus, size = topology.fabric.gpus, topology.fabric.gpus_per_node
     busy = np.arange(gpus) if program is None or count == 1 else program.senders()
     busy = busy if len(busy) else np.arange(gpus)
-    return _ranges(busy[len(busy) * np.arange(count) // count], gpus)
+    nodes = _ranges(busy[len(busy) * np.arange(count) // count] // size, topology.fabric.nodes)
+    return [range(each.start * size, each.stop * size) for each in nodes]
 
 
 def _cut_switches(topology: Topology, count: int) -> list[range]:
@@ -64,16 +65,17 @@ def _checked(count: int, actors: str, available: int, devices: str) -> int:
 
 def shares_of(topology: Topology, layout: Layout, program: Program | None = None) -> list[Share]:
     fabric = topology.fabric
+    nodes = fabric.nodes, "GPUs" if fabric.gpus_per_node == 1 else "nodes, which are never split"
     is_split = layout.nic_actors is not None or layout.switch_actors is not None
     if layout.mixed_actors is not None or (layout.local and not is_split):
         count = 1 if layout.mixed_actors is None else layout.mixed_actors
-        _checked(count, "mixed", *min((fabric.gpus, "GPUs"), (fabric.switches, "switches")))
+        _checked(count, "mixed", *min(nodes, (fabric.switches, "switches")))
         halves = zip(
             _cut_nics(topology, count, program), _cut_switches(topology, count), strict=True
         )
         return [Share("mixed", nics, switches) for nics, switches in halves]
     nics, switches = (1 if n is None else n for n in (layout.nic_actors, layout.switch_actors))
-    _checked(nics, "NIC", fabric.gpus, "GPUs")
+    _checked(nics, "NIC", *nodes)
     _checked(switches, "switch", fabric.switches, "switches")
     return [Share("nic", part, range(0)) for part in _cut_nics(topology, nics, program)] + [
         Share("switch", range(0), part) for part in _cut_switches(topology, switches)
@@ -90,7 +92,7 @@ def layout_for(topology: Topology, busy_nics: int, cpus: int) -> Layout:
         switch_actors = max(n for n in range(1, switch_actors + 1) if fabric.planes % n == 0)
     elif switch_actors < 2 * fabric.planes:
         switch_actors = fabric.planes
-    return Layout(nic_actors=min(actors - switch_actors, fabric.gpus), switch_actors=switch_actors)
+    return Layout(nic_actors=min(actors - switch_actors, fabric.nodes), switch_actors=switch_actors)
 
 
 def lookahead_ps(topology: Topology, shares: list[Share], busy_nics: int = 0) -> int:

@@ -13,6 +13,8 @@ from twin.engine.alarms import Alarms
 from twin.engine.payload import Payloads
 from twin.engine.ranks import agenda
 from twin.engine.ranks.build import build_ranks, most_posts
+from twin.engine.ranks.lines import Nvlink
+from twin.engine.ranks.ops import distinctly_wired
 from twin.fabric import build, sweep
 from twin.fabric.arrivals import Arrivals
 from twin.fabric.conditions import Conditions
@@ -57,13 +59,16 @@ class SwitchPart:
 
 class NicPart:
     def __init__(self, scenario: Scenario, nics: range, program: Program, outbox: Outbox) -> None:
-        self.nics, topology = nics, Topology(scenario.fabric)
-        self.ranks, self._first_psn = (
-            build_ranks(program, scenario, nics),
-            scenario.transport.first_psn,
-        )
+        self._fabric = fabric = scenario.fabric
+        self.nics, topology = nics, Topology(fabric)
+        self._first_psn = scenario.transport.first_psn
+        self.ranks = build_ranks(program, scenario, nics)
         stripes, posts = scenario.transport.qps_per_peer, most_posts(self.ranks)
-        connections = plan.connections_of(program.nodes, scenario.fabric.gpus, stripes)
+        pairs = plan.connections_of(distinctly_wired(program.nodes), fabric.gpus, stripes)
+        connections = pairs.between_nodes(fabric.gpus_per_node)
+        if len(connections.keys) < len(pairs.keys):
+            self.ranks.nvlink = Nvlink.of(fabric, len(nics), posts)
+        self._longest_sweep_ps = self.ranks.nvlink.latency_ps or NEVER
         self.transport = build_transport(scenario, nics, connections, posts, outbox)
         self.links, qps = self.transport.links, self.transport.qps
         self.transport.nics["job"] = self.ranks.ranks["job"]
@@ -95,6 +100,12 @@ class NicPart:
         return endpoints.admit(self.state, packets, payloads)
 
     def sweep(self, until_ps: int) -> None:
+        """NVLink never leaves a shard, so it shortens these sweeps and not the shards' rounds."""
+        while (end_ps := self.next_ps + self._longest_sweep_ps) < until_ps:
+            self._sweep(end_ps)
+        self._sweep(until_ps)
+
+    def _sweep(self, until_ps: int) -> None:
         ranks, logged = self.ranks, self.ranks.log_count
         self.links.capture.reserve(
             self.state.arrivals.held + 2 * self.transport.pools.packet_margin
@@ -104,6 +115,7 @@ class NicPart:
                 self.payloads.review(ranks.log[logged : ranks.log_count])
                 logged = ranks.log_count
             pools.refill(self.transport)
+            ranks.nvlink.refill()
             ranks.log = grown(ranks.log, ranks.log_count + 2 * agenda.LOG_MARGIN)
         self._alarm_ps = next_ps
 
@@ -152,8 +164,8 @@ class NicPart:
         endpoints.notify(self.state, table_of(I64, nics), now_ps)
 
     def _slow_gpus(self, change: Transition) -> None:
-        """A GPU that is down computes nothing."""
-        for gpu in change.selection.axes[0]:
+        """A GPU that is down computes nothing, and has no NVLink."""
+        for gpu in change.selection.gpus(self._fabric):
             if gpu in self.nics:
                 factors = self._gpu_speeds.setdefault(gpu, {})
                 if change.begins:

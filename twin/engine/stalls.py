@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from twin.engine.parts import NicPart
+from twin.engine.ranks.lines import HELD, WAITING
 from twin.engine.ranks.state import COMPUTE, RUNNING
 from twin.jit import NONE
 from workloads import Compute, Program, Transfers
@@ -33,6 +34,10 @@ def waiters(part: NicPart) -> list[Waiter]:
     unanswered: dict[int, set[int]] = {}
     for nic, peer in qps[qps["oldest"] != NONE][["nic", "peer"]].tolist():
         unanswered.setdefault(nic, set()).add(peer)
+    nvlink = part.ranks.nvlink
+    stuck = nvlink.crossings[:][nvlink.rows_in(WAITING, HELD)]
+    for source, destination in stuck[["source", "destination"]].tolist():
+        unanswered.setdefault(source, set()).add(part.nics[destination])
     return [
         Waiter(int(ranks["step"][rank]), op, part.nics[rank], peers, missing)
         for rank, op, missing in waiting[["rank", "op", "receives_left"]].tolist()

@@ -65,7 +65,7 @@ class Topology:
         fabric = self.fabric
         kind, axes = selection.kind, list(selection.axes)
         if kind in ("gpu", "node", "nic"):
-            axes.append(range(fabric.planes))
+            axes = [selection.gpus(fabric), range(fabric.planes)]
         elif kind == "plane":
             axes.insert(0, range(fabric.gpus))
         elif kind in ("t0", "t1"):

@@ -59,7 +59,8 @@ class Fabric(Model):
     uplink_rate_bps: Annotated[int, rate()] = DERIVED
     """The rate of the links between T0s and T1s, if it differs."""
     gpus_per_t0: Annotated[int, integer(1, MAX_GPUS)] = DERIVED
-    """NICs on one T0 switch. By default 256, or fewer in a small cluster."""
+    """NICs on one T0 switch. By default 256, or fewer in a small cluster, in whole nodes where
+    one fits."""
     t1_per_plane: Annotated[int, integer(0, MAX_GPUS)] = DERIVED
     """T1 switches in one plane. By default enough not to block, and none for a single T0."""
     links_per_pair: Annotated[int, integer(1, MAX_GPUS)] = DERIVED
@@ -118,6 +119,10 @@ class Fabric(Model):
         return unused | (
             {"nvlink_rate_bps", "nvlink_latency_ps"} if self.gpus_per_node == 1 else set()
         )
+
+    @property
+    def nodes(self) -> int:
+        return self.gpus // self.gpus_per_node
 
     @property
     def t0_per_plane(self) -> int:
@@ -204,8 +209,17 @@ def _default_gpus_per_t0(fabric: Fabric) -> int:
     if fabric.switch:
         ports = max(1, min(ports, SWITCHES[fabric.switch].radix(fabric.link_rate_bps) // 2))
     if fabric.given("t1_per_plane") and fabric.given("links_per_pair"):
-        return min(ports, fabric.uplinks)
-    return ports
+        ports = min(ports, fabric.uplinks)
+    return ports - ports % fabric.gpus_per_node or ports
+
+
+def _check_nodes(fabric: Fabric, problems: Problems) -> None:
+    if fabric.gpus % fabric.gpus_per_node:
+        message = f"{fabric.gpus} GPUs do not make whole nodes of {fabric.gpus_per_node}"
+        problems.add(("fabric", "gpus_per_node"), message)
+    for name, key in (("nvlink_rate_bps", "nvlink_rate"), ("nvlink_latency_ps", "nvlink_latency")):
+        if fabric.given(name) and name in fabric.unused():
+            problems.add(("fabric", key), "has no effect with one GPU per node; leave it out")
 
 
 def resolve_shape(fabric: Fabric, problems: Problems) -> Fabric:
@@ -233,6 +247,7 @@ def resolve_shape(fabric: Fabric, problems: Problems) -> Fabric:
         )
     elif fabric.t1_per_plane == 0 and fabric.links_per_pair > 1:
         problems.add(("fabric", "links_per_pair"), "has no effect without T1s; leave it out")
+    _check_nodes(fabric, problems)
     _check_usids(fabric, problems)
     _check_radix(fabric, problems)
     if fabric.link_latency_ps + min(fabric.switch_latency_ps, fabric.nic_latency_ps) == 0:

@@ -131,7 +131,7 @@ def _select_device(text: str, fabric: Fabric) -> Selection:
         raise ValueError(unknown_target(text, {}))
     kind, indices = device
     if kind in ("gpu", "nic", "node"):
-        count = fabric.gpus // fabric.gpus_per_node if kind == "node" else fabric.gpus
+        count = fabric.nodes if kind == "node" else fabric.gpus
         return Selection(kind, (_axis(indices[0], count, kind + "{}"),))
     planes = _axis(indices[0], fabric.planes, "p{}")
     if kind == "plane":

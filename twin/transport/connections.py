@@ -1,6 +1,6 @@
 """Which QPs exist. Connections are made out of band, before any packet is sent."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -25,6 +25,12 @@ class Connections:
         back = (second * nics + first) * channels + channel
         keys = np.sort(np.append(there, back))
         return cls(nics, channels, keys[np.diff(keys, prepend=-1) != 0])
+
+    def between_nodes(self, nics_per_node: int) -> Self:
+        """Without those from one NIC to another of its node."""
+        nic, peer = np.divmod(self.keys // self.channels, self.nics)
+        is_kept = (nic // nics_per_node != peer // nics_per_node) | (nic == peer)
+        return replace(self, keys=self.keys[is_kept])
 
     def first_qps(self, nics: Numbers) -> Numbers:
         return np.searchsorted(self.keys, nics * self.nics * self.channels)

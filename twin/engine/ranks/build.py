@@ -67,6 +67,7 @@ def _cast(ranks: Ranks, roles: Sequence[Role], nics: range) -> None:
     """Give each rank its role."""
     rows = ranks.ranks = table(Rank, len(nics))
     rows["wake_ps"], rows["speed"], rows["agenda"] = NEVER, 1.0, NONE
+    rows["nvlink_ps"] = NEVER
     own = [(r, r.members[(nics.start <= r.members) & (r.members < nics.stop)]) for r in roles]
     own = [(role, members - nics.start) for role, members in own if len(members)]
     counts = np.array([max(1, len(role.nodes)) for role, _ in own], np.int64)

@@ -20,8 +20,8 @@ def _send_to_all(
     for distance in range(1, op.group_size):
         peer = (position + distance) % op.group_size
         span = pieces.slice_of_share(op, position if gathering else peer, index)
-        qp = pieces.qp_to(ranks, transport, task, peer, index)
-        pieces.send(ranks, transport, task, qp, piece, span, now_ps)
+        route = pieces.route_to(ranks, task, peer, index)
+        pieces.send(ranks, transport, task, route, piece, span, now_ps)
 
 
 @kernel

@@ -71,8 +71,5 @@ def start_all_to_all(ranks: Ranks, transport: Transport, task: Task, now_ps: int
         peer = (position + distance) % op.group_size
         span = span_for(ranks, op, key, position, peer)
         for stripe in range(stripes):
-            qp, piece = (
-                pieces.qp_to(ranks, transport, task, peer, stripe),
-                position * stripes + stripe,
-            )
-            pieces.send(ranks, transport, task, qp, piece, _stripe(ranks, span, stripe), now_ps)
+            route, piece = pieces.route_to(ranks, task, peer, stripe), position * stripes + stripe
+            pieces.send(ranks, transport, task, route, piece, _stripe(ranks, span, stripe), now_ps)

@@ -111,3 +111,16 @@ class OpTables:
         for stray in np.flatnonzero(keys[places] != wanted):
             raise ValueError(f"rank {gpus[stray]} has a task in node {ops[stray]}, but no part")
         return np.subtract(places, firsts)
+
+
+def distinctly_wired(nodes: Sequence[Node]) -> list[Node]:
+    """One of each set of nodes that are sure to need the same connections."""
+
+    def wiring(node: Node) -> object:
+        if isinstance(node, Collective):
+            return node.groups, node.algorithm
+        if isinstance(node, Transfers):
+            return id(node.sources), id(node.destinations)
+        return node.groups if isinstance(node, Moe) else type(node)
+
+    return list({wiring(node): node for node in nodes}.values())

@@ -1,5 +1,6 @@
 """Sends a piece of an op to a peer, and takes one in."""
 
+from twin.engine.ranks import nvlink
 from twin.engine.ranks.state import Op, Ranks, Task
 from twin.jit import NONE, inline, kernel
 from twin.jit.intrinsics import add_bytes, copy_bytes
@@ -32,9 +33,17 @@ def position_in_group(op: Op, task: Task) -> int:
     return task.position % op.group_size
 
 
-@kernel
-def qp_to_rank(ranks: Ranks, transport: Transport, task: Task, peer: int, channel: int) -> Qp:
-    key, nic = peer * ranks.channels + channel, transport.nics[task.rank]
+@inline
+def route_to(ranks: Ranks, task: Task, position: int, turn: int) -> tuple[int, int]:
+    """The GPU at a position in the task's group, and a channel to it. Turns rotate channels."""
+    op = ranks.ops[task.op]
+    peer = ranks.members[op.first_member + task.position - position_in_group(op, task) + position]
+    return peer, turn % ranks.qps_per_peer
+
+
+@inline
+def _qp_for(ranks: Ranks, transport: Transport, task: Task, route: tuple[int, int]) -> Qp:
+    key, nic = route[0] * ranks.channels + route[1], transport.nics[task.rank]
     low, high = nic.first_qp, nic.first_qp + nic.qps - 1
     while low < high:
         middle = (low + high) >> 1
@@ -46,30 +55,29 @@ def qp_to_rank(ranks: Ranks, transport: Transport, task: Task, peer: int, channe
 
 
 @kernel
-def qp_to(ranks: Ranks, transport: Transport, task: Task, position: int, turn: int) -> Qp:
-    """One of the QPs to a position in the task's group. Successive turns take them in rotation."""
-    op = ranks.ops[task.op]
-    peer = ranks.members[op.first_member + task.position - position_in_group(op, task) + position]
-    return qp_to_rank(ranks, transport, task, peer, turn % ranks.qps_per_peer)
-
-
-@kernel
 def send(
     ranks: Ranks,
     transport: Transport,
     task: Task,
-    qp: Qp,
+    route: tuple[int, int],
     piece: int,
     span: tuple[int, int],
     now_ps: int,
-) -> Message:
-    """Post a span of the task's buffer as Writes, the last with an immediate. Returns that one.
+) -> None:
+    """Send a span of the task's buffer over NVLink, or as Writes, the last with an immediate.
 
     Steps use two sets of slots in turn, since a peer can be a step ahead.
     """
     op, step = ranks.ops[task.op], ranks.ranks[task.rank].step
-    slot_va, done_bytes = ((step & 1) * op.pieces + piece) * op.slot_bytes, 0
-    while True:
+    slot_va, imm = ((step & 1) * op.pieces + piece) * op.slot_bytes, step & ((1 << STEP_BITS) - 1)
+    tag = task.op | task.sending << TAG_OP_BITS
+    own, node_size = transport.nics[task.rank].number, ranks.nvlink.gpus_per_node
+    if node_size and route[0] // node_size == own // node_size:
+        crossing = nvlink.post(ranks, transport, task, task.rank + route[0] - own, span, now_ps)
+        crossing.va, crossing.imm, crossing.tag = slot_va, imm, tag
+        return
+    qp, done_bytes, is_last = _qp_for(ranks, transport, task, route), 0, False
+    while not is_last:
         index = pools.take_message(transport)
         message = transport.messages[index]
         message.size_bytes = min(span[1] - done_bytes, ranks.max_write_bytes)
@@ -77,11 +85,9 @@ def send(
         message.va, message.r_key = slot_va + done_bytes, task.op
         done_bytes += message.size_bytes
         is_last = done_bytes == span[1]
-        message.kind, message.tag = (WRITE_IMM, task.op) if is_last else (WRITE, NONE)
-        message.imm = step & ((1 << STEP_BITS) - 1) if is_last else 0
+        message.kind, message.tag = (WRITE_IMM, tag) if is_last else (WRITE, NONE)
+        message.imm = imm if is_last else 0
         sender.post(transport, qp, index, now_ps)
-        if is_last:
-            return message
 
 
 @inline

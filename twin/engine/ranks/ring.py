@@ -24,8 +24,8 @@ def _span(op: Op, sender: int, piece: int) -> tuple[int, int]:
 def _pass_on(ranks: Ranks, transport: Transport, task: Task, piece: int, now_ps: int) -> None:
     op = ranks.ops[task.op]
     position = pieces.position_in_group(op, task)
-    qp = pieces.qp_to(ranks, transport, task, (position + 1) % op.group_size, piece)
-    pieces.send(ranks, transport, task, qp, piece, _span(op, position, piece), now_ps)
+    route = pieces.route_to(ranks, task, (position + 1) % op.group_size, piece)
+    pieces.send(ranks, transport, task, route, piece, _span(op, position, piece), now_ps)
 
 
 @kernel

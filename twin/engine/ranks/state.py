@@ -1,5 +1,6 @@
 """A program as the kernels read it, and how far each rank has come in it."""
 
+from twin.engine.ranks.lines import Nvlink
 from twin.jit import F64, I8, I32, I64, Record, State, Table
 
 COMPUTE, RING, TREE, DIRECT, ALL_TO_ALL, DISPATCH, COMBINE, TRANSFERS = range(8)
@@ -100,6 +101,8 @@ class Task(Record):
     first_counter: I32
     first_transfer: I32
     next_transfer: I32
+    sending: I32
+    """The transfer whose pieces are being posted, which their tags name."""
     transfers: I32
     first_inbound: I32
     inbound_transfers: I32
@@ -108,6 +111,8 @@ class Task(Record):
 
 class Rank(Record):
     wake_ps: I64
+    nvlink_ps: I64
+    """When a piece next sets out from its GPU, or has crossed to or from it."""
     step: I64
     speed: F64
     computed_ps: I64
@@ -172,6 +177,7 @@ class Ranks(State):
     """For each slice of a task, the pieces that have been added to it."""
     qp_keys: Table[I64]
     """For each QP, peer x channels + channel."""
+    nvlink: Nvlink
     dealt: Table[F64]
     """Room to work out one MoE group's loads."""
 

@@ -12,13 +12,11 @@ from twin.transport.state import Transport
 @kernel
 def _send(ranks: Ranks, transport: Transport, task: Task, index: int, now_ps: int) -> None:
     transfer, stripes = ranks.transfers[index], ranks.qps_per_peer
-    transfer.start_ps, transfer.stripes_left = now_ps, stripes
+    transfer.start_ps, transfer.stripes_left, task.sending = now_ps, stripes, index
     for stripe in range(stripes):
         channel, piece = transfer.lane * stripes + stripe, transfer.inbound * stripes + stripe
-        qp = pieces.qp_to_rank(ranks, transport, task, transfer.destination, channel)
         span = pieces.part(transfer.size_bytes, stripes, stripe)
-        message = pieces.send(ranks, transport, task, qp, piece, span, now_ps)
-        message.tag |= index << pieces.TAG_OP_BITS
+        pieces.send(ranks, transport, task, (transfer.destination, channel), piece, span, now_ps)
 
 
 @kernel

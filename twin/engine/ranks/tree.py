@@ -36,9 +36,9 @@ def _send(
     op = ranks.ops[task.op]
     node = _node(op, task, index)
     piece = index * PIECES_PER_SLICE + (_FROM_PARENT if to_node > node else node - 2 * to_node)
-    qp = pieces.qp_to(ranks, transport, task, _mirror(op, to_node, index), index >> 1)
+    route = pieces.route_to(ranks, task, _mirror(op, to_node, index), index >> 1)
     span = pieces.part(op.size_bytes, op.slices, index)
-    pieces.send(ranks, transport, task, qp, piece, span, now_ps)
+    pieces.send(ranks, transport, task, route, piece, span, now_ps)
 
 
 @kernel

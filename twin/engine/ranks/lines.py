@@ -1,0 +1,142 @@
+"""The pieces that are on NVLink, and the lines in which each GPU keeps them."""
+
+import numpy as np
+
+from twin.jit import I8, I32, I64, NEVER, NONE, Record, State, Table, grown, inline, kernel, table
+from twin.jit.slots import Slots
+from twin.scenario import Fabric
+
+WAITING, HELD, SENT, UNBOOKED, ARRIVING = range(5)
+"""A GPU's lines. Its own pieces wait for its link, are held for a GPU that is down, or are sent.
+Those for it are unbooked until the end of the sweep in which they set out, and then arriving."""
+LINES = 5
+
+
+class Crossing(Record):
+    """A piece, at its sender or at its receiver."""
+
+    time_ps: I64
+    """When it set out; once it is booked, when it will have arrived."""
+    takes_ps: I64
+    offset: I64
+    """In its task's buffer."""
+    size_bytes: I64
+    va: I64
+    tag: I64
+    imm: I32
+    task: I32
+    source: I32
+    destination: I32
+    far_end: I32
+    """The row that is kept for it at its receiver."""
+    next: I32
+
+
+class Line(Record):
+    head: I32
+    tail: I32
+
+
+class Egress(Record):
+    free_ps: I64
+    last: I32
+    """The piece that set out last."""
+    is_down: I8
+
+
+class Nvlink(State):
+    """GPUs are numbered within the shard, which holds whole nodes."""
+
+    gpus_per_node: int
+    """0 if the program has no traffic within a node."""
+    ps_per_byte: float
+    latency_ps: int
+    egresses: Table[Egress]
+    lines: Table[Line]
+    crossings: Table[Crossing]
+    slots: Slots
+    margin: int
+    """The most rows that one event can take."""
+    receivers: Table[I32]
+    """Those with unbooked pieces."""
+    receiver_count: int
+
+    @classmethod
+    def of(cls, fabric: Fabric, gpus: int, most_posts: int) -> "Nvlink":
+        lines = table(Line, gpus * LINES)
+        lines["head"] = NONE
+        nvlink = cls(
+            gpus_per_node=fabric.gpus_per_node,
+            ps_per_byte=8e12 / fabric.nvlink_rate_bps,
+            latency_ps=fabric.nvlink_latency_ps,
+            egresses=table(Egress, gpus),
+            lines=lines,
+            margin=2 * most_posts,
+            receivers=table(I32, gpus),
+        )
+        nvlink.refill()
+        return nvlink
+
+    def refill(self) -> None:
+        self.crossings = grown(self.crossings, self.slots.reserve(2 * self.margin))
+
+    def rows_in(self, *kinds: int) -> list[int]:
+        rows, following = [], self.crossings["next"]
+        heads = self.lines["head"].reshape(-1, LINES)[:, kinds]
+        for row in np.extract(heads != NONE, heads).tolist():
+            while row != NONE:
+                rows.append(row)
+                row = int(following[row])
+        return rows
+
+
+@inline
+def line(nvlink: Nvlink, gpu: int, kind: int) -> Line:
+    return nvlink.lines[gpu * LINES + kind]
+
+
+@inline
+def first_ps(nvlink: Nvlink, queue: Line) -> int:
+    return NEVER if queue.head == NONE else nvlink.crossings[queue.head].time_ps
+
+
+@kernel
+def append(nvlink: Nvlink, queue: Line, row: int) -> None:
+    nvlink.crossings[row].next = NONE
+    if queue.head == NONE:
+        queue.head = row
+    else:
+        nvlink.crossings[queue.tail].next = row
+    queue.tail = row
+
+
+@inline
+def pop(nvlink: Nvlink, queue: Line) -> int:
+    row = queue.head
+    queue.head = nvlink.crossings[row].next
+    return row
+
+
+@inline
+def _precedes(one: Crossing, other: Crossing) -> bool:
+    """No two in a line tie, since each takes some time on the link at either end."""
+    if one.time_ps != other.time_ps:
+        return one.time_ps < other.time_ps
+    return one.source < other.source or one.destination < other.destination
+
+
+@kernel
+def insert(nvlink: Nvlink, queue: Line, row: int) -> None:
+    """In order of time, and then of the GPU at the other end."""
+    crossings = nvlink.crossings
+    if queue.head == NONE or not _precedes(crossings[row], crossings[queue.tail]):
+        append(nvlink, queue, row)
+        return
+    ahead, behind = NONE, queue.head
+    while _precedes(crossings[behind], crossings[row]):
+        ahead, behind = behind, crossings[behind].next
+    crossings[row].next = behind
+    if ahead == NONE:
+        queue.head = row
+    else:
+        crossings[ahead].next = row
