@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from statistics import NormalDist
 
 import numpy as np
@@ -21,15 +21,21 @@ def _expected_maximum(draws: int) -> float:
     return NormalDist().inv_cdf((draws - 0.375) / (draws + 0.25))
 
 
-def transfer_s(traffic: Traffic, cluster: Cluster, shared: Load) -> float:
-    """`shared` is the mean load of it and of all that starts with it."""
-    sending_s = max(
-        max(traffic.busiest.nic, shared.nic) / cluster.nic_bytes_per_s,
-        max(traffic.busiest.nvlink, shared.nvlink) / cluster.nvlink_bytes_per_s,
-        shared.uplinks * cluster.oversubscription / cluster.nic_bytes_per_s,
-    )
-    trip_s = traffic.on_fabric * cluster.trip_s + (1 - traffic.on_fabric) * cluster.nvlink_trip_s
-    return max(sending_s + 2 * trip_s, traffic.trips * trip_s) if traffic.trips else 0.0
+@lru_cache(maxsize=256)
+def _transfers_s(together: tuple[Traffic, ...], cluster: Cluster) -> list[float]:
+    """The time of each of the nodes that start together, and share their ranks' links."""
+    shared = Load(*map(sum, zip(*(traffic.mean for traffic in together), strict=True)))
+    times_s = []
+    for traffic in together:
+        sending_s = max(
+            max(traffic.busiest.nic, shared.nic) / cluster.nic_bytes_per_s,
+            max(traffic.busiest.nvlink, shared.nvlink) / cluster.nvlink_bytes_per_s,
+            shared.uplinks * cluster.oversubscription / cluster.nic_bytes_per_s,
+        )
+        far = traffic.on_fabric
+        trip_s = far * cluster.trip_s + (1 - far) * cluster.nvlink_trip_s
+        times_s.append(max(sending_s + 2 * trip_s, traffic.trips * trip_s))
+    return times_s
 
 
 class CriticalPath:
@@ -93,9 +99,8 @@ class CriticalPath:
             self._fixed_s.append(0.0)
             self._compute_s.append(compute_s)
         for places in together.values():
-            shared = Load(*map(sum, zip(*(self.traffic[n].mean for n in places), strict=True)))
-            for place in places:
-                time_s = transfer_s(self.traffic[place], self._cluster, shared)
+            times_s = _transfers_s(tuple(self.traffic[place] for place in places), self._cluster)
+            for place, time_s in zip(places, times_s, strict=True):
                 self.transfers_s[place] = max(self.transfers_s[place], time_s)
                 node = self._program.nodes[place]
                 delay_ps = node.delays_ps.max() if isinstance(node, Transfers) else 0

@@ -74,20 +74,24 @@ class Survey:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._transfers: dict[Hashable, Traffic] = {}
+        self._known: dict[Hashable, Traffic] = {}
         self._spreads: dict[Hashable, tuple[Load, Load]] = {}
 
     def traffic(self, node: Node) -> Traffic:
+        key: Hashable
         if isinstance(node, Transfers):
             key = (layout_of(node), id(node.sizes_bytes))
-            if key not in self._transfers:
-                self._transfers[key] = self._of_transfers(node)
-            return self._transfers[key]
-        if not isinstance(node, Collective | Moe) or node.groups.size == 1:
+        elif isinstance(node, Moe):
+            key = (node.groups, node.copies, node.token_bytes, node.experts, node.skew)
+        elif isinstance(node, Collective):
+            key = (node.groups, node.phases, node.size_bytes, node.algorithm, node.chunk_bytes)
+        else:
             return Traffic()
-        if (layout := layout_of(node)) not in self._spreads:
-            self._spreads[layout] = self._spread(node)
-        return self._of_groups(node, *self._spreads[layout])
+        if key not in self._known:
+            self._known[key] = (
+                self._of_transfers(node) if isinstance(node, Transfers) else self._of_groups(node)
+            )
+        return self._known[key]
 
     def _of_transfers(self, node: Transfers) -> Traffic:
         far, up = self._crossings(node.sources, node.destinations)
@@ -117,7 +121,12 @@ class Survey:
             far, up = (each.astype(float) for each in self._crossings(*node.pairs()[:2]))
         return Load(far.max(), 1 - far.min()), Load(far.mean(), 1 - far.mean(), up.mean())
 
-    def _of_groups(self, node: Collective | Moe, most: Load, mean: Load) -> Traffic:
+    def _of_groups(self, node: Collective | Moe) -> Traffic:
+        if node.groups.size == 1:
+            return Traffic()
+        if (layout := layout_of(node)) not in self._spreads:
+            self._spreads[layout] = self._spread(node)
+        most, mean = self._spreads[layout]
         size, ranks, mtu_bytes = node.groups.size, len(node.groups.members), self._cluster.mtu_bytes
         messages, skew, trips = float(ranks * (size - 1)), 1.0, 2.0
         if isinstance(node, Moe):

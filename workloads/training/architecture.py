@@ -1,5 +1,6 @@
 """The shape of a transformer, and the parameters and arithmetic that follow from it."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from math import comb
 from typing import NamedTuple
@@ -92,7 +93,7 @@ class Architecture:
         return self.kv_heads * (self.head_dim + self._value_dim)
 
     def expert_layers(self, layers: range) -> int:
-        return sum(layer in layers for layer in self.experts.layers) if self.experts else 0
+        return _count_in(self.experts.layers if self.experts else (), layers)
 
     def weights(self, layers: range) -> Weights:
         """Of those layers, with the embedding before the first and the head after the last."""
@@ -103,7 +104,7 @@ class Architecture:
 
     def flops(self, layers: range, sequence: int) -> Flops:
         """Attention is causal, so a token sees half of the sequence on average."""
-        windowed = sum(layer in layers for layer in self.windowed_layers)
+        windowed = _count_in(self.windowed_layers, layers)
         seen = (len(layers) - windowed) * sequence / 2 + windowed * min(self.window, sequence / 2)
         scores = seen * self.heads * (self.head_dim + self._value_dim)
         head = self.vocabulary * self.hidden * (layers.stop == self.layers)
@@ -135,3 +136,7 @@ class Architecture:
         down = self.hidden * (latent.kv_rank + latent.rotary_dim)
         up = latent.kv_rank * self.heads * (self.head_dim - latent.rotary_dim + latent.value_dim)
         return to_queries + down + up + output
+
+
+def _count_in(ascending: tuple[int, ...], layers: range) -> int:
+    return bisect_left(ascending, layers.stop) - bisect_left(ascending, layers.start)

@@ -31,11 +31,11 @@ _GRACE_BLACKWELL = {"bf16": 2500.0, "fp8": 5000.0, "fp4": 10_000.0}
 
 # Fitted by benchmarks/calibration.py to NVIDIA's Megatron-Bridge performance summary (Apache-2.0).
 _FITTED = {
-    "h100": {"llama": 0.6},
-    "b200": {"deepseek": 0.5, "qwen3": 0.3, "gpt-oss": 0.3},
-    "b300": {},
-    "gb200": {"llama": 0.6},
-    "gb300": {"llama": 0.6},
+    "h100": {"llama": 0.708, "qwen3": 0.632, "gpt-oss": 0.214},
+    "b200": {"deepseek": 0.656, "qwen3": 0.265, "gpt-oss": 0.232},
+    "b300": {"deepseek": 0.422, "qwen3": 0.422, "gpt-oss": 0.275},
+    "gb200": {"llama": 0.665, "deepseek": 0.488, "qwen3": 0.462, "gpt-oss": 0.364},
+    "gb300": {"llama": 0.778, "deepseek": 0.609, "qwen3": 0.572, "gpt-oss": 0.414},
 }
 
 GPUS = {
