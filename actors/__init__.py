@@ -3,7 +3,7 @@
 from actors.cluster import free_cpus, joined_ray
 from actors.embedded import embedded_ray
 from actors.errors import ActorError, ClusterError
-from actors.group import Group, Spec
+from actors.group import Group, Spec, Steppable
 from actors.launch import open_group
 from actors.lockstep import Standing
 from actors.shard import NEVER, Batch, Outlook, Shard, Wire
@@ -19,6 +19,7 @@ __all__ = [
     "Shard",
     "Spec",
     "Standing",
+    "Steppable",
     "Tap",
     "Wire",
     "embedded_ray",

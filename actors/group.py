@@ -17,15 +17,13 @@ class Spec:
     """One shard and its actor."""
 
     role: Literal["nic", "switch", "mixed"]
-    build: Callable[[], Shard]
-    """Runs inside the actor, so it must be picklable."""
+    build: Callable[[], Shard] | None
+    """Runs inside the actor, so it must be picklable. If no spec has one, the hosts wait for
+    `Group.reload`."""
 
 
-class Group(Protocol):
-    """Shards in lockstep. After a call has failed or been interrupted, the group is of no use."""
-
-    ready_s: float
-    """`time.monotonic()` when the hosts were alive with kernels loaded, and no shard yet built."""
+class Steppable(Protocol):
+    """Shards in lockstep. After a call has failed or been interrupted, they are of no use."""
 
     def run_until(self, time_ps: int, max_rounds: int, stop_when_done: bool = True) -> Standing:
         """Run rounds until `time_ps`, or `max_rounds` of them, and leave no packet in transit.
@@ -35,6 +33,16 @@ class Group(Protocol):
 
     def call(self, method_name: str, *args: Any) -> list[Any]:
         """Call a method of every shard. The results come in shard order."""
+
+
+class Group(Steppable, Protocol):
+    """Shards with their hosts."""
+
+    ready_s: float
+    """`time.monotonic()` when the hosts were alive with kernels loaded, and no shard yet built."""
+
+    def reload(self, specs: Sequence[Spec], lookahead_ps: int) -> None:
+        """Give each host a new shard, in the same role, and start again from time 0."""
 
     def tapped(self) -> list[Tap]:
         """What each actor's tap has kept. A local group has no frames, so its taps are empty."""

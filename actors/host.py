@@ -1,16 +1,17 @@
 """The Ray actors. Each hosts one shard, and does what the driver asks of it."""
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ray
 
 from actors import lifeline
 from actors.errors import attempt
-from actors.group import Spec, Warm, load_kernels
+from actors.group import Warm, load_kernels
 from actors.lockstep import Clock, Standing
 from actors.mesh import Mesh
+from actors.shard import Shard
 from actors.tap import Tap
 
 
@@ -44,10 +45,10 @@ class Host:
     def _warm(self, warm: Warm | None) -> None:
         load_kernels(warm)
 
-    def _build(self, spec: Spec, lookahead_ps: int, tap_limit: int) -> None:
+    def _build(self, build: Callable[[], Shard], lookahead_ps: int, tap_limit: int) -> None:
         from actors.exchange import Exchange
 
-        self._shard = spec.build()
+        self._shard = build()
         self._exchange = Exchange(self._shard, self._mesh, self._index, self._names, tap_limit)
         self._clock = Clock(lookahead_ps)
 

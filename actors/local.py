@@ -73,10 +73,12 @@ class LocalGroup:
         if warm is not None:
             attempt("the driver", warm)
         self.ready_s = time.monotonic()
-        self._shards = [
-            attempt(name, spec.build) for name, spec in zip(self._names, specs, strict=True)
-        ]
-        self._party = _Alone(self._shards[0]) if len(specs) == 1 else _Together(self._shards)
+        self.reload(specs, lookahead_ps)
+
+    def reload(self, specs: Sequence[Spec], lookahead_ps: int) -> None:
+        named = zip(self._names, specs, strict=True)
+        self._shards = [attempt(name, spec.build) for name, spec in named if spec.build]
+        self._party = _Alone(self._shards[0]) if len(self._shards) == 1 else _Together(self._shards)
         self._clock = Clock(lookahead_ps)
 
     def run_until(self, time_ps: int, max_rounds: int, stop_when_done: bool = True) -> Standing:

@@ -54,7 +54,12 @@ class RayGroup:
             self._ask(one_per_node.values(), "warm", warm)
         self._ask(self._everyone, "warm", warm)
         self.ready_s = time.monotonic()
-        self._ask_each("build", {i: (s, lookahead_ps, tap) for i, s in enumerate(self._specs)})
+        self._tap = tap
+        self.reload(self._specs, lookahead_ps)
+
+    def reload(self, specs: Sequence[Spec], lookahead_ps: int) -> None:
+        builds = {i: (s.build, lookahead_ps, self._tap) for i, s in enumerate(specs) if s.build}
+        self._ask_each("build", builds)
 
     def run_until(self, time_ps: int, max_rounds: int, stop_when_done: bool = True) -> Standing:
         standings = self._ask(self._everyone, "run_until", time_ps, max_rounds, stop_when_done)

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from actors import Group, Standing
+from actors import Standing, Steppable
 from twin.engine import reports, stalls
 from twin.engine.clustermapper import Controller
 from twin.engine.faults import FaultFeed
@@ -41,7 +41,7 @@ CAUSES = {
 class Driver:
     """Between two updates it can be pickled, without its group."""
 
-    group: Group
+    group: Steppable
 
     def __init__(self, scenario: Scenario, program: Program, watch: Watch | None) -> None:
         self._scenario, self._program = scenario, program

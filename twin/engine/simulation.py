@@ -1,14 +1,16 @@
-"""One run of the packet engine, from starting its hosts to its outcome."""
+"""One run, at either fidelity, from starting its hosts to its outcome."""
 
+import importlib
 import pickle
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from types import ModuleType
 from typing import Self
 
-from actors import Group, Spec, free_cpus, joined_ray, open_group
+from actors import Group, Spec, Steppable, free_cpus, joined_ray, open_group
 from twin.engine import partition, plan, watching
 from twin.engine.driver import Driver
 from twin.engine.layout import Layout
@@ -21,6 +23,11 @@ from twin.jit import Entry
 from twin.scenario import Scenario
 
 _ROLES = {"nic": "NIC", "switch": "switch", "mixed": "mixed"}
+
+
+def _flow() -> ModuleType:
+    """Imported late, so that a packet run neither compiles nor loads its kernels."""
+    return importlib.import_module("twin.engine.flow.shard")
 
 
 def kernels_cached() -> bool:
@@ -43,6 +50,7 @@ class Simulation:
     """
 
     group: Group
+    _shards: Steppable
     outcome: Outcome
     """Once `updates` has ended."""
 
@@ -69,6 +77,9 @@ class Simulation:
         self._driver: Driver = (
             pickle.loads(snapshot.driver) if snapshot else Driver(scenario, self._program, watch)
         )
+        self._is_hybrid = scenario.fidelity == "hybrid"
+        if self._is_hybrid:
+            _flow()
         self._stack = ExitStack()
 
     @property
@@ -103,14 +114,26 @@ class Simulation:
                 warm=load_kernels,
                 tap=self._tap,
             )
-            self.group = self._driver.group = stack.enter_context(opening)
+            self.group = stack.enter_context(opening)
+            self._shards = self._driver.group = (
+                self._flow_shard() if self._is_hybrid else self.group
+            )
+            self._snapshot = None
             self._stack = stack.pop_all()
         return self
 
+    def _flow_shard(self) -> Steppable:
+        """The flow model stays in this process, and the actors take its close-ups."""
+        saved = self._snapshot.shards[0] if self._snapshot else None
+        setting = self._scenario, self._program, self._shares, self.group, saved
+        shard: Steppable = _flow().open_shard(*setting)
+        return shard
+
     def _specs(self) -> list[Spec]:
-        snapshot, self._snapshot = self._snapshot, None
-        if snapshot:
-            builds = [partial(pickle.loads, shard) for shard in snapshot.shards]
+        if self._is_hybrid:
+            return [Spec(share.role, None) for share in self._shares]
+        if self._snapshot:
+            builds = [partial(pickle.loads, shard) for shard in self._snapshot.shards]
         else:
             build = partial(PacketShard, self._scenario, self._program, self._shares, self._watch)
             builds = [partial(build, index) for index in range(len(self._shares))]
@@ -136,13 +159,13 @@ class Simulation:
 
     def survey(self, count: int = 16) -> Survey:
         """With the `count` worst ports by each measure. It takes time in line with the ports."""
-        surveys = [each for some in self.group.call("surveys", count) for each in some]
+        surveys = [each for some in self._shards.call("surveys", count) for each in some]
         return watching.combined(self._topology, surveys, count)
 
     def closeups(self) -> list[Closeup]:
         """Around the first faults and repairs."""
-        return watching.added_up(self.group.call("closeups"))
+        return watching.added_up(self._shards.call("closeups"))
 
     def snapshot(self) -> Snapshot:
         """Not after the run's last update, which `Update.is_last` tells."""
-        return Snapshot(self._shares, pickle.dumps(self._driver), self.group.call("snapshot"))
+        return Snapshot(self._shares, pickle.dumps(self._driver), self._shards.call("snapshot"))

@@ -31,6 +31,9 @@ class Joined:
             self._length += len(part)
         return self._starts[id(part)]
 
+    def __len__(self) -> int:
+        return self._length
+
     def whole(self) -> Any:
         return np.concatenate([np.zeros(0, self._dtype), *self._parts], dtype=self._dtype)
 

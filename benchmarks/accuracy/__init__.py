@@ -1,0 +1,1 @@
+"""Hybrid against packet, on scenarios drawn from seeds."""

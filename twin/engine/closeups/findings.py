@@ -1,0 +1,47 @@
+"""What close-ups find."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from twin.engine.results import Closeup
+
+
+class Usual(NamedTuple):
+    """An op on a healthy fabric."""
+
+    stretches: list[float]
+    """Packet time over flow time, round by round."""
+    per_packet: dict[Any, float]
+    """The packet engine's counts, for each data packet."""
+    reordered_max_psns: int
+
+
+@dataclass
+class Effect:
+    """What a fault or a repair does beyond changing capacity. See `Profile` and `Point`."""
+
+    points: list[tuple[float, float, float]]
+    exposure: float
+    counts: Counter[Any] = field(default_factory=Counter)
+    """Beyond those of as many healthy rounds."""
+    drag: float = 0.0
+    last_lost_packets: float = 0.0
+    loop_packets: float = 0.0
+    spent_packets: float = 0.0
+    fails_after_ps: int | None = None
+    """If a QP ran out of retries although it had paths."""
+    failure: tuple[int, int] = (0, 0)
+    """Its cause, and its retries."""
+    scope: Closeup | None = None
+    """With its start counted from the strike."""
+
+
+class Outage(NamedTuple):
+    """Two NICs with data for each other, and no path."""
+
+    fails_after_ps: int | None
+    failure: tuple[int, int]
+    lag_ps: int
+    """From the repair until they would have been where they were."""
+    counts: Counter[Any]

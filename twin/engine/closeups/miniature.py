@@ -1,0 +1,85 @@
+"""A sample of an op on a fabric that has only the T0s and NICs that it needs.
+
+Planes, T1s, rates, queues and the transport are the real ones, and so is which GPUs share a node or
+a T0. Building the whole of a large fabric would take longer than the close-up.
+"""
+
+import zlib
+from collections.abc import Hashable, Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from twin.engine.closeups.samples import on_gpus
+from twin.engine.flow.wiring import rows_of
+from twin.scenario import Fabric, Scenario, Selection, Transition, Workload
+from workloads import Node, Program
+from workloads.program import Numbers
+from workloads.transfers import ordinals
+
+
+def _renumbered(gpus: Numbers, fabric: Fabric) -> tuple[Numbers, int]:
+    """New numbers for those GPUs, which are in order, and how many a T0 then has."""
+    t0s, nodes = gpus // fabric.gpus_per_t0, gpus // fabric.gpus_per_node
+    _, firsts, cell_of = np.unique(t0s + nodes, return_index=True, return_inverse=True)
+    slots = ordinals(t0s[firsts])
+    per_t0 = fabric.gpus_per_node * (int(slots.max()) + 1)
+    new_t0s = np.unique(t0s, return_inverse=True)[1]
+    return new_t0s * per_t0 + slots[cell_of] * fabric.gpus_per_node + ordinals(cell_of), per_t0
+
+
+class Miniature:
+    def __init__(
+        self, scenario: Scenario, sample: Node, key: Hashable, uplinks: int | None = None
+    ) -> None:
+        """Its seed comes from the scenario's and the key. `uplinks` replaces those of each T0."""
+        self._real, rows = scenario.fabric, rows_of(sample)
+        self.real_gpus = np.unique(rows)
+        self.gpus, per_t0 = _renumbered(self.real_gpus, self._real)
+        self._real_t0s = np.unique(self.real_gpus // self._real.gpus_per_t0)
+        # With a second T0, even an empty one, the round trip that the transport is tuned to stays.
+        t0s = max(len(self._real_t0s), min(2, self._real.t0_per_plane))
+        shape = {"gpus": t0s * per_t0, "gpus_per_t0": per_t0}
+        if uplinks and uplinks != self._real.uplinks:
+            shape |= {"t1_per_plane": uplinks, "links_per_pair": 1}
+        self.node = on_gpus(sample, self.gpus[np.searchsorted(self.real_gpus, rows)])
+        self.program = Program.in_order([self.node])
+        self.scenario = scenario.model_copy(
+            update={
+                "seed": zlib.crc32(repr((scenario.seed, key)).encode()),
+                "fabric": self._real.model_copy(update=shape),
+                "workload": Workload(steps=1),
+                "other_jobs": {},
+                "faults": (),
+            }
+        )
+
+    def _selections(self, real: Selection) -> list[Selection]:
+        if real.kind in ("t1", "plane"):
+            return [real]
+        if real.kind in ("t0", "trunk"):
+            plane, t0s, *rest = real.axes
+            kept = np.flatnonzero((self._real_t0s >= t0s.start) & (self._real_t0s < t0s.stop))
+            spans = [range(kept[0], kept[-1] + 1)] if len(kept) else []
+            return [replace(real, axes=(plane, span, *rest)) for span in spans]
+        gpus = real.gpus(self._real)
+        kept = self.gpus[(self.real_gpus >= gpus.start) & (self.real_gpus < gpus.stop)]
+        kind = real.kind if real.kind == "nic_link" else "nic"
+        spans = [range(kept[0], kept[-1] + 1)] if len(kept) else []
+        return [Selection(kind, (span, *real.axes[1:])) for span in spans]
+
+    def changes(self, real: Iterable[Transition], time_ps: int, begins: bool) -> list[Transition]:
+        """What those transitions do here."""
+        return [
+            replace(
+                change,
+                time_ps=time_ps,
+                begins=begins,
+                selection=selection,
+                fault=0,
+                event="fault" if begins else "repair",
+                detected=False,
+            )
+            for change in real
+            for selection in self._selections(change.selection)
+        ]

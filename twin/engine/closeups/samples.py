@@ -1,0 +1,114 @@
+"""Cuts an op down to what a packet budget can pay for, around the ranks that matter."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twin.engine.flow.sizes import sizes_of, transfer_packets
+from twin.engine.flow.wiring import algorithm_of, rows_of, seats_of
+from twin.scenario import Scenario
+from workloads import Collective, Groups, Moe, Node, Transfers
+from workloads.program import Numbers
+
+_PACKETS_PER_MESSAGE = 2
+_PACKETS_PER_HOP = 100
+"""What a message's answers, and the rounds of one more hop in a chain, cost in data packets."""
+_FEWEST = {"ring": 4, "tree": 8, "direct": 16, "transfers": 8}
+"""Connections on the fabric for a ring, and otherwise ranks or transfers. Beyond that, bytes are
+cut instead."""
+
+Scores = NDArray[np.float64]
+
+
+def cost(node: Node, scenario: Scenario) -> float:
+    """Of running it once, in data packets."""
+    sizes = sizes_of(node, scenario.transport)
+    seats = seats_of(rows_of(node), algorithm_of(node), scenario.fabric)
+    messages = sizes.payload_bytes / sizes.piece_bytes if sizes.piece_bytes else 1
+    on_fabric, on_nvlink = int(seats["nic_out"].sum()), int(seats["nvlink_out"].sum())
+    chatter = (_PACKETS_PER_MESSAGE * on_fabric + on_nvlink / 2) * messages
+    return on_fabric * sizes.packets + chatter + _PACKETS_PER_HOP * sizes.hops
+
+
+def on_gpus(node: Node, rows: Numbers) -> Node:
+    """The same op on other GPUs. Each connection of a collective carries the same pieces."""
+    if isinstance(node, Transfers):
+        return replace(node, sources=rows[:, 0].copy(), destinations=rows[:, 1].copy())
+    assert isinstance(node, Collective | Moe)
+    groups, part = Groups(rows.ravel(), rows.shape[1]), rows.shape[1] / node.groups.size
+    if isinstance(node, Collective):
+        size_bytes = node.size_bytes if node.algorithm == "tree" else node.size_bytes * part
+        return replace(node, groups=groups, size_bytes=max(1, round(size_bytes)))
+    copies, experts = (max(1, round(count * part)) for count in (node.copies, node.experts))
+    skew = min(node.skew, experts, groups.size)
+    return replace(node, groups=groups, copies=copies, experts=experts, skew=skew)
+
+
+def _with_fewer_bytes(node: Node, part: float) -> Node:
+    if isinstance(node, Transfers):
+        return replace(node, sizes_bytes=np.ceil(node.sizes_bytes * part).astype(np.int64))
+    if isinstance(node, Collective):
+        return replace(node, size_bytes=max(1, int(node.size_bytes * part)))
+    assert isinstance(node, Moe)
+    return replace(node, copies=max(1, int(node.copies * part)))
+
+
+def _some_transfers(node: Transfers, scores: Scores, scenario: Scenario, budget: float) -> Node:
+    """The one that matters most, those that share its NICs, and then their neighbours."""
+    first = int(scores.argmax())
+    source, destination = node.sources[first], node.destinations[first]
+    is_apart = (node.sources != source) & (node.destinations != destination)
+    order = np.lexsort((abs(node.sources - source), scores < scores[first], is_apart))
+    costs = transfer_packets(node.sizes_bytes[order], scenario.transport) + _PACKETS_PER_MESSAGE
+    count = max(int(np.searchsorted(costs.cumsum(), budget)), _FEWEST["transfers"])
+    # Which of them overlap is known only for the whole op.
+    chosen = np.sort(order[:count]) if not (node.gates or node.delays_ps.any()) else [first]
+    ends, sizes_bytes = (node.sources[chosen], node.destinations[chosen]), node.sizes_bytes[chosen]
+    return Transfers(node.name, *ends, sizes_bytes, 0 * sizes_bytes)
+
+
+def _some_members(node: Node, seats: NDArray[Any], first: int, count: int) -> Node:
+    """A ring or a tree keeps its neighbours together, and an all-to-all its spread."""
+    size = len(seats)
+    if algorithm_of(node) == "direct":
+        places = np.sort((first + np.arange(count) * size // count) % size)
+    else:
+        places = (first + 1 - count // 2 + np.arange(count)) % size
+    return on_gpus(node, seats["gpu"][None, places].astype(np.int64))
+
+
+def _one_group(
+    node: Node, seats: NDArray[Any], first: int, scenario: Scenario, budget: float
+) -> Node:
+    algorithm, size = algorithm_of(node), len(seats)
+    per_hop = size // max(1, int(seats["nic_out"].sum())) if algorithm == "ring" else 1
+    count, fewest = size, min(size, _FEWEST[algorithm] * per_hop)
+    sample = on_gpus(node, seats["gpu"][None].astype(np.int64))
+    while count > fewest and (excess := cost(sample, scenario) / budget) > 1:
+        count = max(fewest, min(count - 1, int(count / excess**0.5)) // per_hop * per_hop)
+        sample = _some_members(node, seats, first, count)
+    return sample
+
+
+def sample_of(
+    node: Node, seats: NDArray[Any], scores: Scores, scenario: Scenario, budget: float
+) -> Node:
+    """All of it if that fits. `seats` has a row for each group, and `scores` says which matter."""
+    whole = cost(node, scenario)
+    if whole <= budget:
+        return node
+    order = np.argsort(seats["group"][:, 0])
+    seats, scores = seats[order], scores[order]
+    by_row = scores.sum(axis=1)
+    first, fitting = int(by_row.argmax()), int(len(seats) * budget / whole)
+    if isinstance(node, Transfers):
+        sample = _some_transfers(node, by_row, scenario, budget)
+    elif fitting > 1:
+        rows = np.lexsort((abs(np.arange(len(seats)) - first), by_row == 0))[:fitting]
+        sample = on_gpus(node, seats["gpu"][np.sort(rows)].astype(np.int64))
+    else:
+        sample = _one_group(node, seats[first], int(scores[first].argmax()), scenario, budget)
+    excess = cost(sample, scenario) / budget
+    return _with_fewer_bytes(sample, 1 / excess) if excess > 1 else sample

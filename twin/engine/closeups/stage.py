@@ -1,0 +1,60 @@
+"""Runs a miniature's op again and again, with all its ranks starting together."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from actors import Steppable
+from twin.engine.reports import QpFailure, Report
+from twin.jit import NEVER
+from twin.scenario import Scenario, Transition
+
+_PAUSE_RTTS = 4
+_ANY_ROUNDS = 2**60
+
+
+class Stage:
+    """Either engine can be the group. Its first round has begun."""
+
+    def __init__(self, group: Steppable, scenario: Scenario) -> None:
+        self.group, self._pause_ps = group, _PAUSE_RTTS * scenario.base_rtt_ps
+        self.now_ps = self.began_ps = 0
+        self._rounds = 1
+        self.counts: Counter[Any] = Counter()
+        """As of `now_ps`."""
+        self.reordered_max_psns = 0
+        self.failure: QpFailure | None = None
+        self.took_ps: int | None = None
+        """Once the round has ended."""
+
+    def schedule(self, changes: Sequence[Transition]) -> None:
+        self.group.call("schedule", changes)
+
+    def begin(self) -> None:
+        self.group.call("launch", 0, self._rounds, self._rounds, self.now_ps)
+        self.began_ps, self.took_ps, self._rounds = self.now_ps, None, self._rounds + 1
+
+    def _run_to(self, time_ps: int, stop_when_done: bool) -> int | None:
+        """Returns when the round ended or failed, if it has."""
+        standing = self.group.run_until(time_ps, _ANY_ROUNDS, stop_when_done)
+        reports: list[Report] = self.group.call("report")
+        self.now_ps, self.counts = standing.now_ps, Counter()
+        for report in reports:
+            self.counts.update(report.counts)
+        self.reordered_max_psns = max(report.reordered_max_psns for report in reports)
+        self.failure = min((report.failure for report in reports if report.failure), default=None)
+        if self.failure:
+            return self.failure.time_ps
+        return None if standing.unfinished else max(report.settled_ps for report in reports)
+
+    def pause(self) -> None:
+        self._run_to(self.now_ps + self._pause_ps, stop_when_done=False)
+
+    def run_to(self, time_ps: int = NEVER - 1) -> bool:
+        """Returns whether the round is over. If so, it is followed by a pause, whose end does not
+        depend on the sharding.
+        """
+        if self.took_ps is None and (end_ps := self._run_to(time_ps, True)) is not None:
+            self.took_ps = end_ps - self.began_ps
+            self._run_to(end_ps + self._pause_ps, stop_when_done=False)
+        return self.took_ps is not None

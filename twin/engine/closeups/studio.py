@@ -1,0 +1,141 @@
+"""Takes close-ups on one set of actors, and each of them once."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from actors import Group, Steppable
+from twin.engine.closeups import takes
+from twin.engine.closeups.findings import Effect, Outage, Usual
+from twin.engine.closeups.hosting import specs_for
+from twin.engine.closeups.miniature import Miniature
+from twin.engine.closeups.samples import Scores, cost, sample_of
+from twin.engine.closeups.stage import Stage
+from twin.engine.flow.health import Shares
+from twin.engine.flow.wiring import algorithm_of, busiest_t0, rows_of, seats_of
+from twin.engine.partition import Share
+from twin.scenario import Scenario, Transition
+from workloads import Node, Program, Transfers
+
+USUAL_PACKETS, USUAL_ROUND_PACKETS, MOST_USUAL_ROUNDS = 400_000, 200_000, 8
+FAULT_PACKETS, FAULT_ROUND_PACKETS, MOST_FAULT_ROUNDS = 320_000, 80_000, 24
+"""The budgets, in data packets: for all the rounds that are kept, and for one of them."""
+_MOST_OUTAGE_BYTES = 8 * 2**20
+_OUTAGES_PER_DOUBLING = 16
+_PATIENCE_PS = 3600 * 10**12
+
+OpenFlow = Callable[[Scenario, Program], Steppable]
+
+
+def seat_exposures(seats: NDArray[Any], nics: Shares, t0s: Shares) -> Scores:
+    on_nics = (seats["nic_out"] + seats["nic_in"]) * nics[seats["gpu"]]
+    exposures: Scores = on_nics + (seats["uplink_out"] + seats["uplink_in"]) * t0s[seats["t0"]]
+    return exposures
+
+
+def _crowding(node: Node, seats: NDArray[Any]) -> Scores:
+    """Which seats a healthy sample should have: the busiest, and of those the furthest apart."""
+    scores: Scores = seats["nic_out"] + seats["uplink_out"].astype(float)
+    if isinstance(node, Transfers):
+        sizes_bytes = node.sizes_bytes[seats["group"][:, 0]] * seats["nic_out"][:, 0]
+        for end in seats["gpu"].T:
+            scores[:, 0] += np.bincount(end, sizes_bytes)[end] * (sizes_bytes > 0)
+    return scores
+
+
+class Studio:
+    """It can be pickled, without its group."""
+
+    group: Group
+
+    def __init__(self, scenario: Scenario, shares: Sequence[Share], open_flow: OpenFlow) -> None:
+        self._scenario, self._shares, self._open_flow = scenario, shares, open_flow
+        self._outages: dict[Hashable, Outage] = {}
+        self.taken = 0
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "group"}
+
+    def _stage(self, miniature: Miniature) -> Stage:
+        self.group.reload(*specs_for(miniature, self._shares))
+        self.taken += 1
+        return Stage(self.group, miniature.scenario)
+
+    def _flow_ps(self, miniature: Miniature, changes: Sequence[Transition] = ()) -> int | None:
+        """How long the flow model alone takes over a round, if it ever ends."""
+        stage = Stage(self._open_flow(miniature.scenario, miniature.program), miniature.scenario)
+        stage.schedule(miniature.changes(changes, 0, True))
+        stage.run_to(_PATIENCE_PS)
+        return stage.took_ps
+
+    def _seats(self, sample: Node) -> NDArray[Any]:
+        return seats_of(rows_of(sample), algorithm_of(sample), self._scenario.fabric)
+
+    def usual(self, key: Hashable, node: Node, seats: NDArray[Any]) -> Usual:
+        """A sample has as many fewer uplinks as it has less traffic for them."""
+        scenario = self._scenario
+        sample = sample_of(node, seats, _crowding(node, seats), scenario, USUAL_ROUND_PACKETS)
+        part = busiest_t0(self._seats(sample)) / max(1, busiest_t0(seats))
+        miniature = Miniature(
+            scenario, sample, key, math.ceil(scenario.fabric.uplinks * min(1, part))
+        )
+        rounds = min(max(2, int(USUAL_PACKETS / cost(sample, scenario))), MOST_USUAL_ROUNDS)
+        return takes.take_usual(self._stage(miniature), self._flow_ps(miniature) or 1, rounds)
+
+    def fault(
+        self,
+        key: Hashable,
+        node: Node,
+        seats: NDArray[Any],
+        change: Transition,
+        shares: tuple[Shares, Shares],
+        phase: float,
+    ) -> tuple[Effect, Effect]:
+        """Of its strike, and of its repair. `shares` are those of `Health.shares_hit`."""
+        scenario = self._scenario
+        sample = sample_of(
+            node, seats, seat_exposures(seats, *shares), scenario, FAULT_ROUND_PACKETS
+        )
+        miniature = Miniature(scenario, sample, key)
+        exposure = float(seat_exposures(self._seats(sample), *shares).sum())
+        healthy_ps, faulted_ps = self._flow_ps(miniature), self._flow_ps(miniature, [change])
+        if not (exposure and healthy_ps and faulted_ps):  # being cut off is an outage's matter
+            return takes.no_effect(), takes.no_effect()
+        rounds = min(max(2, int(FAULT_PACKETS / cost(sample, scenario))), MOST_FAULT_ROUNDS)
+        stage, slowdown = self._stage(miniature), faulted_ps / healthy_ps
+        return takes.take_fault(stage, miniature, change, slowdown, exposure, phase, rounds)
+
+    def outage(
+        self,
+        pair: tuple[int, int],
+        size_bytes: float,
+        changes: Sequence[Transition],
+        is_busy: bool,
+        lasts_ps: int | None,
+    ) -> Outage:
+        """Of two GPUs that each have so much for the other."""
+        size_bytes = 2 ** round(math.log2(min(max(size_bytes, 1), _MOST_OUTAGE_BYTES)))
+        if lasts_ps is not None:
+            steps = round(_OUTAGES_PER_DOUBLING * math.log2(max(1, lasts_ps)))
+            lasts_ps = int(2 ** (steps / _OUTAGES_PER_DOUBLING))
+        ends = np.array(pair)
+        sample = Transfers("send", ends, ends[::-1], np.full(2, size_bytes), 0 * ends)
+        effects = Miniature(self._scenario, sample, None).changes(changes, 0, True)
+        kinds = sorted({(each.effect, each.direction, each.selection.kind) for each in effects})
+        key = (
+            *kinds,
+            self._seats(sample)["uplink_out"].any().item(),
+            size_bytes,
+            is_busy,
+            lasts_ps,
+        )
+        if key not in self._outages:
+            miniature = Miniature(self._scenario, sample, key)
+            patience_ps = max(self._scenario.workload.timeout_ps, 2 * (lasts_ps or 0))
+            self._outages[key] = takes.take_outage(
+                self._stage(miniature), miniature, changes, is_busy, lasts_ps, patience_ps
+            )
+        return self._outages[key]

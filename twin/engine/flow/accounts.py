@@ -1,0 +1,152 @@
+"""Counts a hybrid run's bytes, and estimates its packets from the close-ups' counts."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twin.engine import watching
+from twin.engine.flow import state
+from twin.engine.flow.health import Health
+from twin.engine.flow.state import MOVING, Model
+from twin.engine.flow.strikes import Strikes
+from twin.engine.results import PORT_LOAD, Survey, Toll
+from twin.fabric.topology import Topology
+from twin.scenario import Scenario, Selection, Transition
+from twin.transport.mrc import evs
+
+_COUNTED_HERE = ("data", "placed", "posted_bytes", "open_messages", "checked_bytes")
+_MOST_LOSSY_KEPT = 256
+
+
+class Accounts:
+    """Reading them changes nothing, so they do not depend on when they are read."""
+
+    def __init__(self, scenario: Scenario, model: Model) -> None:
+        self._scenario, self._model = scenario, model
+        self._plane_bytes = np.zeros(scenario.fabric.planes)
+        """Up to the latest transition."""
+        self._plane_shares = np.full(scenario.fabric.planes, 1 / scenario.fabric.planes)
+        self._lost_before: Counter[Any] = Counter()
+        """By strike, up to the latest transition."""
+        self._tolled: Counter[Any] = Counter()
+        self._tolls: dict[tuple[int, ...], Toll] = {}
+        self._lost_at: Counter[Selection] = Counter()
+
+    def _moving(self, now_ps: int) -> tuple[NDArray[Any], NDArray[np.float64]]:
+        """The streams, and how much of each is done."""
+        streams = self._model.streams[self._model.streams["state"] == MOVING]
+        left = streams["left"] - streams["rate"] * (now_ps - streams["updated_ps"])
+        return streams, 1 - np.maximum(left, 0)
+
+    def _by_plane(self, now_ps: int) -> NDArray[np.float64]:
+        streams, done = self._moving(now_ps)
+        since = (
+            self._model.delivered_bytes + done @ streams["fabric_bytes"] - self._plane_bytes.sum()
+        )
+        planes: NDArray[np.float64] = self._plane_bytes + max(since, 0) * self._plane_shares
+        return planes
+
+    def split_planes_by(self, health: Health) -> None:
+        """From now on, bytes are shared as the job's capacity is."""
+        self._plane_bytes = self._by_plane(self._model.now_ps)
+        capacities = health.far_ports()[self._model.members[:]].sum(axis=0, dtype=float)
+        if capacities.any():
+            self._plane_shares = capacities / capacities.sum()
+
+    def toll(self, losses: Iterable[tuple[Transition, float, int]], are_final: bool) -> None:
+        """Losses that are not final will be given again, and larger."""
+        fresh: Counter[Any] = Counter()
+        for change, lost, last_ps in losses:
+            strike = change.key[:3]
+            fresh[strike] += lost  # type: ignore[assignment]
+            if (
+                more := round(self._lost_before[strike] + fresh[strike]) - self._tolled[strike]
+            ) > 0:
+                held = self._tolls.get(strike, Toll(strike, 0, 0))
+                self._tolls[strike] = Toll(
+                    strike, held.lost + more, max(held.last_lost_ps, last_ps)
+                )
+                self._tolled[strike] += more
+                self._lost_at[change.selection] += more
+        if are_final:
+            self._lost_before.update(fresh)
+
+    def take_tolls(self) -> list[Toll]:
+        tolls, self._tolls = list(self._tolls.values()), {}
+        return tolls
+
+    def counts(self, now_ps: int, strikes: Strikes | None, more: Counter[Any]) -> Counter[Any]:
+        """As a packet shard reports them. `more` is what outages have cost."""
+        model, (streams, done) = self._model, self._moving(now_ps)
+        flows, packets = model.flows[streams["flow"]], model.shapes["packets"].copy()
+        sent = done * streams["packets"] * model.bundles["connections"][flows["bundle"]]
+        np.add.at(packets, model.ops["shape"][flows["op"]], sent)
+        sums: dict[Any, float] = dict(more)
+        if strikes:
+            parts: list[tuple[Mapping[Any, float], float]]
+            parts = [(usual.per_packet, packets[shape]) for shape, usual in strikes.usual.items()]
+            parts += zip(
+                (each.counts for each in strikes.effects), model.profiles["taken"], strict=True
+            )
+            for counts, times in parts:
+                for name, count in counts.items():
+                    sums[name] = sums.get(name, 0) + count * times
+        estimated = (name for name in sums if isinstance(name, str) and name not in _COUNTED_HERE)
+        totals: Counter[Any] = Counter({name: round(sums[name]) for name in estimated})
+        totals["data"] = totals["placed"] = round(packets.sum())
+        bounds = np.round(np.cumsum(self._by_plane(now_ps))).astype(np.int64)
+        totals.update({("plane", p): n for p, n in enumerate(np.diff(bounds, prepend=0).tolist())})
+        totals["posted_bytes"] = int(bounds[-1]) + round((1 - done) @ streams["fabric_bytes"])
+        return totals + self._evs(strikes) if strikes else totals
+
+    def _evs(self, strikes: Strikes) -> Counter[Any]:
+        transport, stripes = self._scenario.transport, self._scenario.transport.qps_per_peer
+        shunned = strikes.paths_shunned(transport.evs * stripes)
+        every = int(self._model.bundles["connections"].sum()) * stripes * transport.evs
+        return Counter(
+            {
+                ("evs", evs.GOOD): every - shunned.total(),
+                ("evs", evs.ASSUMED_BAD): shunned["assumed_bad"],
+                ("evs", evs.DENIED): shunned["denied"],
+            }
+        )
+
+    def _switches(self, topology: Topology, shares: NDArray[np.float64]) -> NDArray[Any]:
+        fabric, first_pool = self._scenario.fabric, self._model.network.first_pool
+        carried = self._model.resources["carried_bytes"]
+        down = carried[state.NIC_IN : first_pool : state.PER_GPU]
+        up = carried[first_pool + state.UPLINKS_OUT :: state.PER_T0]
+        t0s = np.add.reduceat(down, range(0, fabric.gpus, fabric.gpus_per_t0)) + up
+        t1s = np.full(fabric.t1_per_plane, up.sum() / max(1, fabric.t1_per_plane))
+        switches = np.zeros(fabric.switches, watching.SWITCH_LOAD)
+        switches["sent_bytes"] = np.outer(shares, np.append(t0s, t1s)).ravel()
+        switches["port"] = topology.first_ports()[:-1]
+        return switches
+
+    def survey(self, now_ps: int, count: int) -> Survey:
+        """Bytes are spread evenly within a plane, and a fault's losses over its links."""
+        topology, planes = Topology(self._scenario.fabric), self._by_plane(now_ps)
+        shares, first_pool = planes / max(1, planes.sum()), self._model.network.first_pool
+        switches = self._switches(topology, shares)
+        sent = self._model.resources["carried_bytes"][state.NIC_OUT : first_pool : state.PER_GPU]
+        busiest = np.argsort(-sent, kind="stable")[:count]
+        loads = {
+            gpu * len(shares) + plane: [round(sent[gpu] * share), 0]
+            for gpu in busiest.tolist()
+            for plane, share in enumerate(shares.tolist())
+        }
+        for selection, lost in self._lost_at.most_common(_MOST_LOSSY_KEPT):
+            ports = topology.ports_of(selection)
+            each = np.diff(np.arange(len(ports) + 1) * lost // len(ports))
+            at_switch = np.where(ports < topology.nic_ports, topology.peers(ports), ports)
+            np.add.at(
+                switches["lost"], np.searchsorted(switches["port"], at_switch, "right") - 1, each
+            )
+            for place in np.argsort(-each, kind="stable")[:count].tolist():
+                loads.setdefault(int(ports[place]), [0, 0])[1] += int(each[place])
+        rows = np.zeros(len(loads), PORT_LOAD)
+        rows[["port", "sent_bytes", "lost"]] = [(port, *loads[port]) for port in sorted(loads)]
+        return Survey(watching.worst(rows, count), switches)

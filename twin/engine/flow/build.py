@@ -1,0 +1,174 @@
+"""Builds the flow model's tables from a program."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twin.engine.flow import state
+from twin.engine.flow.flows import Flows
+from twin.engine.flow.state import Cohort, Model, Network, Op, Place, Task
+from twin.engine.flow.wiring import Wiring
+from twin.engine.ranks.build import participants
+from twin.engine.ranks.state import Ending
+from twin.jit import F64, I32, NEVER, NONE, grown, table, table_of
+from twin.scenario import Scenario
+from twin.scenario.fabric import DATA_OVERHEAD_BYTES, SACK_BYTES
+from workloads import Compute, Program, Role
+from workloads.program import Numbers
+
+_BITS_PER_S_PER_BYTE_PER_PS = 8e12
+_SRH_BYTES = 24
+_USES_PER_SEAT = 6
+
+
+@dataclass(frozen=True)
+class Built:
+    model: Model
+    wirings: list[Wiring]
+    wiring_of_op: dict[int, Wiring]
+    shapes: list[Any]
+    """The key of each."""
+    cohort_of: Numbers
+    """For each GPU, or NONE."""
+
+
+def _network(scenario: Scenario) -> Network:
+    fabric, transport = scenario.fabric, scenario.transport
+    near_ps = 2 * (fabric.nic_latency_ps + fabric.link_latency_ps) + fabric.switch_latency_ps
+    up_ps = 2 * fabric.uplink_latency_ps + fabric.t1_latency_ps + fabric.switch_latency_ps
+    overhead_bytes = DATA_OVERHEAD_BYTES + _SRH_BYTES * (transport.usids_per_address < 4)
+    return Network(
+        link_rate=fabric.link_rate_bps / _BITS_PER_S_PER_BYTE_PER_PS,
+        uplink_rate=fabric.uplink_rate_bps / _BITS_PER_S_PER_BYTE_PER_PS,
+        nic_rate=fabric.planes * fabric.link_rate_bps / _BITS_PER_S_PER_BYTE_PER_PS,
+        nvlink_rate=fabric.nvlink_rate_bps / _BITS_PER_S_PER_BYTE_PER_PS,
+        planes=fabric.planes,
+        packet_bytes=transport.mtu_bytes + overhead_bytes,
+        overhead_bytes=overhead_bytes,
+        sack_bytes=SACK_BYTES,
+        latencies_ps=table_of(F64, [fabric.nvlink_latency_ps, near_ps, near_ps + up_ps]),
+        first_pool=state.PER_GPU * fabric.gpus,
+    )
+
+
+def _cohorts(roles: list[Role]) -> tuple[NDArray[Any], Numbers]:
+    """With each one's role."""
+    role_of = np.repeat(np.arange(len(roles)), [len(role.members) // role.cohort for role in roles])
+    cohorts = table(Cohort, len(role_of))[:]
+    by_role = np.array([(role.cohort, len(role.nodes), role.job) for role in roles]).reshape(-1, 3)
+    cohorts["members"], cohorts["tasks"], cohorts["job"] = by_role[role_of].T
+    cohorts["first_member"] = np.cumsum(cohorts["members"]) - cohorts["members"]
+    cohorts["first_task"] = np.cumsum(cohorts["tasks"]) - cohorts["tasks"]
+    cohorts["speed"] = 1.0
+    return cohorts, role_of
+
+
+def _lay_places(model: Model, roles: list[Role], role_of: Numbers) -> None:
+    successors: list[list[int]] = []
+    for role in roles:
+        first = len(successors)
+        successors += [[] for _ in role.nodes]
+        for place, blockers in enumerate(role.after):
+            for blocker in blockers:
+                successors[first + blocker].append(place)
+    model.places = places = table(Place, len(successors))
+    places["op"] = [node for role in roles for node in role.nodes]
+    places["blockers"] = [len(blockers) for role in roles for blockers in role.after]
+    places["successors"] = [len(each) for each in successors]
+    places["first_successor"] = np.cumsum(places["successors"]) - places["successors"]
+    model.successors = table_of(I32, [place for each in successors for place in each])
+    counts, first_places = model.cohorts["tasks"], np.cumsum([0, *(len(r.nodes) for r in roles)])
+    model.tasks = tasks = table(Task, int(counts.sum()))
+    tasks["cohort"], tasks["state"] = np.arange(len(counts)).repeat(counts), state.ENDED
+    shifts = first_places[role_of] - model.cohorts["first_task"]
+    tasks["place"] = np.arange(len(tasks)) + shifts.repeat(counts)
+
+
+def _lay_ops(
+    model: Model, program: Program, roles: list[Role], role_of: Numbers, flows: Flows
+) -> dict[int, Wiring]:
+    homes: list[list[tuple[int, int]]] = [[] for _ in program.nodes]
+    for number, role in enumerate(roles):
+        for place, node_index in enumerate(role.nodes):
+            homes[node_index].append((number, place))
+    model.ops, place_in, wirings = table(Op, len(homes)), np.zeros(len(roles), np.int64), {}
+    first_tasks, columns = model.cohorts["first_task"].copy(), dict(_columns(model.ops[:]))
+    for index, (node, where) in enumerate(zip(program.nodes, homes, strict=True)):
+        fields: dict[str, Any] = {}
+        if isinstance(node, Compute):
+            fields = {"time_ps": node.time_ps, "jitter": node.jitter}
+        elif where:
+            wiring = wirings[index] = flows.wiring_of(node, roles[where[0][0]].job)
+            for number, place in where:
+                place_in[number] = place
+            tasks = first_tasks[wiring.parties] + place_in[role_of[wiring.parties]]
+            fields = flows.add(index, node, wiring, tasks)
+        for name, value in fields.items():
+            columns[name][index] = value
+    return wirings
+
+
+def _columns(rows: NDArray[Any]) -> list[tuple[str, NDArray[Any]]]:
+    return [(name, rows[name]) for name in rows.dtype.names or ()]
+
+
+def _link(model: Model, flows: Flows) -> None:
+    for name in ("seats", "bundles", "flows", "transfers", "gates", "gated", "parties", "shares"):
+        setattr(model, name, getattr(flows, name).whole())
+    parties = model.parties[:]
+    model.links = flows.links.whole()[np.argsort(parties, kind="stable")]
+    model.tasks["links"] = counts = np.bincount(parties, minlength=len(model.tasks))
+    model.tasks["first_link"] = np.cumsum(counts) - counts
+    model.shapes = table(state.Shape, len(flows.shapes))
+    model.scratch = table(F64, 2 * int(model.ops["group_size"].max(initial=0)) + 2)
+    model.stream_margin = 2 * int(counts.max(initial=0)) + 1
+    model.use_margin = _USES_PER_SEAT * int(model.bundles["seats"].max(initial=0))
+
+
+def make_room(model: Model) -> None:
+    """Grow whatever pool has run short."""
+    streams = model.stream_slots.reserve(2 * model.stream_margin)
+    model.streams = grown(model.streams, streams)
+    model.uses = grown(model.uses, model.use_slots.reserve(2 * model.use_margin))
+    model.doubted_streams = grown(model.doubted_streams, streams)
+    model.log = grown(model.log, 2 * model.log_count + 16)
+    owners, timers = model.first_stream_timer + 2 * streams, model.timers
+    model.ready = grown(model.ready, owners)
+    timers.heap, timers.places = grown(timers.heap, owners), grown(timers.places, owners)
+
+
+def build(scenario: Scenario, program: Program) -> Built:
+    """With no job launched, and every capacity still zero."""
+    if not any(role.job == 0 for role in program.roles):  # someone must end the steps
+        idler = Role(participants(program, 0), [len(program.nodes)], [[]])
+        program = Program([*program.nodes, Compute(idler.members, 0, 0.0)], [idler, *program.roles])
+    fabric, roles = scenario.fabric, list(program.roles)
+    cohorts, role_of = _cohorts(roles)
+    members = np.concatenate([np.zeros(0, np.int64), *(role.members for role in roles)])
+    cohort_of = np.full(fabric.gpus, NONE)
+    cohort_of[members] = np.arange(len(cohorts)).repeat(cohorts["members"])
+    resources = state.PER_GPU * fabric.gpus + state.PER_T0 * fabric.t0_per_plane
+    model = Model(
+        seed=scenario.seed,
+        network=_network(scenario),
+        cohorts=cohorts,
+        members=table_of(I32, members),
+        speeds=table_of(F64, np.ones(fabric.gpus)),
+        jobs=table(state.Job, 1 + len(scenario.other_jobs)),
+        resources=table(state.Resource, resources),
+        doubted_resources=table(I32, resources),
+        log=table(Ending, 1024),
+    )
+    model.jobs["blocked_ps"] = NEVER
+    model.resources["level"], model.resources["first_use"] = math.inf, NONE
+    _lay_places(model, roles, role_of)
+    flows = Flows(scenario, cohort_of)
+    wiring_of_op = _lay_ops(model, program, roles, role_of, flows)
+    _link(model, flows)
+    model.first_resource_timer = len(model.tasks)
+    model.first_stream_timer = len(model.tasks) + resources
+    make_room(model)
+    return Built(model, list(flows.wirings.values()), wiring_of_op, list(flows.shapes), cohort_of)

@@ -1,0 +1,142 @@
+"""What Python asks of the flow model's kernels."""
+
+from twin.engine.flow import deliveries, endings, hits, sharing, streams, tasks, timers
+from twin.engine.flow.state import DUE, FREE, MOVING, Model
+from twin.jit import F64, I64, NONE, Table, entry, inline
+
+REACHED, TIRED, SHORT, WANTING, BLOCKED = range(5)
+"""Why `run` returned: it has reached its limit or the end of job 0; it has had its events; a pool
+must grow; a close-up is needed; or a job needs a bundle that is cut."""
+
+
+@inline
+def _is_short(model: Model) -> bool:
+    return (
+        model.stream_slots.free_count < model.stream_margin
+        or model.use_slots.free_count < model.use_margin
+        or len(model.log) - model.log_count < endings.LOG_MARGIN
+    )
+
+
+@inline
+def _is_done(model: Model) -> bool:
+    return model.jobs[0].unfinished == 0
+
+
+@inline
+def _ring_timer(model: Model, owner: int) -> None:
+    index = (owner - model.first_stream_timer) >> 1
+    if owner < model.first_resource_timer:
+        tasks.end(model, owner)
+    elif owner < model.first_stream_timer:
+        sharing.list_resource(model, owner - model.first_resource_timer)
+    elif owner != sharing.stream_timer(model, index):
+        sharing.list_stream(model, index)
+    elif model.streams[index].state == DUE:
+        streams.make_ready(model, owner)
+    else:
+        deliveries.finish(model, index)
+
+
+@inline
+def _start_ready(model: Model) -> bool:
+    model.ready_count -= 1
+    owner = model.ready[model.ready_count]
+    if owner < model.first_resource_timer:
+        tasks.start(model, owner)
+    elif not streams.begin(model, (owner - model.first_stream_timer) >> 1):
+        model.ready_count += 1
+        return False
+    return True
+
+
+@entry
+def run(model: Model, until_ps: int, last_event: int, stop_when_done: bool) -> int:
+    """Simulate what is before `until_ps`. All of one instant happens before rates are solved."""
+    while not _is_short(model):
+        if model.ready_count:
+            if not _start_ready(model):
+                return WANTING
+        elif timers.next_ps(model.timers) == model.now_ps:
+            _ring_timer(model, timers.pop(model.timers))
+            model.events += 1
+        elif sharing.is_in_doubt(model):
+            sharing.solve(model)
+        elif model.is_newly_blocked:
+            return BLOCKED
+        elif timers.next_ps(model.timers) >= until_ps or (stop_when_done and _is_done(model)):
+            return REACHED
+        elif model.events >= last_event:
+            return TIRED
+        else:
+            model.now_ps = timers.next_ps(model.timers)
+    return SHORT
+
+
+@entry
+def charge_all(model: Model) -> None:
+    """Before the hits change."""
+    for index in range(len(model.streams)):
+        stream = model.streams[index]
+        if stream.state == MOVING:
+            hits.charge(model, stream)
+            if stream.rate > 0:
+                job = model.jobs[model.bundles[model.flows[stream.flow].bundle].job]
+                job.progress_ps = max(job.progress_ps, model.now_ps)
+
+
+@entry
+def retune_from(model: Model, first: int) -> int:
+    """Returns the stream that needs a close-up before it can be retuned, or NONE."""
+    for index in range(first, len(model.streams)):
+        if model.streams[index].state == MOVING and not streams.retune(model, index):
+            return index
+    return NONE
+
+
+@entry
+def expose(
+    model: Model, nic_shares: Table[F64], t0_shares: Table[F64], exposures: Table[F64]
+) -> None:
+    """For each bundle, given the share of each NIC's and each T0's paths that a fault is on."""
+    for index in range(len(model.bundles)):
+        bundle, exposure = model.bundles[index], 0.0
+        for row in range(bundle.first_seat, bundle.first_seat + bundle.seats * (bundle.reach > 0)):
+            seat = model.seats[row]
+            exposure += (seat.nic_out + seat.nic_in) * nic_shares[seat.gpu]
+            exposure += (seat.uplink_out + seat.uplink_in) * t0_shares[seat.t0]
+        exposures[index] = exposure
+
+
+@entry
+def change_speeds(model: Model, cohorts: Table[I64]) -> None:
+    for place in range(len(cohorts)):
+        tasks.change_speed(model, model.cohorts[cohorts[place]])
+
+
+@entry
+def launch(model: Model, job: int, step: int) -> None:
+    for index in range(len(model.cohorts) - 1, -1, -1):
+        cohort = model.cohorts[index]
+        if cohort.job == job:
+            cohort.step, cohort.is_running = step, 1
+            model.jobs[job].unfinished += 1
+            tasks.begin_step(model, cohort)
+
+
+@entry
+def stop_beyond(model: Model, job: int, step: int) -> None:
+    """Stop the job's cohorts that are past that step, where they are."""
+    for index in range(len(model.cohorts)):
+        cohort = model.cohorts[index]
+        if cohort.job == job and cohort.is_running and cohort.step > step:
+            tasks.stop(model, cohort)
+
+
+@entry
+def drop_streams(model: Model, job: int) -> None:
+    for index in range(len(model.streams)):
+        stream = model.streams[index]
+        if stream.state != FREE and model.bundles[model.flows[stream.flow].bundle].job == job:
+            sharing.catch_up(model, stream)
+            streams.close(model, index)

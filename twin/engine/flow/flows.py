@@ -1,0 +1,137 @@
+"""Lays a program's ops out as flows on bundles."""
+
+import math
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twin.engine.flow import state
+from twin.engine.flow.sizes import Sizes, sizes_of, transfer_packets
+from twin.engine.flow.state import Bundle, Flow, Gate, Seat, Transfer
+from twin.engine.flow.wiring import Wiring, algorithm_of, is_one_by_one, wire
+from twin.engine.ranks.ops import Joined
+from twin.jit import NEVER, NONE
+from twin.scenario import Scenario
+from workloads import Collective, Moe, Node, Transfers
+from workloads.program import Numbers
+
+_PATTERNS = {
+    "ring": state.RING,
+    "tree": state.TREE,
+    "direct": state.DIRECT,
+    "transfers": state.TRANSFERS,
+    "moe_dispatch": state.DISPATCH,
+    "moe_combine": state.COMBINE,
+}
+_SHAPES_PER_DOUBLING = 2
+_LONG_BYTES = 2**24
+"""From this much on a connection at a time, an op is all bandwidth, and sizes share one shape."""
+
+
+def _size_class(size_bytes: float) -> int:
+    return round(_SHAPES_PER_DOUBLING * math.log2(min(max(size_bytes, 1), _LONG_BYTES)))
+
+
+class Flows:
+    """Tables that grow an op at a time."""
+
+    def __init__(self, scenario: Scenario, cohort_of: Numbers) -> None:
+        self._scenario, self._cohort_of = scenario, cohort_of
+        self.seats, self.bundles, self.flows, self.transfers, self.gates = (
+            Joined(kind.dtype) for kind in (Seat, Bundle, Flow, Transfer, Gate)
+        )
+        self.parties, self.gated, self.links = (Joined(np.int32) for _ in range(3))
+        """`links` has a link for each of `parties`."""
+        self.shares = Joined(np.float64)
+        self.wirings: dict[Hashable, Wiring] = {}
+        self.shapes: dict[Hashable, int] = {}
+        self._first_shares: dict[Hashable, int] = {}
+
+    def wiring_of(self, node: Node, job: int) -> Wiring:
+        if isinstance(node, Transfers):
+            key: Hashable = id(node.sources), id(node.destinations), is_one_by_one(node)
+        else:
+            assert isinstance(node, Collective | Moe)
+            key = node.groups, algorithm_of(node)
+        if key not in self.wirings:
+            self.wirings[key] = wire(node, self._cohort_of, self._scenario.fabric)
+            self._add_bundles(self.wirings[key], job)
+        return self.wirings[key]
+
+    def _add_bundles(self, wiring: Wiring, job: int) -> None:
+        seats, of_row = wiring.seats, wiring.bundle_of_row
+        bundles = np.zeros(len(wiring.party_counts), Bundle.dtype)
+        bundles["pace"], bundles["blocked_ps"], bundles["job"] = 1.0, NEVER, job
+        bundles["parties"], bundles["seats"] = (
+            wiring.party_counts,
+            np.bincount(of_row) * seats.shape[1],
+        )
+        bundles["first_seat"] = self.seats.add(seats.ravel()) + _starts(bundles["seats"])
+        bundles["connections"] = np.bincount(of_row, seats["nic_out"].sum(axis=1))
+        goes_up = np.bincount(of_row, seats["uplink_out"].sum(axis=1)) > 0
+        bundles["reach"] = goes_up + (bundles["connections"] > 0).astype(int)
+        wiring.first_bundle = self.bundles.add(bundles)
+
+    def add(self, index: int, node: Node, wiring: Wiring, tasks: Numbers) -> dict[str, Any]:
+        """`tasks` are those of the wiring's parties. Returns the fields of its Op."""
+        flows = np.zeros(len(wiring.party_counts), Flow.dtype)
+        numbers = len(self.flows) + np.arange(len(flows))
+        flows["op"], flows["bundle"] = index, wiring.first_bundle + np.arange(len(flows))
+        flows["first_party"] = self.parties.add(tasks) + _starts(wiring.party_counts)
+        flows["transfer"], links = NONE, 2 * numbers.repeat(wiring.party_counts)
+        if isinstance(node, Transfers):
+            links[1::2] += 1
+            if is_one_by_one(node):
+                flows["transfer"] = self._add_transfers(node, numbers) + np.arange(len(flows))
+        self.flows.add(flows)
+        self.links.add(links)
+        sizes = sizes_of(node, self._scenario.transport)
+        fields = sizes._asdict() | {
+            "pattern": _PATTERNS.get(node.name) or _PATTERNS[algorithm_of(node)],
+            "group_size": wiring.seats.shape[1],
+            "shape": self._shape(node, wiring, sizes),
+        }
+        return fields | self._loads(node) if isinstance(node, Moe) else fields
+
+    def _shape(self, node: Node, wiring: Wiring, sizes: Sizes) -> int:
+        key: tuple[Any, ...] = (
+            wiring.kind,
+            sizes.hops,
+            _size_class(sizes.piece_bytes * sizes.slices),
+        )
+        if isinstance(node, Moe):
+            key += (node.name, node.skew, min(node.experts, node.groups.size))
+        elif isinstance(node, Collective):
+            key += (_size_class(sizes.piece_bytes),)
+        return self.shapes.setdefault(key, len(self.shapes))
+
+    def _loads(self, node: Moe) -> dict[str, int]:
+        hosts = min(node.groups.size, node.experts)
+        if (hosts, node.skew) not in self._first_shares:
+            self._first_shares[hosts, node.skew] = self.shares.add(node.shares())
+        first_share = self._first_shares[hosts, node.skew]
+        return {"layer": node.layer, "hosts": hosts, "first_share": first_share}
+
+    def _add_transfers(self, node: Transfers, flows: Numbers) -> int:
+        rows = np.zeros(len(flows), Transfer.dtype)
+        rows["payload_bytes"], rows["delay_ps"] = node.sizes_bytes, node.delays_ps
+        rows["packets"] = transfer_packets(node.sizes_bytes, self._scenario.transport)
+        rows["listed"] = np.where(node.is_listed & (node.sizes_bytes > 0), range(len(rows)), NONE)
+        rows["gate"] = rows["when_sent"] = rows["when_received"] = NONE
+        if node.gates:
+            waits_for, rows["passes"], *fired = node.gates
+            order = np.lexsort((rows["passes"], waits_for))
+            bounds = np.searchsorted(waits_for[order], np.arange(1, waits_for.max() + 2))
+            gates = np.zeros(len(bounds) - 1, Gate.dtype)
+            bounds += self.gated.add(flows[order])
+            gates["first"], gates["end"] = bounds[:-1], bounds[1:]
+            numbers = np.append(NONE, self.gates.add(gates) + np.arange(len(gates)))
+            rows["gate"], rows["when_sent"], rows["when_received"] = numbers[[waits_for, *fired]]
+        return self.transfers.add(rows)
+
+
+def _starts(counts: NDArray[Any]) -> Numbers:
+    starts: Numbers = np.cumsum(counts) - counts
+    return starts

@@ -1,0 +1,140 @@
+"""When each member of a collective would end if bandwidth were free, from when each began.
+
+Ranks do not end together, and the one that ends last is not always the one that the next op waits
+for longest. A barrier in their place would charge every step for its unluckiest jitter.
+"""
+
+from twin.engine.flow.state import (
+    ACROSS_T1,
+    IN_NODE,
+    UNDER_T0,
+    Flow,
+    Model,
+    Network,
+    Op,
+    Seat,
+    Stream,
+    Task,
+)
+from twin.jit import inline, kernel
+
+
+@inline
+def _reach(first: Seat, second: Seat) -> int:
+    if first.node == second.node:
+        return IN_NODE
+    return UNDER_T0 if first.t0 == second.t0 else ACROSS_T1
+
+
+@kernel
+def trip_ps(network: Network, reach: int, wire_bytes: float) -> float:
+    """What a piece takes beyond its bytes at the NIC's whole rate. Switches store and forward."""
+    if reach == IN_NODE:
+        return network.latencies_ps[reach]
+    ps_per_byte = 2 / network.link_rate + (reach == ACROSS_T1) * 2 / network.uplink_rate
+    first_ps = min(wire_bytes, network.packet_bytes) * ps_per_byte
+    abreast_bytes = min(wire_bytes, network.planes * network.packet_bytes)
+    return network.latencies_ps[reach] + first_ps - abreast_bytes / network.nic_rate
+
+
+@inline
+def answer_ps(network: Network, reach: int) -> float:
+    return 0.0 if reach == IN_NODE else trip_ps(network, reach, float(network.sack_bytes))
+
+
+@inline
+def piece_wire_bytes(op: Op, stream: Stream) -> float:
+    return stream.wire_bytes * op.piece_bytes / op.payload_bytes
+
+
+@inline
+def _hop_ps(network: Network, op: Op, stream: Stream, reach: int) -> float:
+    if reach == IN_NODE:
+        return network.latencies_ps[reach] + op.piece_bytes / network.nvlink_rate
+    wire_bytes = piece_wire_bytes(op, stream)
+    return trip_ps(network, reach, wire_bytes) + wire_bytes / network.nic_rate
+
+
+@inline
+def _by_reach(network: Network, op: Op, stream: Stream) -> tuple[float, float, float]:
+    return (
+        _hop_ps(network, op, stream, IN_NODE) * stream.stretch,
+        _hop_ps(network, op, stream, UNDER_T0) * stream.stretch,
+        _hop_ps(network, op, stream, ACROSS_T1) * stream.stretch,
+    )
+
+
+@inline
+def _slice_ps(model: Model, flow: Flow, stream: Stream) -> float:
+    op = model.ops[flow.op]
+    if model.bundles[flow.bundle].reach == IN_NODE:
+        return op.piece_bytes / model.network.nvlink_rate
+    return piece_wire_bytes(op, stream) / model.network.nic_rate * stream.stretch
+
+
+@inline
+def task_at(model: Model, flow: Flow, seat: Seat) -> Task:
+    return model.tasks[model.parties[flow.first_party + seat.party]]
+
+
+@inline
+def _ends_no_sooner(model: Model, flow: Flow, seat: Seat, after_now_ps: float) -> None:
+    task = task_at(model, flow, seat)
+    task.end_ps = max(task.end_ps, int(after_now_ps))
+
+
+@kernel
+def ring(model: Model, flow: Flow, stream: Stream, first: int) -> None:
+    """Raise `end_ps`, counted from now, for the tasks of the group that starts at that seat.
+
+    A rank ends when the chain of hops into it does. `head` is when that chain can leave each rank,
+    allowing for the ranks further on that begin later; `sums` adds the hops up around the ring.
+    """
+    op, seats, scratch = model.ops[flow.op], model.seats, model.scratch
+    size, hops_ps = op.group_size, _by_reach(model.network, op, stream)
+    sums, head = 0, size + 1
+    scratch[sums] = 0.0
+    for here in range(size):
+        seat, following = seats[first + here], seats[first + (here + 1) * (here + 1 < size)]
+        scratch[sums + here + 1] = scratch[sums + here] + hops_ps[_reach(seat, following)]
+        scratch[head + here] = task_at(model, flow, seat).start_ps - model.now_ps
+    leaving_ps = scratch[head]
+    for _ in range(2):
+        for here in range(size - 1, -1, -1):
+            hop_ps = scratch[sums + here + 1] - scratch[sums + here]
+            leaving_ps = scratch[head + here] = max(scratch[head + here], leaving_ps - hop_ps)
+    laps, last = divmod(op.hops, size)
+    rest_ps = (op.slices - 1) * _slice_ps(model, flow, stream) + laps * scratch[sums + size]
+    answers_ps = (0.0, answer_ps(model.network, UNDER_T0), answer_ps(model.network, ACROSS_T1))
+    for origin in range(size):
+        end_ps = scratch[head + origin] + rest_ps + scratch[sums + last] - scratch[sums + origin]
+        end_ps += (last < origin) * scratch[sums + size]
+        seat, sender = seats[first + last], seats[first + (last or size) - 1]
+        _ends_no_sooner(model, flow, seat, end_ps)
+        answered_ps = end_ps + answers_ps[_reach(sender, seat)] * stream.stretch
+        _ends_no_sooner(model, flow, sender, answered_ps)
+        last = (last + 1) * (last + 1 < size)
+
+
+@kernel
+def tree(model: Model, flow: Flow, stream: Stream, first: int) -> None:
+    """As `ring`: up and then down each of the two trees, with the other slices behind."""
+    op, times_ps = model.ops[flow.op], model.scratch
+    hops_ps, slice_ps = _by_reach(model.network, op, stream), _slice_ps(model, flow, stream)
+    rest_ps = (op.slices // 2 - 1) * min(4, op.group_size) * slice_ps
+    for root, step in ((first + 0, 1), (first + op.group_size - 1, -1)):
+        for place in range(op.group_size):
+            seat = model.seats[root + step * place]
+            times_ps[place] = task_at(model, flow, seat).start_ps - model.now_ps
+        for place in range(op.group_size - 1, 0, -1):
+            above = (place - 1) // 2
+            reach = _reach(model.seats[root + step * place], model.seats[root + step * above])
+            times_ps[above] = max(times_ps[above], times_ps[place] + hops_ps[reach] + slice_ps)
+        for place in range(1, op.group_size):
+            above = (place - 1) // 2
+            seat, parent = model.seats[root + step * place], model.seats[root + step * above]
+            times_ps[place] = times_ps[above] + hops_ps[_reach(seat, parent)] + slice_ps
+            end_ps = times_ps[place] + rest_ps
+            _ends_no_sooner(model, flow, seat, end_ps)
+            end_ps += answer_ps(model.network, _reach(seat, parent)) * stream.stretch
+            _ends_no_sooner(model, flow, parent, end_ps)

@@ -1,0 +1,124 @@
+"""Follows the bundles that have data and no path, until their repair or their QP's failure."""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from twin.engine.closeups.findings import Outage
+from twin.engine.closeups.studio import Studio
+from twin.engine.flow.capacities import Connections
+from twin.engine.flow.health import Health, kills
+from twin.engine.flow.state import MOVING, Model
+from twin.engine.reports import QpFailure
+from twin.jit import NEVER, NONE
+from twin.scenario import Transition
+
+
+class _Case(NamedTuple):
+    """A job's oldest outage, whose close-ups stand for its others."""
+
+    bundle: int
+    since_ps: int
+    pair: tuple[int, int]
+    size_bytes: float
+    causes: list[Transition]
+    is_busy: bool
+    unrepaired: Outage
+
+
+class Outages:
+    def __init__(self, model: Model, studio: Studio) -> None:
+        self._model, self._studio = model, studio
+        self._cuts = Connections(*np.zeros((3, 0), np.int64))
+        self._cases: dict[int, _Case] = {}
+        self._doomed: set[int] = set()
+        """Jobs whose repair came after their last retry."""
+        self.counts: Counter[Any] = Counter()
+        self.losses: list[tuple[Transition, float, int]] = []
+        """Those not yet taken: the cause, the packets, and when the last was lost."""
+
+    def _size_bytes(self, bundle: int) -> float:
+        """What one connection can have waiting: a ring has a lap's worth at most."""
+        model, flows = self._model, np.flatnonzero(self._model.flows["bundle"] == bundle)
+        if (transfer := model.flows["transfer"][flows[0]]) != NONE:
+            return float(model.transfers["payload_bytes"][transfer])
+        ops = model.ops[model.flows["op"][flows]]
+        return float((ops["payload_bytes"] / np.ceil(ops["hops"] / ops["group_size"])).mean())
+
+    def _open(self, bundle: int, health: Health, struck_ps: int) -> _Case:
+        cut, since_ps = (
+            int((self._cuts.bundles == bundle).argmax()),
+            self._model.bundles["blocked_ps"][bundle],
+        )
+        pair = int(self._cuts.sources[cut]), int(self._cuts.destinations[cut])
+        causes = [change for change in health.in_force.values() if kills(change)]
+        setting = pair, self._size_bytes(bundle), causes, bool(0 < struck_ps == since_ps)
+        return _Case(bundle, int(since_ps), *setting, self._studio.outage(*setting, None))
+
+    def review(self, health: Health, struck_ps: int) -> None:
+        """Note which bundles are blocked now. `struck_ps` is the time of the latest transition."""
+        bundles, jobs = self._model.bundles, self._model.jobs
+        blocked = np.flatnonzero(bundles["blocked_ps"] < NEVER)
+        blocked = blocked[np.argsort(bundles["blocked_ps"][blocked], kind="stable")]
+        self._model.is_newly_blocked, jobs["blocked_ps"] = False, NEVER
+        numbers, firsts = np.unique(bundles["job"][blocked], return_index=True)
+        for job, bundle in zip(numbers.tolist(), blocked[firsts].tolist(), strict=True):
+            if job not in self._cases:
+                self._cases[job] = self._open(bundle, health, struck_ps)
+            jobs["blocked_ps"][job] = self._cases[job].since_ps
+
+    def _count(self, case: _Case, outage: Outage, bundles: Any) -> None:
+        pairs = np.isin(self._cuts.bundles, bundles).sum() / 2
+        self.counts.update({name: count * pairs for name, count in outage.counts.items()})
+        cause = max(
+            case.causes, key=lambda change: (change.selection.kind != "trunk", change.time_ps)
+        )
+        self.losses.append((cause, outage.counts["lost"] * pairs, self._model.now_ps))
+
+    def update(self, cuts: Connections) -> None:
+        """Once the bundles have their new paces, and before their streams are retuned."""
+        model, bundles = self._model, self._model.bundles
+        for job, case in list(self._cases.items()):
+            blocked = np.flatnonzero((bundles["blocked_ps"] < NEVER) & (bundles["job"] == job))
+            mended = blocked[bundles["pace"][blocked] > 0]
+            if len(mended) and job not in self._doomed:
+                lasts_ps = model.now_ps - int(bundles["blocked_ps"][mended].min())
+                setting = case.pair, case.size_bytes, case.causes, case.is_busy
+                outage = self._studio.outage(*setting, lasts_ps)
+                if outage.fails_after_ps is None:
+                    self._resume(job, mended, outage)
+                else:
+                    self._doomed.add(job)
+            if job in self._doomed:
+                bundles["pace"][blocked] = 0
+        if not self._doomed:
+            self._cuts = cuts
+        else:
+            self._cuts = Connections(*map(np.concatenate, zip(self._cuts, cuts, strict=True)))
+
+    def _resume(self, job: int, mended: Any, outage: Outage) -> None:
+        model, case = self._model, self._cases[job]
+        self._count(case, outage, mended)
+        model.bundles["blocked_ps"][mended] = NEVER
+        waited = np.isin(model.flows["bundle"][model.streams["flow"]], mended)
+        model.streams["owed_ps"][waited & (model.streams["state"] == MOVING)] += outage.lag_ps
+        if case.bundle in mended:
+            del self._cases[job]
+
+    def failures(self) -> list[QpFailure]:
+        """Those to come if nothing changes."""
+        return [
+            QpFailure(case.since_ps + after_ps, *case.pair, *case.unrepaired.failure, 1, job)
+            for job, case in self._cases.items()
+            if (after_ps := case.unrepaired.fails_after_ps) is not None
+        ]
+
+    def give_up(self, job: int) -> None:
+        """The job has failed, or was halted."""
+        bundles = self._model.bundles
+        blocked = np.flatnonzero((bundles["blocked_ps"] < NEVER) & (bundles["job"] == job))
+        if case := self._cases.pop(job, None):
+            self._count(case, case.unrepaired, blocked)
+        bundles["blocked_ps"][blocked], self._model.jobs["blocked_ps"][job] = NEVER, NEVER
+        self._doomed.discard(job)

@@ -1,0 +1,269 @@
+"""Shares resources max-min fairly among connections, and solves again only what a change touches.
+
+Each resource offers its connections a level, and each stream takes the rate that its lowest offer
+allows. A change puts its neighbours in doubt, and reviews spread until nothing moves. Something
+with many neighbours is reviewed no more often than its patience allows, or a ring over a thousand
+NICs would be scanned for every transfer that touches one of them.
+"""
+
+import math
+
+from twin.engine.flow import timers
+from twin.engine.flow.state import CLEAN, DEFERRED, LISTED, MOVING, Model, Resource, Stream, Use
+from twin.jit import NEVER, NONE, inline, kernel
+from twin.jit.slots import give, take
+
+_TOLERANCE = 1e-4
+_MOST_PASSES = 200
+_MANY_USES_OF_STREAM = 512
+_MANY_USES_OF_RESOURCE = 32
+_REVIEWS_PER_LIFE = 128
+
+
+@inline
+def stream_timer(model: Model, index: int) -> int:
+    return model.first_stream_timer + 2 * index
+
+
+@kernel
+def add_use(model: Model, index: int, at: int, wire_bytes: float, connections: int) -> Use:
+    """A stream's uses are all added at once, so one that it has already is the resource's first."""
+    resource, stream = model.resources[at], model.streams[index]
+    resource.carried_bytes += wire_bytes
+    if resource.uses and model.uses[resource.first_use].stream == index:
+        use = model.uses[resource.first_use]
+        use.wire_bytes += wire_bytes
+        use.connections += connections
+        return use
+    row = take(model.use_slots)
+    use = model.uses[row]
+    use.wire_bytes, use.connections, use.resource, use.stream = wire_bytes, connections, at, index
+    use.sender, use.previous, use.next = NONE, NONE, resource.first_use
+    use.next_of_stream, stream.first_use, resource.first_use = stream.first_use, row, row
+    if use.next != NONE:
+        model.uses[use.next].previous = row
+    resource.uses += 1
+    stream.uses += 1
+    return use
+
+
+@inline
+def _is_short(resource: Resource) -> bool:
+    return resource.demand > resource.capacity * (1 + _TOLERANCE)
+
+
+@inline
+def _can_wait(model: Model, reviewed_ps: int, patience_ps: int) -> bool:
+    return reviewed_ps < model.now_ps < reviewed_ps + patience_ps
+
+
+@kernel
+def list_resource(model: Model, at: int) -> None:
+    model.resources[at].doubt = LISTED
+    model.doubted_resources[model.doubted_resource_count] = at
+    model.doubted_resource_count += 1
+
+
+@kernel
+def list_stream(model: Model, index: int) -> None:
+    model.streams[index].doubt = LISTED
+    model.doubted_streams[model.doubted_stream_count] = index
+    model.doubted_stream_count += 1
+
+
+@inline
+def _doubt_resource(model: Model, at: int) -> None:
+    resource = model.resources[at]
+    if resource.doubt == CLEAN and (_is_short(resource) or resource.level < math.inf):
+        is_crowded = resource.uses > _MANY_USES_OF_RESOURCE
+        if is_crowded and _can_wait(model, resource.reviewed_ps, resource.patience_ps):
+            resource.doubt, due_ps = DEFERRED, resource.reviewed_ps + resource.patience_ps
+            timers.set_timer(model.timers, model.first_resource_timer + at, due_ps)
+        else:
+            list_resource(model, at)
+
+
+@inline
+def _doubt_stream(model: Model, index: int) -> None:
+    stream = model.streams[index]
+    if stream.doubt == CLEAN:
+        is_wide = stream.uses > _MANY_USES_OF_STREAM
+        if is_wide and _can_wait(model, stream.reviewed_ps, stream.patience_ps):
+            stream.doubt, due_ps = DEFERRED, stream.reviewed_ps + stream.patience_ps
+            timers.set_timer(model.timers, stream_timer(model, index) + 1, due_ps)
+        else:
+            list_stream(model, index)
+
+
+@inline
+def catch_up(model: Model, stream: Stream) -> None:
+    stream.left = max(0.0, stream.left - stream.rate * (model.now_ps - stream.updated_ps))
+    stream.updated_ps = model.now_ps
+
+
+@kernel
+def _set_rate(model: Model, index: int, rate: float) -> None:
+    stream = model.streams[index]
+    catch_up(model, stream)
+    stream.rate = rate
+    end_ps = timers.later(model.now_ps, stream.left / rate) if rate > 0 else NEVER
+    timers.set_timer(model.timers, stream_timer(model, index), end_ps)
+
+
+@kernel
+def bottleneck_ps(model: Model, stream: Stream) -> float:
+    """The whole stream's bytes on its tightest resource, if it had that to itself."""
+    longest_ps, row = 0.0, stream.first_use
+    while row != NONE:
+        use = model.uses[row]
+        longest_ps = max(longest_ps, use.wire_bytes / model.resources[use.resource].capacity)
+        row = use.next_of_stream
+    return longest_ps * stream.stretch
+
+
+@kernel
+def set_top_rate(model: Model, index: int, top_rate: float) -> None:
+    """For a new stream, and after a change of capacity."""
+    stream = model.streams[index]
+    gain, rate, row = (top_rate - stream.top_rate) * stream.stretch, top_rate, stream.first_use
+    stream.top_rate, stream.reviewed_ps = top_rate, model.now_ps
+    stream.patience_ps = int(1 / top_rate / _REVIEWS_PER_LIFE) if top_rate > 1 / NEVER else 0
+    while row != NONE:
+        use = model.uses[row]
+        resource = model.resources[use.resource]
+        resource.demand += gain * use.wire_bytes
+        resource.patience_ps = min(resource.patience_ps, stream.patience_ps)
+        if resource.level < math.inf:
+            rate = min(rate, _offer(resource, use) / stream.stretch)
+        _doubt_resource(model, use.resource)
+        row = use.next_of_stream
+    _set_rate(model, index, rate)
+
+
+@kernel
+def release(model: Model, index: int) -> None:
+    stream = model.streams[index]
+    demand, row = stream.top_rate * stream.stretch, stream.first_use
+    while row != NONE:
+        use = model.uses[row]
+        resource = model.resources[use.resource]
+        if use.previous == NONE:
+            resource.first_use = use.next
+        else:
+            model.uses[use.previous].next = use.next
+        if use.next != NONE:
+            model.uses[use.next].previous = use.previous
+        resource.uses -= 1
+        resource.demand -= demand * use.wire_bytes
+        if resource.uses:
+            _doubt_resource(model, use.resource)
+        else:
+            resource.demand, resource.level = 0.0, math.inf
+        give(model.use_slots, row)
+        row = use.next_of_stream
+    if stream.doubt == DEFERRED:
+        stream.doubt = CLEAN
+        timers.cancel(model.timers, stream_timer(model, index) + 1)
+
+
+@inline
+def _offer(resource: Resource, use: Use) -> float:
+    return resource.level * use.connections / use.wire_bytes
+
+
+@inline
+def _taken(model: Model, use: Use) -> float:
+    """By each of its connections."""
+    stream = model.streams[use.stream]
+    return stream.rate * stream.stretch * use.wire_bytes / use.connections
+
+
+@kernel
+def _level_beside(model: Model, resource: Resource, modest: float) -> float:
+    """What is left for each connection when those that take less than `modest` keep that."""
+    spare, others, row = resource.capacity, 0, resource.first_use
+    while row != NONE:
+        use = model.uses[row]
+        taken = _taken(model, use)
+        if taken < modest:
+            spare -= taken * use.connections
+        else:
+            others += use.connections
+        row = use.next
+    return spare / others
+
+
+@kernel
+def _fair_level(model: Model, resource: Resource) -> float:
+    """With room to spare, those that take most are offered it; otherwise they are cut evenly."""
+    load, most, row = 0.0, 0.0, resource.first_use
+    resource.patience_ps = NEVER // 2
+    while row != NONE:
+        use = model.uses[row]
+        taken = _taken(model, use)
+        load, most = load + taken * use.connections, max(most, taken)
+        resource.patience_ps = min(resource.patience_ps, model.streams[use.stream].patience_ps)
+        row = use.next
+    if load <= resource.capacity * (1 + _TOLERANCE):
+        return _level_beside(model, resource, most * (1 - _TOLERANCE))
+    level, before = _level_beside(model, resource, 0.0), 0.0
+    while level > before * (1 + _TOLERANCE):
+        level, before = _level_beside(model, resource, min(level, most)), level
+    return level
+
+
+@kernel
+def _review_resource(model: Model, at: int) -> None:
+    resource = model.resources[at]
+    resource.doubt, resource.reviewed_ps, before = CLEAN, model.now_ps, resource.level
+    level = _fair_level(model, resource) if _is_short(resource) else math.inf
+    if before * (1 - _TOLERANCE) <= level <= before * (1 + _TOLERANCE):
+        return
+    resource.level, row = level, resource.first_use
+    while row != NONE:
+        use = model.uses[row]
+        if _taken(model, use) >= min(before, level) * (1 - 4 * _TOLERANCE):
+            _doubt_stream(model, use.stream)
+        row = use.next
+
+
+@kernel
+def _review_stream(model: Model, index: int) -> None:
+    stream = model.streams[index]
+    stream.doubt, stream.reviewed_ps = CLEAN, model.now_ps
+    if stream.state != MOVING:
+        return
+    rate, row = stream.top_rate, stream.first_use
+    while row != NONE:
+        use = model.uses[row]
+        rate = min(rate, _offer(model.resources[use.resource], use) / stream.stretch)
+        row = use.next_of_stream
+    if abs(rate - stream.rate) > _TOLERANCE / 2 * stream.rate:
+        _set_rate(model, index, rate)
+        row = stream.first_use
+        while row != NONE:
+            _doubt_resource(model, model.uses[row].resource)
+            row = model.uses[row].next_of_stream
+
+
+@inline
+def is_in_doubt(model: Model) -> bool:
+    return model.doubted_resource_count + model.doubted_stream_count > 0
+
+
+@kernel
+def solve(model: Model) -> None:
+    """Where levels would swing for ever, the last pass stands."""
+    for _ in range(_MOST_PASSES):
+        for place in range(model.doubted_resource_count):
+            _review_resource(model, model.doubted_resources[place])
+        model.events += model.doubted_resource_count
+        model.doubted_resource_count = 0
+        for place in range(model.doubted_stream_count):
+            _review_stream(model, model.doubted_streams[place])
+        model.doubted_stream_count = 0
+        if model.doubted_resource_count == 0:
+            return
+    for place in range(model.doubted_resource_count):
+        model.resources[model.doubted_resources[place]].doubt = CLEAN
+    model.doubted_resource_count = 0

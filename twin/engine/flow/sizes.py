@@ -1,0 +1,55 @@
+"""What an op sends on each of its connections."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twin.scenario import Transport
+from workloads import Collective, Moe, Node, Transfers
+
+
+class Sizes(NamedTuple):
+    """The means, where connections differ."""
+
+    payload_bytes: float
+    packets: float
+    piece_bytes: float
+    """What is passed on at once."""
+    hops: int
+    slices: int
+
+
+def transfer_packets(sizes_bytes: NDArray[Any], transport: Transport) -> NDArray[Any]:
+    stripes = transport.qps_per_peer
+    each: NDArray[Any] = np.maximum(1, np.ceil(sizes_bytes / stripes / transport.mtu_bytes))
+    return np.multiply(stripes, each)
+
+
+def _of_collective(node: Collective, transport: Transport) -> Sizes:
+    size, slices, hops = node.groups.size, node.slices, node.phases
+    if node.algorithm == "tree":
+        pieces, piece_bytes = slices // 2, node.size_bytes / slices
+    else:
+        hops *= size - 1 if node.algorithm == "ring" else 1
+        pieces, piece_bytes = hops * slices, node.size_bytes / size / slices
+    stripes = transport.qps_per_peer if node.name == "all_to_all" else 1
+    packets = stripes * max(1, math.ceil(piece_bytes / stripes / transport.mtu_bytes))
+    return Sizes(pieces * piece_bytes, pieces * packets, piece_bytes, hops, slices)
+
+
+def sizes_of(node: Node, transport: Transport) -> Sizes:
+    if isinstance(node, Collective):
+        return _of_collective(node, transport)
+    if isinstance(node, Moe):
+        stripes, mtu_bytes = transport.qps_per_peer, transport.mtu_bytes
+        pair_bytes = node.copies * node.token_bytes / node.groups.size
+        part_empty = stripes / 2 * (node.token_bytes % (stripes * mtu_bytes) > 0)
+        packets = max(stripes, pair_bytes / mtu_bytes + part_empty)
+        return Sizes(pair_bytes, packets, pair_bytes, 1, 1)
+    assert isinstance(node, Transfers)
+    mean_bytes = float(node.sizes_bytes.mean())
+    return Sizes(
+        mean_bytes, float(transfer_packets(node.sizes_bytes, transport).mean()), mean_bytes, 1, 1
+    )

@@ -1,0 +1,375 @@
+"""The flow model's tables.
+
+A *cohort* is ranks with one clock. A *bundle* is the connections of one group of a collective, or
+of one transfer, or of all those that join the same cohorts; a *seat* is a rank's place in it. A
+*flow* is one op on one bundle, and a *stream* is a flow while it is under way.
+"""
+
+from twin.engine.ranks.state import Ending
+from twin.jit import F64, I8, I32, I64, Record, State, Table
+from twin.jit.slots import Slots
+
+COMPUTE, RING, TREE, DIRECT, DISPATCH, COMBINE, TRANSFERS = range(7)
+
+IN_NODE, UNDER_T0, ACROSS_T1 = range(3)
+"""How far apart two GPUs are."""
+
+NIC_OUT, NIC_IN, NVLINK_OUT, NVLINK_IN = range(4)
+PER_GPU = 4
+UPLINKS_OUT, UPLINKS_IN = range(2)
+PER_T0 = 2
+"""Each GPU's resources come first, and then each T0's."""
+
+CLEAN, LISTED, DEFERRED = range(3)
+"""Whether a resource or a stream awaits a review, now or by a timer."""
+
+
+class Resource(Record):
+    capacity: F64
+    """Bytes on the wire per picosecond."""
+    demand: F64
+    """What its streams would take if each were alone."""
+    level: F64
+    """The most that one connection may take."""
+    carried_bytes: F64
+    reviewed_ps: I64
+    patience_ps: I64
+    first_use: I32
+    uses: I32
+    doubt: I8
+
+
+class Use(Record):
+    """What one stream needs of one resource."""
+
+    wire_bytes: F64
+    connections: I32
+    resource: I32
+    stream: I32
+    sender: I32
+    """The task whose sending this is, or NONE."""
+    next_of_stream: I32
+    previous: I32
+    next: I32
+
+
+class Seat(Record):
+    """With the numbers of its connections, by what they pass. Those on uplinks pass the NIC too."""
+
+    gpu: I32
+    node: I32
+    t0: I32
+    party: I32
+    """Which of the bundle's cohorts it is in."""
+    group: I32
+    """Its group's number in the op, or its transfer's."""
+    nvlink_out: I32
+    nvlink_in: I32
+    nic_out: I32
+    nic_in: I32
+    uplink_out: I32
+    uplink_in: I32
+
+
+class Bundle(Record):
+    pace: F64
+    """The share of a NIC's rate that its worst pair of NICs have in common. At 0 it is cut."""
+    blocked_ps: I64
+    """Since when it has been both cut and needed, or NEVER."""
+    connections: I64
+    """Those that cross the fabric, each direction counted."""
+    first_seat: I32
+    seats: I32
+    parties: I32
+    first_hit: I32
+    hits: I32
+    job: I32
+    reach: I8
+
+
+class Op(Record):
+    """A node of the program. Sizes are for one connection, and for MoE they are the mean."""
+
+    payload_bytes: F64
+    packets: F64
+    piece_bytes: F64
+    time_ps: I64
+    jitter: F64
+    logged: I64
+    """Its latest row in the log."""
+    group_size: I32
+    hops: I32
+    """One-way trips that follow each other. A tree has its own."""
+    slices: I32
+    shape: I32
+    layer: I32
+    hosts: I32
+    first_share: I32
+    pattern: I8
+
+
+class Shape(Record):
+    """Ops that are alike enough to share their close-ups."""
+
+    packets: F64
+    """Sent so far."""
+    first_stretch: I32
+    stretches: I32
+    """None until it has had its close-up."""
+
+
+class Flow(Record):
+    delivered_steps: I64
+    delivered_ps: I64
+    op: I32
+    bundle: I32
+    first_party: I32
+    arrived: I32
+    transfer: I32
+    """NONE unless it is a single transfer."""
+
+
+class Transfer(Record):
+    payload_bytes: F64
+    packets: F64
+    delay_ps: I64
+    gate: I32
+    passes: I32
+    when_sent: I32
+    when_received: I32
+    listed: I32
+    """Its number in its op, or NONE if it is not reported."""
+
+
+class Gate(Record):
+    latest_ps: I64
+    passes: I32
+    first: I32
+    """In `gated`, where its flows are by the passes that they need."""
+    next: I32
+    end: I32
+
+
+FREE, DUE, MOVING = range(3)
+
+
+class Stream(Record):
+    left: F64
+    """The share of it that was still to go at `updated_ps`."""
+    rate: F64
+    """Its share per picosecond."""
+    top_rate: F64
+    """With nothing else in the fabric."""
+    least_ps: F64
+    """The time that latency alone would give it."""
+    stretch: F64
+    drag: F64
+    owed_ps: F64
+    """Stalls, which it pays at its end."""
+    charged_left: F64
+    charged_ps: I64
+    """With `charged_left`: how far its hits have been charged."""
+    wire_bytes: F64
+    packets: F64
+    """These two are for one connection."""
+    fabric_bytes: F64
+    """All its payload that crosses the fabric."""
+    step: I64
+    begun_ps: I64
+    updated_ps: I64
+    tail_ps: I64
+    reviewed_ps: I64
+    patience_ps: I64
+    flow: I32
+    first_use: I32
+    uses: I32
+    state: I8
+    doubt: I8
+
+
+class Place(Record):
+    """A task of a role."""
+
+    op: I32
+    blockers: I32
+    first_successor: I32
+    successors: I32
+
+
+BLOCKED, RUNNING, ENDED = range(3)
+
+
+class Task(Record):
+    start_ps: I64
+    end_ps: I64
+    """While its stream moves: how long after the stream's tail it will end."""
+    cohort: I32
+    place: I32
+    first_link: I32
+    links: I32
+    """Each is twice a flow's number, and 1 more if the task only receives it."""
+    waits: I32
+    """For earlier tasks while it is blocked, and then for its flows."""
+    state: I8
+
+
+class Cohort(Record):
+    step: I64
+    computed_ps: I64
+    speed: F64
+    """Its slowest GPU's."""
+    first_member: I32
+    members: I32
+    first_task: I32
+    tasks: I32
+    tasks_left: I32
+    slowest: I32
+    job: I32
+    is_running: I8
+
+
+class Job(Record):
+    last_step: I64
+    progress_ps: I64
+    settled_ps: I64
+    blocked_ps: I64
+    """The earliest of its bundles'."""
+    step_logged: I64
+    compute_logged: I64
+    unfinished: I64
+    """Cohorts that run, and streams."""
+
+
+class Hit(Record):
+    """A fault, or the wake of one, on a bundle."""
+
+    exposure: F64
+    """Its connections, each by the share of its paths that the fault is on."""
+    age_packets: F64
+    """What each connection has sent since."""
+    lost: F64
+    last_lost_ps: I64
+    bundle: I32
+    strike: I32
+    situation: I32
+
+
+class Profile(Record):
+    """What a close-up found that a situation does to a shape."""
+
+    drag: F64
+    """The lasting slowdown, beyond what lost capacity explains."""
+    exposure: F64
+    lost: F64
+    last_lost_packets: F64
+    loop_packets: F64
+    """Past its last point, the curve repeats from this age."""
+    spent_packets: F64
+    """The age from which nothing more happens."""
+    taken: F64
+    """How many times over the run has had the close-up's counts."""
+    first_point: I32
+    points: I32
+
+
+class Point(Record):
+    """Sums up to an age."""
+
+    age_packets: F64
+    stall_ps: F64
+    share: F64
+    """Of the close-up's counts."""
+
+
+class Timer(Record):
+    time_ps: I64
+    owner: I64
+
+
+class Timers(State):
+    heap: Table[Timer]
+    count: int
+    places: Table[I32]
+    """For each owner, 1 more than its place in the heap, or 0."""
+
+
+class Network(State):
+    """Rates are bytes on the wire per picosecond."""
+
+    link_rate: float
+    uplink_rate: float
+    nic_rate: float
+    nvlink_rate: float
+    planes: int
+    packet_bytes: int
+    overhead_bytes: int
+    sack_bytes: int
+    latencies_ps: Table[F64]
+    """One way, by reach, for no bytes."""
+    first_pool: int
+    """The first resource of the T0s."""
+
+
+class Model(State):
+    now_ps: int
+    seed: int
+    network: Network
+    timers: Timers
+    first_resource_timer: int
+    first_stream_timer: int
+    """Tasks have the first timers. A stream has one for its next move, and one for a review."""
+
+    ops: Table[Op]
+    shapes: Table[Shape]
+    stretches: Table[F64]
+    """Packet time over flow time, in each round of a healthy close-up."""
+    shares: Table[F64]
+    places: Table[Place]
+    successors: Table[I32]
+    members: Table[I32]
+    speeds: Table[F64]
+    cohorts: Table[Cohort]
+    tasks: Table[Task]
+    links: Table[I32]
+    jobs: Table[Job]
+
+    seats: Table[Seat]
+    bundles: Table[Bundle]
+    flows: Table[Flow]
+    parties: Table[I32]
+    """The tasks of each flow. A transfer has its sender's and then its receiver's."""
+    transfers: Table[Transfer]
+    gates: Table[Gate]
+    gated: Table[I32]
+
+    resources: Table[Resource]
+    streams: Table[Stream]
+    stream_slots: Slots
+    uses: Table[Use]
+    use_slots: Slots
+    doubted_resources: Table[I32]
+    doubted_resource_count: int
+    doubted_streams: Table[I32]
+    doubted_stream_count: int
+    ready: Table[I32]
+    """Owners of timers, for tasks and streams that start now."""
+    ready_count: int
+
+    hits: Table[Hit]
+    profiles: Table[Profile]
+    points: Table[Point]
+    profile_of: Table[I32]
+    """By situation and then by shape; NONE until the close-up has been taken."""
+
+    scratch: Table[F64]
+    log: Table[Ending]
+    log_count: int
+    delivered_bytes: float
+    stream_margin: int
+    use_margin: int
+    """The most that one event can need."""
+    is_newly_blocked: bool
+    wanted_stream: int
+    wanted_hit: int
+    """The close-up that is missing: NONE stands for the healthy one."""
+    events: int

@@ -1,0 +1,182 @@
+"""The life of a stream: it falls due, begins, is retuned when the fabric changes, and is closed."""
+
+import math
+
+from twin.engine.flow import hits, latency, loads, sharing, timers
+from twin.engine.flow.state import (
+    DUE,
+    FREE,
+    IN_NODE,
+    MOVING,
+    RING,
+    TRANSFERS,
+    TREE,
+    Bundle,
+    Flow,
+    Model,
+    Stream,
+)
+from twin.jit import NEVER, NONE, inline, kernel
+from twin.jit.slots import give, take
+
+
+@inline
+def make_ready(model: Model, owner: int) -> None:
+    model.ready[model.ready_count] = owner
+    model.ready_count += 1
+
+
+@inline
+def note_need(model: Model, bundle: Bundle) -> None:
+    """Someone has data for the bundle, so if it is cut, a QP starts to run out of retries."""
+    if bundle.pace == 0 and bundle.blocked_ps == NEVER:
+        bundle.blocked_ps, job = model.now_ps, model.jobs[bundle.job]
+        if job.blocked_ps == NEVER:
+            job.blocked_ps, model.is_newly_blocked = model.now_ps, True
+
+
+@kernel
+def open_at(model: Model, flow: int, step: int, time_ps: int) -> None:
+    index = take(model.stream_slots)
+    stream = model.streams[index]
+    stream.flow, stream.step, stream.state = flow, step, DUE
+    job = model.jobs[model.bundles[model.flows[flow].bundle].job]
+    job.unfinished += 1
+    job.progress_ps = max(job.progress_ps, time_ps)
+    if time_ps > model.now_ps:
+        timers.set_timer(model.timers, sharing.stream_timer(model, index), time_ps)
+    else:
+        make_ready(model, sharing.stream_timer(model, index))
+
+
+@inline
+def _stretch(model: Model, flow: Flow, step: int) -> float:
+    """The first step has the close-up's first round, and the others take its later ones in turn."""
+    shape = model.shapes[model.ops[flow.op].shape]
+    turn = 1 + (step - 1) % (shape.stretches - 1) if step and shape.stretches > 1 else 0
+    return model.stretches[shape.first_stretch + turn]
+
+
+@inline
+def _alone_ps(model: Model, stream: Stream) -> float:
+    bundle = model.bundles[model.flows[stream.flow].bundle]
+    alone_ps = max(sharing.bottleneck_ps(model, stream), stream.least_ps, 1.0)
+    if bundle.pace < 1:
+        pair_ps = stream.wire_bytes * stream.stretch / (model.network.nic_rate * bundle.pace)
+        alone_ps = max(alone_ps, pair_ps)
+    return alone_ps
+
+
+@inline
+def _start_moving(model: Model, index: int, alone_ps: float) -> None:
+    stream = model.streams[index]
+    note_need(model, model.bundles[model.flows[stream.flow].bundle])
+    dragged_ps = alone_ps + stream.drag * (alone_ps + stream.tail_ps)
+    sharing.set_top_rate(model, index, 1 / dragged_ps if alone_ps < math.inf else 0.0)
+
+
+@kernel
+def _plan_chain(model: Model, flow: Flow, stream: Stream) -> float:
+    """For a ring or a tree. It lasts until its first member can end, and the others end later."""
+    op, bundle = model.ops[flow.op], model.bundles[flow.bundle]
+    parties = range(flow.first_party, flow.first_party + bundle.parties)
+    for party in parties:
+        model.tasks[model.parties[party]].end_ps = 0
+    for first in range(bundle.first_seat, bundle.first_seat + bundle.seats, op.group_size):
+        if op.pattern == RING:
+            latency.ring(model, flow, stream, first)
+        else:
+            latency.tree(model, flow, stream, first)
+    stream.least_ps = math.inf
+    for party in parties:
+        end_ps = model.tasks[model.parties[party]].end_ps
+        stream.least_ps = min(stream.least_ps, end_ps - stream.tail_ps)
+    alone_ps = _alone_ps(model, stream)
+    planned_ps = timers.later(stream.tail_ps, alone_ps)
+    for party in parties:
+        task = model.tasks[model.parties[party]]
+        task.end_ps = max(0, task.end_ps - planned_ps)
+    return alone_ps
+
+
+@kernel
+def _plan_exchange(model: Model, flow: Flow, stream: Stream, answer_ps: int) -> float:
+    """All get the last rank's pieces at once, and only those that began late wait for answers."""
+    parties = model.bundles[flow.bundle].parties
+    if parties > 1 and model.ops[flow.op].hops == 1:
+        loads.credit_early_senders(model, flow, stream)
+    for party in range(flow.first_party, flow.first_party + parties):
+        task = model.tasks[model.parties[party]]
+        lead_ps = (model.now_ps - task.start_ps) * (model.ops[flow.op].hops == 1)
+        task.end_ps = max(0, answer_ps - lead_ps)
+    return _alone_ps(model, stream)
+
+
+@kernel
+def _plan(model: Model, flow: Flow, stream: Stream) -> float:
+    """Set the tail, and return the time that the stream would take alone."""
+    op, reach, network = model.ops[flow.op], model.bundles[flow.bundle].reach, model.network
+    is_whole = op.pattern == TRANSFERS
+    piece_bytes = stream.wire_bytes if is_whole else latency.piece_wire_bytes(op, stream)
+    trip_ps = latency.trip_ps(network, reach, piece_bytes) * stream.stretch
+    answer_ps = int(latency.answer_ps(network, reach) * stream.stretch)
+    stream.least_ps, stream.tail_ps = 0.0, int(trip_ps)
+    if is_whole:
+        return _alone_ps(model, stream)
+    if op.pattern in (RING, TREE):
+        stream.tail_ps += answer_ps
+        return _plan_chain(model, flow, stream)
+    stream.tail_ps *= op.hops
+    return _plan_exchange(model, flow, stream, answer_ps)
+
+
+@kernel
+def begin(model: Model, index: int) -> bool:
+    """False, with nothing done, if it needs a close-up first."""
+    stream = model.streams[index]
+    flow = model.flows[stream.flow]
+    op, is_on_fabric = model.ops[flow.op], model.bundles[flow.bundle].reach != IN_NODE
+    if is_on_fabric and model.shapes[op.shape].stretches == 0:
+        model.wanted_stream, model.wanted_hit = index, NONE
+        return False
+    if not hits.find_drag(model, index):
+        return False
+    payload_bytes, stream.packets = op.payload_bytes, op.packets
+    if flow.transfer != NONE:
+        transfer = model.transfers[flow.transfer]
+        payload_bytes, stream.packets = transfer.payload_bytes, transfer.packets
+    stream.wire_bytes = payload_bytes + stream.packets * model.network.overhead_bytes
+    stream.stretch = _stretch(model, flow, stream.step) if is_on_fabric else 1.0
+    stream.state, stream.first_use, stream.uses = MOVING, NONE, 0
+    stream.left = stream.charged_left = 1.0
+    stream.rate = stream.top_rate = stream.owed_ps = stream.fabric_bytes = 0.0
+    stream.begun_ps = stream.updated_ps = stream.charged_ps = model.now_ps
+    loads.lay(model, index, payload_bytes)
+    _start_moving(model, index, _plan(model, flow, stream))
+    return True
+
+
+@kernel
+def retune(model: Model, index: int) -> bool:
+    """After a change of capacities or hits. False, with nothing done, if it needs a close-up."""
+    if not hits.find_drag(model, index):
+        return False
+    _start_moving(model, index, _alone_ps(model, model.streams[index]))
+    return True
+
+
+@kernel
+def close(model: Model, index: int) -> None:
+    """Count what it has sent, and give it back. Its fields can be read until the next is opened."""
+    stream = model.streams[index]
+    flow = model.flows[stream.flow]
+    bundle, done = model.bundles[flow.bundle], 1 - stream.left
+    if stream.state == MOVING:
+        hits.charge(model, stream)
+        sharing.release(model, index)
+        model.delivered_bytes += done * stream.fabric_bytes
+        model.shapes[model.ops[flow.op].shape].packets += done * stream.packets * bundle.connections
+    stream.state = FREE
+    model.jobs[bundle.job].unfinished -= 1
+    timers.cancel(model.timers, sharing.stream_timer(model, index))
+    give(model.stream_slots, index)

@@ -1,0 +1,233 @@
+"""Ties faults to the bundles that they hit, and has the close-ups taken that streams wait for."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from twin.engine.closeups.findings import Effect, Usual
+from twin.engine.closeups.studio import Studio
+from twin.engine.flow import entries
+from twin.engine.flow.build import Built
+from twin.engine.flow.health import Health, Shares, kills
+from twin.engine.flow.state import MOVING, Hit, Point, Profile
+from twin.engine.reports import QpFailure
+from twin.engine.results import Closeup
+from twin.engine.watching import MOST_CLOSEUPS
+from twin.jit import F64, I32, NONE, table, table_of
+from twin.scenario import Transition
+from workloads import Program
+
+_PHASES = (0.0, 0.25, 0.75)
+"""How far a close-up's op has come at the strike: it is idle, in its first half, or in its last."""
+
+
+class Situation(NamedTuple):
+    fault: Hashable
+    phase: float
+    is_repaired: bool
+
+
+@dataclass
+class Strike:
+    change: Transition
+    first_situation: int
+    nics: tuple[Any, Any]
+    t0s: tuple[Any, Any]
+    """Where the shares of `Health.shares_hit` are not zero, and what they are there."""
+
+
+class Strikes:
+    def __init__(self, built: Built, program: Program, studio: Studio) -> None:
+        self._built, self._model, self._nodes, self._studio = (
+            built,
+            built.model,
+            program.nodes,
+            studio,
+        )
+        self._strikes: dict[int, Strike] = {}
+        self._in_force: dict[tuple[int, ...], int] = {}
+        self._struck = 0
+        self._situations: list[Situation] = []
+        self._first_situations: dict[Hashable, int] = {}
+        self._wanted_ps: list[int] = []
+        self._shown: list[tuple[int, int]] = []
+        """The times and the first situations of the first strikes."""
+        self.effects: list[Effect] = []
+        """For each of the model's profiles."""
+        self.usual: dict[int, Usual] = {}
+        """By shape."""
+
+    def _first_situation(self, change: Transition) -> int:
+        """Each kind of fault has a situation for each phase, and then the same after its repair."""
+        selection = change.selection
+        extent = (selection.kind, *map(len, selection.axes))
+        fault = (change.effect, change.value, change.direction, *extent)
+        if fault not in self._first_situations:
+            self._first_situations[fault] = len(self._situations)
+            added = [Situation(fault, phase, after) for after in (False, True) for phase in _PHASES]
+            self._situations += added
+            unknown = np.full(len(added) * len(self._model.shapes), NONE)
+            self._model.profile_of = table_of(I32, np.append(self._model.profile_of[:], unknown))
+        return self._first_situations[fault]
+
+    def begin(self, change: Transition, health: Health) -> None:
+        """Before the transition is applied to `health`."""
+        if change.key[3] and not change.detected:
+            self._next_stage(change)
+            return
+        model, (nics, t0s) = self._model, health.shares_hit(change)
+        exposures = table(F64, len(model.bundles))
+        entries.expose(model, table_of(F64, nics), table_of(F64, t0s), exposures)
+        bundles = np.flatnonzero(exposures[:])
+        if len(bundles) == 0:
+            return
+        if change.detected and change.effect in ("down", "blackhole"):
+            change = replace(change, effect="deny", direction="both")
+        first, self._struck = self._first_situation(change), self._struck + 1
+        self._strikes[self._struck] = Strike(change, first, _sparse(nics), _sparse(t0s))
+        self._in_force[change.key] = self._struck
+        if len(self._shown) < MOST_CLOSEUPS and not change.detected:
+            self._shown.append((change.time_ps, first))
+        streams, phases = model.streams[model.streams["state"] == MOVING], np.zeros(len(exposures))
+        phases[model.flows["bundle"][streams["flow"]]] = 1 + (streams["left"] < 0.5)
+        hits = np.zeros(len(bundles), Hit.dtype)
+        hits["bundle"], hits["exposure"], hits["strike"] = bundles, exposures[bundles], self._struck
+        hits["situation"] = first + phases[bundles]
+        model.hits = table_of(Hit, np.append(model.hits[:], hits))
+
+    def _next_stage(self, change: Transition) -> None:
+        """A silent switch loses carrier. What its connections have learnt so far still counts."""
+        if number := self._in_force.get((*change.key[:3], 0, change.key[4])):
+            strike = self._strikes[number]
+            strike.change, strike.first_situation = change, self._first_situation(change)
+            hits = self._model.hits
+            hits["situation"][hits["strike"] == number] = strike.first_situation
+
+    def end(self, change: Transition) -> None:
+        """Connections that met the fault have yet to find that it is gone."""
+        if (number := self._in_force.pop(change.key, None)) is None:
+            return
+        hits = self._model.hits[:]
+        own = hits["strike"] == number
+        kept = ~own | (hits["age_packets"] > 0)
+        hits["situation"][own] += len(_PHASES)
+        hits["age_packets"][own] = 0
+        self._model.hits = table_of(Hit, hits[kept])
+
+    def index(self) -> None:
+        """After the transitions of one instant. A wake is over once anything was sent in it."""
+        model, hits = self._model, self._model.hits[:]
+        is_wake = hits["situation"] // len(_PHASES) % 2 == 1
+        hits = hits[~is_wake | (hits["age_packets"] == 0)]
+        model.hits = table_of(Hit, hits[np.argsort(hits["bundle"], kind="stable")])
+        model.bundles["hits"] = counts = np.bincount(hits["bundle"], minlength=len(model.bundles))
+        model.bundles["first_hit"] = np.cumsum(counts) - counts
+        needed = {*np.unique(hits["strike"]).tolist(), *self._in_force.values()}
+        self._strikes = {number: self._strikes[number] for number in needed}
+
+    def forget(self, job: int) -> None:
+        """New QPs know nothing of the faults."""
+        hits = self._model.hits
+        hits["age_packets"][self._model.bundles["job"][hits["bundle"]] == job] = 0
+
+    def supply(self, health: Health) -> None:
+        """Take the close-up that the model wants."""
+        model = self._model
+        op = int(model.flows["op"][model.streams["flow"][model.wanted_stream]])
+        shape, node = int(model.ops["shape"][op]), self._nodes[op]
+        key, seats = self._built.shapes[shape], self._built.wiring_of_op[op].seats
+        if model.wanted_hit == NONE:
+            self.usual[shape] = usual = self._studio.usual(key, node, seats)
+            model.shapes["first_stretch"][shape] = len(model.stretches)
+            model.shapes["stretches"][shape] = len(usual.stretches)
+            model.stretches = table_of(F64, np.append(model.stretches[:], usual.stretches))
+            return
+        strike = self._strikes[model.hits["strike"][model.wanted_hit]]
+        situation = strike.first_situation + model.hits["situation"][model.wanted_hit] % len(
+            _PHASES
+        )
+        fault, phase, _ = self._situations[situation]
+        shares = _dense(strike.nics, len(health.ports)), _dense(strike.t0s, len(health.uplinks))
+        effects = self._studio.fault((key, fault, phase), node, seats, strike.change, shares, phase)
+        for row, effect in zip((situation, situation + len(_PHASES)), effects, strict=True):
+            model.profile_of[row * len(model.shapes) + shape] = self._add_profile(effect)
+
+    def _add_profile(self, effect: Effect) -> int:
+        model, profile = self._model, np.zeros(1, Profile.dtype)
+        for name in ("drag", "exposure", "last_lost_packets", "loop_packets", "spent_packets"):
+            profile[name] = getattr(effect, name)
+        profile["lost"], profile["points"] = effect.counts["lost"], len(effect.points)
+        profile["first_point"] = len(model.points)
+        model.points = table_of(
+            Point, np.append(model.points[:], np.array(effect.points, Point.dtype))
+        )
+        model.profiles = table_of(Profile, np.append(model.profiles[:], profile))
+        self.effects.append(effect)
+        self._wanted_ps.append(model.now_ps)
+        return len(self.effects) - 1
+
+    def _profiles_of(self, first_situation: int) -> list[int]:
+        shapes = len(self._model.shapes)
+        rows = self._model.profile_of[first_situation * shapes :][: len(_PHASES) * shapes]
+        return sorted(rows[rows != NONE].tolist())
+
+    def failures(self, since_ps: list[int]) -> Iterator[QpFailure]:
+        """Those to come if nothing changes, from faults that leave paths but defeat a QP anyway.
+
+        `since_ps` has each job's latest launch.
+        """
+        if all(effect.fails_after_ps is None for effect in self.effects):
+            return
+        model = self._model
+        for number in self._in_force.values():
+            strike = self._strikes[number]
+            hits = model.hits[model.hits["strike"] == number]
+            bundle = model.bundles[:][hits["bundle"][hits["exposure"].argmax()]]
+            job, pair = int(bundle["job"]), model.seats["gpu"][bundle["first_seat"] :][:2].tolist()
+            for row in self._profiles_of(strike.first_situation):
+                if (effect := self.effects[row]).fails_after_ps is not None:
+                    began_ps = max(strike.change.time_ps, self._wanted_ps[row], since_ps[job])
+                    time_ps = began_ps + effect.fails_after_ps
+                    yield QpFailure(time_ps, pair[0], pair[1], *effect.failure, 1, job)
+
+    def losses(self) -> Iterator[tuple[Transition, float, int]]:
+        """For each strike that has hits: what they have lost so far, and when last."""
+        hits = self._model.hits[self._model.hits["lost"] > 0]
+        for number in np.unique(hits["strike"]).tolist():
+            own = hits[hits["strike"] == number]
+            yield self._strikes[number].change, own["lost"].sum(), int(own["last_lost_ps"].max())
+
+    def paths_shunned(self, tried_packets: int) -> Counter[str]:
+        """In connections' worth: the paths that are denied, and those found dead so far."""
+        shunned: Counter[str] = Counter()
+        for number in self._in_force.values():
+            if kills(change := self._strikes[number].change):
+                hits = self._model.hits[self._model.hits["strike"] == number]
+                is_denied = change.effect == "deny"
+                found = np.minimum(1, hits["age_packets"] / tried_packets + is_denied)
+                paths = math.fsum(hits["exposure"] * found) / 2
+                shunned["denied" if is_denied else "assumed_bad"] += round(paths * tried_packets)
+        return shunned
+
+    def closeups(self) -> list[Closeup]:
+        """What the packet engine saw of its sample, dated to the first strike of each kind."""
+        shown = {}
+        for time_ps, first in reversed(self._shown):
+            scopes = (self.effects[row].scope for row in self._profiles_of(first))
+            if scope := next(filter(None, scopes), None):
+                shown[first] = scope._replace(start_ps=max(0, time_ps + scope.start_ps))
+        return sorted(shown.values(), key=lambda scope: scope.start_ps)
+
+
+def _sparse(shares: Shares) -> tuple[Any, Any]:
+    return np.flatnonzero(shares), shares[shares > 0]
+
+
+def _dense(sparse: tuple[Any, Any], length: int) -> Shares:
+    shares = np.zeros(length)
+    shares[sparse[0]] = sparse[1]
+    return shares

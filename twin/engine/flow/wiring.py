@@ -1,0 +1,153 @@
+"""Works out the connections of an op's groups, and gathers them into bundles."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twin.engine.flow.state import Seat
+from twin.scenario import Fabric
+from workloads import Collective, Moe, Node, Transfers
+from workloads.program import Numbers
+
+Edges = tuple[Numbers, Numbers]
+"""The positions in a group that send, and those that they send to."""
+
+
+@dataclass(eq=False)
+class Wiring:
+    """Shared by all the ops that join the same ranks in the same way."""
+
+    seats: NDArray[Any]
+    """A row for each group, in the order of their bundles."""
+    bundle_of_row: Numbers
+    edges: Edges | None
+    """None for all pairs."""
+    parties: Numbers
+    """The cohorts of each bundle in turn."""
+    party_counts: Numbers
+    kind: Hashable
+    """Equal for wirings that load the fabric alike."""
+    first_bundle: int = 0
+
+
+def rows_of(node: Node) -> Numbers:
+    """The GPUs of each group. A transfer is a group of two."""
+    if isinstance(node, Transfers):
+        return np.column_stack([node.sources, node.destinations])
+    assert isinstance(node, Collective | Moe)
+    return node.groups.members.reshape(-1, node.groups.size)
+
+
+def algorithm_of(node: Node) -> str:
+    if isinstance(node, Transfers):
+        return "transfers"
+    return node.algorithm if isinstance(node, Collective) else "direct"
+
+
+def _edges(algorithm: str, size: int) -> Edges | None:
+    places = np.arange(size)
+    if algorithm == "transfers":
+        return places[:1], places[1:]
+    if algorithm == "ring":
+        return places, np.roll(places, -1)
+    if algorithm == "direct":
+        return None
+    below = np.append(places[1:], size - 1 - places[1:])
+    above = np.append((places[1:] - 1) // 2, size - 1 - (places[1:] - 1) // 2)
+    return np.append(below, above), np.append(above, below)
+
+
+def _count_edges(seats: NDArray[Any], edges: Edges) -> None:
+    nodes, t0s = ([seats[name][:, end] for end in edges] for name in ("node", "t0"))
+    on_nic = nodes[0] != nodes[1]
+    starts = np.arange(len(seats))[:, None] * seats.shape[1]
+    for name, used in (
+        ("nvlink", ~on_nic),
+        ("nic", on_nic),
+        ("uplink", on_nic & (t0s[0] != t0s[1])),
+    ):
+        for way, end in zip(("out", "in"), edges, strict=True):
+            counts = np.bincount((starts + end)[used], minlength=seats.size)
+            seats[f"{name}_{way}"] = counts.reshape(seats.shape)
+
+
+def _alike(keys: Numbers) -> Numbers:
+    """For each key, how many in its row are equal to it, itself included."""
+    unique_by_row = np.arange(len(keys))[:, None] * (int(keys.max()) + 1) + keys
+    _, which, counts = np.unique(unique_by_row.ravel(), return_inverse=True, return_counts=True)
+    alike: Numbers = counts[which].reshape(keys.shape)
+    return alike
+
+
+def _count_all_pairs(seats: NDArray[Any]) -> None:
+    nodes, t0s = seats["node"].astype(np.int64), seats["t0"].astype(np.int64)
+    in_node, size = _alike(nodes), seats.shape[1]
+    near = _alike(t0s) + in_node - _alike(nodes + t0s)  # both rise with the GPU's number
+    for name, count in (("nvlink", in_node - 1), ("nic", size - in_node), ("uplink", size - near)):
+        seats[f"{name}_out"] = seats[f"{name}_in"] = count
+
+
+def seats_of(rows: Numbers, algorithm: str, fabric: Fabric) -> NDArray[Any]:
+    seats = np.zeros(rows.shape, Seat.dtype)
+    seats["gpu"], seats["group"] = rows, np.arange(len(rows))[:, None]
+    seats["node"], seats["t0"] = rows // fabric.gpus_per_node, rows // fabric.gpus_per_t0
+    if edges := _edges(algorithm, rows.shape[1]):
+        _count_edges(seats, edges)
+    else:
+        _count_all_pairs(seats)
+    return seats
+
+
+def busiest_t0(seats: NDArray[Any]) -> int:
+    """The most connections that the uplinks of one T0 carry, in either direction."""
+    loads = (
+        np.bincount(seats["t0"].ravel(), seats[way].ravel()) for way in ("uplink_out", "uplink_in")
+    )
+    return int(max(load.max() for load in loads))
+
+
+def _joined(cohorts: Numbers) -> Numbers:
+    """A label for each row, which is the same for rows that are linked through their cohorts."""
+    _, dense = np.unique(cohorts, return_inverse=True)
+    dense = dense.reshape(cohorts.shape)
+    lowest = np.arange(dense.max() + 1)
+    while True:
+        labels: Numbers = lowest[dense].min(axis=1)
+        if (lowest[dense] == labels[:, None]).all():
+            return labels
+        np.minimum.at(lowest, dense, labels[:, None])
+
+
+def is_one_by_one(node: Node) -> bool:
+    """Whether each of its transfers needs a bundle of its own."""
+    return isinstance(node, Transfers) and bool(
+        node.is_listed or node.gates or node.delays_ps.any() or np.ptp(node.sizes_bytes)
+    )
+
+
+def wire(node: Node, cohort_of: Numbers, fabric: Fabric) -> Wiring:
+    rows, algorithm = rows_of(node), algorithm_of(node)
+    seats, cohorts = seats_of(rows, algorithm, fabric), cohort_of[rows]
+    if is_one_by_one(node):
+        labels = np.arange(len(rows))
+    else:
+        labels = (
+            cohorts[:, 0] << 32 | cohorts[:, 1] if algorithm == "transfers" else _joined(cohorts)
+        )
+    order = np.argsort(labels, kind="stable")
+    seats, cohorts = seats[order], cohorts[order]
+    _, firsts, bundle_of_row = np.unique(labels[order], return_index=True, return_inverse=True)
+    if algorithm == "transfers":
+        parties, counts = cohorts[firsts].ravel(), np.full(len(firsts), 2)
+        seats["party"] = [0, 1]
+    else:
+        keys, places = np.unique(bundle_of_row[:, None] << 32 | cohorts, return_inverse=True)
+        parties, counts = keys & 0xFFFFFFFF, np.bincount(keys >> 32)
+        starts = (np.cumsum(counts) - counts)[bundle_of_row, None]
+        seats["party"] = places.reshape(cohorts.shape) - starts
+    on_fabric = int(seats["nic_out"].sum()), int(seats["nic_in"].max()), busiest_t0(seats)
+    kind = (algorithm, rows.shape, *on_fabric)
+    return Wiring(seats, bundle_of_row, _edges(algorithm, rows.shape[1]), parties, counts, kind)
