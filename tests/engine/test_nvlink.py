@@ -133,6 +133,14 @@ def test_refusals(fabric, layout, message):
         simulate(setting(fabric=fabric), **layout)
 
 
-@pytest.mark.parametrize(("gpus", "size", "per_t0"), [(24, 8, 8), (72_000, 72, 216), (8, 8, 4)])
-def test_a_t0_holds_whole_nodes_where_it_can(gpus, size, per_t0):
-    assert setting(gpus=gpus, fabric={"gpus_per_node": size}).fabric.gpus_per_t0 == per_t0
+@pytest.mark.parametrize(
+    ("gpus", "fabric", "per_t0"),
+    [
+        (24, {"gpus_per_node": 8}, 8),
+        (8, {"gpus_per_node": 8}, 4),
+        (72_000, {"gpus_per_node": 72}, 216),
+        (131_040, {"gpus_per_node": 72, "switch": "tomahawk-5"}, 256),
+    ],
+)
+def test_a_t0_holds_whole_nodes_where_it_can(gpus, fabric, per_t0):
+    assert setting(gpus=gpus, fabric=fabric).fabric.gpus_per_t0 == per_t0

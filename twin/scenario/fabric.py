@@ -210,7 +210,15 @@ def _default_gpus_per_t0(fabric: Fabric) -> int:
         ports = max(1, min(ports, SWITCHES[fabric.switch].radix(fabric.link_rate_bps) // 2))
     if fabric.given("t1_per_plane") and fabric.given("links_per_pair"):
         ports = min(ports, fabric.uplinks)
-    return ports - ports % fabric.gpus_per_node or ports
+    return _in_whole_nodes(fabric, ports)
+
+
+def _in_whole_nodes(fabric: Fabric, ports: int) -> int:
+    """Fewer NICs on a T0, unless that makes more T0s than a T1 can reach."""
+    whole, most_t0s = ports - ports % fabric.gpus_per_node, 2**fabric.usid_index_bits
+    if fabric.switch:
+        most_t0s = min(most_t0s, SWITCHES[fabric.switch].radix(fabric.uplink_rate_bps))
+    return whole if whole * most_t0s >= fabric.gpus else ports
 
 
 def _check_nodes(fabric: Fabric, problems: Problems) -> None:

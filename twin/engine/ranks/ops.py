@@ -113,7 +113,8 @@ class OpTables:
         places = order[np.searchsorted(keys[order], wanted).clip(max=len(keys) - 1)]
         for stray in np.flatnonzero(keys[places] != wanted):
             raise ValueError(f"rank {gpus[stray]} has a task in node {ops[stray]}, but no part")
-        return np.subtract(places, firsts)
+        positions: Numbers = places - firsts
+        return positions
 
 
 def distinctly_wired(nodes: Sequence[Node]) -> list[Node]:
