@@ -61,6 +61,7 @@ def training() -> Rows:
     exposed = growth("twin_exposed_communication_seconds_total")
     spent, ended = (growth(f"twin_collective_duration_seconds_{part}") for part in ("sum", "count"))
     goodput = per_simulated_second("twin_delivered_bytes_total", "plane")
+    fidelity = f"group by (run, fidelity) (twin_run_info{RUN})"
     return [
         [
             *(figure(f"Step time, {name}", "s", latest(gauge)) for name, gauge in tail.items()),
@@ -90,6 +91,27 @@ def training() -> Rows:
                 "Mean, from the last rank's start to the last rank's end.",
                 "s",
                 {"{{op}}": f"{spent} / ({ended} > 0)"},
+            ),
+        ],
+        [
+            figure("Training goodput so far", "percentunit", latest("twin_goodput_ratio")),
+            figure("GPU-hours lost", "short", latest("twin_lost_gpu_hours_total")),
+            figure("Restarts", "none", latest("twin_restarts_total")),
+        ],
+        [
+            graph(
+                "Job running",
+                "0 from a failure until the restart. The legend gives the run's fidelity.",
+                "none",
+                {
+                    "{{fidelity}} fidelity": f"twin_job_up{RUN} * on (run) group_left (fidelity) {fidelity}"
+                },
+            ),
+            graph(
+                "Training goodput",
+                "The share of the simulated time so far that went into steps that are kept.",
+                "percentunit",
+                {"": f"twin_goodput_ratio{RUN}"},
             ),
         ],
         [

@@ -5,7 +5,15 @@ from twin.scenario import format_size
 from twin.study.watcher import Result
 from twin.telemetry.folder import CAPTURE, PAYLOAD, REPORT
 from twin.telemetry.summary import Summary
-from twin.telemetry.wording import STATUS, counted, describe_expectation, format_seconds
+from twin.telemetry.wording import (
+    STATUS,
+    counted,
+    describe_cost,
+    describe_expectation,
+    describe_other_job,
+    describe_steps,
+    format_seconds,
+)
 
 
 def show_ending(terminal: Terminal, result: Result) -> None:
@@ -15,20 +23,26 @@ def show_ending(terminal: Terminal, result: Result) -> None:
     terminal.say()
     terminal.say(
         f"{STATUS[status]} after {simulated} of simulated time "
-        f"({sum(summary['wall_s'].values()):.1f} s on the clock).",
+        f"({sum(summary['wall_s'].values()):.1f} s on the clock, {summary['fidelity']} fidelity).",
         "bold green" if status == "completed" else "bold red",
     )
     if status == "job_failed":  # The twin's own failure goes to standard error.
         terminal.say(summary["failure"], "red")
     if steps["count"]:
-        tail = (f"{name} {format_seconds(steps[name + '_s'])}" for name in ("p50", "p99", "max"))
-        terminal.say(f"Step time: {', '.join(tail)} over {counted(steps['count'], 'step')}", "bold")
+        terminal.say(f"Step time: {describe_steps(steps)}", "bold")
     else:
         terminal.say("No step finished.")
+    if cost := describe_cost(summary):
+        terminal.say(f"Goodput: {cost}", "bold")
+    for name, job in summary["other_jobs"].items():
+        terminal.say(f"Job {name}: {describe_other_job(job)}")
     if packets["data"]:
         counts = (f"{packets[k]:,} {k}" for k in ("data", "retransmitted", "trimmed", "lost"))
-        terminal.say(f"Packets: {', '.join(counts)}")
-        terminal.say(f"Reordering: {_reordering(summary)}")
+        if summary["fidelity"] == "hybrid":
+            terminal.say(f"Packets (estimated): {', '.join(counts)}")
+        else:
+            terminal.say(f"Packets: {', '.join(counts)}")
+            terminal.say(f"Reordering: {_reordering(summary)}")
     if checked_bytes := summary["bytes"]["checked"]:
         terminal.say(f"Payload: all {format_size(checked_bytes)} of results matched NumPy's")
     if status in ("completed", "job_failed"):

@@ -33,6 +33,7 @@ EVENT_STYLES = {
     "repair": "green",
     "mapper_found": "magenta",
     "mapper_cleared": "green",
+    "restart": "green",
 }
 
 
@@ -60,7 +61,8 @@ class Progress(Watcher):
 
     def starting(self, hosting: str, metrics: MetricsServer | None) -> None:
         scenario, terminal = self._scenario, self._terminal
-        terminal.say(f"{scenario.name}: {describe_fabric(scenario)}, run by {hosting}", "bold")
+        what = f"{describe_fabric(scenario)}, {scenario.fidelity} fidelity"
+        terminal.say(f"{scenario.name}: {what}, run by {hosting}", "bold")
         if self._comment:
             terminal.paragraph(self._comment, "dim")
         terminal.say(f"Folder: {self._folder}")
@@ -105,12 +107,14 @@ class Progress(Watcher):
 
     def _show_state(self, lead: str, tally: Tally) -> None:
         workload = self._scenario.workload
-        steps = f"step {tally.steps.count:,}"
+        goodput = tally.goodput
+        count = goodput.kept_steps if workload.restart_takes_ps else tally.steps.count
+        steps = f"step {count:,}"
         simulated = format_time(tally.now_ps)
         if self._options.forever:
             done = None
         elif workload.steps is not None:
-            done = tally.steps.count / workload.steps
+            done = count / workload.steps
             steps += f"/{workload.steps:,}"
         else:
             assert workload.duration_ps is not None
@@ -121,6 +125,8 @@ class Progress(Watcher):
             parts.append("p50 {}  p99 {}  max {}".format(*map(format_time, tail)))
         if active := sum(tally.active_faults.values()):
             parts.append(counted(active, "active fault"))
+        if goodput.lost_ps and workload.restart_takes_ps:
+            parts.append(f"goodput {goodput.share:.1%}" + ", restarting" * goodput.is_down)
         line = " | ".join(parts)
 
         if self._terminal.is_interactive:

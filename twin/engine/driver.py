@@ -1,47 +1,48 @@
 """Steps a group of shards from pause to pause, and decides when and how the run ends.
 
 Where the pauses fall depends on the host. So every decision is taken at a simulated time that does
-not: the scenario's duration, the job's timeout, Clustermapper's period, or a fixed delay after the
-end.
+not: the scenario's duration, the job's timeout, Clustermapper's period, a restart, or a fixed delay
+after a failure or the end.
 """
 
 import time
 from collections.abc import Generator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from actors import Standing, Steppable
-from twin.engine import reports, stalls
+from twin.engine import failures, reports
 from twin.engine.clustermapper import Controller
 from twin.engine.faults import FaultFeed
 from twin.engine.ledger import Ledger
 from twin.engine.reports import QpFailure, Report
+from twin.engine.restarts import Restarts
 from twin.engine.results import Event, Outcome, Toll, Update
 from twin.engine.taps import Merger, Watch
 from twin.fabric.build import nic_hop_ps
 from twin.jit import NEVER
-from twin.scenario import Scenario, format_time
-from twin.transport import records
+from twin.scenario import Scenario
 from workloads import Program
 
 _PAUSE_EVERY_S = 0.3
+_ORDER_AT_ONE_TIME = {"fault": 1, "carrier_lost": 1, "repair": 1, "qp_failure": 2}
+"""What the driver does at a time comes before what the shards then simulate."""
 
-CAUSES = {
-    records.RETRIES_EXCEEDED: ("retries_exceeded", "it got no answer to {retries} retries"),
-    records.NO_PATH: ("no_path", "it had no usable path through {retries} retries"),
-    records.TOO_OFTEN_REFUSED: ("retries_exceeded", "one packet was NACKed on every retry"),
-    records.UNEXPECTED_EVENT: ("unexpected_event", "the peer reported an unexpected event"),
-    records.INVALID_REQUEST: ("invalid_request", "a request was invalid"),
-    records.ACCESS_ERROR: ("access_error", "a Write missed the peer's registered memory"),
-    records.NO_RECEIVE: ("no_receive", "a WriteImm found no receive posted"),
-}
+
+class _End(NamedTuple):
+    time_ps: int
+    is_inclusive: bool
+    """Whether that instant has been simulated too."""
+    verdict: Event | None = None
 
 
 class Driver:
     """Between two updates it can be pickled, without its group."""
 
     group: Steppable
+    _standing: Standing
 
     def __init__(self, scenario: Scenario, program: Program, watch: Watch | None) -> None:
         self._scenario, self._program = scenario, program
@@ -49,15 +50,19 @@ class Driver:
         self.hold_ps = NEVER
         """Where to pause at the latest."""
         self._tolls: list[Toll] = []
+        self._events: list[Event] = []
         self._faults = FaultFeed(scenario)
-        self._ledger = Ledger(program)
+        self._ledger = Ledger(program, list(scenario.other_jobs))
+        self._restarts = Restarts(scenario.workload)
         self._reports: Sequence[Report] = []
         self._rounds = 1
+        self._qp_failures = 0
         self._merger = Merger(watch) if watch else None
         self._mapper = None
         if scenario.clustermapper:
             self._mapper = Controller(scenario.fabric, scenario.clustermapper)
         self._duration_ps = scenario.workload.duration_ps or NEVER
+        self._is_in_last_step = False
         self._timeout_ps = scenario.workload.timeout_ps
 
     def __getstate__(self) -> dict[str, object]:
@@ -70,29 +75,37 @@ class Driver:
     def run(self) -> Generator[Update, None, Outcome]:
         self.group.run_until(self.now_ps, 1)  # brings a new group's clock to a snapshot's time
         while True:
-            review_ps = self._mapper.next_ps if self._mapper else NEVER
-            limit_ps = min(self._duration_ps, self._timeout_ps, review_ps, self.hold_ps)
-            standing = self._advance(limit_ps, stop_when_done=True)
-            if standing.failed or standing.unfinished == 0 or standing.now_ps >= self._timeout_ps:
-                return (yield from self._finish(standing))
-            self.now_ps = now_ps = standing.now_ps
-            update = self._update(now_ps, now_ps)
-            if now_ps == self._duration_ps:
-                self.group.call("end_after", self._ledger.steps, now_ps)
-                self._duration_ps = NEVER
-            if self._mapper and now_ps == review_ps:
-                findings, denials = self._mapper.review(np.concatenate(self.group.call("loops")))
-                update.events.extend(findings)
-                if denials:
-                    self.group.call("schedule", denials)
-            yield update
+            self._advance(self._limit_ps(), stop_when_done=not self._restarts.is_down)
+            if end := self._handle_failures() or self._end():
+                return (yield from self._finish(end))
+            self._close_steps(self.now_ps)
+            if self.now_ps >= self._restarts.due_ps:
+                self._restart()
+            if self.now_ps >= self._duration_ps and not self._is_in_last_step:
+                self.group.call("end_after", self._ledger.steps, self.now_ps)
+                self._is_in_last_step = True
+            self._review()
+            yield self._update(self.now_ps, self.now_ps)
 
-    def _advance(self, limit_ps: int, stop_when_done: bool) -> Standing:
+    @property
+    def _review_ps(self) -> int:
+        return self._mapper.next_ps if self._mapper else NEVER
+
+    def _limit_ps(self) -> int:
+        own_ps = self._timeout_ps
+        if self._restarts.is_down:
+            has_others = bool(self._scenario.other_jobs)
+            own_ps = self._restarts.next_look_ps(self.now_ps if has_others else NEVER)
+        duration_ps = NEVER if self._is_in_last_step else self._duration_ps
+        return min(own_ps, duration_ps, self._review_ps, self.hold_ps)
+
+    def _advance(self, limit_ps: int, stop_when_done: bool) -> None:
         if changes := self._faults.hand_out():
             self.group.call("schedule", changes)
         began_s = time.monotonic()
         limit_ps = min(limit_ps, self._faults.horizon_ps)
-        standing = self.group.run_until(limit_ps, self._rounds, stop_when_done)
+        self._standing = standing = self.group.run_until(limit_ps, self._rounds, stop_when_done)
+        self.now_ps = standing.now_ps
         if standing.rounds == self._rounds:
             pace = _PAUSE_EVERY_S / max(time.monotonic() - began_s, 1e-6)
             self._rounds = max(1, int(self._rounds * min(pace, 4)))
@@ -101,68 +114,111 @@ class Driver:
         self._tolls += [toll for report in self._reports for toll in report.tolls]
         if self._merger:
             self._merger.add([each for some in self.group.call("captured") for each in some])
-        progress_ps = max(report.progress_ps for report in self._reports)
+        progress_ps = max(self._restarts.launched_ps, *(r.progress_ps for r in self._reports))
         self._timeout_ps = min(progress_ps + self._scenario.workload.timeout_ps, NEVER - 1)
-        return standing
+
+    def _settle(self, time_ps: int, goes_on: bool) -> None:
+        """The last round may have gone past that time, by an amount that depends on the sharding.
+
+        Going on to a time that no round can have passed makes what follows the same for all.
+        """
+        settled_ps = time_ps + nic_hop_ps(self._scenario.fabric)
+        if self._restarts.is_down:
+            look_ps = min(self._restarts.next_look_ps(time_ps), self._duration_ps)
+            settled_ps = max(settled_ps, look_ps)
+        self.group.call("schedule", self._faults.hand_out(settled_ps))
+        while self.now_ps < settled_ps:
+            if goes_on:
+                self._review()
+            self._advance(min(settled_ps, self._review_ps if goes_on else NEVER), False)
+
+    def _review(self) -> None:
+        if self._mapper and self.now_ps == self._mapper.next_ps:
+            findings, denials = self._mapper.review(np.concatenate(self.group.call("loops")))
+            self._events += findings
+            if denials:
+                self.group.call("schedule", denials)
+
+    def _close_steps(self, by_ps: int) -> None:
+        self._restarts.note(self._ledger.close(by_ps))
+
+    def _done_ps(self) -> int | None:
+        if self._standing.unfinished or self._restarts.is_down:
+            return None
+        return max(report.settled_ps for report in self._reports)
+
+    def _handle_failures(self) -> _End | None:
+        """In order of time. A shard tells of its next once the job of its first is halted."""
+        while found := sorted(report.failure for report in self._reports if report.failure):
+            first, done_ps = found[0], self._done_ps()
+            if done_ps is not None and first.job and first.time_ps > done_ps:
+                return None
+            at_once = (f for f in found if (f.time_ps, f.job) == (first.time_ps, first.job))
+            self._qp_failures += sum(failure.count_at_once for failure in at_once)
+            if end := self._handle_qp_failure(first):
+                return end
+        is_running = self._standing.unfinished and not self._restarts.is_down
+        if not is_running or self.now_ps < self._timeout_ps:
+            return None
+        self._events += self._faults.events_before(self.now_ps)
+        waiters = [waiter for some in self.group.call("waiters") for waiter in some]
+        timeout_ps = self._scenario.workload.timeout_ps
+        stall = failures.stall(self.now_ps, timeout_ps, waiters, self._program, self._faults)
+        return self._kill(0, stall)
+
+    def _handle_qp_failure(self, failure: QpFailure) -> _End | None:
+        self._settle(failure.time_ps, goes_on=failure.job > 0 or self._restarts.is_allowed)
+        self._events += self._faults.events_before(failure.time_ps + 1)
+        return self._kill(failure.job, failures.qp_failure(failure, self._scenario, self._faults))
+
+    def _kill(self, job: int, event: Event) -> _End | None:
+        self._close_steps(event.time_ps)
+        if job == 0:
+            may_mend = self._faults.may_mend(self._program.ranks(0), self._restarts.launched_ps)
+            event = self._restarts.fail(event, may_mend)
+        self._events.append(event)
+        if job == 0 and not self._restarts.is_down:
+            return _End(event.time_ps, event.event == "qp_failure", event)
+        self._ledger.abandon(job)
+        self.group.call("halt", job, self.now_ps)
+        self._advance(self.now_ps, stop_when_done=False)
+        return None
+
+    def _restart(self) -> None:
+        now_ps, first_step = self.now_ps, self._ledger.steps
+        self._events += self._faults.events_before(now_ps)
+        if spares := self._faults.bring_spares(self._program.ranks(0), now_ps):
+            self.group.call("forget_faults", now_ps)
+        self._events.append(self._restarts.restart(now_ps, first_step, spares))
+        self._ledger.restart(now_ps)
+        self.group.call("launch", 0, first_step, self._restarts.last_step(first_step), now_ps)
+        self._timeout_ps = now_ps + self._scenario.workload.timeout_ps
+
+    def _end(self) -> _End | None:
+        if self._restarts.is_down and self.now_ps >= self._duration_ps:
+            return _End(self.now_ps, is_inclusive=False)
+        if (done_ps := self._done_ps()) is None:
+            return None
+        self._settle(done_ps, goes_on=False)
+        return _End(done_ps, is_inclusive=True)
 
     def _update(self, now_ps: int, faults_before_ps: int) -> Update:
-        steps, collectives, flows = self._ledger.close_steps(now_ps)
-        events, tolls, self._tolls = self._faults.events_before(faults_before_ps), self._tolls, []
+        steps, collectives, flows, other_steps = self._ledger.take()
+        events = [event for event in self._events if event.time_ps <= now_ps]
+        events += self._faults.events_before(faults_before_ps)
+        events.sort(key=lambda event: (event.time_ps, _ORDER_AT_ONE_TIME.get(event.event, 0)))
+        tolls, self._tolls, self._events = self._tolls, [], []
         totals = reports.totals_of(self._reports, self._scenario.fabric.planes)
         active = self._faults.active_by_kind()
         captured = self._merger.before(faults_before_ps) if self._merger else None
-        return Update(now_ps, steps, collectives, flows, events, totals, active, captured, tolls)
+        update = Update(now_ps, steps, collectives, flows, events, totals, active, captured, tolls)
+        return replace(update, other_steps=other_steps)
 
-    def _settle(self, standing: Standing, end_ps: int) -> None:
-        """The last round may have gone past the end, by an amount that depends on the sharding.
-
-        Going on to a time that no round can have passed makes the packet counts the same for all.
-        """
-        settled_ps = end_ps + nic_hop_ps(self._scenario.fabric)
-        self.group.call("schedule", self._faults.hand_out(settled_ps))
-        while standing.now_ps < settled_ps:
-            standing = self._advance(settled_ps, stop_when_done=False)
-
-    def _finish(self, standing: Standing) -> Generator[Update, None, Outcome]:
-        failures = sorted(report.failure for report in self._reports if report.failure)
-        if failures:
-            end_ps = failures[0].time_ps
-        elif standing.unfinished:
-            end_ps = standing.now_ps
-        else:
-            end_ps = max(report.settled_ps for report in self._reports)
-        is_stalled = standing.unfinished > 0 and not failures
-        if not is_stalled:
-            self._settle(standing, end_ps)
-        update = self._update(end_ps, end_ps + (not is_stalled))
-        qp_failures = sum(each.count_at_once for each in failures if each.time_ps == end_ps)
-        verdict = None
-        if failures or is_stalled:
-            verdict = self._stall(end_ps) if is_stalled else self._qp_failure(failures[0])
-            update.events.append(verdict)
-        yield replace(update, is_last=True)
-        warnings = self._faults.warnings(end_ps)
-        if verdict:
-            return Outcome("job_failed", verdict.message, qp_failures, warnings)
+    def _finish(self, end: _End) -> Generator[Update, None, Outcome]:
+        self._close_steps(end.time_ps)
+        yield replace(self._update(end.time_ps, end.time_ps + end.is_inclusive), is_last=True)
+        warnings = self._faults.warnings(end.time_ps)
+        if end.verdict:
+            return Outcome("job_failed", end.verdict.message, self._qp_failures, warnings)
         buffers = {name: data for some in self.group.call("buffers") for name, data in some.items()}
-        return Outcome("completed", None, 0, warnings, buffers)
-
-    def _qp_failure(self, failure: QpFailure) -> Event:
-        cause, words = CAUSES[failure.cause]
-        message = (
-            f"The QP from rank {failure.rank} to rank {failure.peer} failed at "
-            f"{format_time(failure.time_ps)}: {words.format(retries=failure.retries)}. "
-            + self._faults.in_force(failure.rank, failure.peer)
-        )
-        details = {"rank": failure.rank, "peer": failure.peer, "cause": cause}
-        return Event(failure.time_ps, "qp_failure", message, details)
-
-    def _stall(self, now_ps: int) -> Event:
-        waiters = [waiter for some in self.group.call("waiters") for waiter in some]
-        timeout_ps = self._scenario.workload.timeout_ps
-        message = (
-            f"The job stalled at {format_time(now_ps - timeout_ps)} and made no progress for "
-            f"{format_time(timeout_ps)}: {stalls.explain(waiters, self._program)}. "
-            + self._faults.in_force()
-        )
-        return Event(now_ps, "stall", message, {"waiting_ranks": len(waiters)})
+        return Outcome("completed", None, self._qp_failures, warnings, buffers)

@@ -1,7 +1,7 @@
-"""Puts together what the ranks have ended, into the steps, collectives and flows of the job."""
+"""Puts together what the ranks have ended, into the steps, collectives and flows of jobs."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 
 from twin.engine.ranks.build import participants
 from twin.engine.ranks.state import COMPUTED, OP_ENDED, STEP_ENDED, TRANSFER_ENDED, Ending
-from twin.engine.results import Collective, Flow, Step
+from twin.engine.results import Collective, Flow, OtherStep, Step
 from workloads import Program, Transfers
 
 _KEY = ("step", "kind", "op", "item")
+
+Closed = tuple[list[Step], list[Collective], list[Flow], list[OtherStep]]
 
 
 def merged(endings: NDArray[Any]) -> NDArray[Any]:
@@ -34,50 +36,108 @@ def _columns(rows: NDArray[Any], kind: int, *names: str) -> Iterable[tuple[int, 
     return zip(*(chosen[name].tolist() for name in names), strict=True)
 
 
-class Ledger:
-    def __init__(self, program: Program) -> None:
-        self._nodes = program.nodes
-        self._ranks = len(participants(program))
-        self._open = [np.zeros(0, Ending.dtype)]
+class _Account:
+    """One job's endings, until their step is whole."""
+
+    def __init__(self, ranks: int) -> None:
+        self._ranks = ranks
+        self._open: list[NDArray[Any]] = []
         self._ranks_ended: Counter[int] = Counter()
         """By step."""
         self.steps = 0
-        self.end_ps = 0
-        """Of the last whole step."""
+        self.start_ps = 0
+        """Of the step under way."""
 
-    def add(self, endings: Iterable[NDArray[Any]]) -> None:
-        for rows in filter(len, endings):
-            self._open.append(rows)
-            for step, count in _columns(rows, STEP_ENDED, "step", "count"):
-                self._ranks_ended[step] += count
+    def add(self, rows: NDArray[Any]) -> None:
+        self._open.append(rows)
+        for step, count in _columns(rows, STEP_ENDED, "step", "count"):
+            self._ranks_ended[step] += count
 
-    def close_steps(self, by_ps: int) -> tuple[list[Step], list[Collective], list[Flow]]:
-        """Take out the steps that every rank had ended by then, with what they were made of."""
-        if self._ranks_ended[self.steps] < self._ranks:
-            return [], [], []
+    def close(self, by_ps: int) -> tuple[list[Step], NDArray[Any]]:
+        """Take out the steps that every rank had ended by then, with their endings."""
+        if self._ranks_ended[self.steps] < max(1, self._ranks):
+            return [], np.zeros(0, Ending.dtype)
         steps, rows = [], merged(np.concatenate(self._open, dtype=Ending.dtype))
         ends = _columns(rows, STEP_ENDED, "step", "count", "end_ps", "rank")
         computes = _columns(rows, COMPUTED, "end_ps", "rank")
         for (number, count, end_ps, rank), compute in zip(ends, computes, strict=True):
             if count < self._ranks or end_ps > by_ps:
                 break
-            steps.append(Step(number, self.end_ps, end_ps, rank, *compute))
-            self.steps, self.end_ps = number + 1, end_ps
+            steps.append(Step(number, self.start_ps, end_ps, rank, *compute))
+            self.steps, self.start_ps = number + 1, end_ps
             del self._ranks_ended[number]
         closed, *self._open = np.split(rows, [np.searchsorted(rows["step"], self.steps)])
-        ops = _columns(closed, OP_ENDED, "step", "op", "start_ps", "end_ps")
-        collectives = [
-            Collective(s, op, self._nodes[op].name, end - start) for s, op, start, end in ops
-        ]
-        return steps, collectives, self._flows(closed)
+        return steps, closed
 
-    def _flows(self, closed: NDArray[Any]) -> list[Flow]:
-        flows = []
+    def abandon(self) -> None:
+        self._open.clear()
+        self._ranks_ended.clear()
+
+
+class Ledger:
+    """Collectives and flows are kept for job 0 only."""
+
+    def __init__(self, program: Program, other_jobs: Sequence[str] = ()) -> None:
+        self._nodes, self._other_jobs = program.nodes, other_jobs
+        self._names = np.array([node.name for node in program.nodes], object)
+        self._is_listed = np.array([isinstance(n, Transfers) and n.is_listed for n in self._nodes])
+        self._job_of = np.zeros(len(program.nodes) + 1, np.int64)
+        for role in program.roles:
+            self._job_of[list(role.nodes)] = role.job
+        jobs = range(1 + len(other_jobs))
+        self._accounts = [_Account(len(participants(program, job))) for job in jobs]
+        self._closed: Closed = ([], [], [], [])
+
+    @property
+    def steps(self) -> int:
+        return self._accounts[0].steps
+
+    def add(self, endings: Iterable[NDArray[Any]]) -> None:
+        for rows in filter(len, endings):
+            if not self._other_jobs:
+                self._accounts[0].add(rows)
+                continue
+            is_of_step = (rows["kind"] == STEP_ENDED) | (rows["kind"] == COMPUTED)
+            jobs = np.where(is_of_step, rows["item"], self._job_of[rows["op"]])
+            for job in np.unique(jobs).tolist():
+                self._accounts[job].add(rows[jobs == job])
+
+    def close(self, by_ps: int) -> list[Step]:
+        """Close the steps that every rank of their job had ended by then. Returns job 0's."""
+        all_steps, collectives, flows, other_steps = self._closed
+        for name, account in zip(self._other_jobs, self._accounts[1:], strict=True):
+            other_steps += [OtherStep(name, *step[:3]) for step in account.close(by_ps)[0]]
+        steps, rows = self._accounts[0].close(by_ps)
+        if steps:
+            all_steps += steps
+            collectives += self._collectives(rows[rows["kind"] == OP_ENDED])
+            flows += self._flows(rows[rows["kind"] == TRANSFER_ENDED])
+        return steps
+
+    def take(self) -> Closed:
+        """What has been closed since the last call."""
+        closed, self._closed = self._closed, ([], [], [], [])
+        closed[3].sort(key=lambda step: (step.end_ps, step.job, step.number))
+        return closed
+
+    def abandon(self, job: int) -> None:
+        """Forget the steps that a job has under way."""
+        self._accounts[job].abandon()
+
+    def restart(self, now_ps: int) -> None:
+        self._accounts[0].start_ps = now_ps
+
+    def _collectives(self, rows: NDArray[Any]) -> Iterable[Collective]:
+        ops = rows["op"]
+        columns = rows["step"], ops, self._names[ops], rows["end_ps"] - rows["start_ps"]
+        return map(Collective._make, zip(*(column.tolist() for column in columns), strict=True))
+
+    def _flows(self, rows: NDArray[Any]) -> Iterable[Flow]:
+        listed = rows[self._is_listed[rows["op"]]]
         for step, op, item, start_ps, end_ps in _columns(
-            closed, TRANSFER_ENDED, "step", "op", "item", "start_ps", "end_ps"
+            listed, TRANSFER_ENDED, "step", "op", "item", "start_ps", "end_ps"
         ):
             node = self._nodes[op]
             assert isinstance(node, Transfers)
             ends = int(node.sources[item]), int(node.destinations[item])
-            flows.append(Flow(step, *ends, int(node.sizes_bytes[item]), start_ps, end_ps))
-        return flows
+            yield Flow(step, *ends, int(node.sizes_bytes[item]), start_ps, end_ps)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 class Step(NamedTuple):
     number: int
     start_ps: int
-    """When the last rank ended the step before."""
+    """When the last rank ended the step before, or when the job restarted."""
     end_ps: int
     last_rank: int
     """The rank that ended it last; the lowest, in a tie."""
@@ -18,6 +18,15 @@ class Step(NamedTuple):
     """The most that any rank computed in it. The rest of the step is exposed communication."""
     slowest_rank: int = 0
     """The rank that computed so long."""
+
+
+class OtherStep(NamedTuple):
+    """A step of one of the scenario's other jobs."""
+
+    job: str
+    number: int
+    start_ps: int
+    end_ps: int
 
 
 class Collective(NamedTuple):
@@ -46,13 +55,19 @@ class Event(NamedTuple):
 
     time_ps: int
     event: str
-    """fault, carrier_lost, repair, mapper_found, mapper_cleared, qp_failure or stall."""
+    """fault, carrier_lost, repair, mapper_found, mapper_cleared, qp_failure, stall or restart."""
     message: str
     """One sentence for a person."""
     details: dict[str, Any]
     """Plain JSON values: kind, target and strike for a fault; rank, peer and cause for a QP
-    failure.
+    failure, and job if that is another's; lost_steps and lost_steps_ps for the failure of a job
+    that takes checkpoints.
     """
+
+    @property
+    def kills_job(self) -> bool:
+        """The job that the run is about, that is."""
+        return self.event in ("qp_failure", "stall") and "job" not in self.details
 
 
 class Captured(NamedTuple):
@@ -150,6 +165,7 @@ class Update:
     captured: Captured | None = None
     tolls: list[Toll] = field(default_factory=list)
     is_last: bool = False
+    other_steps: list[OtherStep] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

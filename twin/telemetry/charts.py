@@ -109,7 +109,7 @@ def _strike_mark(strike: Strike, time: Unit) -> dict[str, Any]:
 
 
 def _other_marks(insight: Insight, time: Unit) -> list[dict[str, Any]]:
-    """Clustermapper's findings, each until it was cleared, and whatever ended the job."""
+    """Clustermapper's findings, each until it was cleared, and failures, until their restart."""
     marks: list[dict[str, Any]] = []
     uncleared: dict[str, dict[str, Any]] = {}
     for event in insight.findings:
@@ -124,9 +124,13 @@ def _other_marks(insight: Insight, time: Unit) -> list[dict[str, Any]]:
     if insight.finding_count > len(insight.findings):
         for mark in uncleared.values():  # Its end may be among the events left out.
             mark["end"] = mark["start"]
-    if fatal := insight.fatal:
-        at = fatal.time_ps / time.ps
-        marks.append({"lane": "job failed", "text": _label(fatal.message), "start": at, "end": at})
+    for event in insight.outages:
+        at = event.time_ps / time.ps
+        if event.kills_job:
+            text = _label(event.message)
+            marks.append({"lane": "job failed", "text": text, "start": at, "end": at})
+        else:
+            marks[-1]["end"] = at
     return marks
 
 

@@ -36,6 +36,7 @@ class _Chain:
 class Digest:
     def __init__(self) -> None:
         self._streams = [_Chain() for _ in ("steps", "collectives", "flows", "events")]
+        self._other_steps: _Chain | None = None
 
     def add(self, update: Update) -> None:
         # An event's message is left out, so that rewording it changes no digest.
@@ -43,12 +44,19 @@ class Digest:
         batches: list[Sequence[tuple[object, ...]]]
         batches = [update.steps, update.collectives, update.flows, events]
         for stream, records in zip(self._streams, batches, strict=True):
-            stream.update("".join(",".join(map(str, r)) + "\n" for r in records).encode())
+            stream.update(_lines(records))
+        if update.other_steps:
+            self._other_steps = self._other_steps or _Chain()
+            self._other_steps.update(_lines(update.other_steps))
 
     def close(self, totals: Totals, now_ps: int, status: str, qp_failures: int) -> str:
-        streams = [stream.hexdigest() for stream in self._streams]
+        streams = [stream.hexdigest() for stream in (*self._streams, self._other_steps) if stream]
         whole = _canonical([streams, asdict(totals), now_ps, status, qp_failures])
         return hashlib.sha256(whole.encode()).hexdigest()
+
+
+def _lines(records: Sequence[tuple[object, ...]]) -> bytes:
+    return "".join([",".join(map(str, record)) + "\n" for record in records]).encode()
 
 
 def _canonical(value: object) -> str:

@@ -1,6 +1,8 @@
 """The run folder, written as the run goes."""
 
+import csv
 import errno
+import io
 import json
 import os
 import re
@@ -15,7 +17,7 @@ from typing import Any, BinaryIO, Self
 
 import numpy as np
 
-from twin.engine.results import Event, Update
+from twin.engine.results import Event, OtherStep, Update
 from twin.scenario import Scenario, save
 from twin.telemetry.errors import OptionError, OutputError
 from twin.telemetry.insight import FILES as INSIGHT_FILES
@@ -24,6 +26,7 @@ from twin.telemetry.summary import Summary
 
 SCENARIO = "scenario.yaml"
 STEPS = "steps.csv"
+OTHER_STEPS = "other_steps.csv"
 FLOWS = "flows.csv"
 EVENTS = "events.jsonl"
 REPORT = "report.html"
@@ -36,11 +39,12 @@ PLAN = "resume.pickle"
 CHECKPOINT = "checkpoint.pickle"
 
 _WRITTEN_LAST = (SUMMARY, REPORT, PAYLOAD, *INSIGHT_FILES)
-_APPENDED = (CAPTURE, SAMPLES, EVENTS, FLOWS, STEPS)
+_APPENDED = (CAPTURE, SAMPLES, EVENTS, FLOWS, OTHER_STEPS, STEPS)
 BACKFILL = "metrics.om"
 OWN_FILES = (BACKFILL, PLAN, CHECKPOINT, CONTROL, SCENARIO, *_WRITTEN_LAST, *_APPENDED)
 
 STEPS_HEADER = "step,start_s,duration_s,last_rank,compute_s,slowest_rank\n"
+OTHER_STEPS_HEADER = "job,step,start_s,duration_s\n"
 FLOWS_HEADER = "step,from,to,bytes,start_s,finish_s\n"
 
 
@@ -113,6 +117,9 @@ class RunFolder:
                     for flow in update.flows
                 ),
             )
+        if update.other_steps:
+            header = [] if (self.path / OTHER_STEPS).exists() else [OTHER_STEPS_HEADER]
+            self._append(OTHER_STEPS, [*header, _other_step_lines(update.other_steps)])
         if update.steps:
             self._append(
                 STEPS,
@@ -232,6 +239,15 @@ def _writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise OutputError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def _other_step_lines(steps: Iterable[OtherStep]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        (job, number, exact_seconds(start_ps), exact_seconds(end_ps - start_ps))
+        for job, number, start_ps, end_ps in steps
+    )
+    return text.getvalue()
 
 
 def _event_line(event: Event) -> str:

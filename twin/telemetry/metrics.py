@@ -12,6 +12,7 @@ from twin.scenario import Scenario
 from twin.telemetry.series.fabric import FabricSeries
 from twin.telemetry.series.family import Family, label_value
 from twin.telemetry.series.faults import FaultSeries
+from twin.telemetry.series.job import JobSeries
 from twin.telemetry.series.training import TrainingSeries
 from twin.telemetry.tally import Tally
 
@@ -29,6 +30,7 @@ class Metrics(Collector):
         self._training = TrainingSeries(tally)
         self._fabric = FabricSeries(Topology(scenario.fabric), tally)
         self._faults = FaultSeries(tally)
+        self._job = JobSeries(scenario, tally)
 
     def foresee(self, durations_ps: ArrayLike) -> None:
         """Given every step to come, the histogram has just their buckets, and from the start."""
@@ -40,11 +42,12 @@ class Metrics(Collector):
             self._training.add(update.steps)
             self._fabric.add(survey)
             self._faults.add(update.events, update.tolls)
+            self._job.refresh()
 
     def families(self) -> list[Family]:
         """Without the `run` label."""
         with self._lock:
-            subjects = self._training, self._fabric, self._faults
+            subjects = self._job, self._training, self._fabric, self._faults
             return [each for subject in subjects for each in subject.families() if each.points]
 
     def collect(self) -> list[Metric]:

@@ -12,7 +12,13 @@ from twin.telemetry.insight.strikes import worst
 from twin.telemetry.insight.tables import worst_links
 from twin.telemetry.summary import Summary
 from twin.telemetry.tally import Tally
-from twin.telemetry.wording import STATUS, describe_expectation, describe_fabric, format_seconds
+from twin.telemetry.wording import (
+    ESTIMATES,
+    STATUS,
+    describe_expectation,
+    describe_fabric,
+    format_seconds,
+)
 
 STRIKES_LISTED = 20
 LINKS_LISTED = 6
@@ -32,6 +38,7 @@ def render_report(scenario: Scenario, summary: Summary, tally: Tally, insight: I
         fabric=describe_fabric(scenario),
         headline=verdict.headline(summary, insight),
         findings=verdict.findings(summary, insight),
+        estimates=ESTIMATES if scenario.fidelity == "hybrid" else None,
         strikes=sorted(strikes, key=lambda strike: strike.number),
         links=worst_links(insight.topology, insight.survey)[:LINKS_LISTED],
         ended_last=insight.steps.ended_last.most_common(RANKS_LISTED),

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
 from twin.scenario import Scenario
+from twin.telemetry.goodput import job_gpus
 from twin.telemetry.seconds import PS_PER_S, seconds
 from twin.telemetry.steptimes import StepTimes
 from twin.telemetry.tally import Tally
@@ -45,6 +46,17 @@ def summarize(scenario: Scenario, tally: Tally, ending: Ending) -> Summary:
         "digest": tally.digest.close(totals, tally.now_ps, ending.status, ending.qp_failures),
         "simulated_s": seconds(tally.now_ps),
         "steps": _steps(tally.steps),
+        "goodput": tally.goodput.share,
+        "lost_gpu_hours": tally.goodput.lost_gpu_hours(job_gpus(scenario)),
+        "lost_steps": tally.goodput.lost_steps,
+        "restarts": tally.goodput.restarts,
+        "other_jobs": {
+            name: {
+                "steps": _steps(tally.other_steps[name]),
+                "failure": tally.other_failures.get(name),
+            }
+            for name in scenario.other_jobs
+        },
         "collectives": {
             name: {
                 "count": times.count,

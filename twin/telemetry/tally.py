@@ -1,10 +1,12 @@
 """What is remembered of a run as its updates go by. Only the step times grow with its length."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import partial
 
 from twin.engine.results import Event, Totals, Update
 from twin.telemetry.digest import Digest
+from twin.telemetry.goodput import Goodput
 from twin.telemetry.steptimes import StepTimes
 
 EVENTS_KEPT = 2000
@@ -23,7 +25,11 @@ class Tally:
         self.now_ps = 0
         self.totals = Totals()
         self.steps = StepTimes(most_steps_kept)
-        self.collectives: dict[str, CollectiveTimes] = {}
+        self.goodput = Goodput()
+        self.other_steps: dict[str, StepTimes] = defaultdict(partial(StepTimes, most_steps_kept))
+        self.other_failures: dict[str, str] = {}
+        self.job_failures: Counter[str] = Counter()
+        self.collectives: dict[str, CollectiveTimes] = defaultdict(CollectiveTimes)
         self.first_events: list[Event] = []
         self.event_counts: Counter[str] = Counter()
         self.faults_struck: Counter[str] = Counter()
@@ -35,8 +41,16 @@ class Tally:
         self.totals = update.totals
         self.active_faults = update.active_faults
         self.steps.extend([step.end_ps - step.start_ps for step in update.steps])
+        self.goodput.add(update)
+        for other in update.other_steps:
+            self.other_steps[other.job].extend([other.end_ps - other.start_ps])
+        for event in update.events:
+            if event.kills_job:
+                self.job_failures[event.event] += 1
+            elif event.event == "qp_failure":
+                self.other_failures[event.details["job"]] = event.message
         for collective in update.collectives:
-            times = self.collectives.setdefault(collective.name, CollectiveTimes())
+            times = self.collectives[collective.name]
             times.count += 1
             times.total_ps += collective.duration_ps
             times.max_ps = max(times.max_ps, collective.duration_ps)

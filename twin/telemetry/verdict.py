@@ -7,7 +7,7 @@ from twin.telemetry.insight.steps import duration_ps
 from twin.telemetry.insight.strikes import Strike
 from twin.telemetry.seconds import PS_PER_S
 from twin.telemetry.summary import Summary
-from twin.telemetry.wording import counted, format_seconds
+from twin.telemetry.wording import counted, describe_cost, describe_other_job, format_seconds
 
 _OPENINGS = {
     "completed": "The job finished {steps}",
@@ -23,6 +23,8 @@ def headline(summary: Summary, insight: Insight) -> str:
     faults = f" and {counted(struck, 'fault')}" if struck else ", with no faults"
     if struck and summary["status"] == "completed":
         faults = f" through {counted(struck, 'fault')}"
+    if summary["restarts"]:
+        faults += f", restarting {counted(summary['restarts'], 'time')}"
     missed = sum(each["actual"] is not None and not each["met"] for each in summary["expect"])
     return opening + faults + f", and missed {counted(missed, 'limit')}" * (missed > 0) + "."
 
@@ -32,7 +34,10 @@ def findings(summary: Summary, insight: Insight) -> list[str]:
     sentences = [_losses(summary["packets"]["lost"], insight.strikes.lost, strikes)]
     if summary["steps"]["count"] > 1 and (slowest := insight.steps.slowest()):
         sentences.insert(0, _slowest(slowest, summary["steps"]["p50_s"], strikes))
-    return sentences
+    if cost := describe_cost(summary):
+        sentences.insert(0, f"Goodput was {cost}.")
+    others = summary["other_jobs"].items()
+    return sentences + [f"The job {name}: {describe_other_job(job)}." for name, job in others]
 
 
 def _slowest(step: Step, p50_s: float, strikes: list[Strike]) -> str:

@@ -2,7 +2,7 @@
 
 from twin.scenario import Scenario, format_time
 from twin.telemetry.seconds import PS_PER_S
-from twin.telemetry.summary import Expectation
+from twin.telemetry.summary import Expectation, Summary
 
 STATUS = {
     "completed": "Completed",
@@ -10,6 +10,12 @@ STATUS = {
     "interrupted": "Interrupted",
     "error": "The twin failed",
 }
+
+
+ESTIMATES = (
+    "At hybrid fidelity, packet counts are estimates: the flow model scales them up from packet "
+    "close-ups of the faults."
+)
 
 
 def counted(count: int, one: str, many: str | None = None) -> str:
@@ -23,6 +29,29 @@ def format_seconds(time_s: float) -> str:
 def describe_fabric(scenario: Scenario) -> str:
     fabric = scenario.fabric
     return f"{counted(fabric.gpus, 'GPU')} on {counted(fabric.planes, 'plane')}"
+
+
+def describe_cost(summary: Summary) -> str | None:
+    """What failures cost the job, if it had any."""
+    if not summary["lost_gpu_hours"]:
+        return None
+    hours = summary["lost_gpu_hours"]
+    amount = f"{hours:,.0f}" if hours >= 100 else f"{hours:.3g}"
+    return (
+        f"{summary['goodput']:.1%}, with {counted(summary['restarts'], 'restart')}; "
+        f"{counted(summary['lost_steps'], 'finished step')} and {amount} GPU-hours were lost"
+    )
+
+
+def describe_steps(steps: Summary) -> str:
+    if not steps["count"]:
+        return "no step finished"
+    tail = (f"{name} {format_seconds(steps[name + '_s'])}" for name in ("p50", "p99", "max"))
+    return f"{', '.join(tail)} over {counted(steps['count'], 'step')}"
+
+
+def describe_other_job(job: Summary) -> str:
+    return describe_steps(job["steps"]) + (", and then it failed" if job["failure"] else "")
 
 
 def describe_expectation(expectation: Expectation) -> str:

@@ -3,7 +3,7 @@
 from collections import deque
 from typing import TYPE_CHECKING
 
-from twin.engine.driver import CAUSES
+from twin.engine.failures import CAUSES
 from twin.fabric.names import Place
 from twin.transport import records
 from twin.transport.mrc import evs

@@ -105,6 +105,10 @@ def _event(fields: dict[str, Any]) -> Event:
     if fields["event"] in ("fault", "repair"):
         details = {name: str(fields[name]) for name in ("kind", "target")}
         details["strike"] = tuple(map(int, fields["strike"]))
+    if "job" in fields:
+        details["job"] = str(fields["job"])
+    if "lost_steps" in fields:
+        details |= {name: int(fields[name]) for name in ("lost_steps", "lost_steps_ps")}
     return Event(round(Decimal(fields["time_s"]) * PS_PER_S), str(fields["event"]), "", details)
 
 

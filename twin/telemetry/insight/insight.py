@@ -30,8 +30,8 @@ class Insight:
         self.findings: list[Event] = []
         """The first of Clustermapper's events."""
         self.finding_count = 0
-        self.fatal: Event | None = None
-        """The QP failure or stall that ended the job."""
+        self.outages: list[Event] = []
+        """The job's first failures, each followed by its restart if it had one."""
         self.survey: Survey | None = None
         self.closeups: list[Closeup] = []
 
@@ -42,8 +42,8 @@ class Insight:
         self.first_events += update.events[: EVENTS_KEPT - len(self.first_events)]
         self.event_count += len(update.events)
         for event in update.events:
-            if event.event in ("qp_failure", "stall"):
-                self.fatal = event
+            if event.kills_job or event.event == "restart":
+                self.outages += [event][: FINDINGS_KEPT - len(self.outages)]
             elif event.event in ("mapper_found", "mapper_cleared"):
                 self.finding_count += 1
                 if len(self.findings) < FINDINGS_KEPT:

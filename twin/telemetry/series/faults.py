@@ -49,8 +49,8 @@ class FaultSeries:
                 self._in_force.pop(tuple(event.details["strike"]), None)
         self._active = _NO_FAULTS | self._tally.active_faults
         self._struck = _NO_FAULTS | self._tally.faults_struck
-        self._qp_failures = self._tally.event_counts["qp_failure"]
-        self._stalls = self._tally.event_counts["stall"]
+        self._qp_failures = self._tally.job_failures["qp_failure"]
+        self._stalls = self._tally.job_failures["stall"]
 
     def _labels(self, event: Event) -> Labels:
         kind = "kind", event.details["kind"]

@@ -1,0 +1,51 @@
+"""How much of a run's time went into steps that were kept, from its steps and events alone."""
+
+from twin.engine.results import Update
+from twin.scenario import Scenario
+from twin.telemetry.seconds import PS_PER_S
+
+_S_PER_HOUR = 3600
+
+
+class Goodput:
+    """A step that is under way counts neither way, until it ends or the job fails."""
+
+    def __init__(self) -> None:
+        self.kept_steps = 0
+        self.kept_ps = 0
+        self.lost_steps = 0
+        self.lost_ps = 0
+        self.restarts = 0
+        self.is_down = False
+        self.last_step_end_ps = 0
+        self._launched_ps = 0
+
+    def add(self, update: Update) -> None:
+        self.kept_steps += len(update.steps)
+        self.kept_ps += sum(step.end_ps - step.start_ps for step in update.steps)
+        if update.steps:
+            self.last_step_end_ps = update.steps[-1].end_ps
+        for event in update.events:
+            if event.kills_job:
+                # A job that takes no checkpoints loses everything, and has no later steps.
+                steps = event.details.get("lost_steps", self.kept_steps)
+                self.lost_steps, self.kept_steps = self.lost_steps + steps, self.kept_steps - steps
+                self.kept_ps -= event.details.get("lost_steps_ps", self.kept_ps)
+                self.is_down = True
+            elif event.event == "restart":
+                self.restarts += 1
+                self.is_down, self._launched_ps = False, event.time_ps
+        if self.is_down or self.restarts:
+            until_ps = max(self._launched_ps, self.last_step_end_ps)
+            self.lost_ps = (update.now_ps if self.is_down else until_ps) - self.kept_ps
+
+    @property
+    def share(self) -> float:
+        return self.kept_ps / (self.kept_ps + self.lost_ps) if self.lost_ps else 1.0
+
+    def lost_gpu_hours(self, gpus: int) -> float:
+        return gpus * self.lost_ps / (PS_PER_S * _S_PER_HOUR)
+
+
+def job_gpus(scenario: Scenario) -> int:
+    return len(scenario.workload.gpus(scenario.fabric))
