@@ -62,6 +62,7 @@ def training() -> Rows:
     spent, ended = (growth(f"twin_collective_duration_seconds_{part}") for part in ("sum", "count"))
     goodput = per_simulated_second("twin_delivered_bytes_total", "plane")
     fidelity = f"group by (run, fidelity) (twin_run_info{RUN})"
+    is_up = f"twin_job_up{RUN} * on (run) group_left (fidelity) {fidelity}"
     return [
         [
             *(figure(f"Step time, {name}", "s", latest(gauge)) for name, gauge in tail.items()),
@@ -103,9 +104,7 @@ def training() -> Rows:
                 "Job running",
                 "0 from a failure until the restart. The legend gives the run's fidelity.",
                 "none",
-                {
-                    "{{fidelity}} fidelity": f"twin_job_up{RUN} * on (run) group_left (fidelity) {fidelity}"
-                },
+                {"{{fidelity}} fidelity": is_up},
             ),
             graph(
                 "Training goodput",

@@ -44,7 +44,8 @@ class Trace:
         home = next(home for home in homes if not home.exists() or _holds_just(home, files))
         home.mkdir(exist_ok=True)
         for name, content in files.items():
-            (home / name).write_bytes(content)
+            if not (home / name).exists():
+                (home / name).write_bytes(content)
         return f"{home.name}/{self.names[0]}"
 
 

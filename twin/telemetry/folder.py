@@ -100,8 +100,12 @@ class RunFolder:
     def scenario_text(self, scenario: Scenario) -> str:
         """What scenario.yaml would hold for a scenario that names the same files as the run's."""
         with _writing(self.path / SCENARIO), tempfile.TemporaryDirectory() as scratch:
-            for copy in self.path.glob("*.cm"):  # They decide what names the copies get.
-                shutil.copy(copy, scratch)
+            # The copies that are there decide what names the copies get.
+            for path in self.path.iterdir():
+                if path.name.endswith((".cm", ".model.json", ".ranks")) and path.is_file():
+                    shutil.copy(path, scratch)
+                elif re.fullmatch(r"trace(-[0-9]+)?", path.name):
+                    Path(scratch, path.name).symlink_to(path)
             return save(scenario, scratch).read_text(encoding="utf-8")
 
     def add(self, update: Update) -> None:

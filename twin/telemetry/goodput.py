@@ -48,4 +48,5 @@ class Goodput:
 
 
 def job_gpus(scenario: Scenario) -> int:
-    return len(scenario.workload.gpus(scenario.fabric))
+    workload = scenario.workload
+    return workload.trace.ranks if workload.trace else len(workload.gpus(scenario.fabric))
