@@ -96,7 +96,7 @@ def training() -> Rows:
         ],
         [
             figure("Training goodput so far", "percentunit", latest("twin_goodput_ratio")),
-            figure("GPU-hours lost", "short", latest("twin_lost_gpu_hours_total")),
+            figure("GPU-hours lost", "short", f"{latest('twin_lost_gpu_seconds_total')} / 3600"),
             figure("Restarts", "none", latest("twin_restarts_total")),
         ],
         [

@@ -84,6 +84,11 @@ def test_names_labels_and_values():
     ranked.append("peak_queue_bytes")
     rack = "kind=down target=rack\N{REPLACEMENT CHARACTER}7"
     assert values == {
+        "twin_run_info fidelity=packet": 1,
+        "twin_job_up": 1,
+        "twin_restarts_total": 0,
+        "twin_goodput_ratio": 1,
+        "twin_lost_gpu_seconds_total": 0,
         "twin_simulated_seconds_total": 0.002,
         "twin_steps_total": 2,
         "twin_step_duration_seconds_count": 2,

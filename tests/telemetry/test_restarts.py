@@ -2,9 +2,10 @@
 
 import csv
 import json
+from collections import defaultdict
+from itertools import groupby
 
 import pytest
-from prometheus_client.openmetrics.parser import text_string_to_metric_families
 from typer.testing import CliRunner
 
 import twin
@@ -70,15 +71,17 @@ def test_goodput_and_lost_hours_reach_the_summary_the_terminal_and_a_backfill(tm
         assert "packet fidelity" in text
 
     assert CliRunner().invoke(app, ["backfill", str(out)]).exit_code == 0
-    series = {
-        family.name: family.samples
-        for family in text_string_to_metric_families((out / "metrics.om").read_text())
-    }
-    assert series["twin_goodput_ratio"][-1].value == pytest.approx(summary["goodput"])
-    assert series["twin_lost_gpu_hours"][-1].value == pytest.approx(summary["lost_gpu_hours"])
-    assert series["twin_restarts"][-1].value == series["twin_job_up"][-1].value == 1
-    assert min(sample.value for sample in series["twin_job_up"]) == 0
-    assert series["twin_run_info"][0].labels["fidelity"] == "packet"
+    series = defaultdict(list)
+    for line in (out / "metrics.om").read_text().splitlines():
+        if not line.startswith("#"):
+            series[line.partition("{")[0]].append(float(line.split()[-2]))
+    assert series["twin_goodput_ratio"][-1] == pytest.approx(summary["goodput"])
+    assert series["twin_lost_gpu_seconds_total"][-1] == pytest.approx(
+        3600 * summary["lost_gpu_hours"]
+    )
+    assert series["twin_restarts_total"][-1] == 1
+    assert [value for value, _ in groupby(series["twin_job_up"])] == [1, 0, 1]
+    assert 'twin_run_info{fidelity="packet"' in (out / "metrics.om").read_text()
 
 
 def test_a_healthy_job_loses_nothing_and_one_without_checkpoints_everything(tmp_path):
@@ -135,7 +138,8 @@ def test_another_job_has_its_own_steps_and_fails_alone(tmp_path):
     summary = summary_of(shared(down("nic5", "3.5ms"), workload={}, steps=20), tmp_path)
     with (tmp_path / "run" / "other_steps.csv").open() as file:
         rows = list(csv.DictReader(file))
-    assert (summary["status"], summary["goodput"], summary["qp_failures"]) == ("completed", 1, 1)
+    assert (summary["status"], summary["goodput"]) == ("completed", 1)
+    assert summary["qp_failures"] == 2  # The two ends of one QP time out together.
     assert summary["collectives"]["all_reduce"]["count"] == 20
     failed, calm = summary["other_jobs"].values()
     assert "rank 5" in failed["failure"]

@@ -5,6 +5,7 @@ from copy import copy
 
 from twin.scenario import Scenario
 from twin.telemetry.goodput import job_gpus
+from twin.telemetry.seconds import seconds
 from twin.telemetry.series.family import Family, by_label, single
 from twin.telemetry.tally import Tally
 
@@ -37,7 +38,7 @@ class JobSeries:
             goodput.share,
         )
         yield single(
-            "twin_lost_gpu_hours_total",
+            "twin_lost_gpu_seconds_total",
             "Simulated time that failures have cost, times the job's GPUs.",
-            goodput.lost_gpu_hours(self._gpus),
+            self._gpus * seconds(goodput.lost_ps),
         )
