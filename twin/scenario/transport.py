@@ -1,178 +1,89 @@
-"""The `transport` section: the settings of MRC on every NIC."""
+"""The `transport` section: the protocol on every NIC, and what sets each kind apart."""
 
-from typing import Annotated, Literal
+from collections.abc import Callable, Collection
+from typing import NamedTuple
 
-from twin.scenario.fabric import Fabric
-from twin.scenario.model import DERIVED, Model
-from twin.scenario.notation import Notation, Reading, boolean, choice, integer, rate, size, time
-from twin.scenario.problems import Problems
-from twin.scenario.units import GIB, KIB, MIB, MS, NS, SIZE, TIME, US, format_time
-
-_EXPONENT = integer(0, 24)
-
-
-def _read_timeout(value: object, reading: Reading | None) -> int:
-    try:
-        return int(_EXPONENT.read(value, reading))
-    except ValueError as refusal:
-        try:
-            wanted_ps = TIME.read(str(value))
-        except ValueError:
-            raise ValueError(f"{refusal}: it is the n in 1.024us x 2^n") from None
-    n = min(range(25), key=lambda n: abs((1024 * NS << n) - wanted_ps))
-    raise ValueError(
-        f"is not a time but the n in 1.024us x 2^n; the nearest to {value} is "
-        f"`timeout: {n}`, which is {format_time(1024 * NS << n)}"
-    )
+from twin.scenario.fabric import DATA_OVERHEAD_BYTES, Fabric
+from twin.scenario.model import DERIVED
+from twin.scenario.problems import Problems, closest
+from twin.scenario.transport_mrc import MrcKeys, resolve_mrc
+from twin.scenario.units import SIZE
 
 
-class Transport(Model):
-    """MRC's settings. "Assumed" marks a default whose production value is not published."""
-
-    kind: Annotated[Literal["mrc"], choice("mrc", unsupported=("roce", "uet", "infiniband"))] = (
-        "mrc"
-    )
-    """The protocol."""
-    mtu_bytes: Annotated[int, size(256, 8192, bare=True)] = 4096
-    """The payload of a full packet."""
-    qps_per_peer: Annotated[int, integer(1, 64)] = 1
-    """QPs from one NIC to another. Assumed."""
-    max_write_bytes: Annotated[int, size(256, 2**31 - 1)] = GIB
-    """The longest Write; a longer send becomes several. Assumed."""
-    evs: Annotated[int, integer(1, 512)] = DERIVED
-    """Entropy values (paths) that a QP sprays over, a multiple of the planes. By default 128,
-    rounded up to one."""
-    backup_evs: Annotated[int, integer(0, 512)] = DERIVED
-    """Spare EVs that replace retired ones, a multiple of the planes. By default 64, rounded up to
-    one. Assumed."""
-    reverse_evs: Annotated[int, integer(1, 512)] = DERIVED
-    """Paths that a QP's SACKs and other answers take, a multiple of the planes. By default 8,
-    rounded up to one. Assumed."""
-    ev_min_active: Annotated[int, integer(1, 512)] = 1
-    """No EV is retired while only so many, backups included, are usable. Assumed."""
-    mpr: Annotated[int, integer(1, 32)] = 8
-    """The maximum PSN range: how far a sender may run ahead of the cumulative ACK, in units of 128
-    packets. Assumed."""
-    dynamic_mpr_pool: Annotated[int | None, integer(1, 2**20)] = None
-    """Switches Dynamic MPR on: the units of 128 packets that a NIC's receiving QPs share."""
-    max_write_imm: Annotated[int, integer(1, 1024)] = 128
-    """WriteImm requests that a QP may have in flight. Assumed."""
-    sack_threshold_bytes: Annotated[int, size(1, GIB)] = 16 * KIB
-    """The data that a receiver takes in before it sends a SACK unasked. Assumed."""
-    first_psn: Annotated[int, integer(0, 2**24 - 1)] = 0
-    """The first packet sequence number of every QP."""
-    timeout: Annotated[int, Notation(_read_timeout, _EXPONENT.schema)] = 8
-    """The retransmission timeout, as the n in 1.024us x 2^n. Assumed."""
-    linear_retries: Annotated[int, integer(0, 7)] = 7
-    """Retries that each wait one timeout. Assumed."""
-    exponential_retries: Annotated[int, integer(0, 25)] = 12
-    """Further retries, each waiting twice as long as the last; 25 never gives up. Assumed."""
-    count_trims: Annotated[bool, boolean()] = False
-    """Whether NACKs, for trims and for anything else, count towards the retry limit."""
-    loss_margin_ps: Annotated[int, time(1)] = DERIVED
-    """How much later a delivered packet must have been sent for a missing one to count as lost. By
-    default the time to drain a full data queue at each switch of the longest path, and at least
-    the base RTT. Assumed."""
-    tail_probe_after_ps: Annotated[int, time(1)] = DERIVED
-    """The silence after which a sender asks for a SACK. By default 2 base RTTs. Assumed."""
-    skip_for_ps: Annotated[int, time()] = 0
-    """How long an EV stays in SKIP after a congestion signal; it misses one turn at
-    least. Assumed.
-    """
-    probe_period_ps: Annotated[int, time(US)] = 50 * US
-    """The first interval between probes of a retired EV; at least a base RTT is kept. Assumed."""
-    probe_period_max_ps: Annotated[int, time(US)] = MS
-    """The longest interval to which unanswered probes back off. Assumed."""
-    probe_successes: Annotated[int, integer(1, 100)] = 3
-    """Answered probes that bring a retired EV back. Assumed."""
-    retire_after_failed_probes: Annotated[int | None, integer(1, 30000)] = None
-    """Unanswered probes after which an EV is given up for good. By default it never is."""
-    port_status_delay_ps: Annotated[int, time()] = 0
-    """The time a NIC takes to tell its peers that one of its ports changed. Assumed."""
-    congestion_control: Annotated[Literal["nscc", "none"], choice("nscc", "none")] = "nscc"
-    """The sender's congestion control."""
-    target_delay_ps: Annotated[int, time(1)] = DERIVED
-    """The queueing delay that NSCC aims for. By default 0.75 base RTTs, or 1 without trimming."""
-    receive_rate_bps: Annotated[int | None, rate()] = None
-    """How fast a NIC can write to memory. By default there is no limit."""
-    receive_buffer_bytes: Annotated[int, size(256, GIB)] = 2 * MIB
-    """The data that a NIC can hold while memory is busy; only with receive_rate. Assumed."""
-    qp_state_bytes: Annotated[int, size(1, GIB)] = 16_000
-    """The state of one QP, by a secondary source."""
-    qp_memory_bytes: Annotated[int, size(1, 1024 * GIB)] = 35_000_000
-    """A NIC's fast memory for QP state, by a secondary source."""
-    qp_miss_ps: Annotated[int, time(0, MS)] = US
-    """The time to fetch a QP that is not in fast memory. Assumed."""
-    usids_per_address: Annotated[int, integer(2, 6)] = 6
-    """The uSIDs that one SRv6 address holds; the rest of a path goes into an SRH."""
+class Transport(MrcKeys):
+    """The protocol and its settings. A kind takes only its own keys. "Assumed" marks a default
+    whose production value is not published."""
 
     @property
-    def cached_qps(self) -> int:
-        """How many QPs fit a NIC's fast memory."""
-        return self.qp_memory_bytes // self.qp_state_bytes
+    def sprays(self) -> bool:
+        """Whether a QP sends on many paths, by its own choice."""
+        return KINDS[self.kind].sprays
+
+    @property
+    def overhead_bytes(self) -> int:
+        """What a full data packet takes on the wire beyond its payload."""
+        return KINDS[self.kind].overhead_bytes(self)
+
+    def foreign(self) -> set[str]:
+        """The attributes of other kinds. Those that would be derived are 0."""
+        return Transport.model_fields.keys() - KINDS[self.kind].attributes
 
     def unused(self) -> set[str]:
-        unused = set()
-        if self.receive_rate_bps is None:
-            unused.add("receive_buffer_bytes")
-        if self.congestion_control == "none":
-            unused.add("target_delay_ps")
-        return unused
+        return super().unused() | self.foreign()
+
+
+class Kind(NamedTuple):
+    attributes: Collection[str]
+    resolve: Callable[[Transport, Fabric, Problems], Transport]
+    """Fills in its defaults, and checks its settings together."""
+    congestion_controls: tuple[str, ...]
+    """The first is the default."""
+    sprays: bool
+    overhead_bytes: Callable[[Transport], int]
+
+
+_SRH_BYTES = 24
+_LONGEST_PATH_USIDS = 4
+
+KINDS: dict[str, Kind] = {
+    "mrc": Kind(
+        MrcKeys.model_fields,
+        resolve_mrc,
+        ("nscc", "none"),
+        sprays=True,
+        overhead_bytes=lambda transport: (
+            DATA_OVERHEAD_BYTES + _SRH_BYTES * (transport.usids_per_address < _LONGEST_PATH_USIDS)
+        ),
+    ),
+}
+"""A new kind is an entry here, a base of `Transport` with its keys, and a choice of `kind`."""
 
 
 def resolve_transport(transport: Transport, fabric: Fabric, problems: Problems) -> Transport:
-    """Fills in the defaults that follow from the fabric, and checks the settings together."""
-    _check_effects(transport, fabric, problems)
-    rtt_ps = fabric.base_rtt_ps(transport.mtu_bytes)
-    # NSCC keeps the queues of a shared buffer far below what they could hold.
-    deepest_bytes = fabric.queue_bytes
-    if fabric.shared_buffer_bytes:
-        deepest_bytes = min(deepest_bytes, 5 * fabric.plane_bdp_bytes(transport.mtu_bytes))
-    drain_ps = fabric.wire_time_ps(deepest_bytes, fabric.slowest_rate_bps) * (
-        fabric.longest_path_links - 1
-    )
-    transport = transport.with_defaults(
-        evs=128 + -128 % fabric.planes,
-        backup_evs=64 + -64 % fabric.planes,
-        reverse_evs=8 + -8 % fabric.planes,
-        loss_margin_ps=max(drain_ps, rtt_ps),
-        tail_probe_after_ps=2 * rtt_ps,
-        target_delay_ps=rtt_ps * 3 // 4 if fabric.trimming else rtt_ps,
-        probe_period_ps=min(transport.probe_period_ps, transport.probe_period_max_ps),
-        probe_period_max_ps=max(transport.probe_period_ps, transport.probe_period_max_ps),
-    )
-    _check_ranges(transport, fabric.planes, problems)
-    return transport
+    """Fills in the defaults that follow from the kind and the fabric, and checks the settings."""
+    kind = KINDS[transport.kind]
+    transport = _without_foreign(transport, problems)
+    transport = transport.with_defaults(congestion_control=kind.congestion_controls[0])
+    if transport.congestion_control not in kind.congestion_controls:
+        offered = " or ".join(kind.congestion_controls)
+        message = f"`kind: {transport.kind}` takes {offered}, not {transport.congestion_control}"
+        problems.add(("transport", "congestion_control"), message)
+    if transport.max_write_bytes < transport.mtu_bytes:
+        message = f"must be at least the mtu, {SIZE.write(transport.mtu_bytes)}"
+        problems.add(("transport", "max_write"), message)
+    return kind.resolve(transport, fabric, problems)
 
 
-def _check_effects(transport: Transport, fabric: Fabric, problems: Problems) -> None:
-    for name, key, need in (
-        ("receive_buffer_bytes", "receive_buffer", "receive_rate"),
-        ("target_delay_ps", "target_delay", "congestion_control: nscc"),
-    ):
-        if transport.given(name) and name in transport.unused():
-            problems.add(("transport", key), f"has no effect without {need}; leave it out")
-    if transport.count_trims and not fabric.trimming:
-        problems.add(("transport", "count_trims"), "has no effect without fabric.trimming")
-
-
-def _check_ranges(transport: Transport, planes: int, problems: Problems) -> None:
-    def refuse(key: str, message: str) -> None:
-        problems.add(("transport", key), message)
-
-    for key in ("evs", "backup_evs", "reverse_evs"):
-        count = getattr(transport, key)
-        if count % planes:
-            near = max(count - count % planes, planes)
-            refuse(key, f"must be a multiple of the {planes} planes, such as {near}, not {count}")
-    if transport.ev_min_active > transport.evs:
-        refuse("ev_min_active", f"must be at most evs, {transport.evs}")
-    for key, size_bytes in (
-        ("max_write", transport.max_write_bytes),
-        ("receive_buffer", transport.receive_buffer_bytes),
-    ):
-        if size_bytes < transport.mtu_bytes:
-            refuse(key, f"must be at least the mtu, {SIZE.write(transport.mtu_bytes)}")
-    if transport.probe_period_max_ps < transport.probe_period_ps:
-        period = TIME.write(transport.probe_period_ps)
-        refuse("probe_period_max", f"must be at least probe_period, {period}")
+def _without_foreign(transport: Transport, problems: Problems) -> Transport:
+    keys = {name: field.alias or name for name, field in Transport.model_fields.items()}
+    foreign = transport.foreign()
+    for name in filter(transport.given, sorted(foreign)):
+        owners = " and ".join(kind for kind in KINDS if name in KINDS[kind].attributes)
+        own = closest(keys[name], [keys[other] for other in keys.keys() - foreign])
+        problems.add(
+            ("transport", keys[name]),
+            f"is a key of {owners}, not of {transport.kind}; "
+            + (f"did you mean {own}?" if own else "leave it out"),
+        )
+    underived = {name: 0 for name in foreign if getattr(transport, name) == DERIVED}
+    return transport.model_copy(update=underived)
