@@ -12,6 +12,7 @@ import typer
 
 from twin.cli.backfill import backfill
 from twin.cli.common import Exit, Settings, Source, load_scenario, plain_errors
+from twin.cli.importing import import_
 from twin.cli.inject import inject
 from twin.cli.run import run
 from twin.cli.terminal import Terminal
@@ -57,6 +58,7 @@ def _twin(
 app.command()(run)
 app.command()(inject)
 app.command()(backfill)
+app.command("import")(import_)
 
 
 @app.command()

@@ -1,0 +1,183 @@
+"""`twin import`, and what it says of its work."""
+
+from pathlib import Path
+from shlex import quote
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from twin.cli.common import plain_errors
+from twin.cli.terminal import Terminal
+
+if TYPE_CHECKING:
+    from twin.scenario.importers import Imported
+    from twin.scenario.importers.evidence import Outage, Tally
+
+_MOST_SHOWN = 20
+_MOST_REASONS = 10
+_LONG_RUN_S = 1800
+
+
+def import_(
+    files: Annotated[
+        list[Path],
+        typer.Argument(metavar="FILE...", help="Logs, metric exports or incident sheets."),
+    ],
+    into: Annotated[
+        str, typer.Option(metavar="SCENARIO", help="The scenario of the cluster and its job.")
+    ],
+    out: Annotated[Path, typer.Option("-o", "--out", metavar="FILE", help="The new scenario.")],
+    maps: Annotated[
+        list[Path] | None,
+        typer.Option("--map", metavar="FILE", help="Name patterns or a cabling table. Repeatable."),
+    ] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Refuse a device or a port that no map places.")
+    ] = False,
+    from_time: Annotated[
+        str | None, typer.Option("--from", metavar="TIME", help="Start the run at this time.")
+    ] = None,
+    to_time: Annotated[
+        str | None, typer.Option("--to", metavar="TIME", help="End the run at this time.")
+    ] = None,
+    zone: Annotated[
+        str | None,
+        typer.Option("--tz", metavar="ZONE", help="Of times that have none. By default, UTC."),
+    ] = None,
+    year: Annotated[
+        int | None, typer.Option(metavar="N", help="Of the first log line that has none.")
+    ] = None,
+    day_first: Annotated[
+        bool | None, typer.Option("--day-first/--month-first", help="How to read 03/04/2026.")
+    ] = None,
+    booted: Annotated[
+        str | None, typer.Option(metavar="TIME", help="The time from which a raw dmesg counts.")
+    ] = None,
+    server_faults: Annotated[
+        bool, typer.Option("--server-faults", help="Also take servers down where they were down.")
+    ] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the file that -o names.")
+    ] = False,
+) -> None:
+    """Turn logs, metrics or an incident sheet into a scenario."""
+    with plain_errors():
+        from twin.scenario.importers import Request, import_files
+
+        request = Request(
+            files=files,
+            into=into,
+            out=out,
+            maps=maps or [],
+            strict=strict,
+            from_time=from_time,
+            to_time=to_time,
+            zone=zone,
+            year=year,
+            day_first=day_first,
+            booted=booted,
+            server_faults=server_faults,
+            overwrite=overwrite,
+        )
+        imported = import_files(request)
+        terminal = Terminal()
+        for tally in imported.tallies:
+            terminal.say(_describe_file(tally))
+        _show_faults(terminal, imported, server_faults)
+        _show_placement(terminal, imported, out)
+        if imported.notes:
+            terminal.say()
+        for note in _shortened(imported.notes):
+            terminal.paragraph(f"Note: {note}")
+        _show_next_step(terminal, imported, out)
+
+
+def _shortened(lines: list[str], most: int = _MOST_SHOWN, where: str = "") -> list[str]:
+    if len(lines) <= most + 1:
+        return lines
+    return [*lines[:most], f"and {len(lines) - most:,} more{where}"]
+
+
+def _describe_file(tally: "Tally") -> str:
+    from twin.telemetry.wording import counted
+
+    used = counted(tally.used, tally.unit, "series" if tally.unit == "series" else None)
+    reasons = [
+        f"{count:,} skipped: {reason}"
+        + (f" (first on line {line:,})" if (line := tally.first_skipped[reason]) else "")
+        for reason, count in tally.skipped.most_common()
+    ]
+    summary = f"{tally.path}: {tally.format}. {used} used, {tally.skipped.total():,} skipped."
+    return "\n  ".join([summary, *_shortened(reasons, _MOST_REASONS, " reasons")])
+
+
+def _show_faults(terminal: Terminal, imported: "Imported", with_servers: bool) -> None:
+    from twin.telemetry.wording import counted
+
+    found, network = len(imported.found), sum(each.network for each in imported.found)
+    text = f"\nFound {counted(found, 'fault')}"
+    if network < found:
+        text += f", {network:,} of them network faults"
+    if len(imported.faults) < found:
+        text += f". The scenario gets {len(imported.faults):,}"
+    terminal.say(text + (":" if imported.faults else "."), "bold")
+    lines = [_describe_fault(*fault, imported) for fault in imported.faults[: _MOST_SHOWN + 1]]
+    for line in _shortened(lines + [""] * (len(imported.faults) - len(lines))):
+        terminal.say(f"  {line}")
+    if network < found and not with_servers:
+        terminal.paragraph(
+            "Servers that were down are left out, as the first would end the job. "
+            "--server-faults keeps them."
+        )
+
+
+def _describe_fault(name: str, outage: "Outage", imported: "Imported") -> str:
+    from twin.scenario import format_time
+    from twin.scenario.importers.times import moment
+    from twin.scenario.units import US
+
+    window = imported.window
+    start_us = max(outage.start_us, window.start_us)
+    when = f"{moment(start_us, imported.zone):%Y-%m-%d %H:%M:%S}"
+    length = f"for {format_time((outage.end_us - start_us) * US)}"
+    return (
+        f"{when if start_us == outage.start_us else 'from the start':19}  {outage.kind:6}  {name}, "
+        f"{'to the end' if outage.end_us > window.end_us else length}"
+        + (f" ({outage.remark})" if outage.remark else "")
+    )
+
+
+def _show_placement(terminal: Terminal, imported: "Imported", out: Path) -> None:
+    if not imported.placed:
+        return
+    terminal.say("\nPlacement:", "bold")
+    width = min(max(len(each.name) for each in imported.placed), 50)
+    lines = [
+        f"{each.name:{width}}  {', '.join(each.targets)}{'  (guessed)' * each.is_guess}"
+        for each in imported.placed
+    ]
+    for line in _shortened(lines, 2 * _MOST_SHOWN, f", under `names` in {out}"):
+        terminal.say(f"  {line}")
+    if any(each.is_guess for each in imported.placed):
+        terminal.paragraph("Replace guesses with --map, or refuse them with --strict.")
+
+
+def _show_next_step(terminal: Terminal, imported: "Imported", out: Path) -> None:
+    from twin.cli.check import _wall_time
+    from twin.engine.estimate import estimate
+    from twin.scenario import format_time
+    from twin.scenario.importers.times import moment
+    from twin.scenario.units import US
+
+    start_us, end_us, _ = imported.window
+    start = f"{moment(start_us, imported.zone):%Y-%m-%d %H:%M:%S %Z}"
+    length, command = format_time((end_us - start_us) * US), f"twin run {quote(str(out))}"
+    terminal.say(f"\nWrote {out}, which covers {length} from {start}.", "bold")
+    wall_s = estimate(imported.sample).wall_s if imported.sample.fidelity == "packet" else 0
+    if wall_s < _LONG_RUN_S:
+        terminal.say(f"Run it with `{command}`.")
+        return
+    terminal.paragraph(
+        f"At packet fidelity the run would take about {_wall_time(wall_s)}. Set `fidelity: hybrid` "
+        f"in it, run `{command} --around-faults 60s`, or import less with --from and --to."
+    )

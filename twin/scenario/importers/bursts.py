@@ -1,0 +1,60 @@
+"""Links that go down together and come back together, as those of one switch do."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from statistics import median_low
+
+from twin.scenario.importers.evidence import Outage
+from twin.scenario.importers.site import Site
+from twin.scenario.importers.times import MINUTE_US, SECOND_US
+
+TOGETHER_US = 5 * SECOND_US
+"""The links of a switch that goes down lose their carrier within this time of each other."""
+RETURNING_US = MINUTE_US
+"""And they are back within this time of each other."""
+SHORTEST_US = 10 * SECOND_US
+NEAR_US = 5 * MINUTE_US
+"""How far a change of a link can be from the line that tells of its reboot."""
+
+
+def span_of(links: list[Outage]) -> tuple[int, int]:
+    """From the first link's going to the return of the first half of them."""
+    blur_us = min(each.blur_us for each in links)
+    sharpest = [each for each in links if each.blur_us == blur_us]
+    return min(map(start_of, sharpest)), median_low(map(end_of, sharpest))
+
+
+def overlap(one: Outage, other: Outage) -> bool:
+    return one.start_us <= other.end_us and other.start_us <= one.end_us
+
+
+def bursts(outages: list[Outage]) -> Iterator[list[Outage]]:
+    """Outages that start together."""
+    burst: list[Outage] = []
+    for outage in sorted(outages, key=start_of):
+        if burst and outage.start_us - burst[0].start_us > TOGETHER_US + outage.blur_us:
+            yield burst
+            burst = []
+        burst.append(outage)
+    if burst:
+        yield burst
+
+
+def by_turns(burst: list[Outage], site: Site) -> list[list[Outage]]:
+    """A neighbour has only so many links to one switch, so any more must lead to another."""
+    turns: defaultdict[int, list[Outage]] = defaultdict(list)
+    seen: defaultdict[str, set[str]] = defaultdict(set)
+    for outage in sorted(burst, key=lambda each: (len(each.port.name), each.port)):
+        device, fabric = outage.port.device, site.fabric
+        links = fabric.gpus_per_node if site.role(device) == "host" else fabric.links_per_pair
+        seen[device].add(outage.port.name)
+        turns[(len(seen[device]) - 1) // links].append(outage)
+    return list(turns.values())
+
+
+def start_of(outage: Outage) -> int:
+    return outage.start_us
+
+
+def end_of(outage: Outage) -> int:
+    return outage.end_us

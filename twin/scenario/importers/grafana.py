@@ -1,0 +1,78 @@
+"""Grafana's CSV exports: a column for each series, or the older `Series;Time;Value`."""
+
+import math
+import re
+from array import array
+from collections import defaultdict
+from functools import lru_cache
+
+from twin.scenario.importers.evidence import Tally
+from twin.scenario.importers.files import InputFile
+from twin.scenario.importers.prometheus import Series
+from twin.scenario.importers.status import DOWN, UP
+from twin.scenario.importers.tables import Table, find_columns, find_table
+from twin.scenario.importers.times import Clock, UnclearTime
+
+_TITLES = {"time": "time|time stamp|date time", "series": "series|metric", "value": "value"}
+_WORDS = {
+    **dict.fromkeys(["up", "ok", "true", "on"], UP),
+    **dict.fromkeys(["down", "false", "off", "lowerlayerdown", "notpresent", "dormant"], DOWN),
+}
+_LABEL = re.compile(r'(\w+)\s*=\s*"((?:[^"\\]|\\.)*)"')
+_LEGEND = re.compile(r"([^\s:/,|]+(?::[0-9]+(?=[\s:/,|]))?)[\s:/,|-]+\(?([A-Za-z][^\s()]*)\)?")
+
+
+def is_header(cells: list[str]) -> bool:
+    return sum(map(bool, cells)) > 1 and "time" in find_columns(cells, _TITLES)
+
+
+def read_export(file: InputFile, table: Table, clock: Clock, tally: Tally) -> list[Series]:
+    columns = find_columns(table.header, _TITLES)
+    at = columns["time"]
+    again = find_table(file, is_header) or table
+    day_first = clock.date_order(cells[at] for _, cells in again.rows)
+    legends = [(index, each) for index, each in enumerate(table.header) if each and index != at]
+    times: defaultdict[tuple[int, str], array[int]] = defaultdict(lambda: array("q"))
+    values: defaultdict[tuple[int, str], array[float]] = defaultdict(lambda: array("d"))
+    for line, cells in table.rows:
+        try:
+            time_us = clock.read(cells[at], day_first)
+        except ValueError as refusal:
+            if isinstance(refusal, UnclearTime) or re.search(r"[0-9]:[0-9]", cells[at]):
+                raise file.refusal(str(refusal), line) from None
+            continue  # A footer, such as a row of totals.
+        if "series" in columns and "value" in columns:
+            legends = [(columns["value"], cells[columns["series"]])]
+        for key in legends:
+            times[key].append(time_us)
+            values[key].append(_value(cells[key[0]]))
+    if not times:
+        raise file.refusal("has no row with a time under its header")
+    tally.format, tally.unit = "Grafana CSV", "series"
+    return [_series(key[1], times[key], values[key]) for key in times]
+
+
+@lru_cache(maxsize=1024)
+def _value(cell: str) -> float:
+    word = re.sub(r"\s|\(.*", "", cell[:40].lower()).lstrip("'")
+    try:
+        return _WORDS.get(word) or float(word.replace(",", "."))
+    except ValueError:
+        return math.nan
+
+
+def _series(legend: str, times_us: "array[int]", values: "array[float]") -> Series:
+    order = sorted(range(len(times_us)), key=times_us.__getitem__)
+    return Series(
+        _labels(" ".join(legend[:1000].split())),
+        array("q", (times_us[index] for index in order)),
+        array("d", (values[index] for index in order)),
+    )
+
+
+def _labels(legend: str) -> dict[str, str]:
+    if labels := dict(_LABEL.findall(legend)):
+        metric = re.match(r"[\w:]+(?=\s*\{)", legend)
+        return labels | ({"__name__": metric[0]} if metric else {})
+    match = _LEGEND.fullmatch(legend)
+    return {"instance": match[1], "ifName": match[2]} if match else {}

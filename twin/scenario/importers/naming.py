@@ -1,0 +1,116 @@
+"""What the names of devices and ports give away, and which spellings mean the same."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+Role = Literal["host", "t0", "t1"]
+
+WHOLE_NIC = "NIC"
+"""In place of a port: all the ports of one of a host's NICs."""
+SOME_PORT = "link"
+"""In place of a port that the input does not name."""
+
+_ROLES: dict[Role, re.Pattern[str]] = {
+    "t1": re.compile(r"spine|(?<![a-z])(t1(?![0-9])|(sp|spn|ssw|agg|core)(?![a-z]))"),
+    "t0": re.compile(r"leaf|(?<![a-z])(t0(?![0-9])|(tor|lf|rsw)(?![a-z]))"),
+    "host": re.compile(r"gpu|node|host|dgx|hgx|server|worker|compute|(?<![a-z])(nic|srv|cn)[0-9-]"),
+}
+_FAMILIES = {
+    "Ethernet": "et eth ethernet",
+    "GigabitEthernet": "gi gig gigabitethernet",
+    "FastEthernet": "fa fastethernet",
+    "TenGigE": "te tengige",
+    "HundredGigE": "hu hundredgige",
+    "FourHundredGigE": "fh fourhundredgige",
+    "EightHundredGigE": "eh eighthundredgige",
+}
+_FAMILY_OF = {short: full for full, shorts in _FAMILIES.items() for short in shorts.split()}
+_NOT_IN_FABRIC = {
+    "management port": r"(mgmt|management|mgmteth|re[01]:mgmt-|vme|idrac|ipmi|bmc).*"
+    r"|(ma|em|me|fxp|eno|usb)[0-9/]+",
+    "bundle": r"(port-?channel|po|ae|bundle-ether|be|bond|team|peerlink)[0-9.]*",
+    "logical interface": r".*\.[0-9]+|(lo|loopback|vlan|vxlan|irb|tunl?|tunnel|null|nve|sit)[0-9]*"
+    r"|(docker|veth|virbr|br[-_0-9]|bridge|cni|cali|flannel|cilium|lxc|dummy|kube-|ovs-).*",
+}
+_HOST_PORT = re.compile(rf"(en[opsx]|ib[ps]?|mlx5_|rdma|roce[ps]?|eth|bnxt_re)[0-9].*|{WHOLE_NIC}")
+
+
+class Port(NamedTuple):
+    device: str
+    name: str
+    """Empty for the device as a whole, and for the far end of a cable if it is not known."""
+
+    def __str__(self) -> str:
+        return f"{self.device}:{self.name}" if self.name else self.device
+
+
+@lru_cache(maxsize=2**16)
+def device_name(text: str) -> str:
+    """Without case, and without the TCP port of an exporter."""
+    name = " ".join(text.lower().split()).strip(".")
+    return re.sub(r"^([^:]+|\[.*\]):[0-9]+$", r"\1", name)
+
+
+@lru_cache(maxsize=2**16)
+def port_name(text: str) -> str:
+    """Et8, Eth8 and ETHERNET 8 are Ethernet8, but eth8 is Linux's."""
+    text = "".join(text.split())
+    match = re.fullmatch(r"([A-Za-z]+)([0-9].*)", text)
+    if match and match[1].lower() in _FAMILY_OF and not re.fullmatch(r"eth[0-9]+", text):
+        return _FAMILY_OF[match[1].lower()] + match[2]
+    return text.lower()
+
+
+@lru_cache(maxsize=2**16)
+def outside_fabric(device: str, port: str, is_host: bool = False) -> str | None:
+    """What a port is, if it is no end of one of the fabric's cables."""
+    if port == "eth0" and (role_by_name(device) or ("host" if is_host else None)) != "host":
+        return "management port"
+    kinds = _NOT_IN_FABRIC.items()
+    return next((kind for kind, pattern in kinds if re.fullmatch(pattern, port.lower())), None)
+
+
+def role_by_name(device: str) -> Role | None:
+    label = device.partition(".")[0]
+    return next((role for role, pattern in _ROLES.items() if pattern.search(label)), None)
+
+
+def plane_by_name(device: str) -> int | None:
+    match = re.search(r"(?<![a-z])(?:plane|pl|p)-?([0-9]{1,2})(?![0-9])", device)
+    return int(match[1]) if match else None
+
+
+def is_host_port(port: str) -> bool:
+    return _HOST_PORT.fullmatch(port) is not None
+
+
+def numbers_in(name: str) -> list[int]:
+    return [int(digits) for digits in re.findall(r"[0-9]{1,9}", name)]
+
+
+def looks_like_uplink(port: str) -> bool:
+    """The upper half of a switch's 64 cages, or of its 512 lanes where ports count those."""
+    number = max(numbers_in(port), default=0)
+    counts_lanes = re.fullmatch(r"Ethernet[0-9]+", port) and number % 4 == 0
+    return number >= (256 if counts_lanes else 32)
+
+
+def natural(name: object) -> list[str]:
+    """A key that sorts leaf2 before leaf10."""
+    return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", str(name))]
+
+
+def short_names(devices: Iterable[str]) -> dict[str, str]:
+    """Each name without its domain, unless two devices differ only in theirs."""
+    by_label = defaultdict(set)
+    for device in devices:
+        by_label[device if re.fullmatch(r"[0-9.]+", device) else device.split(".")[0]].add(device)
+    short: dict[str, str] = {}
+    for label, names in by_label.items():
+        longest = max(names, key=len) + "."
+        alike = all(longest.startswith(name + ".") for name in names)
+        short |= {name: label if alike else name for name in names}
+    return short

@@ -1,0 +1,171 @@
+"""Times as people and programs write them, read as microseconds since 1970."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from zoneinfo import ZoneInfo
+
+from dateutil import parser
+
+from twin.scenario.problems import ScenarioError
+
+SECOND_US = 10**6
+MINUTE_US = 60 * SECOND_US
+DAY_US = 86_400 * SECOND_US
+YEARS = range(1970, 2200)
+
+# CST, IST and BST each stand for several zones.
+_HOURS = {
+    **{"Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "MET": 1, "CEST": 2, "MEST": 2},
+    **{"EET": 2, "EEST": 3, "MSK": 3, "SGT": 8, "HKT": 8, "JST": 9, "KST": 9, "AEST": 10},
+    **{"AEDT": 11, "EDT": -4, "EST": -5, "CDT": -5, "MDT": -6, "MST": -7, "PDT": -7, "PST": -8},
+}
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_SPREADSHEET_EPOCH = datetime(1899, 12, 30)
+_SPREADSHEET_DAYS = (30_000, 80_000)
+_NUMBER = re.compile(r"[0-9]+(?:[.,][0-9]+)?(?:[eE]\+?[0-9]{1,2})?")
+_GROUPED = re.compile(r"[0-9]{1,3}(?:[ ,.'\xa0\u202f][0-9]{3}){3,}")
+_DAY_AND_MONTH = re.compile(r"(?<![0-9:./-])([0-9]{1,2})([/.-])([0-9]{1,2})\2[0-9]{2,4}(?![0-9])")
+_UNITS_S = {
+    **dict.fromkeys(["ms", "msec", "millisecond"], 0.001),
+    **dict.fromkeys(["s", "sec", "second"], 1),
+    **dict.fromkeys(["m", "min", "minute"], 60),
+    **dict.fromkeys(["h", "hr", "hour"], 3600),
+    **dict.fromkeys(["d", "day"], 86_400),
+}
+_AMOUNT = r"([0-9]{1,12}(?:[.,][0-9]+)?) ?([a-z]+)[ ,]*"
+
+
+class UnclearTime(ValueError):
+    """A time that can be read in several ways. The message names the flag that settles it."""
+
+
+def find_zone(name: str) -> tzinfo | None:
+    """For Europe/Berlin, JST, +08:00 or UTC-7."""
+    if name.upper() in _HOURS:
+        return timezone(timedelta(hours=_HOURS[name.upper()]))
+    if match := re.fullmatch(r"(?:UTC|GMT)?([+-])([01]?[0-9])(?::?([0-5][0-9]))?", name.upper()):
+        offset = timedelta(hours=int(match[2]), minutes=int(match[3] or 0))
+        return timezone(-offset if match[1] == "-" else offset)
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        return None
+
+
+def moment(time_us: int, zone: tzinfo = UTC) -> datetime:
+    return (_EPOCH + timedelta(microseconds=time_us)).astimezone(zone)
+
+
+@dataclass
+class Clock:
+    """Reads times, and remembers what it had to assume."""
+
+    zone: tzinfo | None = None
+    """Of times that have none. By default, UTC."""
+    day_first: bool | None = None
+    assumed_utc: bool = False
+    met_repeated_hour: bool = False
+
+    def microseconds(self, time: datetime, zone: tzinfo | None = None) -> int:
+        if time.year not in YEARS:
+            raise ValueError(f"the year {time.year} is out of range")
+        if time.tzinfo is None:
+            self.assumed_utc |= not (zone or self.zone)
+            time = time.replace(tzinfo=zone or self.zone or UTC)
+            self.met_repeated_hour |= time.utcoffset() != time.replace(fold=1).utcoffset()
+        return (time - _EPOCH) // timedelta(microseconds=1)
+
+    def date_order(self, texts: Iterable[str]) -> bool | None:
+        """Whether days come first in one file's times, if the flag or any of them tells."""
+        if self.day_first is not None:
+            return self.day_first
+        dates = (match for text in texts if (match := _DAY_AND_MONTH.search(text)))
+        orders = {int(each[1]) > 12 for each in dates if max(int(each[1]), int(each[3])) > 12}
+        return orders.pop() if len(orders) == 1 else None
+
+    def read(self, text: str, day_first: bool | None = None, zone: tzinfo | None = None) -> int:
+        """A date and time, a Unix time in any unit, or a spreadsheet's day number.
+
+        `day_first` is the file's `date_order`, and `zone` the one that its header names.
+        """
+        text = " ".join(text.split()).lstrip("'")
+        if _GROUPED.fullmatch(text):
+            text = re.sub(r"\D", "", text)
+        try:
+            if _NUMBER.fullmatch(text) and len(text) != len("20260303100005"):
+                return self._count(float(text.replace(",", ".")), zone)
+            return self.microseconds(_parse(text, day_first), zone)
+        except UnclearTime:
+            raise
+        except (ValueError, ArithmeticError):
+            if _NUMBER.fullmatch(text) and ("." in text or "," in text):
+                return self._count(float(text.replace(",", ".")), zone)
+            raise ValueError(f"{text[:40]!r} is not a time like 2026-03-03 10:00:05") from None
+
+    def read_option(self, flag: str, text: str | None) -> int | None:
+        try:
+            return None if text is None else self.read(text, self.date_order([text]))
+        except ValueError as refusal:
+            raise ScenarioError(f"{flag}: {refusal}") from None
+
+    def _count(self, number: float, zone: tzinfo | None) -> int:
+        if _SPREADSHEET_DAYS[0] < number < _SPREADSHEET_DAYS[1]:
+            # Seven decimals of a day are good to 5 ms.
+            since = timedelta(seconds=round(number * 86_400, 2))
+            return self.microseconds(_SPREADSHEET_EPOCH + since, zone)
+        for unit_us in (SECOND_US, 1000, 1, 0.001):
+            if 5e14 < number * unit_us < 5e15:
+                return round(number * unit_us)
+        raise ValueError(f"{number:g} is not a time like 2026-03-03 10:00:05")
+
+
+def _parse(text: str, day_first: bool | None) -> datetime:
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        if len(text) > 80:
+            raise
+    date = _DAY_AND_MONTH.search(text)
+    if date and day_first is None and int(date[1]) != int(date[3]):
+        raise UnclearTime(
+            f"{text!r} may have the day or the month first; say which with --day-first or "
+            "--month-first"
+        )
+    if date and int(date[3 if day_first else 1]) > 12:
+        raise UnclearTime(f"{text!r} is no date with --{'day' if day_first else 'month'}-first")
+    # dateutil would take GMT+8 for 8 hours behind, as POSIX does.
+    text = re.sub(r"(?:GMT|UTC)(?=[+-])", "", text)
+    first, second = (
+        parser.parse(text, default=default, dayfirst=bool(date and day_first), tzinfos=_named_zone)
+        for default in (datetime(2000, 1, 1), datetime(2004, 3, 2))
+    )
+    if first != second:
+        raise ValueError("a part of the date is missing")
+    return first
+
+
+def _named_zone(name: str | None, offset_s: int | None) -> tzinfo | None:
+    if offset_s is not None:
+        return timezone(timedelta(seconds=offset_s))
+    return find_zone(name) if name in _HOURS else None
+
+
+def read_duration(text: str, unit: str = "") -> int:
+    """Microseconds, from 4.5s, 1h 30min or 0:01:45. `unit` is that of a bare number."""
+    text = " ".join(text.lower().split()).lstrip("~ ")
+    if match := re.fullmatch(r"([0-9]{1,6}):([0-9]{2}):([0-9]{2}(?:[.,][0-9]+)?)", text):
+        text = f"{match[1]}h{match[2]}m{match[3]}s"
+    elif re.fullmatch(r"[0-9]+:[0-9]{2}", text):
+        raise UnclearTime(f"{text!r} may be hours or minutes; write it like 0:01:45 or 105s")
+    elif _NUMBER.fullmatch(text):
+        if not unit and float(text.replace(",", ".")):
+            raise UnclearTime(f"{text} has no unit; add one to it, or to the title: Duration (min)")
+        text += unit or "s"
+    parts = re.findall(_AMOUNT, text) if re.fullmatch(f"(?:{_AMOUNT}){{1,4}}", text) else []
+    units_s = [_UNITS_S.get(word) or _UNITS_S.get(word.removesuffix("s"), 0) for _, word in parts]
+    if not parts or not all(units_s):
+        raise ValueError(f"{text[:40]!r} is not a duration like 4.5s or 2 min")
+    amounts = (float(number.replace(",", ".")) for number, _ in parts)
+    return round(sum(a * b for a, b in zip(amounts, units_s, strict=True)) * SECOND_US)
