@@ -21,6 +21,11 @@ def _expected_maximum(draws: int) -> float:
     return NormalDist().inv_cdf((draws - 0.375) / (draws + 0.25))
 
 
+def _trip_s(traffic: Traffic, cluster: Cluster) -> float:
+    far = float(traffic.on_fabric)
+    return far * cluster.trip_s + (1 - far) * cluster.nvlink_trip_s
+
+
 @lru_cache(maxsize=256)
 def _transfers_s(together: tuple[Traffic, ...], cluster: Cluster) -> list[float]:
     """The time of each of the nodes that start together, and share their ranks' links."""
@@ -32,15 +37,14 @@ def _transfers_s(together: tuple[Traffic, ...], cluster: Cluster) -> list[float]
             max(traffic.busiest.nvlink, shared.nvlink) / cluster.nvlink_bytes_per_s,
             shared.uplinks * cluster.oversubscription / cluster.nic_bytes_per_s,
         )
-        far = traffic.on_fabric
-        trip_s = far * cluster.trip_s + (1 - far) * cluster.nvlink_trip_s
-        times_s.append(max(sending_s + 2 * trip_s, traffic.trips * trip_s))
+        trip_s = _trip_s(traffic, cluster)
+        times_s.append(float(max(sending_s + 2 * trip_s, traffic.trips * trip_s)))
     return times_s
 
 
 class CriticalPath:
     """A role has one clock, and only nodes that start together contend. The graph has a vertex for
-    the end of each node, and after those one for the end of each task.
+    the arrival of each node's data, and after those one for the end of each task.
     """
 
     def __init__(self, program: Program, cluster: Cluster) -> None:
@@ -86,25 +90,29 @@ class CriticalPath:
         first = len(self._before)
         together: dict[tuple[int, ...], list[int]] = defaultdict(list)
         for place, after in zip(role.nodes, role.after, strict=True):
-            node, before, compute_s = self._program.nodes[place], [first + n for n in after], 0.0
+            node, before = self._program.nodes[place], [first + task for task in after]
+            compute_s = acknowledging_s = 0.0
             if isinstance(node, Compute):
                 slowest = 1 + node.jitter * _expected_maximum(role.cohort)
                 compute_s = node.time_ps * slowest / _PS_PER_S
-            else:
-                if not isinstance(node, Transfers) or self._is_sender(role, node):
-                    self._before[place] += before
-                    together[tuple(after)].append(place)
-                before.append(place)
-            self._before.append(before)
-            self._fixed_s.append(0.0)
+            elif not isinstance(node, Transfers) or self._is_sender(role, node):
+                self._before[place] += before
+                together[tuple(after)].append(place)
+                acknowledging_s = _trip_s(self.traffic[place], self._cluster)
+            self._before.append([*before, place])
+            self._fixed_s.append(acknowledging_s)
             self._compute_s.append(compute_s)
         for places in together.values():
-            times_s = _transfers_s(tuple(self.traffic[place] for place in places), self._cluster)
-            for place, time_s in zip(places, times_s, strict=True):
-                self.transfers_s[place] = max(self.transfers_s[place], time_s)
-                node = self._program.nodes[place]
-                delay_ps = node.delays_ps.max() if isinstance(node, Transfers) else 0
-                self._fixed_s[place] = float(self.transfers_s[place] + delay_ps / _PS_PER_S)
+            self._time(places)
+
+    def _time(self, together: list[int]) -> None:
+        times_s = _transfers_s(tuple(self.traffic[place] for place in together), self._cluster)
+        for place, time_s in zip(together, times_s, strict=True):
+            node = self._program.nodes[place]
+            self.transfers_s[place] = max(self.transfers_s[place], time_s)
+            delay_s = int(node.delays_ps.max()) / _PS_PER_S if isinstance(node, Transfers) else 0
+            acknowledging_s = _trip_s(self.traffic[place], self._cluster)
+            self._fixed_s[place] = delay_s + self.transfers_s[place] - acknowledging_s
 
     def _is_sender(self, role: Role, node: Transfers) -> bool:
         key = (id(node.sources), role)

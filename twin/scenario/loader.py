@@ -172,7 +172,15 @@ def _read_network(
     return fabric, transport
 
 
-_SHAPE_KEYS = ("kind", "gpus", "planes", "gpus_per_t0", "t1_per_plane", "links_per_pair")
+_SHAPE_KEYS = (
+    "kind",
+    "gpus",
+    "planes",
+    "gpus_per_t0",
+    "t1_per_plane",
+    "links_per_pair",
+    "gpus_per_node",
+)
 
 
 def _shape_in_doubt(entries: Mapping[str, object], problems: Problems) -> bool:

@@ -2,6 +2,7 @@
 
 import random
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
@@ -16,8 +17,8 @@ from twin.scenario.ranks import NODES
 from twin.scenario.text import decode, read_bytes
 from workloads.program import Numbers
 
-_ROW = re.compile(r"(?:(?:rank\s*)?([0-9]{1,9})\s*[\s,;:=]\s*)?(?:gpu\s*)?([0-9]{1,9})")
-_HEADER = re.compile(r"(rank[\s,;]+)?gpu")
+_SEPARATOR = re.compile(r"\s*[,;:=\t]\s*|\s+")
+_COLUMNS = {1: ["gpu"], 2: ["rank", "gpu"]}
 
 
 @dataclass(frozen=True)
@@ -44,11 +45,10 @@ class Placed(Model):
         """The job's GPUs, in the order given."""
         if self.rank_map:
             return np.array(self.rank_map.gpus, np.int64)
+        if self.nodes is None:
+            return np.arange(fabric.gpus)
         size = fabric.gpus_per_node
-        runs = self.nodes or (range(fabric.gpus),)
-        return np.concatenate(
-            [np.arange(run.start * size, min(run.stop * size, fabric.gpus)) for run in runs]
-        )
+        return np.concatenate([np.arange(run.start * size, run.stop * size) for run in self.nodes])
 
     def gpus_by_rank(self, fabric: Fabric, seed: int, together: int = 1) -> Numbers:
         """A rail takes `together` consecutive ranks from a node before it moves to the next."""
@@ -67,7 +67,7 @@ def check_placement(placed: Placed, key: Key, fabric: Fabric, problems: Problems
     for name in ("nodes", "placement"):
         if placed.rank_map and placed.given(name):
             problems.add((*key, name), "cannot go with rank_map, which places every rank")
-    count = -(-fabric.gpus // fabric.gpus_per_node)
+    count = fabric.gpus // fabric.gpus_per_node
     if placed.nodes and (highest := max(run[-1] for run in placed.nodes)) >= count:
         problems.add(
             (*key, "nodes"),
@@ -82,16 +82,8 @@ def read_rank_map(path: Path, fabric_gpus: int) -> RankMap:
     content = read_bytes(path)
     gpus: dict[int, int] = {}
     ranks: dict[int, int] = {}
-    for number, line in enumerate(decode(content, str(path)).split("\n"), start=1):
-        text = line.partition("#")[0].replace('"', "").strip().lower()
-        if not text or (not gpus and _HEADER.fullmatch(text)):
-            continue
-        place = f"{path}:{number}"
-        if (row := _ROW.fullmatch(text)) is None:
-            raise ScenarioError(
-                f"{place}: {line[:40]!r} is neither `GPU` nor `RANK GPU`, as `0 17`"
-            )
-        rank, gpu = int(row[1] or len(gpus)), int(row[2])
+    for place, given_rank, gpu in _rows(decode(content, str(path)), str(path)):
+        rank = len(gpus) if given_rank is None else given_rank
         if gpu >= fabric_gpus:
             raise ScenarioError(f"{place}: there is no GPU {gpu}: they are 0 to {fabric_gpus - 1}")
         if rank in gpus:
@@ -103,3 +95,23 @@ def read_rank_map(path: Path, fabric_gpus: int) -> RankMap:
     if not gpus or lacking < len(gpus):
         raise ScenarioError(f"{path}: has no line for rank {lacking}; ranks count from 0")
     return RankMap(path.name, content, tuple(gpus[rank] for rank in range(len(gpus))))
+
+
+def _rows(text: str, name: str) -> Iterator[tuple[str, int | None, int]]:
+    """Each line's place, its rank if it gives one, and its GPU. A header names the columns."""
+    header: list[str] = []
+    for number, line in enumerate(text.split("\n"), start=1):
+        bare = line.partition("#")[0].replace('"', "").strip().lower()
+        cells = _SEPARATOR.split(bare)
+        if not any(cells):
+            continue
+        if "gpu" in cells and not header and not any(map(str.isdecimal, cells)):
+            header = cells
+            continue
+        row = dict(zip(header or _COLUMNS.get(len(cells), []), cells, strict=False))
+        rank, gpu = row.get("rank"), row.get("gpu", "").removeprefix("gpu")
+        if not all(re.fullmatch("[0-9]{1,9}", cell) for cell in (gpu, rank) if cell is not None):
+            raise ScenarioError(
+                f"{name}:{number}: {line[:40]!r} is neither `GPU` nor `RANK GPU`, as `0 17`"
+            )
+        yield f"{name}:{number}", None if rank is None else int(rank), int(gpu)

@@ -11,7 +11,7 @@ from twin.scenario.ops import DEFAULT_CHUNK_BYTES
 from twin.scenario.parallel import Parallel
 from twin.scenario.problems import ScenarioError, advice
 from twin.scenario.text import decode, read_bytes
-from twin.scenario.units import MINUTE, US
+from twin.scenario.units import MINUTE, SECOND, US
 from workloads.training.architecture import Architecture
 from workloads.training.gpus import GPUS
 from workloads.training.hugging_face import read_config
@@ -105,6 +105,23 @@ class Training(Model):
             bucket_bytes=self.bucket_bytes,
             chunk_bytes=DEFAULT_CHUNK_BYTES,
         )
+
+    def compute_times_ps(self) -> list[tuple[int, int]]:
+        """Forward and backward, for each part. Measured times are shared out by the parts' FLOPs,
+        and with step_time only their ratios count.
+        """
+        job, gpu, efficiency = self.job(), GPUS[self.gpu], self.efficiency or 1
+        token_times_s = [
+            gpu.seconds(job.model.flops(layers, job.sequence), self.precision, efficiency)
+            for layers in job.parts
+        ]
+        slowest_s = max(sum(token_times_s[stage :: job.pp]) for stage in range(job.pp))
+        forward_ps = self.forward_time_ps or slowest_s * job.tokens / job.tp * SECOND
+        backward_ps = self.backward_time_ps or 2 * forward_ps
+        return [
+            (round(forward_ps * time_s / slowest_s), round(backward_ps * time_s / slowest_s))
+            for time_s in token_times_s
+        ]
 
 
 def read_model_source(name: str, path: Path) -> ModelSource:

@@ -10,8 +10,6 @@ from twin.scenario.workload import Workload
 from workloads import Program
 from workloads.timing import CriticalPath
 from workloads.traffic import Cluster
-from workloads.training.gpus import GPUS
-from workloads.training.job import Job
 from workloads.training.pipeline import training_program
 
 
@@ -34,7 +32,7 @@ def program_of_model(workload: Workload, fabric: Fabric, mtu_bytes: int, seed: i
     """Raises ScenarioError if no compute is short enough for the workload's step_time."""
     job = workload.job()
     gpus = workload.gpus_by_rank(fabric, seed, together=gcd(job.tp, fabric.gpus_per_node))
-    program = training_program(job, gpus, fabric.gpus_per_node, _times_ps(workload, job))
+    program = training_program(job, gpus, fabric.gpus_per_node, workload.compute_times_ps())
     if workload.step_time_ps is None:
         return program
     path = CriticalPath(program, cluster_of(fabric, mtu_bytes))
@@ -45,19 +43,3 @@ def program_of_model(workload: Workload, fabric: Fabric, mtu_bytes: int, seed: i
             f"fabric{hint if fabric.gpus_per_node == 1 else ''}"
         )
     return path.scaled_to(workload.step_time_ps / SECOND)
-
-
-def _times_ps(workload: Workload, job: Job) -> list[tuple[int, int]]:
-    """Forward and backward, for each part. Measured times are shared out by the parts' FLOPs."""
-    gpu, efficiency = GPUS[workload.gpu], workload.efficiency or 1
-    token_times_s = [
-        gpu.seconds(job.model.flops(layers, job.sequence), workload.precision, efficiency)
-        for layers in job.parts
-    ]
-    slowest_s = max(sum(token_times_s[stage :: job.pp]) for stage in range(job.pp))
-    forward_ps = workload.forward_time_ps or slowest_s * job.tokens / job.tp * SECOND
-    backward_ps = workload.backward_time_ps or 2 * forward_ps
-    return [
-        (round(forward_ps * time_s / slowest_s), round(backward_ps * time_s / slowest_s))
-        for time_s in token_times_s
-    ]

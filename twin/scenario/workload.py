@@ -124,15 +124,15 @@ def _check_source(entries: dict[str, Any], job: Workload, key: Key, problems: Pr
     sources = [name for name in SOURCES if name in entries]
     if len(sources) > 1:
         problems.add((*key, sources[1]), f"cannot go with {sources[0]}; give one of the two")
-    elif sources in ([], ["step"]) and not entries.get("step") and not problems.under(*key):
+    if "model" not in sources and (sources or not problems.under(*key)):
+        refuse_unused(job, key, problems)
+        if "parallel" in entries:
+            problems.add((*key, "parallel"), "needs `model`")
+    if sources in ([], ["step"]) and not entries.get("step") and not problems.under(*key):
         problems.add(
             (*key, "step"),
             "needs at least one op, such as {op: all_reduce, size: 8MB}; or give model or trace",
         )
-    if sources and "model" not in sources:
-        refuse_unused(job, key, problems)
-        if "parallel" in entries:
-            problems.add((*key, "parallel"), "needs `model`")
 
 
 def _read_files(
@@ -177,6 +177,13 @@ def _is_idle(job: Workload, fabric: Fabric) -> bool:
     return bool(job.step) and not any(wait_ps(op) or sends(op, gpus) for op in job.step)
 
 
+def _least_step_ps(workload: Workload) -> int:
+    if workload.model is None or workload.step_time_ps:
+        return workload.step_time_ps or sum(map(wait_ps, workload.step))
+    job, microbatch_ps = workload.job(), sum(map(sum, workload.compute_times_ps()))
+    return microbatch_ps * max(job.microbatches, job.pp) // job.pp
+
+
 def _check_length(workload: Workload, fabric: Fabric, problems: Problems) -> None:
     if workload.duration_ps is not None and _is_idle(workload, fabric):
         problems.add(
@@ -184,7 +191,7 @@ def _check_length(workload: Workload, fabric: Fabric, problems: Problems) -> Non
             "would never be reached, because the step takes no time; "
             "add compute or traffic, or give steps",
         )
-    waits_ps = workload.step_time_ps or sum(map(wait_ps, workload.step))
+    waits_ps = _least_step_ps(workload)
     if (workload.duration_ps or 0) + (workload.steps or 1) * waits_ps > MAX_TIME_PS:
         problems.add(
             (*_MAIN, "steps" if workload.steps else "duration"),

@@ -88,17 +88,20 @@ class Stage:
         tokens = -(-job.tokens // job.tp) * job.model.expert_layers(job.parts[work.part])
         if experts is None or job.ep == 1 or not tokens:
             return []
-        hops = [(self._expert, tokens * experts.top_k)]
+        hops = [(self._expert, tokens * experts.top_k, job.skew)]
         if self._relays:
             inside, between = self._relays
-            crossings = round(tokens * experts.nodes_per_token(between.size))
-            hops = [(between, crossings), (inside, tokens * experts.top_k)]
+            reached = experts.nodes_per_token(between.size)
+            hops = [
+                (between, round(tokens * reached), min(job.skew, between.size / reached)),
+                (inside, tokens * experts.top_k, min(job.skew, inside.size)),
+            ]
         first = (work.microbatch * len(job.parts) + work.part) * len(hops)
         token_bytes = job.model.hidden * VALUE_BYTES
         return [
             [
-                Moe(name, layer, groups, copies, token_bytes, experts.count, job.skew)
-                for layer, (groups, copies) in enumerate(hops, start=first)
+                Moe(name, layer, groups, copies, token_bytes, experts.count, skew)
+                for layer, (groups, copies, skew) in enumerate(hops, start=first)
             ]
             for name in ("moe_dispatch", "moe_combine")
         ]
