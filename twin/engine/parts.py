@@ -19,9 +19,11 @@ from twin.fabric import build, sweep
 from twin.fabric.arrivals import Arrivals
 from twin.fabric.conditions import Conditions
 from twin.fabric.outbox import Outbox
+from twin.fabric.routing import SRV6
 from twin.fabric.topology import Numbers, Topology
 from twin.jit import I64, NEVER, grown, table_of
 from twin.scenario import Scenario, Transition
+from twin.scenario.timeline import ROUTING_EFFECTS
 from twin.transport import pools
 from twin.transport.build import build_transport
 from workloads import Program
@@ -33,6 +35,7 @@ class SwitchPart:
     def __init__(self, scenario: Scenario, switches: range, outbox: Outbox) -> None:
         topology = Topology(scenario.fabric)
         self.state = build.build_switches(topology, switches, scenario.seed, outbox)
+        self.state.first_switch = switches.start
         self.links = self.state.links
         self.conditions = Conditions(topology, self.links)
 
@@ -53,7 +56,7 @@ class SwitchPart:
         sweep.sweep(self.state, until_ps)
 
     def apply(self, change: Transition, senders: Numbers) -> None:
-        if change.effect != "deny":
+        if change.effect not in ("deny", *ROUTING_EFFECTS):
             self.conditions.apply(change, senders)
 
 
@@ -139,6 +142,8 @@ class NicPart:
         self._alarm_ps = min(self._alarm_ps, now_ps)
 
     def apply(self, change: Transition, senders: Numbers) -> None:
+        if change.effect in ROUTING_EFFECTS:
+            return
         self._alarm_ps = min(self._alarm_ps, change.time_ps)
         if change.effect == "deny":
             self._deny(change, senders)
@@ -151,6 +156,8 @@ class NicPart:
 
     def _deny(self, change: Transition, ports: Numbers) -> None:
         paths, step = self.transport.paths, 1 if change.begins else -1
+        if self.transport.routes.mode != SRV6:  # a NIC chooses no more than its plane
+            ports = ports[ports < self._fabric.gpus * self._fabric.planes]
         self._denials[ports] += step
         paths.denied[ports] = self._denials[ports] > 0
         paths.denied_count += step

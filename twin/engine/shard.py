@@ -18,6 +18,7 @@ from twin.engine.router import Router, wire_dtype
 from twin.fabric import conditions
 from twin.fabric.outbox import Outbox
 from twin.fabric.packet import SRH_BYTES
+from twin.fabric.routing_state import Routing
 from twin.fabric.scope import Scope
 from twin.fabric.topology import Topology
 from twin.jit import NEVER, Entry
@@ -52,6 +53,11 @@ class PacketShard:
         self.nics = NicPart(scenario, share.nics, program, outbox) if share.nics else None
         self.switches = SwitchPart(scenario, share.switches, outbox) if share.switches else None
         self._parts: list[Part] = [part for part in (self.nics, self.switches) if part]
+        self._routing = Routing(scenario, self._topology)
+        if self.nics:
+            self.nics.transport.routes = self._routing.routes
+        if self.switches:
+            self.switches.state.routes = self._routing.routes
         if watch:
             for part in self._parts:
                 taps.install(watch, self._topology, part.links, outbox.row_bytes)
@@ -81,6 +87,8 @@ class PacketShard:
             "mpr": (0, 32),
             "rcv_cwnd_pen": (0, 127),
         }
+        if not scenario.transport.is_source_routed:
+            bounds["ev"] = (0, 2**31 - 1)
         # No path has more than four uSIDs, and only a short address needs an SRH.
         unused = ["usids_tail", "srh_tail", *["srh"] * (scenario.transport.usids_per_address >= 4)]
         return Wire(wire_dtype(unused), bounds, self._outbox.row_bytes)
@@ -112,6 +120,9 @@ class PacketShard:
             for part, tolls in zip(self._parts, self._tolls, strict=True):
                 tolls.note(change, part.conditions.dropping_ports(change, senders))
                 part.apply(change, senders)
+            self._routing.apply(change)
+            if not (self._changes and self._changes[0].time_ps == change.time_ps):
+                self._routing.refresh()
 
     def _admit(self, batch: Batch) -> None:
         packets, payloads = batch.packets, batch.payloads.ravel()

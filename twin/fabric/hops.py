@@ -5,6 +5,7 @@ fetch the packet, and a batch of them is dealt with once they are in the cache.
 """
 
 from twin.fabric import arrivals, links, outbox, srv6
+from twin.fabric.routing import SRV6
 from twin.fabric.switch_state import DEPARTURES, Switches
 from twin.jit import NONE, inline, kernel
 from twin.jit.intrinsics import prefetch_all
@@ -20,9 +21,12 @@ def drop(switches: Switches, index: int, slot: int) -> None:
 
 @inline
 def route(switches: Switches, switch: int, slot: int) -> None:
-    """Expect a packet at a switch. Tables are static, so it is looked up while it is at hand."""
+    """Expect a packet at a switch. SRv6's tables are static, so it is looked up while at hand."""
     packet = switches.arrivals.packets[slot]
     ingress = packet.port - switches.links.first_port
+    if switches.routes.mode != SRV6:
+        arrivals.expect(switches.arrivals, slot, switch, ingress, ingress)
+        return
     egress = srv6.forward(switches.locators[switch], switches.tables, packet)
     if egress == NONE:
         drop(switches, ingress, slot)

@@ -4,8 +4,9 @@ A window is no longer than the quickest hop, so nothing sent within it can arriv
 its ports can be served one after another.
 """
 
-from twin.fabric import arrivals, hops, queues
+from twin.fabric import arrivals, hops, queues, routing_switch
 from twin.fabric.packet import Packet
+from twin.fabric.routing import SRV6
 from twin.fabric.switch_state import Switches
 from twin.jit import NEVER, U8, Table, entry, inline, kernel, prefetch
 
@@ -44,8 +45,10 @@ def _serve_arrivals(switches: Switches) -> None:
         arrival = due[index]
         if switches.links.deaf[arrival.ingress]:
             hops.drop(switches, arrival.ingress, arrival.slot)
-        else:
+        elif switches.routes.mode == SRV6 or routing_switch.choose_port(switches, arrival):
             queues.offer(switches, arrival)
+        else:
+            hops.drop(switches, arrival.ingress, arrival.slot)
 
 
 @kernel

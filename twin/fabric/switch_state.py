@@ -3,6 +3,7 @@
 from twin.fabric.arrivals import Arrivals
 from twin.fabric.links import Links
 from twin.fabric.outbox import Outbox
+from twin.fabric.routing import Routes
 from twin.fabric.srv6 import Locator
 from twin.jit import I16, I32, I64, Record, State, Table
 
@@ -34,6 +35,8 @@ class Switches(State):
     outbox: Outbox
     locators: Table[Locator]
     tables: Table[I16]
+    routes: Routes
+    first_switch: int
     switch_of_port: Table[I32]
     queued: Table[Queued]
     departures: Table[Departure]

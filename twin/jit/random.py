@@ -7,6 +7,7 @@ from twin.jit.intrinsics import wrapping_multiply_add
 
 # What a draw is for, so that two uses never share a key.
 LINK_LOSS, ECN_MARK, TRIM_CHOICE, EV_SET, JITTER, MOE_LOAD, PAYLOAD = range(7)
+ECMP_HASH = 16
 
 # SplitMix64's constants, as signed words.
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64

@@ -87,7 +87,11 @@ def _read(document: Document) -> Scenario:
     if _has_section(data, "workload", problems):
         workload = read_workload(data["workload"], fabric, document.find_file, problems)
     others = read_other_jobs(data.get("other_jobs"), workload, fabric, document.find_file, problems)
+    if mapper and transport and not transport.is_source_routed:
+        problems.add(("clustermapper",), "needs MRC with `routing: srv6`, to steer its probes")
     if header.fidelity == "hybrid":
+        if transport:
+            refuse_what_hybrid_lacks(transport, problems)
         for name, wanted in (("payload", header.payload), ("clustermapper", mapper)):
             if wanted:
                 problems.add((name,), "needs `fidelity: packet`, since it works on every packet")
@@ -111,6 +115,11 @@ def _read(document: Document) -> Scenario:
     _check_step_times(scenario, problems)
     problems.raise_any()
     return scenario
+
+
+def refuse_what_hybrid_lacks(transport: Transport, problems: Problems) -> None:
+    if not transport.is_source_routed:
+        problems.add(("fidelity",), f"hybrid cannot model `routing: {transport.routing}` yet")
 
 
 def _check_step_times(scenario: Scenario, problems: Problems) -> None:

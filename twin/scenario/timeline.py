@@ -2,20 +2,24 @@
 
 import heapq
 import random
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from decimal import Context, Decimal
 from typing import Literal, NamedTuple
 
 from twin.scenario.document import plain_data
+from twin.scenario.fabric import Fabric
 from twin.scenario.faults import Direction, Fault, FaultKind, Setting, Victim, Victims, read_fault
 from twin.scenario.problems import Problems, ScenarioError
 from twin.scenario.saving import entries_of
 from twin.scenario.scenario import Scenario
 from twin.scenario.targets import Selection
+from twin.scenario.transport import Transport
 from twin.scenario.units import MAX_TIME_PS, MINUTE, TIME
 
-Effect = Literal["down", "blackhole", "loss", "slow", "deny"]
+Effect = Literal["down", "blackhole", "loss", "slow", "deny", "shun", "withdraw"]
+ROUTING_EFFECTS = ("shun", "withdraw")
+"""How routing follows lost carrier: the link's own switches drop it, and the whole fabric does."""
 Event = Literal["fault", "carrier_lost", "repair"]
 
 _EFFECTS: dict[FaultKind, Effect] = {
@@ -66,6 +70,15 @@ class _Strike(NamedTuple):
     victim: int
 
 
+class _Stage(NamedTuple):
+    """One of a strike's effects, which begins so long after it, and ends so long after its end."""
+
+    effect: Effect
+    event: Event | None = None
+    delay_ps: int = 0
+    lag_ps: int = 0
+
+
 class _Source(NamedTuple):
     fault: Fault
     victims: Victims
@@ -80,7 +93,7 @@ class Timeline:
 
     def __init__(self, scenario: Scenario) -> None:
         self._seed = scenario.seed
-        self._fabric = scenario.fabric
+        self._fabric, self._transport = scenario.fabric, scenario.transport
         self._setting = Setting(scenario.fabric, scenario.names, scenario.start)
         self._sources: list[_Source] = []
         self._strikes: list[_Strike] = []
@@ -148,11 +161,13 @@ class Timeline:
         if fault.every_ps and strike.flap + 1 < (fault.times or 1):
             later_ps = strike.time_ps + fault.every_ps
             self._schedule(strike._replace(time_ps=later_ps, flap=strike.flap + 1))
-        for begin in _begins(fault, strike, victims.nth(strike.victim)):
+        stages = _stages(fault)
+        stages += _reactions(fault, self._transport, self._fabric)
+        for begin, lag_ps in _begins(fault, stages, strike, victims.nth(strike.victim)):
             self._push(begin)
             if fault.for_ps is not None:
                 event: Event | None = "repair" if begin.event == "fault" else None
-                end_ps = strike.time_ps + fault.for_ps
+                end_ps = strike.time_ps + fault.for_ps + lag_ps
                 self._push(replace(begin, time_ps=end_ps, begins=False, event=event))
 
     def _push(self, transition: Transition) -> None:
@@ -160,35 +175,48 @@ class Timeline:
         heapq.heappush(self._transitions, entry)
 
 
-def _stages(fault: Fault) -> list[tuple[Effect, int, Event | None]]:
-    """The effects of one strike, each with its delay and its event. All end together."""
+def _stages(fault: Fault) -> list[_Stage]:
     effect = _EFFECTS[fault.kind]
     if fault.silent_for_ps:
-        return [("blackhole", 0, "fault"), ("down", fault.silent_for_ps, "carrier_lost")]
+        return [_Stage("blackhole", "fault"), _Stage("down", "carrier_lost", fault.silent_for_ps)]
     if fault.at_ps is None and effect in ("down", "blackhole"):
-        return [(effect, 0, "fault"), ("deny", 0, None)]
-    return [(effect, 0, "fault")]
+        return [_Stage(effect, "fault"), _Stage("deny")]
+    return [_Stage(effect, "fault")]
 
 
-def _begins(fault: Fault, strike: _Strike, victim: Victim) -> list[Transition]:
-    begins = []
-    for stage, (effect, delay_ps, event) in enumerate(_stages(fault)):
+def _reactions(fault: Fault, transport: Transport, fabric: Fabric) -> list[_Stage]:
+    """Routing sees lost carrier and nothing else, and sees it late."""
+    if transport.is_source_routed or _EFFECTS[fault.kind] != "down":
+        return []
+    local_ps, converge_ps = transport.reroute_after_ps, transport.converge_after_ps
+    if fault.at_ps is None:
+        return [_Stage("withdraw", None, 0, converge_ps)]
+    lost_ps = fault.silent_for_ps or 0
+    withdrawal = _Stage("withdraw", None, lost_ps + transport.spread_after_ps(fabric), converge_ps)
+    if not transport.repairs_locally:
+        return [withdrawal]
+    return [_Stage("shun", None, lost_ps + local_ps, local_ps), withdrawal]
+
+
+def _begins(
+    fault: Fault, stages: list[_Stage], strike: _Strike, victim: Victim
+) -> Iterator[tuple[Transition, int]]:
+    """Each with its stage's lag."""
+    for stage, (effect, event, delay_ps, lag_ps) in enumerate(stages):
         for position, part in enumerate(victim.parts):
             direction = _REVERSED[fault.direction] if part.upper_end_first else fault.direction
-            begins.append(
-                Transition(
-                    time_ps=strike.time_ps + delay_ps,
-                    begins=True,
-                    effect=effect,
-                    value=fault.rate or fault.factor or 0.0,
-                    direction="both" if effect == "deny" else direction,
-                    selection=part.selection,
-                    key=(strike.fault, strike.turn, strike.flap, stage, position),
-                    fault=strike.fault,
-                    kind=fault.kind,
-                    target=victim.name,
-                    event=event if position == 0 else None,
-                    detected=fault.at_ps is None,
-                )
+            begin = Transition(
+                time_ps=strike.time_ps + delay_ps,
+                begins=True,
+                effect=effect,
+                value=fault.rate or fault.factor or 0.0,
+                direction="both" if effect == "deny" else direction,
+                selection=part.selection,
+                key=(strike.fault, strike.turn, strike.flap, stage, position),
+                fault=strike.fault,
+                kind=fault.kind,
+                target=victim.name,
+                event=event if position == 0 else None,
+                detected=fault.at_ps is None,
             )
-    return begins
+            yield begin, lag_ps

@@ -6,11 +6,12 @@ from typing import NamedTuple
 from twin.scenario.fabric import DATA_OVERHEAD_BYTES, Fabric
 from twin.scenario.model import DERIVED
 from twin.scenario.problems import Problems, closest
+from twin.scenario.routing import RoutingKeys, resolve_routing
 from twin.scenario.transport_mrc import MrcKeys, resolve_mrc
 from twin.scenario.units import SIZE
 
 
-class Transport(MrcKeys):
+class Transport(RoutingKeys, MrcKeys):
     """The protocol and its settings. A kind takes only its own keys. "Assumed" marks a default
     whose production value is not published."""
 
@@ -26,7 +27,11 @@ class Transport(MrcKeys):
 
     def foreign(self) -> set[str]:
         """The attributes of other kinds. Those that would be derived are 0."""
-        return Transport.model_fields.keys() - KINDS[self.kind].attributes
+        return (
+            Transport.model_fields.keys()
+            - KINDS[self.kind].attributes
+            - RoutingKeys.model_fields.keys()
+        )
 
     def unused(self) -> set[str]:
         return super().unused() | self.foreign()
@@ -43,6 +48,7 @@ class Kind(NamedTuple):
 
 
 _SRH_BYTES = 24
+_OUTER_HEADER_BYTES = 40
 _LONGEST_PATH_USIDS = 4
 
 KINDS: dict[str, Kind] = {
@@ -52,7 +58,9 @@ KINDS: dict[str, Kind] = {
         ("nscc", "none"),
         sprays=True,
         overhead_bytes=lambda transport: (
-            DATA_OVERHEAD_BYTES + _SRH_BYTES * (transport.usids_per_address < _LONGEST_PATH_USIDS)
+            DATA_OVERHEAD_BYTES
+            + _SRH_BYTES * (transport.usids_per_address < _LONGEST_PATH_USIDS)
+            - _OUTER_HEADER_BYTES * (not transport.is_source_routed)
         ),
     ),
 }
@@ -62,7 +70,7 @@ KINDS: dict[str, Kind] = {
 def resolve_transport(transport: Transport, fabric: Fabric, problems: Problems) -> Transport:
     """Fills in the defaults that follow from the kind and the fabric, and checks the settings."""
     kind = KINDS[transport.kind]
-    transport = _without_foreign(transport, problems)
+    transport = resolve_routing(_without_foreign(transport, problems), fabric, problems)
     transport = transport.with_defaults(congestion_control=kind.congestion_controls[0])
     if transport.congestion_control not in kind.congestion_controls:
         offered = " or ".join(kind.congestion_controls)

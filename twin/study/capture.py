@@ -13,6 +13,8 @@ from twin.telemetry.errors import OptionError
 def watch_for(capture: CaptureOptions, scenario: Scenario) -> Watch | None:
     if not capture.targets:
         return None
+    if not scenario.transport.is_source_routed:
+        raise OptionError("--pcap: only MRC with `routing: srv6` can be captured")
     selections: list[Selection] = []
     with blaming("--pcap"):
         for target in capture.targets:

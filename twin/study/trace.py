@@ -73,6 +73,10 @@ def trace(scenario: Scenario, source: int, destination: int, psn: int | None = N
 
 
 def _check(scenario: Scenario, name: PacketName) -> None:
+    if not scenario.transport.is_source_routed:
+        raise OptionError(
+            "only MRC with `routing: srv6` can be traced: a trace follows its address"
+        )
     last = scenario.fabric.gpus - 1
     for flag, rank in (("--from", name.source), ("--to", name.destination)):
         if not 0 <= rank <= last:

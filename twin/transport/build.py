@@ -4,9 +4,11 @@ import numpy as np
 
 from twin.fabric.build import build_links
 from twin.fabric.outbox import Outbox
+from twin.fabric.routing import Routes
 from twin.fabric.topology import Topology
 from twin.jit import I16, I32, I64, NEVER, NONE, table, table_of
 from twin.scenario import Scenario
+from twin.scenario.routing import MODES
 from twin.transport import pools
 from twin.transport.connections import Connections
 from twin.transport.mrc import evs, nscc, opening, wire
@@ -113,6 +115,7 @@ def build_transport(
             mtu_bytes=settings.mtu_bytes,
         ),
         paths=topology.paths(scenario.transport.usids_per_address),
+        routes=Routes(mode=MODES.index(scenario.transport.routing)),
         links=build_links(topology, ports, scenario.seed),
         outbox=outbox,
         pools=_pools(scenario, int(cards["qps"].max()), most_posts, mapper),

@@ -2,6 +2,7 @@
 
 from twin.fabric import links, outbox, srv6
 from twin.fabric.packet import Packet
+from twin.fabric.routing import SRV6
 from twin.jit import NEVER, NONE, clear_record, inline, kernel
 from twin.jit.intrinsics import prefetch_all
 from twin.transport import pools
@@ -116,7 +117,8 @@ def emit(
 
     Data is only made for a free port, so control packets wait behind one data packet at most.
     """
-    srv6.write_address(transport.paths, packet, plane, uplink)
+    if transport.routes.mode == SRV6:
+        srv6.write_address(transport.paths, packet, plane, uplink)
     port = nic.first_port + plane
     start_ps = max(now_ps, transport.links.ports[port].busy_until_ps)
     payload = outbox.payload_address(transport.outbox, transport.outbox.count)

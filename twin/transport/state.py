@@ -2,6 +2,7 @@
 
 from twin.fabric.links import Links
 from twin.fabric.outbox import Outbox
+from twin.fabric.routing import Routes
 from twin.fabric.srv6 import Paths
 from twin.jit import I16, I32, I64, State, Table
 from twin.jit.slots import Slots
@@ -138,6 +139,7 @@ class Transport(State):
     settings: Settings
     nscc: Nscc
     paths: Paths
+    routes: Routes
     links: Links
     outbox: Outbox
     pools: Pools

@@ -6,7 +6,6 @@ the SACKs of the QP's own data or, if it only receives, by one EV probe each rou
 probes retrace the probe's path, so that they test nothing else.
 """
 
-from twin.fabric import srv6
 from twin.fabric.packet import (
     CONTROL,
     ENDPOINT_REQUEST,
@@ -15,6 +14,7 @@ from twin.fabric.packet import (
     ENDPOINT_RESPONSE_BYTES,
     Packet,
 )
+from twin.fabric.routing import SRV6
 from twin.jit import NONE, inline, kernel, random, remainder
 from twin.transport import nic
 from twin.transport.mrc import evs, wire
@@ -26,6 +26,8 @@ from twin.transport.state import Transport
 def emit(transport: Transport, qp: Qp, packet: Packet, ev: int, now_ps: int) -> None:
     """Send any packet on the path that an EV's value names."""
     packet.ev = ev
+    if transport.routes.mode != SRV6:
+        packet.frame_bytes -= wire.OUTER_HEADER_BYTES
     homes = transport.paths.homes
     is_local = homes[packet.source].t0 == homes[qp.peer].t0
     uplink = NONE if is_local else ev >> evs.PLACE_BITS
@@ -39,11 +41,6 @@ def send(transport: Transport, qp: Qp, packet: Packet, ev: int, now_ps: int) -> 
     packet.source_qp = card.qp_base + qp.index - card.first_qp
     transport.traffic.control += 1
     emit(transport, qp, packet, ev, now_ps)
-
-
-@inline
-def _is_denied(transport: Transport, qp: Qp, plane: int, path: int) -> bool:
-    return srv6.is_denied(transport.paths, transport.nics[qp.nic].number, qp.peer, plane, path)
 
 
 @inline
@@ -71,10 +68,11 @@ def forget_reverse(transport: Transport, qp: Qp) -> None:
 def reverse_ev(transport: Transport, qp: Qp, request_ev: int) -> int:
     """The EV for answering a packet: in its plane, which has just shown itself alive."""
     plane, slot = request_ev & evs.PLANE_MASK, _reverse_slot(transport, qp, request_ev)
-    path = transport.reverse_paths[slot] - 1
-    if path == NONE or _is_denied(transport, qp, plane, path):
+    path = (transport.reverse_paths[slot] & 0xFFFF) - 1
+    if path == NONE or evs.is_denied(transport, qp, plane, path):
         learn_reverse(transport, qp, request_ev)
-    return (transport.reverse_paths[slot] - 1) << evs.PLACE_BITS | plane
+        path = request_ev >> evs.PLACE_BITS
+    return path << evs.PLACE_BITS | plane
 
 
 @inline
@@ -103,7 +101,7 @@ def renew_reverse(transport: Transport, qp: Qp, plane: int, now_ps: int) -> None
     live = transport.nics[qp.nic].live_planes & qp.peer_planes
     drawn = random.below(key, 0, transport.settings.planes)
     plane, path = drawn if live >> drawn & 1 else plane, random.below(key, 1, qp.paths)
-    if not _is_denied(transport, qp, plane, path):
+    if not evs.is_denied(transport, qp, plane, path):
         transport.recovery.reverse_probes += 1
         probe = new_request(transport, qp, wire.EV_PROBE)
         place = random.below(key, 2, transport.settings.reverse_evs) << evs.PLANE_BITS | plane

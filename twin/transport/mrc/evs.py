@@ -11,6 +11,7 @@ shrinks. A plane whose EVs are all retired falls back on them, for want of anyth
 import numpy as np
 
 from twin.fabric import srv6
+from twin.fabric.routing import SRV6
 from twin.jit import NONE, clear_record, inline, kernel, random, remainder
 from twin.jit.slots import give
 from twin.transport import pools
@@ -186,14 +187,23 @@ def skip(transport: Transport, qp: Qp, place: int, now_ps: int) -> None:
         record(transport, qp, place & PLANE_MASK, place >> PLANE_BITS).skip_until_ps = until_ps
 
 
+@inline
+def is_denied(transport: Transport, qp: Qp, plane: int, path: int) -> bool:
+    """Without SRv6 an EV fixes only its plane. Routing avoids what is denied further on."""
+    paths, source = transport.paths, transport.nics[qp.nic].number
+    if transport.routes.mode == SRV6:
+        return srv6.is_denied(paths, source, qp.peer, plane, path)
+    planes = transport.settings.planes
+    return paths.denied[source * planes + plane] | paths.denied[qp.peer * planes + plane] != 0
+
+
 @kernel
 def read_denylist(transport: Transport, qp: Qp) -> None:
     qp.denylist_version = transport.denylist_version
-    source = transport.nics[qp.nic].number
     for position in range(per_plane(transport, qp)):
         for plane in range(transport.settings.planes):
             place = position << PLANE_BITS | plane
-            denied = srv6.is_denied(transport.paths, source, qp.peer, plane, path_of(qp, place))
+            denied = is_denied(transport, qp, plane, path_of(qp, place))
             signal(transport, qp, place, DENY if denied else ALLOW)
 
 

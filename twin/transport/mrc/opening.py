@@ -1,6 +1,7 @@
 """A QP's state when it is connected."""
 
 from twin.fabric import srv6
+from twin.fabric.routing import ECMP
 from twin.jit import NEVER, NONE, entry, inline, kernel, random
 from twin.transport.mrc import nscc, wire
 from twin.transport.records import Qp
@@ -13,6 +14,8 @@ def _choose_evs(transport: Transport, qp: Qp) -> None:
     key = random.key_for(transport.links.seed, random.EV_SET, source)
     qp.ev_key = random.draw(random.draw(key, qp.peer), qp.channel)
     qp.paths = srv6.path_count(transport.paths, source, qp.peer)
+    if transport.routes.mode == ECMP and qp.paths > 1:
+        qp.paths = wire.ECMP_ENTROPIES
     qp.ev_stride = random.coprime(qp.ev_key, planes, qp.paths)
     qp.last_plane = random.below(qp.ev_key, planes + 1, planes)
     qp.peer_planes = qp.good_planes = qp.open_planes = (1 << planes) - 1

@@ -10,6 +10,9 @@ MPR_UNIT = 128
 """Packets."""
 NOMINAL_HEADER_BYTES = 84
 """Congestion control counts a packet as its UDP length plus 40."""
+OUTER_HEADER_BYTES = 40
+"""The IPv6 header that only SRv6 needs."""
+ECMP_ENTROPIES = 2**16 - 1
 
 # A SACK's m field.
 PATH_GOOD, SKIP_ONCE, ALWAYS_SKIP = range(3)
