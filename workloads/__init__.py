@@ -1,4 +1,4 @@
-"""What a job does, as a program for its ranks. It knows nothing of networks."""
+"""What a job does, as a program for its ranks. Of networks it knows rates and latencies."""
 
 from workloads.collectives import Collective
 from workloads.gates import with_triggers
