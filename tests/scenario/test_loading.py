@@ -93,7 +93,6 @@ def test_a_newer_format_is_the_only_complaint():
 @pytest.mark.parametrize(
     "changes",
     [
-        {"fabric": {"kind": "zcube", "n": 4, "k": 2}},
         {"transport.kind": "roce"},
     ],
 )

@@ -47,9 +47,10 @@ def _cut_nics(topology: Topology, count: int, program: Program | None) -> list[r
 
 def _cut_switches(topology: Topology, count: int) -> list[range]:
     """By whole planes where there are enough, since planes exchange nothing; else by ports."""
-    planes, switches = topology.fabric.planes, topology.fabric.switches
+    starts, switches = topology.first_switches(), topology.fabric.switches
+    planes = len(starts) - 1
     if count <= planes:
-        return _ranges(planes * np.arange(count) // count * topology.switches_per_plane, switches)
+        return _ranges(starts[planes * np.arange(count) // count], switches)
     first_ports = topology.first_ports()
     even = np.linspace(first_ports[0], first_ports[-1], count, endpoint=False)
     return _ranges(np.searchsorted(first_ports, even), switches)
@@ -88,10 +89,11 @@ def layout_for(topology: Topology, busy_nics: int, cpus: int) -> Layout:
     worthwhile = math.isqrt(busy_nics * fabric.planes // _PORTS_PER_PEER)
     actors = max(2, min(cpus, worthwhile))
     switch_actors = min((actors + 1) // 2, fabric.switches)
-    if switch_actors < fabric.planes:  # an even share of whole planes for each
-        switch_actors = max(n for n in range(1, switch_actors + 1) if fabric.planes % n == 0)
-    elif switch_actors < 2 * fabric.planes:
-        switch_actors = fabric.planes
+    planes = len(topology.first_switches()) - 1
+    if switch_actors < planes:  # an even share of whole planes for each
+        switch_actors = max(n for n in range(1, switch_actors + 1) if planes % n == 0)
+    elif switch_actors < 2 * planes:
+        switch_actors = planes
     return Layout(nic_actors=min(actors - switch_actors, fabric.nodes), switch_actors=switch_actors)
 
 
@@ -101,7 +103,8 @@ def lookahead_ps(topology: Topology, shares: list[Share], busy_nics: int = 0) ->
     With many busy ports it is cut to a window all the same, which keeps frames and outboxes small.
     """
     fabric = topology.fabric
-    splits_a_plane = any(share.switches.start % topology.switches_per_plane for share in shares)
+    whole = topology.first_switches().tolist()
+    splits_a_plane = any(share.switches.start not in whole for share in shares)
     if splits_a_plane or busy_nics * fabric.planes >= _PORTS_FOR_SHORT_ROUNDS:
         return min(nic_hop_ps(fabric), switch_hop_ps(fabric))
     return nic_hop_ps(fabric)

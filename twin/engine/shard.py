@@ -15,7 +15,7 @@ from twin.engine.partition import Share
 from twin.engine.parts import NicPart, SwitchPart
 from twin.engine.results import Captured, Closeup, Survey
 from twin.engine.router import Router, wire_dtype
-from twin.fabric import conditions
+from twin.fabric import conditions, walks
 from twin.fabric.outbox import Outbox
 from twin.fabric.packet import SRH_BYTES
 from twin.fabric.routing_state import Routing
@@ -74,6 +74,7 @@ class PacketShard:
 
     def _wire(self, scenario: Scenario) -> Wire:
         fabric, mtu_bytes = scenario.fabric, scenario.transport.mtu_bytes
+        paths = max(1, fabric.uplinks) if fabric.is_two_tier else walks.MOST_PATHS
         bounds = {
             "time_ps": (0, NEVER),
             "port": (0, self._topology.ports - 1),
@@ -82,15 +83,17 @@ class PacketShard:
             "destination": (0, fabric.gpus - 1),
             "qp": (0, 2**24 - 1),
             "psn": (0, 2**24 - 1),
-            "ev": (0, (max(1, fabric.uplinks) << evs.PLACE_BITS) - 1),
+            "ev": (0, (paths << evs.PLACE_BITS) - 1),
             "payload_bytes": (0, 2**15 - 1),
             "mpr": (0, 32),
             "rcv_cwnd_pen": (0, 127),
         }
         if not scenario.transport.is_source_routed:
             bounds["ev"] = (0, 2**31 - 1)
-        # No path has more than four uSIDs, and only a short address needs an SRH.
-        unused = ["usids_tail", "srh_tail", *["srh"] * (scenario.transport.usids_per_address >= 4)]
+        usids, kept = max(4, fabric.longest_path_links), scenario.transport.usids_per_address
+        needs = {"usids_tail": min(usids, kept) > 4, "srh": usids > kept}
+        needs["srh_tail"] = usids > kept + 4
+        unused = [name for name, is_needed in needs.items() if not is_needed]
         return Wire(wire_dtype(unused), bounds, self._outbox.row_bytes)
 
     def advance(self, until_ps: int, inbox: Sequence[Batch]) -> Sequence[Batch]:

@@ -19,17 +19,19 @@ def byte_time(
     topology: Topology, ports: Numbers, speed: NDArray[np.float64] | float = 1.0
 ) -> Numbers:
     """Those ports' `byte_time`, at that fraction of their rate."""
-    fabric, rate_bps = topology.fabric, np.float64(topology.fabric.link_rate_bps)
-    if fabric.uplink_rate_bps != fabric.link_rate_bps:
-        is_trunk = np.minimum(ports, topology.peers(ports)) >= topology.nic_ports
-        speed = speed * np.where(is_trunk, fabric.uplink_rate_bps / rate_bps, 1.0)
+    rate_bps = np.float64(topology.fabric.link_rate_bps)
+    speed = speed * (topology.rates_bps(ports) / rate_bps)
     exact = 8e12 * 2**BYTE_TIME_BITS / (rate_bps * np.asarray(speed))
     return np.asarray(np.clip(np.round(exact), 1, _SLOWEST_BYTE_TIME), np.int64)
 
 
 def switch_hop_ps(fabric: Fabric) -> int:
     """The least time from one switch's port to the next one's queues: the window."""
-    return fabric.uplink_latency_ps + min(fabric.switch_latency_ps, fabric.t1_latency_ps)
+    tiers = range(1, fabric.tier_count)
+    return min(
+        fabric.latency_below_ps(tier) + min(map(fabric.pipeline_ps, (tier - 1, tier)))
+        for tier in tiers
+    )
 
 
 def nic_hop_ps(fabric: Fabric) -> int:
@@ -47,9 +49,10 @@ def build_links(topology: Topology, ports: range, seed: int) -> Links:
     rows["peer_switch"] = NONE
     rows["last_hop"] = to_nic
     rows["byte_time"] = byte_time(topology, numbers)
-    pipeline_ps = np.where(topology.is_at_t1(peers), fabric.t1_latency_ps, fabric.switch_latency_ps)
-    edge_ps = nic_hop_ps(fabric) + from_nic * fabric.switch_latency_ps
-    rows["delay_ps"] = np.where(to_nic | from_nic, edge_ps, fabric.uplink_latency_ps + pipeline_ps)
+    by_tier = np.array([0, *map(fabric.pipeline_ps, range(3))])
+    pipeline_ps = by_tier[np.minimum(topology.tiers(peers), 2) + 1]
+    nic_ps = (to_nic | from_nic) * fabric.nic_latency_ps
+    rows["delay_ps"] = topology.latencies_ps(numbers) + pipeline_ps + nic_ps
     return Links(
         ports=rows,
         details=table(PortDetail, len(ports)),

@@ -17,7 +17,7 @@ def senders(topology: Topology, change: Transition) -> Numbers:
     if change.effect == "slow" and selection.kind in ("gpu", "node"):
         return np.zeros(0, np.int64)
     own = topology.ports_of(selection)
-    is_link = selection.kind in ("nic_link", "trunk")
+    is_link = selection.kind in ("nic_link", "trunk", "link")
     leaving, entering = own, topology.peers(own)
     if selection.kind == "plane":
         leaving, entering = entering, leaving

@@ -1,24 +1,30 @@
 """From port numbers and uSIDs back to the names that scenarios use."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from twin.fabric import srv6
 from twin.fabric.topology import Topology
 from twin.scenario import Fabric, Selection
+from twin.scenario.graphs.graph import Graph
 
 
 class Place(NamedTuple):
     """Where a port is."""
 
-    tier: Literal["nic", "t0", "t1"]
+    tier: str
+    """nic, t0, t1 and so on."""
     plane: int
     device: int
     """The NIC's number, or the switch's within its plane and tier."""
     port: int
     """The device's own number for it. A NIC's is the plane; a T0 has its downlinks first."""
+    label: str = ""
+    """The device's name in a cabling table."""
 
     @property
     def device_name(self) -> str:
+        if self.label:
+            return self.label
         if self.tier == "nic":
             return f"nic{self.device}"
         return f"p{self.plane}-{self.tier}-{self.device}"
@@ -28,6 +34,8 @@ def place_of(topology: Topology, port: int) -> Place:
     port = int(port)
     if not 0 <= port < topology.ports:
         raise ValueError(f"the fabric has no port {port}")
+    if not topology.fabric.is_two_tier:
+        return _place_in(topology.graph, port)
     if port < topology.nic_ports:
         nic, plane = divmod(port, topology.fabric.planes)
         return Place("nic", plane, nic, plane)
@@ -38,16 +46,29 @@ def place_of(topology: Topology, port: int) -> Place:
     return Place("t1", plane, *divmod(offset - t0_ports, topology.ports_per_t1))
 
 
+def _place_in(graph: Graph, port: int) -> Place:
+    if port < graph.nic_ports:
+        nic, plane = divmod(port, graph.planes)
+        return Place("nic", plane, nic, plane, graph.host_name(nic))
+    switch = graph.switch_of[port]
+    numbers = graph.island_of[switch], graph.places[switch], port - graph.first_ports[switch]
+    plane, device, local = map(int, numbers)
+    return Place(f"t{graph.tiers[switch]}", plane, device, local, graph.switch_name(switch))
+
+
 def port_name(topology: Topology, port: int) -> str:
     """Such as "nic7 port 2" or "p0-t0-1 port 21"."""
     place = place_of(topology, port)
-    return f"{place.device_name} port {place.port}"
+    labels = topology.graph.labels if topology.fabric.cabling else None
+    return f"{place.device_name} port {labels.ports[port] if labels else place.port}"
 
 
 def link_name(topology: Topology, port: int) -> str:
     """The port's cable as a fault's target names it, which is the same from both ends."""
     fabric, parallel = topology.fabric, topology.fabric.links_per_pair
-    tier, plane, device, local = place_of(topology, port)
+    if not fabric.is_two_tier:
+        return topology.graph.link_name(int(port))
+    tier, plane, device, local, _ = place_of(topology, port)
     if tier == "nic":
         return f"nic{device}/p{plane}"
     if tier == "t0" and local < fabric.gpus_per_t0:
@@ -62,6 +83,8 @@ def link_name(topology: Topology, port: int) -> str:
 def usid_name(fabric: Fabric, usid: int) -> str:
     """A switch, with `:k` where it has a uSID for each parallel link, or a T0's downlink."""
     role, rest = divmod(int(usid), 1 << srv6.ROLE_SHIFT)
+    if not fabric.is_two_tier:
+        return f"port {rest}"
     plane, index = divmod(rest, 1 << fabric.usid_index_bits)
     if role == srv6.ROLE_DOWNLINK:
         return f"downlink {index}"

@@ -1,15 +1,21 @@
-"""The wiring of a two-tier, multi-plane fabric, as arithmetic on port numbers.
+"""The wiring of a fabric: arithmetic on port numbers for a multiplane, and else its graph.
 
 NIC ports come first, NIC by NIC. Then each plane has its T0s, each with its downlinks and then its
-uplinks, and its T1s. So any run of NICs, switches or planes owns one range of ports.
+uplinks, its T1s, and so on. So any run of NICs, switches or planes owns one range of ports.
 """
+
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from twin.fabric import srv6
+from twin.fabric import graph_topology, route_tables, srv6
+from twin.fabric.next_hops import NextHops
 from twin.jit import I8, I16, NONE, Table, table, table_of
 from twin.scenario import Fabric, Selection
+from twin.scenario.graphs.graph import Graph
+from twin.scenario.selections import Members
 
 Numbers = NDArray[np.int64]
 
@@ -18,12 +24,34 @@ class Topology:
     def __init__(self, fabric: Fabric) -> None:
         self.fabric = fabric
         self.nic_ports = fabric.gpus * fabric.planes
+        self._graph = None if fabric.is_two_tier else fabric.graph
+        if self._graph:
+            self.ports = len(self._graph.peers)
+            return
         self.ports_per_t0 = fabric.gpus_per_t0 + fabric.uplinks
         self.ports_per_t1 = fabric.t0_per_plane * fabric.links_per_pair
         self._t1_offset = fabric.t0_per_plane * self.ports_per_t0
         self.ports_per_plane = self._t1_offset + fabric.t1_per_plane * self.ports_per_t1
         self.ports = self.nic_ports + fabric.planes * self.ports_per_plane
         self.switches_per_plane = fabric.t0_per_plane + fabric.t1_per_plane
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Topology, (self.fabric,)  # without its graph
+
+    @property
+    def graph(self) -> Graph:
+        """Of any kind. A multiplane's is built when it is first asked for."""
+        return self._graph or _two_tier_graph(self.fabric)
+
+    def first_switches(self) -> Numbers:
+        """Where each set of switches that links join starts, such as a plane; then the end."""
+        if self._graph:
+            return self._graph.first_switches
+        return self.switches_per_plane * np.arange(self.fabric.planes + 1)
+
+    def next_hops(self, dead_ports: Numbers) -> NextHops:
+        """Shortest routes, up and then down in a Clos, that send nothing out of those ports."""
+        return route_tables.next_hops(self.graph, dead_ports)
 
     def _t0_port(self, plane: Numbers, t0: Numbers, local: Numbers | int) -> Numbers:
         return self.nic_ports + plane * self.ports_per_plane + t0 * self.ports_per_t0 + local
@@ -32,12 +60,34 @@ class Topology:
         start = self.nic_ports + plane * self.ports_per_plane + self._t1_offset
         return start + t1 * self.ports_per_t1 + local
 
-    def is_at_t1(self, ports: Numbers) -> NDArray[np.bool_]:
-        offsets = (ports - self.nic_ports) % self.ports_per_plane
-        return np.logical_and(ports >= self.nic_ports, offsets >= self._t1_offset)
+    def tiers(self, ports: Numbers) -> Numbers:
+        """The tier of each port's switch; NONE for a NIC's."""
+        if self._graph:
+            return np.append(self._graph.tiers, NONE)[self._graph.switch_of[ports]]
+        is_at_t1 = (ports - self.nic_ports) % self.ports_per_plane >= self._t1_offset
+        return np.where(ports < self.nic_ports, NONE, is_at_t1)
+
+    def rates_bps(self, ports: Numbers) -> Numbers:
+        fabric = self.fabric
+        if self._graph:
+            return fabric.port_rates_bps(ports)
+        if fabric.uplink_rate_bps == fabric.link_rate_bps:
+            return np.broadcast_to(np.int64(fabric.link_rate_bps), ports.shape)
+        is_trunk = np.minimum(ports, self.peers(ports)) >= self.nic_ports
+        return np.where(is_trunk, fabric.uplink_rate_bps, fabric.link_rate_bps)
+
+    def latencies_ps(self, ports: Numbers) -> Numbers:
+        """The propagation time of each port's link."""
+        if self._graph:
+            tiers = np.minimum(self._graph.link_tiers[ports], 2)
+        else:
+            tiers = 1 * (np.minimum(ports, self.peers(ports)) >= self.nic_ports)
+        return np.array([self.fabric.latency_below_ps(tier) for tier in range(3)])[tiers]
 
     def peers(self, ports: Numbers) -> Numbers:
         """The port at the other end of each one's cable; NONE for a downlink with no NIC."""
+        if self._graph:
+            return self._graph.peers[ports]
         fabric, parallel = self.fabric, self.fabric.links_per_pair
         peers = np.empty_like(ports)
 
@@ -63,6 +113,8 @@ class Topology:
     def ports_of(self, selection: Selection) -> Numbers:
         """The cabled ports of NICs or switches; the lower ends of links; a plane's NIC ports."""
         fabric = self.fabric
+        if isinstance(selection, Members):
+            return graph_topology.ports_of(self.graph, selection)
         kind, axes = selection.kind, list(selection.axes)
         if kind in ("gpu", "node", "nic"):
             axes = [selection.gpus(fabric), range(fabric.planes)]
@@ -85,14 +137,18 @@ class Topology:
     def all_ports_of(self, selection: Selection) -> Numbers:
         """Both ends of every link that a selection has."""
         own = self.ports_of(selection)
+        if isinstance(selection, Members):  # two of its switches may share a link
+            return np.union1d(own, self.peers(own))
         if selection.kind != "plane":
             return np.append(own, self.peers(own))
-        starts = self.nic_ports + np.array(selection.axes[0]) * self.ports_per_plane
-        inner = (starts[:, None] + np.arange(self.ports_per_plane)).ravel()
+        planes = selection.axes[0]
+        inner = np.arange(*self.first_ports()[self.first_switches()[[planes.start, planes.stop]]])
         return np.append(own, np.compress(self.peers(inner) != NONE, inner))
 
     def first_ports(self) -> Numbers:
         """Where each switch's ports start, plane by plane and T0s first; then the last's end."""
+        if self._graph:
+            return self._graph.first_ports
         fabric = self.fabric
         counts = np.repeat(
             [self.ports_per_t0, self.ports_per_t1], [fabric.t0_per_plane, fabric.t1_per_plane]
@@ -104,6 +160,8 @@ class Topology:
 
     def locators(self, switches: range) -> Table[srv6.Locator]:
         """Those switches, with their ports numbered from the first one's."""
+        if self._graph:
+            return graph_topology.locators(self._graph, switches)
         fabric = self.fabric
         plane, place = np.divmod(np.array(switches, np.int64), self.switches_per_plane)
         is_t1 = place >= fabric.t0_per_plane
@@ -121,6 +179,8 @@ class Topology:
 
     def tables(self) -> Table[I16]:
         """For each plane, its T0s' static table and its T1s': from a uSID to a switch's port."""
+        if self._graph:
+            return graph_topology.tables(self._graph)
         fabric = self.fabric
         tables = np.full((fabric.planes, 2, srv6.USIDS), NONE, np.int16)
         downlinks, uplinks = np.arange(fabric.gpus_per_t0), np.arange(fabric.uplinks)
@@ -133,6 +193,8 @@ class Topology:
 
     def paths(self, usids_per_address: int) -> srv6.Paths:
         fabric = self.fabric
+        if self._graph:
+            return graph_topology.paths(fabric, usids_per_address)
         homes = table(srv6.Home, fabric.gpus)
         homes["t0"], homes["downlink"] = np.divmod(np.arange(fabric.gpus), fabric.gpus_per_t0)
         return srv6.Paths(
@@ -147,3 +209,12 @@ class Topology:
             ports_per_t0=self.ports_per_t0,
             ports_per_plane=self.ports_per_plane,
         )
+
+
+@lru_cache(maxsize=2)
+def _two_tier_graph(fabric: Fabric) -> Graph:
+    topology = Topology(fabric)
+    first_ports, peers = topology.first_ports(), topology.peers(np.arange(topology.ports))
+    tiers = np.tile(np.repeat([0, 1], [fabric.t0_per_plane, fabric.t1_per_plane]), fabric.planes)
+    planes = topology.first_switches()
+    return Graph(fabric.gpus, fabric.planes, first_ports, peers, tiers, planes, is_clos=True)

@@ -10,7 +10,7 @@ from twin.scenario.problems import ScenarioError
 from twin.scenario.saving import save
 from twin.scenario.scenario import Expect, Scenario
 from twin.scenario.schema import json_schema
-from twin.scenario.targets import Selection
+from twin.scenario.selections import Selection
 from twin.scenario.timeline import Timeline, Transition
 from twin.scenario.transport import Transport
 from twin.scenario.units import format_rate, format_size, format_time

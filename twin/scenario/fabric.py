@@ -1,8 +1,17 @@
 """The `fabric` section: the network's shape, its links and its queues."""
 
 import math
-from typing import Annotated, ClassVar, Literal
+from fractions import Fraction
+from itertools import pairwise
+from typing import Annotated, Literal
 
+import numpy as np
+from pydantic import Field, InstanceOf
+
+from twin.scenario.graphs import distances
+from twin.scenario.graphs.clos import Clos, Stage, clos_graph
+from twin.scenario.graphs.graph import Cabling, Graph, Numbers
+from twin.scenario.graphs.zcube import zcube_graph
 from twin.scenario.hardware import NICS, SWITCHES
 from twin.scenario.model import DERIVED, Model
 from twin.scenario.notation import (
@@ -10,10 +19,12 @@ from twin.scenario.notation import (
     Reading,
     boolean,
     choice,
+    fraction,
     integer,
     number,
     rate,
     size,
+    text,
     time,
 )
 from twin.scenario.problems import Problems
@@ -37,25 +48,89 @@ def _read_shared_buffer(value: object, reading: Reading | None) -> int:
     return _PRESET_BUFFER if value == "preset" else int(_BUFFER.read(value, reading))
 
 
+_RATIO = number(1 / 64, 1024)
+
+
+def _read_ratios(value: object, reading: Reading | None) -> tuple[float, ...]:
+    items = value if isinstance(value, list | tuple) and value else [value]
+    bare = (item.removesuffix(":1") if isinstance(item, str) else item for item in items)
+    return tuple(_RATIO.read(item, reading) for item in bare)
+
+
+_ONE_RATIO = _RATIO.schema | {"type": ["number", "string"]}
+_RATIOS = Notation(
+    _read_ratios,
+    _ONE_RATIO | {"type": ["number", "string", "array"], "items": _ONE_RATIO},
+    lambda ratios: ratios[0] if len(ratios) == 1 else list(ratios),
+)
+
+_TIERED = ("gpus_per_t0", "links_per_pair", "t1_latency_ps", "ratios")
+_CLOS = (
+    *(*_TIERED, "radix", "gpus_per_pod", "core_links_per_pair"),
+    *("core_rate_bps", "core_latency_ps", "core_switch_latency_ps"),
+)
+OWN_KEYS = {
+    "multiplane": (*_TIERED, "t1_per_plane"),
+    "clos3": _CLOS,
+    "clos4": (*_CLOS, "gpus_per_group"),
+    "rail": (*_CLOS, "tiers"),
+    "zcube": ("n", "k", "detours", "radix"),
+    "cabled": ("hosts", "detours", "radix"),
+}
+"""The attributes that only some kinds take."""
+
+
 class Fabric(Model):
-    """Independent planes, each of two tiers of switches. Every NIC has one port in each plane."""
+    """The switches and their wiring. A NIC has one port in each plane, or at each level of a
+    ZCube."""
 
-    unsupported_keys: ClassVar[tuple[str, ...]] = ("n", "k")
-
-    kind: Annotated[Literal["multiplane"], choice("multiplane", unsupported=("clos3", "zcube"))] = (
-        "multiplane"
-    )
-    """The topology."""
-    gpus: Annotated[int, integer(1, MAX_GPUS)]
+    kind: Annotated[
+        Literal["multiplane", "clos3", "clos4", "rail", "zcube", "cabled"], choice(*OWN_KEYS)
+    ] = "multiplane"
+    """The topology: planes of two tiers, a Clos of three or four, rail-optimised, a ZCube, or
+    whatever the cabling table in `file` gives."""
+    gpus: Annotated[int, integer(1, MAX_GPUS)] = DERIVED
     """The number of GPUs, each with its own NIC."""
+    n: Annotated[int | None, integer(2, 4096)] = None
+    """The NICs on each switch of a ZCube, which has n^k GPUs."""
+    k: Annotated[int | None, integer(2, 4)] = None
+    """The levels of a ZCube, and the ports of its NICs. By default 2."""
+    detours: Annotated[float | None, fraction()] = None
+    """Where the shortest path arrives on another port than it left by: the share of a QP's EVs
+    that go the longer way, to the same port. By default 50%. Assumed."""
+    tiers: Annotated[int | None, integer(2, 3)] = None
+    """The tiers of a rail-optimised fabric. By default 2, if its switches reach that far."""
+    radix: Annotated[int | None, integer(2, 2**14)] = None
+    """The ports of a switch. By default the switch model's, or as few as will do."""
+    ratios: Annotated[tuple[float, ...] | None, _RATIOS, Field(alias="oversubscription")] = None
+    """A T0's bandwidth down over its bandwidth up, or a list of that for each tier below the top.
+    Uplinks are rounded up. By default 1."""
+    gpus_per_pod: Annotated[int | None, integer(1, MAX_GPUS)] = None
+    """GPUs whose T0s share their T1s. By default as many as the radix allows, or half of all."""
+    gpus_per_group: Annotated[int | None, integer(1, MAX_GPUS)] = None
+    """In a clos4, GPUs whose pods share their T2s."""
+    core_links_per_pair: Annotated[int | None, integer(1, 2**14)] = None
+    """Parallel links into the top tier of three or four. By default enough to fill its switches."""
+    core_rate_bps: Annotated[int | None, rate()] = None
+    """The rate of the links above the T1s. By default uplink_rate."""
+    core_latency_ps: Annotated[int | None, _LATENCY] = None
+    """The propagation time of the links above the T1s. By default uplink_latency."""
+    core_switch_latency_ps: Annotated[int | None, _LATENCY] = None
+    """The time through the pipeline of a switch above the T1s. By default t1_latency."""
+    hosts: Annotated[str | None, text()] = None
+    """Which devices of a cabling table are hosts, such as `dgx-*`, or several with `|` between."""
+    cabling: Annotated[InstanceOf[Cabling] | None, Field(alias="file")] = None
+    """An htsim topology (.topo), in place of the shape and the links."""
     nic: Annotated[str | None, choice(*NICS)] = None
     """A NIC model, which sets or checks planes and link_rate."""
     switch: Annotated[str | None, choice(*SWITCHES)] = None
     """A switch model, whose radix the T0s and T1s must fit."""
     planes: Annotated[int, integer(1, 32)] = 8
-    """The number of planes, which is also the number of ports on a NIC."""
+    """The number of planes, which is also the number of ports on a NIC. A Clos and a rail-optimised
+    fabric have 1 by default."""
     link_rate_bps: Annotated[int, rate()] = 100 * 10**9
-    """The rate of every link, in each direction."""
+    """The rate of every link, in each direction. In other kinds than multiplane, by default an
+    equal part of the NIC's rate, or of 800Gb/s."""
     uplink_rate_bps: Annotated[int, rate()] = DERIVED
     """The rate of the links between T0s and T1s, if it differs."""
     gpus_per_t0: Annotated[int, integer(1, MAX_GPUS)] = DERIVED
@@ -114,8 +189,14 @@ class Fabric(Model):
     ecn_last_hop: Annotated[bool, boolean()] = False
     """Whether a T0 also marks packets on their way down to a NIC."""
 
+    def foreign(self) -> set[str]:
+        """The attributes of other kinds."""
+        return {name for own in OWN_KEYS.values() for name in own} - set(OWN_KEYS[self.kind])
+
     def unused(self) -> set[str]:
-        unused = {"shared_buffer_alpha"} if self.shared_buffer_bytes is None else set()
+        unused = self.foreign() | (
+            {"shared_buffer_alpha"} if not self.shared_buffer_bytes else set()
+        )
         return unused | (
             {"nvlink_rate_bps", "nvlink_latency_ps"} if self.gpus_per_node == 1 else set()
         )
@@ -125,9 +206,86 @@ class Fabric(Model):
         return self.gpus // self.gpus_per_node
 
     @property
+    def is_two_tier(self) -> bool:
+        """Whether it is a multiplane, whose wiring is arithmetic. The others have a `graph`."""
+        return self.kind == "multiplane"
+
+    @property
+    def is_clos(self) -> bool:
+        """Whether `clos` describes it."""
+        return self.kind not in ("zcube", "cabled")
+
+    @property
+    def tier_count(self) -> int:
+        """Of a Clos."""
+        return self.tiers or {"clos3": 3, "clos4": 4}.get(self.kind, 2)
+
+    @property
+    def rails(self) -> int:
+        return self.gpus_per_node if self.kind == "rail" else 1
+
+    def ratio(self, tier: int) -> Fraction:
+        """The oversubscription that is asked of a tier."""
+        ratios = (*(self.ratios or ()), 1, 1, 1)
+        return Fraction(ratios[tier]).limit_denominator(2**14)
+
+    def rate_below_bps(self, tier: int) -> int:
+        """The rate of the links that lead down from a tier."""
+        core_bps = self.core_rate_bps or self.uplink_rate_bps
+        return (self.link_rate_bps, self.uplink_rate_bps, core_bps)[min(tier, 2)]
+
+    def latency_below_ps(self, tier: int) -> int:
+        core_ps = self.uplink_latency_ps if self.core_latency_ps is None else self.core_latency_ps
+        return (self.link_latency_ps, self.uplink_latency_ps, core_ps)[min(tier, 2)]
+
+    def pipeline_ps(self, tier: int) -> int:
+        core_ps = self.core_switch_latency_ps
+        core_ps = self.t1_latency_ps if core_ps is None else core_ps
+        return (self.switch_latency_ps, self.t1_latency_ps, core_ps)[min(tier, 2)]
+
+    @property
+    def clos(self) -> Clos:
+        sizes = [self.gpus_per_t0, *filter(None, (self.gpus_per_pod, self.gpus_per_group))]
+        whole = self.gpus_per_t0 * self.rails
+        sizes.append(divide_up(self.gpus, whole) * whole)
+        ports_down, stages = self.gpus_per_t0, []
+        for tier, (below, above) in enumerate(pairwise(sizes)):
+            is_top, rate_bps = tier == len(sizes) - 2, self.rate_below_bps(tier + 1)
+            parallel = (self.core_links_per_pair or 1) if is_top else 1
+            parallel = self.links_per_pair if tier == 0 else parallel
+            uplinks = ports_down * self.rate_below_bps(tier) / (self.ratio(tier) * rate_bps)
+            parents = self.t1_per_plane if self.is_two_tier else math.ceil(uplinks / parallel)
+            stages.append(Stage(divide_up(above, below), parents, parallel, rate_bps))
+            ports_down = stages[-1].children * parallel
+        return Clos(
+            self.gpus, self.planes, self.link_rate_bps, self.gpus_per_t0, self.rails, tuple(stages)
+        )
+
+    @property
+    def graph(self) -> Graph:
+        """Built once for each shape. A multiplane's has no ports for NICs that its last T0 lacks,
+        so it numbers ports otherwise than a run does."""
+        if self.cabling:
+            return self.cabling.graph
+        return zcube_graph(self.n, self.k) if self.n and self.k else clos_graph(self.clos)
+
+    def port_rates_bps(self, ports: Numbers | slice = slice(None)) -> Numbers:
+        """By port of the graph."""
+        graph = self.graph
+        by_tier = np.array([self.rate_below_bps(tier) for tier in range(3)])
+        rates_bps = by_tier[np.minimum(graph.link_tiers[ports], 2)]
+        if graph.rates_bps is None:
+            return rates_bps
+        return np.where(graph.rates_bps[ports] > 0, graph.rates_bps[ports], rates_bps)
+
+    def switch_capacities_bps(self) -> Numbers:
+        """The sum of the rates of each switch's cabled ports."""
+        return np.add.reduceat(self.port_rates_bps(), self.graph.first_ports[:-1])
+
+    @property
     def t0_per_plane(self) -> int:
         """The last T0 may be part full."""
-        return _divide_up(self.gpus, self.gpus_per_t0)
+        return divide_up(self.gpus, self.gpus_per_t0)
 
     @property
     def uplinks(self) -> int:
@@ -136,31 +294,44 @@ class Fabric(Model):
 
     @property
     def switches(self) -> int:
-        return self.planes * (self.t0_per_plane + self.t1_per_plane)
+        if self.n and self.k:
+            return self.k * self.gpus // self.n
+        return self.clos.switches if self.is_clos else self.graph.switches
 
     @property
     def links(self) -> int:
         """Cables, those of the NICs included."""
-        return self.planes * (self.gpus + self.t0_per_plane * self.uplinks)
+        if self.k:
+            return (2 * self.k - 1) * self.gpus
+        return self.clos.links if self.is_clos else len(self.graph.peers) // 2
 
     @property
     def oversubscription(self) -> float:
-        """A full T0's bandwidth down over its bandwidth up, and 1 where no traffic goes up."""
-        if self.t0_per_plane == 1:
-            return 1.0
-        return self.gpus_per_t0 * self.link_rate_bps / (self.uplinks * self.uplink_rate_bps)
+        """What NICs can send over what can go up, where that is worst; 1 if nothing goes up.
+
+        Without tiers to go by: the most that a switch has to NICs over what it has to switches.
+        """
+        if self.is_clos:
+            return self.clos.oversubscription
+        graph = self.graph
+        down_bps = np.bincount(graph.leaves.ravel(), minlength=graph.switches) * self.link_rate_bps
+        up_bps = self.switch_capacities_bps() - down_bps
+        return float((down_bps[up_bps > 0] / up_bps[up_bps > 0]).max()) if up_bps.any() else 1.0
 
     @property
     def average_path_links(self) -> float:
-        """The mean over ordered pairs of distinct GPUs, and 0 where there is no pair."""
-        pairs = self.gpus * (self.gpus - 1)
-        full, rest = divmod(self.gpus, self.gpus_per_t0)
-        near = full * self.gpus_per_t0 * (self.gpus_per_t0 - 1) + rest * (rest - 1)
-        return (2 * near + 4 * (pairs - near)) / pairs if pairs else 0.0
+        """By shortest paths, over ordered pairs of distinct GPUs; 0 where there is no pair."""
+        if self.is_clos:
+            return self.clos.average_path_links
+        # Adding one to every digit maps a ZCube onto itself, so one top digit stands for all.
+        return distances.average_path_links(self.graph, self.gpus // (self.n or 1))
 
     @property
     def longest_path_links(self) -> int:
-        return 4 if self.t0_per_plane > 1 else 2
+        """Of the paths that a QP may be given, detours included."""
+        if self.is_two_tier:
+            return 4 if self.t0_per_plane > 1 else 2
+        return 2 * self.clos.height + 2 if self.is_clos else distances.most_switches(self.graph) + 1
 
     @property
     def usid_index_bits(self) -> int:
@@ -169,19 +340,21 @@ class Fabric(Model):
 
     @property
     def slowest_rate_bps(self) -> int:
-        return min(self.link_rate_bps, self.uplink_rate_bps)
+        if self.cabling:
+            return int(self.port_rates_bps().min())
+        return min(map(self.rate_below_bps, range(3)))
 
     def wire_time_ps(self, size_bytes: int, rate_bps: int | None = None) -> int:
         """The time to put this many bytes on a link, by default a NIC's, rounded up."""
-        return _divide_up(size_bytes * 8 * SECOND, rate_bps or self.link_rate_bps)
+        return divide_up(size_bytes * 8 * SECOND, rate_bps or self.link_rate_bps)
 
     def base_rtt_ps(self, mtu_bytes: int) -> int:
         """A full packet out and a SACK back over the longest path, with every queue empty."""
-        rates = [self.link_rate_bps] * 2
-        one_way = 2 * (self.nic_latency_ps + self.link_latency_ps) + self.switch_latency_ps
-        if self.t0_per_plane > 1:
-            rates += [self.uplink_rate_bps] * 2
-            one_way += 2 * self.uplink_latency_ps + self.t1_latency_ps + self.switch_latency_ps
+        links = self.longest_path_links
+        below = [min(hop, links - 1 - hop) for hop in range(links)]
+        one_way = 2 * self.nic_latency_ps + sum(map(self.latency_below_ps, below))
+        one_way += sum(self.pipeline_ps(min(pair)) for pair in pairwise(below))
+        rates = [self.rate_below_bps(tier) for tier in below]
         sizes = (mtu_bytes + DATA_OVERHEAD_BYTES, SACK_BYTES)
         return 2 * one_way + sum(self.wire_time_ps(size, rate) for size in sizes for rate in rates)
 
@@ -189,7 +362,7 @@ class Fabric(Model):
         return self.link_rate_bps * self.base_rtt_ps(mtu_bytes) // (8 * SECOND)
 
 
-def _divide_up(dividend: int, divisor: int) -> int:
+def divide_up(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
 
 
@@ -202,7 +375,7 @@ def _default_gpus_per_t0(fabric: Fabric) -> int:
     if gpus <= 2 or fabric.t1_per_plane == 0:
         return gpus
     # A small cluster keeps two T0s or more, so that it has paths to spray over.
-    small = min(_power_of_two_from(2 * math.sqrt(gpus)), _divide_up(gpus, 2), _PORTS_DOWN)
+    small = min(_power_of_two_from(2 * math.sqrt(gpus)), divide_up(gpus, 2), _PORTS_DOWN)
     # Two tiers of switches with 2k ports hold 2k^2 NICs.
     fitting = _power_of_two_from(max(math.sqrt(gpus / 2), gpus / 2**fabric.usid_index_bits))
     ports = max(small, fitting)
@@ -221,7 +394,7 @@ def _in_whole_nodes(fabric: Fabric, ports: int) -> int:
     return whole if whole * most_t0s >= fabric.gpus else ports
 
 
-def _check_nodes(fabric: Fabric, problems: Problems) -> None:
+def check_nodes(fabric: Fabric, problems: Problems) -> None:
     if fabric.gpus % fabric.gpus_per_node:
         message = f"{fabric.gpus} GPUs do not make whole nodes of {fabric.gpus_per_node}"
         problems.add(("fabric", "gpus_per_node"), message)
@@ -230,22 +403,29 @@ def _check_nodes(fabric: Fabric, problems: Problems) -> None:
             problems.add(("fabric", key), "has no effect with one GPU per node; leave it out")
 
 
-def resolve_shape(fabric: Fabric, problems: Problems) -> Fabric:
+def resolve_two_tiers(fabric: Fabric, problems: Problems) -> Fabric:
     """Fills in the numbers of switches and links, and checks them."""
-    fabric = _split_nic(fabric, problems)
+    fabric = split_nic(fabric, problems)
     fabric = fabric.with_defaults(
         uplink_rate_bps=fabric.link_rate_bps,
         uplink_latency_ps=fabric.link_latency_ps,
         t1_latency_ps=fabric.switch_latency_ps,
     )
     fabric = fabric.with_defaults(gpus_per_t0=_default_gpus_per_t0(fabric))
-    needed = _divide_up(fabric.gpus_per_t0 * fabric.link_rate_bps, fabric.uplink_rate_bps)
+    down_bps = fabric.gpus_per_t0 * fabric.link_rate_bps
+    needed = math.ceil(down_bps / (fabric.ratio(0) * fabric.uplink_rate_bps))
+    if len(fabric.ratios or ()) > 1:
+        problems.add(("fabric", "oversubscription"), "takes one ratio, since there are two tiers")
+    elif fabric.ratios and fabric.given("t1_per_plane"):
+        problems.add(("fabric", "oversubscription"), "give either this or t1_per_plane, not both")
+    elif fabric.ratios and fabric.t0_per_plane == 1:
+        problems.add(("fabric", "oversubscription"), "has no effect with one T0; leave it out")
     needed *= fabric.t0_per_plane > 1
     if fabric.given("links_per_pair"):
-        fabric = fabric.with_defaults(t1_per_plane=_divide_up(needed, fabric.links_per_pair))
+        fabric = fabric.with_defaults(t1_per_plane=divide_up(needed, fabric.links_per_pair))
     else:
         fabric = fabric.with_defaults(t1_per_plane=needed)
-        links = _divide_up(needed, fabric.t1_per_plane) if fabric.t1_per_plane else 1
+        links = divide_up(needed, fabric.t1_per_plane) if fabric.t1_per_plane else 1
         fabric = fabric.with_defaults(links_per_pair=max(links, 1))
 
     if fabric.t1_per_plane == 0 and fabric.t0_per_plane > 1:
@@ -255,22 +435,30 @@ def resolve_shape(fabric: Fabric, problems: Problems) -> Fabric:
         )
     elif fabric.t1_per_plane == 0 and fabric.links_per_pair > 1:
         problems.add(("fabric", "links_per_pair"), "has no effect without T1s; leave it out")
-    _check_nodes(fabric, problems)
+    check_nodes(fabric, problems)
     _check_usids(fabric, problems)
     _check_radix(fabric, problems)
+    check_hops(fabric, problems)
+    return fabric.model_copy(update={"ratios": None})
+
+
+def check_hops(fabric: Fabric, problems: Problems) -> None:
     if fabric.link_latency_ps + min(fabric.switch_latency_ps, fabric.nic_latency_ps) == 0:
         other = "nic_latency" if fabric.switch_latency_ps else "switch_latency"
         problems.add(
             ("fabric", "link_latency"),
             f"this and {other} cannot both be zero: a hop must take some time",
         )
-    elif fabric.uplink_latency_ps + min(fabric.switch_latency_ps, fabric.t1_latency_ps) == 0:
-        message = "this and a switch's latency cannot both be zero: a hop must take some time"
-        problems.add(("fabric", "uplink_latency"), message)
-    return fabric
+        return
+    for tier, key in ((1, "uplink_latency"), (2, "core_latency")):
+        pipeline_ps = min(fabric.pipeline_ps(tier - 1), fabric.pipeline_ps(tier))
+        if fabric.latency_below_ps(tier) + pipeline_ps == 0:
+            message = "this and a switch's latency cannot both be zero: a hop must take some time"
+            problems.add(("fabric", key), message)
+            return
 
 
-def _split_nic(fabric: Fabric, problems: Problems) -> Fabric:
+def split_nic(fabric: Fabric, problems: Problems) -> Fabric:
     if fabric.nic is None:
         return fabric
     for planes, rate_bps in NICS[fabric.nic].splits:

@@ -20,7 +20,8 @@ from twin.scenario.notation import (
     time,
 )
 from twin.scenario.problems import Key, Problems
-from twin.scenario.targets import Names, Part, expand, is_built_in, select
+from twin.scenario.selections import Part
+from twin.scenario.targets import Names, expand, is_built_in, select
 from twin.scenario.units import MAX_TIME_PS
 
 FaultKind = Literal["down", "reboot", "flap", "blackhole", "loss", "slow", "drain"]
@@ -115,7 +116,7 @@ class Victims:
         self._own_names = set(names)
         self._entries: list[tuple[Victim, int]] = []
         for text in targets:
-            parts = tuple(select(each, fabric) for each in expand(text, names))
+            parts = tuple(select(each, fabric) for each in expand(text, names, fabric))
             opened = one_by_one and text not in names and parts[0].wildcard
             self._entries.append((Victim(text, parts), parts[0].selection.count if opened else 1))
         self._ends = list(accumulate(count for _, count in self._entries))
@@ -145,7 +146,7 @@ def read_names(value: object, fabric: Fabric | None, problems: Problems) -> Name
     for name, targets in names.items():
         for index, text in enumerate(targets):
             try:
-                expand(text, names, (name,))
+                expand(text, names, fabric, (name,))
                 if fabric is not None and text not in names:
                     select(text, fabric)
             except ValueError as refusal:
@@ -199,7 +200,7 @@ def _check_keys(kind: FaultKind, given: set[str], key: Key, problems: Problems) 
 def _check_targets(fault: Fault, key: Key, setting: Setting, problems: Problems) -> None:
     for index, text in enumerate(fault.target):
         try:
-            for each in expand(text, setting.names):
+            for each in expand(text, setting.names, setting.fabric):
                 if setting.fabric is not None:
                     _check_kind(fault.kind, select(each, setting.fabric))
         except ValueError as refusal:
@@ -208,7 +209,7 @@ def _check_targets(fault: Fault, key: Key, setting: Setting, problems: Problems)
 
 def _check_kind(kind: FaultKind, part: Part) -> None:
     selection = part.selection
-    if kind == "reboot" and selection.kind not in ("t0", "t1", "plane"):
+    if kind == "reboot" and selection.kind not in ("t0", "t1", "switch", "plane"):
         raise ValueError(f"only switches and planes reboot; for {selection.name}, use `kind: down`")
     if selection.kind == "gpu" and kind not in ("down", "flap", "slow"):
         nic = selection.name.replace("gpu", "nic")

@@ -8,12 +8,13 @@ from typing import Any
 from twin.scenario.catalog import shipped
 from twin.scenario.clustermapper import read_clustermapper
 from twin.scenario.document import Document, plain_data
-from twin.scenario.fabric import Fabric, resolve_queues, resolve_shape
+from twin.scenario.fabric import Fabric, resolve_queues
 from twin.scenario.faults import Setting, read_fault, read_names
 from twin.scenario.model import as_list, fields_by_key, read_model
 from twin.scenario.notation import shown
 from twin.scenario.problems import Problems, ScenarioError, closest
 from twin.scenario.scenario import FORMAT, Expect, Header, Scenario
+from twin.scenario.shapes import resolve_shape
 from twin.scenario.text import read_bytes
 from twin.scenario.topology_file import HTSIM_DEFAULTS, read_topology
 from twin.scenario.training_program import program_of_model
@@ -90,11 +91,14 @@ def _read(document: Document) -> Scenario:
     if mapper and transport and not transport.is_source_routed:
         problems.add(("clustermapper",), "needs MRC with `routing: srv6`, to steer its probes")
     if header.fidelity == "hybrid":
-        if transport:
-            refuse_what_hybrid_lacks(transport, problems)
+        if fabric and transport:
+            refuse_what_hybrid_lacks(fabric, transport, problems)
         for name, wanted in (("payload", header.payload), ("clustermapper", mapper)):
             if wanted:
                 problems.add((name,), "needs `fidelity: packet`, since it works on every packet")
+    if fabric and mapper and not fabric.is_two_tier:
+        message = f"needs `fabric.kind: multiplane`: its probes know nothing of a {fabric.kind}"
+        problems.add(("clustermapper",), message)
     if fabric and workload and workload.model and fabric.gpus_per_node > 1:
         fabric = fabric.with_defaults(
             nvlink_rate_bps=GPUS[workload.gpu].nvlink_gb_per_s * 8 * 10**9
@@ -117,9 +121,11 @@ def _read(document: Document) -> Scenario:
     return scenario
 
 
-def refuse_what_hybrid_lacks(transport: Transport, problems: Problems) -> None:
+def refuse_what_hybrid_lacks(fabric: Fabric, transport: Transport, problems: Problems) -> None:
     if not transport.is_source_routed:
         problems.add(("fidelity",), f"hybrid cannot model `routing: {transport.routing}` yet")
+    if not fabric.is_two_tier:
+        problems.add(("fidelity",), f"hybrid has no model of a {fabric.kind} fabric; use packet")
 
 
 def _check_step_times(scenario: Scenario, problems: Problems) -> None:
@@ -168,12 +174,12 @@ def _read_network(
     """The fabric is None unless its shape is sound, so that names can be checked against it."""
     fabric = None
     if _has_section(data, "fabric", problems):
-        fabric = read_model(Fabric, data["fabric"], ("fabric",), problems, other_keys=["file"])
+        fabric = read_model(Fabric, data["fabric"], ("fabric",), problems)
     transport = read_model(Transport, data.get("transport"), ("transport",), problems)
     if fabric is None or _shape_in_doubt(data["fabric"], problems):
         return None, None
     fabric = resolve_shape(fabric, problems)
-    if _shape_in_doubt(data["fabric"], problems):
+    if fabric is None or _shape_in_doubt(data["fabric"], problems):
         return None, None
     if transport is not None and not problems.under("transport", "mtu"):
         fabric = resolve_queues(fabric, transport.mtu_bytes, problems)
@@ -182,18 +188,13 @@ def _read_network(
 
 
 _SHAPE_KEYS = (
-    "kind",
-    "gpus",
-    "planes",
-    "gpus_per_t0",
-    "t1_per_plane",
-    "links_per_pair",
+    *("kind", "gpus", "planes", "gpus_per_t0", "t1_per_plane", "links_per_pair"),
+    *("n", "k", "tiers", "radix", "oversubscription", "gpus_per_pod", "gpus_per_group"),
     "gpus_per_node",
 )
 
 
 def _shape_in_doubt(entries: Mapping[str, object], problems: Problems) -> bool:
-    entries = {key: value for key, value in entries.items() if key != "file"}
     misspelt = [
         key for key in entries if key not in fields_by_key(Fabric) and closest(key, _SHAPE_KEYS)
     ]

@@ -45,6 +45,10 @@ class Problems:
         self._keys.append(key)
         self._lines.append((line, ": ".join(filter(None, (place, subject, message)))))
 
+    @property
+    def count(self) -> int:
+        return len(self._keys)
+
     def under(self, *key: str | int) -> bool:
         """Whether this value, or a part of it, is at fault. Checks that rest on it are skipped."""
         return any(each[: len(key)] == key for each in self._keys)

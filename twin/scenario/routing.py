@@ -76,6 +76,9 @@ def resolve_routing(transport: R, fabric: Fabric, problems: Problems) -> R:
     if transport.routing not in offered:
         message = f"`kind: {transport.kind}` takes {' or '.join(offered)}, not {transport.routing}"
         problems.add(("transport", "routing"), message)
+    elif not (transport.is_source_routed or fabric.is_two_tier):
+        message = f"{transport.routing} needs `fabric.kind: multiplane`, not {fabric.kind}"
+        problems.add(("transport", "routing"), message)
     for name, need in transport.idle_routing_keys().items():
         key = ("transport", name.removesuffix("_ps"))
         if transport.given(name) and not problems.under(*key):

@@ -100,10 +100,8 @@ def _when(key: str, values: list[str], then: Schema) -> Schema:
 
 
 def _fabric() -> Schema:
-    schema = _object(Fabric)
-    description = "An htsim topology (.topo) of two tiers, in place of the shape and the links."
-    schema["properties"]["file"] = {"description": description, "type": ["string", "null"]}
-    return schema | {"required": [], "oneOf": [_gives("gpus"), _gives("file")]}
+    schema = _object(Fabric, file={"type": "string"})
+    return schema | {"required": [], "anyOf": [_gives("gpus"), _gives("n"), _gives("file")]}
 
 
 def _op() -> Schema:

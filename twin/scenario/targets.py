@@ -1,85 +1,20 @@
 """The names of the fabric's elements, and the sets of elements that they select."""
 
-import math
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from collections.abc import Iterable, Mapping
 
+from twin.scenario import graph_targets
 from twin.scenario.fabric import Fabric
 from twin.scenario.problems import closest
+from twin.scenario.selections import FORMS, Part, Selection, SelectionKind
 
-SelectionKind = Literal["gpu", "node", "nic", "plane", "t0", "t1", "nic_link", "trunk"]
 Names = Mapping[str, tuple[str, ...]]
 
-_FORMS: dict[SelectionKind, str] = {
-    "gpu": "gpu{0}",
-    "node": "node{0}",
-    "nic": "nic{0}",
-    "plane": "p{0}",
-    "t0": "p{0}-t0-{1}",
-    "t1": "p{0}-t1-{1}",
-    "nic_link": "nic{0}/p{1}",
-    "trunk": "p{0}-t0-{1}/p{0}-t1-{2}",
-}
 _INDEX = r"([0-9]{1,18}|\*)"
 _DEVICES = {
-    kind: re.compile(form.format(_INDEX, _INDEX))
-    for kind, form in _FORMS.items()
-    if "/" not in form
+    kind: re.compile(form.format(_INDEX, _INDEX)) for kind, form in FORMS.items() if "/" not in form
 }
 _EXAMPLES = "nic7, gpu7, node3, p3, p0-t0-3, p0-t1-3, nic7/p2 or p0-t0-1/p0-t1-5"
-
-
-@dataclass(frozen=True)
-class Selection:
-    """Elements of one kind, as a product of ranges: a fabric has too many links to list.
-
-    The axes are (g) for gpu, node and nic; (p) for plane; (p, i) for t0 and t1; (g, p) for
-    nic_link; and (p, t0, t1, k) for trunk, where k numbers the parallel links.
-    """
-
-    kind: SelectionKind
-    axes: tuple[range, ...]
-    parallel: bool = field(default=False, compare=False)
-    """Whether trunks have parallel links, so that the name of one needs its `:k`."""
-
-    @property
-    def count(self) -> int:
-        return math.prod(map(len, self.axes))
-
-    def gpus(self, fabric: Fabric) -> range:
-        """The GPUs of a gpu, node, nic or nic_link selection."""
-        size = fabric.gpus_per_node if self.kind == "node" else 1
-        return range(self.axes[0].start * size, self.axes[0].stop * size)
-
-    def nth(self, index: int) -> "Selection":
-        """One element. The last axis changes fastest."""
-        if not 0 <= index < self.count:
-            raise IndexError(f"{self.name} has no element {index}")
-        axes = []
-        for axis in reversed(self.axes):
-            index, offset = divmod(index, len(axis))
-            axes.append(axis[offset : offset + 1])
-        return replace(self, axes=tuple(reversed(axes)))
-
-    @property
-    def name(self) -> str:
-        numbers = [str(axis[0]) if len(axis) == 1 else "*" for axis in self.axes]
-        name = _FORMS[self.kind].format(*numbers)
-        if self.kind == "trunk" and numbers[3] != "*" and (self.parallel or numbers[3] != "0"):
-            return f"{name}:{numbers[3]}"
-        return name
-
-
-@dataclass(frozen=True)
-class Part:
-    """What one built-in name selects."""
-
-    selection: Selection
-    wildcard: bool
-    upper_end_first: bool = False
-    """For a link: whether the end further from the NIC was named first."""
 
 
 def _device(text: str) -> tuple[SelectionKind, tuple[str, ...]] | None:
@@ -92,15 +27,15 @@ def _device(text: str) -> tuple[SelectionKind, tuple[str, ...]] | None:
 def is_built_in(text: str) -> bool:
     """Whether a text has the form of an element's name, in whatever fabric."""
     ends = re.sub(rf":\s*{_INDEX}\s*$", "", text).split("/")
-    return len(ends) <= 2 and all(_device(end) for end in ends)
+    return len(ends) <= 2 and all(_device(end) or graph_targets.is_switch(end) for end in ends)
 
 
-def unknown_target(text: str, names: Names) -> str:
+def unknown_target(text: str, names: Iterable[str]) -> str:
     guesses = list(names)
     numbers = re.findall(_INDEX, re.sub(r"t[0-9](?![0-9])", "", text.lower()))
     if "/" in text and len(numbers) == 4:
         del numbers[2]
-    for form in _FORMS.values():
+    for form in FORMS.values():
         if len(set(re.findall(r"\{.\}", form))) == len(numbers) and ("/" in form) == ("/" in text):
             guesses.append(form.format(*numbers))
     if "," in text:
@@ -127,6 +62,8 @@ def _axis(index: str, count: int, form: str) -> range:
 
 def _select_device(text: str, fabric: Fabric) -> Selection:
     device = _device(text)
+    if device is None and graph_targets.is_switch(text):
+        raise ValueError(f"there is no {text}; this fabric has two tiers, t0 and t1")
     if device is None:
         raise ValueError(unknown_target(text, {}))
     kind, indices = device
@@ -142,14 +79,20 @@ def _select_device(text: str, fabric: Fabric) -> Selection:
 
 def select(text: str, fabric: Fabric) -> Part:
     """Resolves a built-in name, or raises ValueError with what would be right."""
+    if not fabric.is_two_tier and (part := graph_targets.select(text, fabric)):
+        return part
     body, colon, k = (piece.strip() for piece in text.partition(":"))
     ends = [_select_device(end, fabric) for end in body.split("/")]
     kinds = {end.kind for end in ends}
     if colon and kinds != {"t0", "t1"}:
         raise ValueError(f"only a link between a T0 and a T1 takes `:{k}`; write {body}")
+    if kinds == {"plane"} and not (fabric.is_two_tier or fabric.graph.has_planes):
+        raise ValueError(
+            f"this fabric has no separate planes; name its switches, or the ports as nic*/{body}"
+        )
     if len(ends) == 1:
         return Part(ends[0], "*" in text)
-    lower, upper = sorted(ends, key=lambda end: list(_FORMS).index(end.kind))
+    lower, upper = sorted(ends, key=lambda end: list(FORMS).index(end.kind))
     if kinds == {"t0", "t1"}:
         parallels = _axis(k or "*", fabric.links_per_pair, body + ":{}")
         selection = _trunk(lower, upper, parallels, fabric)
@@ -182,13 +125,18 @@ def _nic_link(nic: Selection, upper: Selection, fabric: Fabric) -> Selection:
     return link
 
 
-def expand(text: str, names: Names, within: tuple[str, ...] = ()) -> list[str]:
+def expand(
+    text: str, names: Names, fabric: Fabric | None = None, within: tuple[str, ...] = ()
+) -> list[str]:
     """The built-in names behind a target, which may be one of the user's own."""
     if text in within:
         raise ValueError(f"{text} contains itself: {' -> '.join((*within, text))}")
     if text in names:
-        found = (each for item in names[text] for each in expand(item, names, (*within, text)))
+        inner = (*within, text)
+        found = (each for item in names[text] for each in expand(item, names, fabric, inner))
         return list(dict.fromkeys(found))
-    if not is_built_in(text):
-        raise ValueError(unknown_target(text, names))
+    if not (is_built_in(text) or (fabric and graph_targets.is_labelled(text, fabric))):
+        labels = fabric.cabling.graph.labels if fabric and fabric.cabling else None
+        devices = (*labels.hosts, *labels.switches) if labels else ()
+        raise ValueError(unknown_target(text, (*names, *devices)))
     return [text]

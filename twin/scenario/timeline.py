@@ -13,7 +13,7 @@ from twin.scenario.faults import Direction, Fault, FaultKind, Setting, Victim, V
 from twin.scenario.problems import Problems, ScenarioError
 from twin.scenario.saving import entries_of
 from twin.scenario.scenario import Scenario
-from twin.scenario.targets import Selection
+from twin.scenario.selections import Selection
 from twin.scenario.transport import Transport
 from twin.scenario.units import MAX_TIME_PS, MINUTE, TIME
 

@@ -27,6 +27,9 @@ def _read_timeout(value: object, reading: Reading | None) -> int:
     )
 
 
+_SRH_USIDS = 6
+
+
 class MrcKeys(CommonKeys):
     evs: Annotated[int, integer(1, 512)] = DERIVED
     """Entropy values (paths) that a QP sprays over, a multiple of the planes. By default 128,
@@ -97,6 +100,16 @@ class MrcKeys(CommonKeys):
 M = TypeVar("M", bound=MrcKeys)
 
 
+def _check_address(transport: MrcKeys, fabric: Fabric, problems: Problems) -> None:
+    usids = fabric.longest_path_links
+    if usids > transport.usids_per_address + _SRH_USIDS:
+        problems.add(
+            ("transport", "usids_per_address"),
+            f"the longest path needs {usids} uSIDs, and an address and an SRH hold "
+            f"{transport.usids_per_address} and {_SRH_USIDS}",
+        )
+
+
 def resolve_mrc(transport: M, fabric: Fabric, problems: Problems) -> M:
     """Fills in the defaults that follow from the fabric, and checks the settings together."""
     _check_effects(transport, fabric, problems)
@@ -118,6 +131,7 @@ def resolve_mrc(transport: M, fabric: Fabric, problems: Problems) -> M:
         probe_period_ps=min(transport.probe_period_ps, transport.probe_period_max_ps),
         probe_period_max_ps=max(transport.probe_period_ps, transport.probe_period_max_ps),
     )
+    _check_address(transport, fabric, problems)
     _check_ranges(transport, fabric.planes, problems)
     return transport
 

@@ -18,7 +18,7 @@ def watch_for(capture: CaptureOptions, scenario: Scenario) -> Watch | None:
     selections: list[Selection] = []
     with blaming("--pcap"):
         for target in capture.targets:
-            names = expand(str(target).strip(), scenario.names)
+            names = expand(str(target).strip(), scenario.names, scenario.fabric)
             selections += [select(name, scenario.fabric).selection for name in names]
     reading = Reading(scenario.start)
     with blaming("--pcap-from"):

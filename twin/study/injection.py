@@ -67,7 +67,7 @@ def _repaired(
 
 
 def _selections(scenario: Scenario, targets: Sequence[str]) -> set[Selection]:
-    names = (name for target in targets for name in expand(target, scenario.names))
+    names = (name for target in targets for name in expand(target, scenario.names, scenario.fabric))
     return {select(name, scenario.fabric).selection for name in names}
 
 

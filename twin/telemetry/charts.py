@@ -2,6 +2,7 @@
 
 from collections import Counter
 from html import escape
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -135,7 +136,7 @@ def _other_marks(insight: Insight, time: Unit) -> list[dict[str, Any]]:
 
 
 def _fabric(insight: Insight) -> dict[str, Any] | None:
-    """Each measure as a row for each plane, of its T0s and then its T1s."""
+    """Each measure by switch, and each tier as a row of switches for each plane."""
     if insight.survey is None:
         return None
     topology, switches = insight.topology, insight.survey.switches
@@ -149,11 +150,19 @@ def _fabric(insight: Insight) -> dict[str, Any] | None:
         ("Deepest queue", "kB, where over the ECN threshold", switches["peak_queue_bytes"] / 1000),
         ("Traffic", "Gb/s a port, on average", np.array(_rounded(gbps))),
     )
-    planes = topology.fabric.planes
+    tiers, planes = topology.tiers(topology.first_ports()[:-1]), topology.first_switches()
+    labels = topology.graph.labels if topology.fabric.cabling else None
     return {
-        "t0s": topology.fabric.t0_per_plane,
+        "tiers": [
+            [
+                (start + np.searchsorted(tiers[start:stop], [tier, tier + 1])).tolist()
+                for start, stop in pairwise(planes)
+            ]
+            for tier in range(tiers.max() + 1)
+        ],
+        "names": labels and labels.switches,
         "measures": [
-            {"name": name, "unit": unit, "values": values.reshape(planes, -1).tolist()}
+            {"name": name, "unit": unit, "values": values.tolist()}
             for name, unit, values in measures
         ],
     }

@@ -2,6 +2,7 @@
 
 from twin.engine import alarms
 from twin.engine.endpoints import Endpoints
+from twin.fabric import srv6
 from twin.fabric.packet import SACK, WRITE_LAST_IMM, WRITE_ONLY_IMM, Packet
 from twin.jit import I32, I64, NEVER, Record, Table, copy_record, entry, inline
 from twin.transport import nic, pools
@@ -30,7 +31,9 @@ def join(transport: Transport, index: int) -> None:
     """Tell a QP that has just been opened what the two ends exchange out of band."""
     qp = transport.qps[index]
     peer = transport.nics[qp.peer]
-    qp.peer_planes, qp.peer_status_id, qp.receives_posted = peer.live_planes, peer.status_id, 0
+    source = transport.nics[qp.nic].number
+    qp.peer_planes = srv6.planes_reaching(transport.paths, source, qp.peer, peer.live_planes)
+    qp.peer_status_id, qp.receives_posted = peer.status_id, 0
     evs.start_using(transport, qp)
 
 

@@ -16,12 +16,13 @@ class Network:
     def __init__(self, scenario: Scenario, qps_per_nic: int) -> None:
         one_qp = scenario.transport.model_copy(update={"qps_per_peer": 1})
         self.scenario = scenario.model_copy(update={"payload": True, "transport": one_qp})
-        topology = Topology(scenario.fabric)
+        self.topology = topology = Topology(scenario.fabric)
         shares = partition.shares_of(topology, Layout(local=True))
         program = reserving_program(scenario.fabric.gpus, qps_per_nic)
         self._shard = PacketShard(self.scenario, program, shares, None, 0)
         assert self._shard.nics is not None
         self.cards = Cards(self._shard.nics, scenario.transport.first_psn)
+        self.paths = self._shard.nics.transport.paths
         self.timeline = Timeline(scenario)
         self.now_ps = 0
         self._round_ps = partition.lookahead_ps(topology, shares)

@@ -4,7 +4,8 @@ from collections import deque
 from typing import TYPE_CHECKING
 
 from twin.engine.failures import CAUSES
-from twin.fabric.names import Place
+from twin.fabric.names import place_of
+from twin.fabric.routes import route
 from twin.transport import records
 from twin.transport.mrc import evs
 from twin.verbs.arguments import whole_number
@@ -109,24 +110,16 @@ class Qp:
         scenario = self._network.scenario
         active = scenario.transport.evs // scenario.fabric.planes
         return [
-            Ev(
-                plane=plane,
-                path=self._switches(plane, path),
-                link=path % scenario.fabric.links_per_pair,
-                state=_EV_STATES[state],
-                is_backup=position >= active,
-            )
+            self._ev(plane, path, _EV_STATES[state], is_backup=position >= active)
             for plane, position, path, state in self._network.cards.evs(self._index)
         ]
 
-    def _switches(self, plane: int, path: int) -> tuple[str, ...]:
-        fabric = self._network.scenario.fabric
-        first, last = (
-            Place("t0", plane, nic.number // fabric.gpus_per_t0, 0).device_name
-            for nic in (self._nic, self._peer)
-        )
-        spine = Place("t1", plane, path // fabric.links_per_pair, 0).device_name
-        return (first,) if first == last else (first, spine, last)
+    def _ev(self, plane: int, path: int, state: EvState, is_backup: bool) -> Ev:
+        topology = self._network.topology
+        ports = route(self._network.paths, self._nic.number, self._peer.number, plane, path)
+        switches = tuple(place_of(topology, port).device_name for port in ports[1:])
+        link = topology.graph.parallels(ports[1]).tolist().index(ports[1]) if ports[2:] else 0
+        return Ev(plane=plane, path=switches, link=link, state=state, is_backup=is_backup)
 
     def _complete(self, time: Time, kind: int, size_bytes: int, imm: int) -> None:
         """Sends end in the order of posting, and so do receives."""

@@ -37,7 +37,7 @@ class Ev:
     path: tuple[str, ...]
     """The switches on its way, named as a fault's target would name them."""
     link: int
-    """Which of the parallel links it takes, up to the T1 and down again."""
+    """Which of the parallel links it takes out of its first switch."""
     state: EvState
     is_backup: bool
     """A backup is sent on only while it stands in for another."""

@@ -62,6 +62,11 @@ def import_files(request: Request) -> Imported:
     clock = _clock(request)
     evidence = _empty_evidence(request, clock)
     base = Base(request.into, clock)
+    if not base.scenario.fabric.is_two_tier:
+        raise ScenarioError(
+            f"--into {request.into}: devices can be placed only on `fabric.kind: multiplane`, "
+            f"not on a {base.scenario.fabric.kind} fabric; write its faults by hand"
+        )
     name_map = NameMap()
     for path in request.maps:
         name_map.read(InputFile(path))

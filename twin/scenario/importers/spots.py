@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from twin.scenario.fabric import Fabric
 from twin.scenario.importers.naming import Role
-from twin.scenario.targets import Selection, select
+from twin.scenario.selections import Selection
+from twin.scenario.targets import select
 
 
 class Spot(NamedTuple):

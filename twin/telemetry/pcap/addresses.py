@@ -8,15 +8,15 @@ from twin.transport.mrc.evs import PLACE_BITS
 FIRST_QP = 0x100
 """The engine numbers each NIC's QPs from 0, but 0 to 2 are reserved."""
 
-_MAC_PREFIXES = {"nic": 0x02, "t0": 0x06, "t1": 0x0A}
-"""All locally administered, and unicast."""
+_NIC_PREFIX, _T0_PREFIX, _PREFIX_STEP = 0x02, 0x06, 4
+"""Of MAC addresses: all locally administered, and unicast."""
 
 
 def mac(place: Place) -> bytes:
     """A pcap file has no room for a link's name, so each port's address spells out its place."""
-    prefix = _MAC_PREFIXES[place.tier]
     if place.tier == "nic":
-        return struct.pack("!BBI", prefix, place.plane, place.device)
+        return struct.pack("!BBI", _NIC_PREFIX, place.plane, place.device)
+    prefix = _T0_PREFIX + _PREFIX_STEP * int(place.tier.removeprefix("t"))
     return struct.pack("!BBHH", prefix, place.plane, place.device, place.port)
 
 

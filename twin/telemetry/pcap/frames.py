@@ -2,16 +2,18 @@
 
 import struct
 import zlib
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from twin.fabric import packet as fields
 from twin.fabric.names import Place, place_of
+from twin.fabric.next_hops import NextHops
 from twin.fabric.packet import Packet
 from twin.fabric.topology import Topology
 from twin.telemetry.pcap import addresses
 from twin.telemetry.pcap.headers import transport_bytes
+from twin.transport.mrc.evs import PLANE_MASK
 
 UDP_PORT = 4791
 FCS_BYTES = 4
@@ -64,8 +66,23 @@ class Framer:
         near, far = place_of(self._topology, port), place_of(self._topology, peer)
         return near, addresses.mac(far) + addresses.mac(near) + _ETHERTYPE_IPV6
 
+    @cached_property
+    def _tables(self) -> NextHops:
+        return self._topology.next_hops(np.zeros(0, np.int64))
+
+    def _hops_from_source(self, packet: Packet) -> int:
+        """Every path is a shortest one from the switch at which it enters the fabric."""
+        graph, tables = self._topology.graph, self._tables
+        if packet.port < graph.nic_ports:
+            return 0
+        seat = tables.seats[:][packet.source * graph.planes + (packet.ev & PLANE_MASK)]
+        row = tables.routers[:][int(graph.switch_of[packet.port])]["row"]
+        return 1 + int(tables.distances[row + seat["column"]])
+
     def _switches_passed(self, packet: Packet, place: Place) -> int:
         per_t0 = self._topology.fabric.gpus_per_t0
+        if not self._topology.fabric.is_two_tier:
+            return self._hops_from_source(packet)
         if place.tier != "t0":
             return 0 if place.tier == "nic" else 2
         if place.port >= per_t0:

@@ -2,16 +2,25 @@ const HEAT = [[0, "#f1f3f7"], [0.001, "#fdeccb"], [0.5, "#ef8a47"], [1, "#9c1b12
 const MOST_RINGED = 5;
 const MOST_OUTLINED = 64;
 
-// A tier is some columns of a measure's rows, with an x axis of its own.
+const TIER_GAP = 0.03;
+
+function switchName(tier, plane, index, number) {
+  return data.fabric.names?.[number] ?? `p${plane}-t${tier}-${index}`;
+}
+
+// A tier is a range of switches in each plane, with an x axis of its own.
 function tiersOf(values) {
-  const t0s = data.fabric.t0s;
-  const t1s = values[0].length - t0s;
-  const split = t1s ? Math.min(Math.max(t0s / (t0s + t1s), 0.2), 0.8) : 1.015;
-  const tiers = [
-    { name: "t0", axis: "", domain: [0, split - 0.015], rows: values.map((row) => row.slice(0, t0s)) },
-    { name: "t1", axis: "2", domain: [split + 0.015, 1], rows: values.map((row) => row.slice(t0s)) },
-  ];
-  return tiers.filter((tier) => tier.rows[0].length);
+  const counts = data.fabric.tiers.map((ranges) => Math.max(...ranges.map(([start, stop]) => stop - start)));
+  const widths = counts.map((count) => Math.max(count, sum(counts) / 4));
+  const edge = (tier) => sum(widths.slice(0, tier)) / sum(widths) * (1 + TIER_GAP);
+  return data.fabric.tiers.map((ranges, tier) => {
+    const rows = ranges.map(([start, stop]) => values.slice(start, stop));
+    return {
+      name: `t${tier}`, axis: tier ? `${tier + 1}` : "", count: counts[tier], rows,
+      domain: [edge(tier), Math.min(1, edge(tier + 1) - TIER_GAP)],
+      names: rows.map((row, plane) => row.map((_, index) => switchName(tier, plane, index, ranges[plane][0] + index))),
+    };
+  });
 }
 
 function highest(tiers) {
@@ -23,12 +32,12 @@ function highest(tiers) {
 function drawFabric(measure) {
   const tiers = tiersOf(measure.values);
   const top = highest(tiers);
-  const planes = measure.values.length;
-  const crowded = measure.values[0].length > MOST_OUTLINED;
+  const planes = tiers[0].rows.length;
+  const crowded = sum(tiers.map((tier) => tier.count)) > MOST_OUTLINED;
   const traces = tiers.map((tier) => ({
-    type: "heatmap", z: tier.rows, xaxis: `x${tier.axis}`, coloraxis: "coloraxis",
+    type: "heatmap", z: tier.rows, text: tier.names, xaxis: `x${tier.axis}`, coloraxis: "coloraxis",
     xgap: crowded ? 0 : 1, ygap: planes > MOST_OUTLINED ? 0 : 1,
-    hovertemplate: `p%{y}-${tier.name}-%{x}: %{z:,} ${measure.unit}<extra></extra>`,
+    hovertemplate: `%{text}: %{z:,} ${measure.unit}<extra></extra>`,
   }));
   const layout = {
     height: 330,
@@ -40,7 +49,7 @@ function drawFabric(measure) {
     },
   };
   for (const tier of tiers) {
-    const count = tier.rows[0].length;
+    const count = tier.count;
     layout[`xaxis${tier.axis}`] = axis(`${tier.name.toUpperCase()} switches`, {
       domain: tier.domain, range: [-0.5, count - 0.5], showgrid: false, dtick: count <= 16 ? 1 : undefined,
     });
@@ -50,12 +59,12 @@ function drawFabric(measure) {
     traces.push({
       x: [index], y: [plane], xaxis: `x${tier.axis}`, mode: "markers", cliponaxis: false,
       marker: { symbol: "circle-open", size: 13, color: "#1c2430" },
-      hovertemplate: `p${plane}-${tier.name}-${index}: ${value.toLocaleString("en")} ${measure.unit}<extra></extra>`,
+      hovertemplate: `${tier.names[plane][index]}: ${value.toLocaleString("en")} ${measure.unit}<extra></extra>`,
     });
   }
   draw("fabric", traces, layout);
   const names = top.slice(0, 3).map(
-    (cell) => `p${cell.plane}-${cell.tier.name}-${cell.index} (${cell.value.toLocaleString("en")})`);
+    (cell) => `${cell.tier.names[cell.plane][cell.index]} (${cell.value.toLocaleString("en")})`);
   document.getElementById("fabric-note").textContent =
     names.length ? `Highest: ${names.join(", ")}.` : "None, at any switch.";
 }
@@ -69,5 +78,5 @@ function chooseMeasure(chosen) {
 }
 
 if (data.fabric) {
-  chooseMeasure(Math.max(0, data.fabric.measures.findIndex((measure) => sum(measure.values.flat()) > 0)));
+  chooseMeasure(Math.max(0, data.fabric.measures.findIndex((measure) => sum(measure.values) > 0)));
 }

@@ -1,6 +1,6 @@
 """The three things that happen to a NIC: a packet arrives, a chore falls due, a port is free."""
 
-from twin.fabric import links
+from twin.fabric import links, srv6
 from twin.fabric.packet import (
     ACK_REQUEST,
     ENDPOINT_REQUEST,
@@ -64,11 +64,28 @@ def _turn_away(transport: Transport, qp: Qp, packet: Packet, now_ps: int) -> Non
 
 
 @inline
+def _turned(transport: Transport, packet: Packet, ev: int) -> int:
+    plane, path = ev & evs.PLANE_MASK, ev >> evs.PLACE_BITS
+    far = srv6.arrival_plane(transport.paths, packet.source, packet.destination, plane, path)
+    return ev & ~evs.PLANE_MASK | far
+
+
+@kernel
+def _turn_evs(transport: Transport, packet: Packet) -> None:
+    """Where a path's two ends are on different ports, each NIC knows it by its own."""
+    packet.ev = _turned(transport, packet, packet.ev)
+    if packet.opcode in (SACK, NACK):
+        packet.echoed_ev = _turned(transport, packet, packet.echoed_ev)
+
+
+@inline
 def receive(transport: Transport, nic: Nic, packet: Packet, payload: int, now_ps: int) -> None:
     port = packet.port - transport.links.first_port
     is_loop = packet.source == nic.number
     number = packet.qp - nic.qp_base
     has_no_qp = not (is_loop or 0 <= number < nic.qps)
+    if transport.paths.walks.may_cross:
+        _turn_evs(transport, packet)
     is_misrouted = packet.ev & evs.PLANE_MASK != port - nic.first_port
     if is_misrouted or transport.links.deaf[port] or (has_no_qp and nic.reconnections == 0):
         links.count_loss(transport.links, port, packet, now_ps)

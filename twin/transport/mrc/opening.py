@@ -13,7 +13,7 @@ def _choose_evs(transport: Transport, qp: Qp) -> None:
     source, planes = transport.nics[qp.nic].number, transport.settings.planes
     key = random.key_for(transport.links.seed, random.EV_SET, source)
     qp.ev_key = random.draw(random.draw(key, qp.peer), qp.channel)
-    qp.paths = srv6.path_count(transport.paths, source, qp.peer)
+    qp.paths = srv6.most_paths(transport.paths, source, qp.peer)
     if transport.routes.mode == ECMP and qp.paths > 1:
         qp.paths = wire.ECMP_ENTROPIES
     qp.ev_stride = random.coprime(qp.ev_key, planes, qp.paths)

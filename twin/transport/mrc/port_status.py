@@ -4,6 +4,7 @@ The protocol does not send an update again. A lost "up" would cost the peer a pl
 unanswered one is repeated, as firmware would, when the peer is next heard from.
 """
 
+from twin.fabric import srv6
 from twin.fabric.packet import Packet
 from twin.jit import NEVER, NONE, inline, kernel
 from twin.transport.mrc import control, evs, probes, readiness, spraying, wire
@@ -71,7 +72,8 @@ def on_update(transport: Transport, qp: Qp, update: Packet, now_ps: int) -> None
     status_id = wire.unwrap(update.psn, qp.peer_status_id, _ID_BITS)
     if status_id >= qp.peer_status_id:
         qp.peer_status_id = status_id
-        qp.peer_planes = update.port_mask & ((1 << transport.settings.planes) - 1)
+        source = transport.nics[qp.nic].number
+        qp.peer_planes = srv6.planes_reaching(transport.paths, source, qp.peer, update.port_mask)
         _adapt(transport, qp, now_ps)
 
 

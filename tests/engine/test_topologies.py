@@ -1,0 +1,43 @@
+"""MRC on the fabrics that are graphs."""
+
+import pytest
+
+import twin
+from tests.fabric.test_graphs import SHAPES
+
+
+def run(folder, fabric, faults=(), transport=None, size="400kB", **layout):
+    scenario = twin.load(
+        {
+            "fabric": fabric,
+            "transport": transport,
+            "workload": {"steps": 2, "step": [{"op": "permutation", "size": size}]},
+            "faults": list(faults),
+        }
+    )
+    summary = twin.run(scenario, out=folder, local=True, **layout).summary
+    assert summary["status"] == "completed"
+    assert summary["bytes"]["delivered"] == summary["bytes"]["posted"] > 0
+    return summary
+
+
+@pytest.mark.parametrize("shape", ["ragged", "clos4", "rail", "zcube3"])
+def test_any_sharding_gives_one_digest_through_a_silent_fault(tmp_path, shape):
+    faults = [{"kind": "blackhole", "target": "p0-t1-1", "at": "5us", "for": "200us"}]
+    whole = run(tmp_path / "a", SHAPES[shape], faults)
+    cut = run(tmp_path / "b", SHAPES[shape], faults, nic_actors=2, switch_actors=3)
+    assert whole["packets"]["lost"] > 0
+    assert whole["digest"] == cut["digest"]
+
+
+@pytest.mark.parametrize(("shape", "usids"), [("clos4", 6), ("clos4", 2), ("zcube", 3)])
+def test_a_fault_that_is_known_beforehand_loses_nothing(tmp_path, shape, usids):
+    faults = [{"kind": "down", "target": ["p0-t1-1", "p0-t0-2/p0-t1-3"]}]
+    summary = run(tmp_path, SHAPES[shape], faults, {"usids_per_address": usids}, mixed_actors=2)
+    assert summary["packets"]["lost"] == 0
+
+
+@pytest.mark.parametrize("detours", ["0%", "50%"])
+def test_a_zcube_nic_lives_on_with_one_port(tmp_path, detours):
+    faults = [{"kind": "down", "target": "nic5/p0", "at": "10us"}]
+    run(tmp_path, SHAPES["zcube"] | {"detours": detours}, faults)

@@ -1,0 +1,89 @@
+"""Looks up the ports by which a switch can send a packet on, on any fabric.
+
+The tables come from `Topology.next_hops`. They are keyed by switch and by the *leaf*, which is the
+switch that the destination is plugged into. A *group* is a list of a switch's own port numbers, so
+switches that are wired alike share their groups, and planes that are alike share everything.
+"""
+
+from twin.jit import I16, I32, I64, NONE, U8, Record, State, Table, inline, remainder
+
+FAR = 255
+"""The distance to a leaf that cannot be reached."""
+
+
+class Router(Record):
+    """A switch."""
+
+    row: I64
+    """Where its entries start, one for each leaf of its island."""
+    first_port: I32
+    island: I32
+    """Switches that links join, such as those of a plane."""
+
+
+class Seat(Record):
+    """Where a NIC's port is plugged in."""
+
+    leaf: I32
+    island: I32
+    """NONE if the link is dead."""
+    column: I32
+    """The leaf's place in a row."""
+    group: I32
+    """The group of the one port of the leaf that leads to it."""
+
+
+class NextHops(State):
+    routers: Table[Router]
+    seats: Table[Seat]
+    planes: int
+    has_planes: bool
+    """Whether island p has port p of every NIC, and no other."""
+    distances: Table[U8]
+    groups: Table[I32]
+    """Where in `members` each entry's group is."""
+    members: Table[I16]
+    """Each group: its size, then its ports in order. The one at 0 is empty."""
+
+
+@inline
+def distance(tables: NextHops, switch: int, nic_port: int) -> int:
+    """The links from a switch to the leaf of a NIC's port, or FAR."""
+    router, seat = tables.routers[switch], tables.seats[nic_port]
+    return tables.distances[router.row + seat.column] if seat.island == router.island else FAR
+
+
+@inline
+def group_to_port(tables: NextHops, switch: int, nic_port: int) -> int:
+    router, seat = tables.routers[switch], tables.seats[nic_port]
+    if seat.island != router.island:
+        return 0
+    return seat.group if seat.leaf == switch else tables.groups[router.row + seat.column]
+
+
+@inline
+def group_to(tables: NextHops, switch: int, destination: int) -> int:
+    """The equal-cost ways to a NIC. Where a switch can reach several of its ports, they lead to
+    the nearest, and NICs take turns to break a tie."""
+    first = destination * tables.planes
+    if tables.has_planes:
+        return group_to_port(tables, switch, first + tables.routers[switch].island)
+    best, least = NONE, FAR
+    for turn in range(tables.planes):
+        nic_port = first + remainder(destination + turn, tables.planes)
+        links = distance(tables, switch, nic_port)
+        if links < least:
+            best, least = nic_port, links
+    return 0 if best == NONE else group_to_port(tables, switch, best)
+
+
+@inline
+def size(tables: NextHops, group: int) -> int:
+    """0 where there is no route."""
+    return tables.members[group]
+
+
+@inline
+def port(tables: NextHops, switch: int, group: int, choice: int) -> int:
+    """The fabric's number for one of a group's ports."""
+    return tables.routers[switch].first_port + tables.members[group + 1 + choice]

@@ -1,0 +1,1 @@
+"""Fabrics as arrays of switches and cables, and the ways to make one."""
