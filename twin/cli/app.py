@@ -15,7 +15,9 @@ from twin.cli.common import Exit, Settings, Source, load_scenario, plain_errors
 from twin.cli.importing import import_
 from twin.cli.inject import inject
 from twin.cli.run import run
+from twin.cli.sweep import sweep
 from twin.cli.terminal import Terminal
+from twin.cli.whatif import whatif
 
 
 class Listing(StrEnum):
@@ -58,6 +60,8 @@ def _twin(
 app.command()(run)
 app.command()(inject)
 app.command()(backfill)
+app.command()(sweep)
+app.command()(whatif)
 app.command("import")(import_)
 
 

@@ -1,0 +1,35 @@
+"""`twin sweep` and its flags."""
+
+from typing import Annotated
+
+import typer
+
+from twin.cli.common import Exit, Settings, Source, plain_errors, read_settings
+from twin.cli.study_flags import Local, Out, Ray, Seeds
+
+
+def sweep(
+    source: Source,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=A,B,...", help="Try each of these values. Repeatable."),
+    ] = None,
+    seeds: Seeds = 3,
+    settings: Settings = None,
+    out: Out = None,
+    local: Local = False,
+    ray: Ray = None,
+) -> None:
+    """Run a scenario over settings and seeds."""
+    with plain_errors():
+        from twin.cli.studies import hosted, show_findings
+        from twin.study import sweep as study
+
+        axes = study.read_axes(vary or [])
+        with hosted(out, local, ray) as hosting:
+            swept = study.sweep(source, read_settings(settings), axes, seeds, hosting)
+        show_findings(swept.findings, swept.folder)
+    if any(point.broken for point in swept.points):
+        raise typer.Exit(Exit.TWIN_FAILED)
+    if any(point.met < len(point.samples) for point in swept.points):
+        raise typer.Exit(Exit.JOB_FAILED)

@@ -1,0 +1,134 @@
+"""A study's folder: its results, and each finished run under a hash of what was run."""
+
+import csv
+import hashlib
+import io
+import json
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from actors.version import source_hasher
+from twin.scenario import Scenario, save
+from twin.study.batch.runs import STEPS, Measured, Run, Steps
+from twin.study.lock import locked
+from twin.telemetry.errors import OptionError, OutputError
+from twin.telemetry.summary import Summary
+
+MARK = "study.json"
+_RESULT = "result.json"
+
+
+def _hash(parts: Iterable[bytes]) -> str:
+    digests = b"".join(hashlib.sha256(part).digest() for part in parts)
+    return hashlib.sha256(digests).hexdigest()[:16]
+
+
+def fingerprint(scenario: Scenario, *more: object) -> str:
+    """Of the scenario with every default filled in, of the files that it names, and of `more`."""
+    with tempfile.TemporaryDirectory() as scratch:
+        save(scenario, scratch)
+        paths = sorted(path for path in Path(scratch).rglob("*") if path.is_file())
+        return _hash([*(path.read_bytes() for path in paths), repr(more).encode()])
+
+
+@cache
+def _version() -> str | None:
+    return source_hasher()()
+
+
+def key_of(run: Run) -> str:
+    """Another version of the twin may give other results, so it runs everything again."""
+    return fingerprint(run.scenario, run.steer, _version())
+
+
+class StudyFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def find(self, key: str) -> Measured | None:
+        folder = self.path / "runs" / key
+        try:
+            summary = json.loads((folder / _RESULT).read_bytes())
+            np.load(folder / STEPS, mmap_mode="r")
+        except (OSError, ValueError, EOFError):
+            return None
+        return Measured(summary, folder)
+
+    def keep(self, key: str, run: Run, summary: Summary, steps: Steps) -> Measured:
+        folder = self.save(f"runs/{key}", run.scenario).parent
+        with _writing(folder):
+            np.save(folder / STEPS, steps)
+        self.write_json(f"runs/{key}/{_RESULT}", summary)
+        return Measured(summary, folder)
+
+    def save(self, name: str, scenario: Scenario) -> Path:
+        with _writing(self.path / name):
+            return save(scenario, self.path / name)
+
+    def write(self, name: str, text: str) -> Path:
+        """A reader finds the whole file or no file."""
+        path = self.path / name
+        partial = path.with_name(f".{path.name}.partial")
+        with _writing(path):
+            partial.write_text(text, encoding="utf-8")
+            partial.replace(path)
+        return path
+
+    def write_json(self, name: str, value: object) -> Path:
+        return self.write(name, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+    def write_csv(self, name: str, rows: Sequence[Mapping[str, object]]) -> Path:
+        text, columns = io.StringIO(), list(dict.fromkeys(key for row in rows for key in row))
+        writer = csv.DictWriter(text, columns, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+        return self.write(name, text.getvalue())
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+@contextmanager
+def claimed(out: Path | None, kind: str, name: str, parts: Sequence[str]) -> Iterator[StudyFolder]:
+    """A new folder, or that of an earlier study whose parts are all among these.
+
+    The default follows from the study, so that the same command finds it again.
+    """
+    if out is None:
+        safe_name = re.sub(r"[^\w.-]+", "-", name)[:48].strip(".-") or "run"
+        out = Path("runs", f"{safe_name}-{kind}-{_hash(p.encode() for p in sorted(parts))[:8]}")
+    with ExitStack() as stack:
+        try:
+            out.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(locked(out))
+            _refuse_another(out, kind, parts)
+            folder = StudyFolder(out.absolute())
+            folder.write_json(MARK, {"kind": kind, "name": name, "parts": sorted(set(parts))})
+        except OSError as error:
+            reason = "it is a file" if out.is_file() else error.strerror or error
+            raise OptionError(f"cannot use {out} as the folder: {reason}") from None
+        yield folder
+
+
+def _refuse_another(out: Path, kind: str, parts: Sequence[str]) -> None:
+    if all(path.name.startswith(".") for path in out.iterdir()):
+        return
+    try:
+        mark = json.loads((out / MARK).read_bytes())
+        is_same = mark["kind"] == kind and set(mark["parts"]) <= set(parts)
+        held = f"another study, a {mark['kind']} of {mark['name']}"
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        is_same, held = False, "other files"
+    if not is_same:
+        raise OptionError(f"{out} holds {held}; give --out a new or empty folder")

@@ -1,0 +1,109 @@
+"""A study's table, and the page that shows it with plots and opens without a network."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+
+from twin.study.batch.intervals import Interval
+from twin.telemetry.wording import format_seconds
+
+MISSING = "\N{EN DASH}"
+_TIME_UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"))
+
+
+class Table(NamedTuple):
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    words: int = 1
+    """How many of the first columns hold words. The others hold figures."""
+
+
+class Point(NamedTuple):
+    x: float | str
+    y: Interval
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    x_title: str
+    y_title: str
+    series: dict[str, list[Point]]
+    y_unit: str = ""
+    """`s` and `%` are scaled to what people read."""
+    style: str = "lines"
+    """lines, markers or bars."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a study has to say, on the terminal and on its page."""
+
+    title: str
+    lead: str
+    table: Table
+    plots: Sequence[Plot] = ()
+    notes: Sequence[str] = ()
+    problems: Sequence[str] = ()
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}" if abs(share) >= 0.1 else f"{round(share, 4) + 0.0:.2%}"
+
+
+def spread(value: Interval | None, form: Callable[[float], str] = format_seconds) -> str:
+    if value is None:
+        return MISSING
+    return form(value.mean) + ("" if value.high is None else f" ± {form(value.high - value.mean)}")
+
+
+def columns_of(name: str, value: Interval | None) -> dict[str, float | None]:
+    """For a CSV file."""
+    return dict(zip((name, f"{name}_low", f"{name}_high"), value or (None,) * 3, strict=True))
+
+
+def render(findings: Findings) -> str:
+    templates = Environment(
+        loader=ChoiceLoader([PackageLoader("twin.study.batch"), PackageLoader("twin.telemetry")]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    plots = [plot for plot in findings.plots if any(plot.series.values())]
+    return templates.get_template("study.html").render(
+        findings=findings,
+        charts=[_chart(plot) for plot in plots],
+        plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"),
+    )
+
+
+def _scale(plot: Plot) -> tuple[float, str]:
+    if plot.y_unit != "s":
+        return (0.01 if plot.y_unit == "%" else 1.0), plot.y_unit
+    largest = max(point.y.mean for points in plot.series.values() for point in points)
+    return next((unit for unit in _TIME_UNITS if largest >= unit[0]), _TIME_UNITS[-1])
+
+
+def _chart(plot: Plot) -> dict[str, Any]:
+    worth, unit = _scale(plot)
+    series = [
+        {
+            "name": name,
+            "x": [point.x for point in points],
+            "y": [point.y.mean / worth for point in points],
+            "margin": [None if y.high is None else (y.high - y.mean) / worth for _, y, _ in points],
+            "text": [point.label for point in points],
+        }
+        for name, points in plot.series.items()
+        if points
+    ]
+    y_title = f"{plot.y_title} ({unit})" if unit else plot.y_title
+    return {"title": plot.title, "x": plot.x_title, "y": y_title} | {
+        "style": plot.style,
+        "series": series,
+    }

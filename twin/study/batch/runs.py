@@ -1,0 +1,102 @@
+"""One run of a study, and what is kept of it."""
+
+import importlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twin.engine.layout import Layout
+from twin.engine.results import Update
+from twin.engine.shard import load_kernels
+from twin.engine.simulation import Simulation
+from twin.scenario import Scenario
+from twin.telemetry.steptimes import StepTimes
+from twin.telemetry.summary import Ending, Summary, summarize
+from twin.telemetry.tally import Tally
+
+STEPS = "steps.npy"
+STEP = np.dtype([(name, np.int64) for name in ("job", "number", "start_ps", "end_ps")])
+"""Job 0 is the workload, and the other jobs follow in the scenario's order."""
+Steps = NDArray[np.void]
+
+
+@dataclass(frozen=True)
+class Run:
+    scenario: Scenario
+    label: str
+    """For people. It has no bearing on the result."""
+    steer: Callable[[Simulation, Scenario], Iterator[Update]] | None = None
+    """Stands in for `Simulation.updates`. Its repr is part of the run's identity."""
+
+
+@dataclass(frozen=True)
+class Measured:
+    summary: Summary
+    """As summary.json, without `expect`, and with `kept_steps` and, of the last fault,
+    `last_repair_ps` and `last_loss_ps`."""
+    folder: Path
+
+    @property
+    def survived(self) -> bool:
+        return bool(self.summary["status"] == "completed")
+
+    def steps(self, job: int = 0) -> Steps:
+        rows: Steps = np.load(self.folder / STEPS)
+        return np.compress(rows["job"] == job, rows)
+
+    def step_times(self) -> StepTimes:
+        times = StepTimes()
+        times.extend(durations_ps(self.steps()).tolist())
+        return times
+
+
+@dataclass(frozen=True)
+class Broken:
+    """The twin itself failed on a run. That is not kept, so the next sitting tries again."""
+
+    label: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.label}: {self.reason}"
+
+
+def durations_ps(steps: Steps) -> NDArray[np.int64]:
+    return np.asarray(steps["end_ps"], np.int64) - np.asarray(steps["start_ps"], np.int64)
+
+
+def declare_kernels(hybrid: bool) -> None:
+    if hybrid:
+        importlib.import_module("twin.engine.flow.shard")
+
+
+def warm(hybrid: bool) -> None:
+    declare_kernels(hybrid)
+    load_kernels()
+
+
+def measure(run: Run) -> tuple[Summary, Steps]:
+    scenario, tally, last_repair_ps, last_loss_ps = run.scenario, Tally(), None, 0
+    last = len(scenario.faults) - 1
+    jobs = {name: number for number, name in enumerate(scenario.other_jobs, 1)}
+    rows: list[tuple[int, int, int, int]] = []
+    with Simulation(scenario, Layout(local=True)) as simulation:
+        for update in run.steer(simulation, scenario) if run.steer else simulation.updates():
+            tally.add(update)
+            rows += [(0, step.number, step.start_ps, step.end_ps) for step in update.steps]
+            rows += [(jobs[s.job], s.number, s.start_ps, s.end_ps) for s in update.other_steps]
+            for event in update.events:
+                if event.event == "repair" and event.details["fault"] == last:
+                    last_repair_ps = event.time_ps
+            losses_ps = (toll.last_lost_ps for toll in update.tolls if toll.strike[0] == last)
+            last_loss_ps = max([last_loss_ps, *losses_ps])
+    outcome = simulation.outcome
+    ending = Ending(outcome.status, outcome.failure, outcome.qp_failures, outcome.warnings)
+    summary = summarize(scenario, tally, ending)
+    del summary["expect"]
+    summary["kept_steps"] = tally.goodput.kept_steps
+    summary |= {"last_repair_ps": last_repair_ps, "last_loss_ps": last_loss_ps}
+    return summary, np.array(sorted(rows), STEP)

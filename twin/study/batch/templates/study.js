@@ -1,0 +1,21 @@
+const COLOURS = [BLUE, RED, TEAL, ORANGE, PURPLE, GREY];
+
+function traceOf(chart, series, index) {
+  const color = COLOURS[index % COLOURS.length];
+  const shape = chart.style === "bars"
+    ? { type: "bar" }
+    : { type: "scatter", mode: chart.style === "lines" ? "lines+markers" : "markers" };
+  const errors = { type: "data", array: series.margin, thickness: 1.2, color: chart.style === "bars" ? "#1c2430" : color };
+  return { ...shape, name: series.name, x: series.x, y: series.y, hovertext: series.text, marker: { color, size: 8 }, error_y: errors };
+}
+
+data.forEach((chart, index) => {
+  const named = typeof chart.series[0].x[0] === "string";
+  draw(`plot${index}`, chart.series.map((series, n) => traceOf(chart, series, n)), {
+    height: 340,
+    showlegend: chart.series.length > 1,
+    legend: { orientation: "h", y: 1.02, yanchor: "bottom" },
+    xaxis: axis(chart.x, named ? { type: "category" } : {}),
+    yaxis: axis(chart.y, chart.style === "markers" ? {} : { rangemode: "tozero" }),
+  });
+});
