@@ -69,6 +69,11 @@ def test_a_silent_leaf_is_inferred_from_its_spines(desk, maps):
     assert "-t0-" in desk.names[name]
 
 
+def test_a_short_reboot_is_told_from_flaps_that_follow_each_other(desk, maps):
+    log = "".join(uplink(60, 63, n, 2) + uplink(99 + n, 99.5 + n, n, 3) for n in LEAVES)
+    assert [kind for kind, *_ in desk.log(log, *maps)] == ["reboot", *["down"] * 4]
+
+
 def test_two_spines_at_once_are_two_reboots(desk, maps):
     faults = desk.log(crash(60, 200, 1) + crash(60, 200, 2), *maps)
     assert [kind for kind, *_ in faults] == ["reboot", "reboot"]

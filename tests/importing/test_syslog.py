@@ -60,9 +60,10 @@ def test_each_header(desk, header):
         b"caf\xe9\n\0\0\0" + FLAP.encode(),
         "".join(reversed(FLAP.splitlines(keepends=True))),
         "".join(f"{len(line) + 6} <13>1 {line}" for line in FLAP.splitlines()),
+        FLAP.replace(" oper ", "\xa0\x1b[01;31moper\x1b[m "),
         FLAP * 2 + change(12, "leaf1", "Ethernet8", "up"),
     ],
-    ids=["gzip", "utf-16", "crlf", "stray bytes", "newest first", "tcp", "repeats"],
+    ids=["gzip", "utf-16", "crlf", "stray bytes", "newest first", "tcp", "pasted", "repeats"],
 )
 def test_however_it_was_saved(desk, content):
     assert desk.log(content) == [("down", "leaf1:Ethernet8", 5, 4)]

@@ -40,6 +40,22 @@ def bursts(outages: list[Outage]) -> Iterator[list[Outage]]:
         yield burst
 
 
+def like_a_reboot(burst: list[Outage]) -> list[Outage]:
+    """Those that last as a reboot does or, if none does, those that agree to the second."""
+    lasting = [each for each in burst if each.end_us - each.start_us >= SHORTEST_US]
+    if lasting or not burst:
+        return lasting
+    start_us, end_us = median_low(map(start_of, burst)), median_low(map(end_of, burst))
+    alike = [
+        each
+        for each in burst
+        if max(abs(each.start_us - start_us), abs(each.end_us - end_us)) <= SECOND_US
+        and each.start_us <= end_us
+        and start_us <= each.end_us
+    ]
+    return alike if len({each.port.device for each in alike}) > 1 else []
+
+
 def by_turns(burst: list[Outage], site: Site) -> list[list[Outage]]:
     """A neighbour has only so many links to one switch, so any more must lead to another."""
     turns: defaultdict[int, list[Outage]] = defaultdict(list)

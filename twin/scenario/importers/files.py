@@ -3,6 +3,8 @@
 import gzip
 import io
 import json
+import re
+import unicodedata
 import zlib
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
@@ -23,6 +25,13 @@ _UNREAD = {
     b"\x28\xb5\x2f\xfd": "is packed with zstd; unpack it, or use gzip",
     b"\xd0\xcf\x11\xe0": "is an old or protected workbook; save it as .xlsx or CSV",
 }
+
+
+def clean(text: str) -> str:
+    """Without the NULs that a crash leaves, a terminal's colours, or a web page's spaces."""
+    if "\0" in text or "\x1b" in text:
+        text = re.sub(r"\0+|\x1b\[[0-9;]*[mK]", "", text)
+    return text if text.isascii() else unicodedata.normalize("NFKC", text).replace("\ufeff", "")
 
 
 class InputFile:
@@ -69,13 +78,13 @@ class InputFile:
             return text.read(_HEAD_CHARACTERS)
 
     def lines(self) -> Iterator[str]:
-        """With their line ends, and without the NULs that a crash leaves in a log."""
+        """Cleaned, and with their line ends."""
         most = limits.LINE_CHARACTERS
         with self._text() as text:
             for number, line in enumerate(iter(partial(text.readline, most + 1), ""), 1):
                 if len(line) > most:
                     raise self.refusal(f"is longer than the limit of {most:,} characters", number)
-                yield line.replace("\0", "")
+                yield clean(line)
 
     def json(self, compact: Callable[[dict[str, Any]], Any] | None = None) -> Any:
         """`compact` replaces each object as soon as it has been read."""

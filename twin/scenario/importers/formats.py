@@ -48,6 +48,8 @@ def read_files(
         evidence.note("Times count from a boot, taken as 1970-01-01. Give its time with --booted.")
     elif booted_us is not None and not clockless:
         evidence.note("--booted had no effect: no line counts seconds since boot.")
+    if year is not None and not stamps.lacked_year:
+        evidence.note("--year had no effect: every time has a year of its own.")
     if stamps.guessed_year:
         evidence.note(
             f"The log has no year, so {stamps.guessed_year} is assumed. Change that with --year."

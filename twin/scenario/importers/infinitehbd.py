@@ -5,7 +5,7 @@ from typing import Any
 
 from twin.scenario.faults import FaultKind
 from twin.scenario.importers.evidence import BEFORE, NEVER, Evidence, Outage, Tally
-from twin.scenario.importers.files import InputFile
+from twin.scenario.importers.files import InputFile, clean
 from twin.scenario.importers.naming import SOME_PORT, WHOLE_NIC, Port, device_name
 from twin.scenario.importers.times import DAY_US
 
@@ -32,7 +32,7 @@ def read_trace(file: InputFile, evidence: Evidence) -> Tally:
     for entry in content:
         try:
             events.append(_event(entry))
-        except (TypeError, KeyError, ValueError, OverflowError):
+        except (TypeError, AttributeError, KeyError, ValueError, OverflowError):
             tally.skip("not an event with node_id, event_time, event_type and fault_type")
     tally.used = len(events)
     started: defaultdict[_Fault, list[int]] = defaultdict(list)
@@ -56,8 +56,8 @@ def _event(entry: Any) -> tuple[int, bool, _Fault]:
     if not 0 <= days < _LAST_DAY or not server:
         raise ValueError
     ends = {"fault_start": False, "fault_end": True}[entry["event_type"]]
-    fault = (server, str(kind["Level"]), str(kind["Class"]), str(kind["Desc"]))
-    return _DAY_0_US + round(days * 86_400_000) * 1000, ends, fault
+    level, group, text = (" ".join(clean(kind[key]).split()) for key in ("Level", "Class", "Desc"))
+    return _DAY_0_US + round(days * 86_400_000) * 1000, ends, (server, level, group, text)
 
 
 def _outage(fault: _Fault, start_us: int, end_us: int) -> Outage:

@@ -60,6 +60,7 @@ class NameMap:
         return None
 
     def read(self, file: InputFile) -> None:
+        known = len(self.entries), len(self.patterns), len(self.cables)
         if table := find_table(file, lambda cells: len(find_columns(cells, _CABLING)) == 4):
             self._read_cabling(file, table)
         elif table := find_table(file, lambda cells: len(find_columns(cells, _NAMES)) == 2):
@@ -68,6 +69,8 @@ class NameMap:
                 self._add(cells[name], cells[target].replace(",", " ").split(), file, line)
         else:
             self._read_yaml(file)
+        if known == (len(self.entries), len(self.patterns), len(self.cables)):
+            raise file.refusal("adds no name and no cable of the fabric")
 
     def adopt(self, names: Names) -> None:
         """The names of a scenario, such as those of an earlier import, hold too."""

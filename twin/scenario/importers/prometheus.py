@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from twin.scenario.importers.files import InputFile
+from twin.scenario.importers.files import InputFile, clean
 from twin.scenario.importers.times import SECOND_US
 
 _LAST_S = 5 * 10**9
@@ -49,7 +49,7 @@ def read_answer(file: InputFile) -> Answer:
 def _compact(entries: dict[str, Any], file: InputFile) -> Any:
     if not isinstance(entries.get("metric"), dict) or "values" not in entries:
         return entries
-    labels = {name: str(value) for name, value in entries["metric"].items()}
+    labels = {name: clean(str(value)).strip() for name, value in entries["metric"].items()}
     try:
         samples = sorted((float(time_s), float(value)) for time_s, value in entries["values"])
         if not all(0 <= time_s < _LAST_S for time_s, _ in samples):

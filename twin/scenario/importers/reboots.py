@@ -12,6 +12,7 @@ from twin.scenario.importers.bursts import (
     bursts,
     by_turns,
     end_of,
+    like_a_reboot,
     overlap,
     span_of,
     start_of,
@@ -152,12 +153,8 @@ class Reboots:
         known = [each for each in links if self._leads_to(each.port, device)]
         if known:
             return max(bursts(known), key=len)
-        unknown = [
-            each
-            for each in links
-            if self._leads_to(each.port, device) is None
-            and each.end_us - each.start_us >= SHORTEST_US
-        ]
+        possible = [each for each in links if self._leads_to(each.port, device) is None]
+        unknown = [each for burst in bursts(possible) for each in like_a_reboot(burst)]
         if self.site.role(device) == "t1":
             unknown = [each for each in unknown if looks_like_uplink(each.port.name)] or unknown
         burst = max(bursts(unknown), key=len, default=[])

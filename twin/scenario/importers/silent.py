@@ -8,6 +8,7 @@ from twin.scenario.importers.bursts import (
     TOGETHER_US,
     bursts,
     by_turns,
+    like_a_reboot,
     span_of,
 )
 from twin.scenario.importers.evidence import BEFORE, Outage
@@ -55,8 +56,8 @@ def _plane(port: Port, site: Site) -> int | None:
 
 
 def _returning_together(burst: list[Outage]) -> list[Outage]:
-    """Those that last long enough for a reboot, and do not end well before the others."""
-    lasting = [each for each in burst if each.end_us - each.start_us >= SHORTEST_US]
+    """Those that could be a reboot's, and do not end well before the others."""
+    lasting = like_a_reboot(burst)
     end_us = span_of(lasting)[1] if lasting else 0
     return [each for each in lasting if each.end_us >= end_us - RETURNING_US - each.blur_us]
 
@@ -88,7 +89,9 @@ def _is_most_of(burst: list[Outage], role: Role, heard: int, site: Site) -> bool
     far = site.far_spot(burst[0].port)
     if (far and far.role == "host") or (in_doubt and devices in (2, fabric.planes)):
         return False
-    return devices >= 2 and 2 * devices > min(heard, possible)
+    start_us, end_us = span_of(burst)
+    least = 2 if end_us - start_us >= SHORTEST_US else 3
+    return devices >= least and 2 * devices > min(heard, possible)
 
 
 def _is_reported(burst: list[Outage], reboots: Reboots, device: str | None = None) -> bool:

@@ -8,6 +8,7 @@ from twin.scenario.importers.times import SECOND_US, Clock, UnclearTime, find_zo
 _MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
 _YEAR = r"(?:19|20)[0-9]{2}"
 STAMP = re.compile(
+    r"(?=[0-9JFMASOND])"  # Only to make a search faster.
     rf"(?:(?P<iso>{_YEAR}[-/][0-9]{{2}}[-/][0-9]{{2}})[T ]"
     rf"|(?:(?P<year>{_YEAR}) +)?(?P<month>{'|'.join(_MONTHS)}) +(?P<day>[0-9]{{1,2}}),? +"
     rf"(?:(?P<late_year>{_YEAR}) +)?"
@@ -33,6 +34,10 @@ class Stamps:
         self._minutes_us: dict[tuple[object, ...], int] = {}
         self.day_first = clock.day_first
         self.guessed_year: int | None = None
+
+    @property
+    def lacked_year(self) -> bool:
+        return self._month is not None
 
     def read(self, stamp: re.Match[str]) -> int:
         key = (self._year, self._month, stamp.group(*_MINUTE))

@@ -1,5 +1,6 @@
 """Sampled port states, from Prometheus or Grafana: downs are values, and reboots are gaps."""
 
+import math
 import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
@@ -23,8 +24,8 @@ UP, DOWN, _UNKNOWN = 1.0, 2.0, 4.0
 _DOWN = {0.0, DOWN, 3.0, 5.0, 6.0, 7.0}
 """node_network_up's 0, and ifOperStatus's down, testing, dormant, absent and lower layer down."""
 _STATE_METRIC = re.compile(r"(?i)oper_?stat|(network|link|port|interface)_(up|carrier|stat\w+)$")
-_DEVICE_LABELS = ("hostname", "host", "sysName", "switch", "source", "node", "instance", "target")
-_PORT_LABELS = ("ifName", "interface", "interface_name", "port", "ifDescr", "name", "device")
+_DEVICE_LABELS = ("hostname", "host", "sysname", "switch", "source", "node", "instance", "target")
+_PORT_LABELS = ("ifname", "interface", "interface_name", "port", "ifdescr", "name", "device")
 
 
 class _Track(NamedTuple):
@@ -76,21 +77,22 @@ def read_states(file: InputFile, series: list[Series], evidence: Evidence, tally
 
 def _track(series: Series, evidence: Evidence) -> _Track | str:
     """Or the reason to skip the series."""
-    labels, metric = series.labels, series.labels.get("__name__")
+    labels = {name.lower(): value for name, value in series.labels.items()}
+    metric = labels.get("__name__")
     if metric and not _STATE_METRIC.search(metric):
         return f"{metric[:60]} is not a port's state"
     port_label = next((name for name in _PORT_LABELS if labels.get(name)), None)
     choices = _DEVICE_LABELS if port_label == "device" else ("device", *_DEVICE_LABELS)
     device = next((device_name(labels[name]) for name in choices if labels.get(name)), None)
-    if port_label is None and labels.get("ifIndex"):
-        labels, port_label = {"ifIndex": f"ifindex{labels['ifIndex']}"}, "ifIndex"
+    if port_label is None and labels.get("ifindex"):
+        labels, port_label = {"ifindex": f"ifindex{labels['ifindex']}"}, "ifindex"
     if not device or port_label is None:
         return "no device and port in its name"
     port = port_name(labels[port_label])
     is_host = port_label == "device" and is_host_port(port)
     if kind := outside_fabric(device, port, is_host):
         return kind
-    values = {value for value in series.values if value == value} - {_UNKNOWN}
+    values = {value for value in series.values if math.isfinite(value)} - {_UNKNOWN}
     if not values <= {UP, *_DOWN}:
         return "values that are not a port's state"
     if not values:

@@ -17,8 +17,7 @@ _READ_CHARACTERS = 2000
 _STAMP_WITHIN = 160
 _NAME = r"(?!(?:NOTICE|INFO|WARNING|ERR|DEBUG|mlx5_core) )([A-Za-z0-9][\w.-]{0,252})"
 _HOST_AFTER = re.compile(rf"[\"',;]*[ \t,;]+\"?{_NAME}[\"\s,;]")
-_HOST_BEFORE = re.compile(rf"(?:^|[\s>]){_NAME}:? +(?:[A-Z]+/[\w/]+:)?[*.]?$")
-_NOT_A_HOST = re.compile(r"[0-9]+|Mon|Tue|Wed|Thu|Fri|Sat|Sun")
+_HOST_BEFORE = re.compile(rf"[0-9]: +(?![0-9]+:){_NAME}:? +(?:[A-Z]+/[\w/]+:)?[*.]?$")
 _UPTIME = re.compile(r"(?:<[0-9]+>)?\s*\[\s*([0-9]{1,9}\.[0-9]+)\]")
 _FRAME = re.compile(rb"([0-9]{1,5}) (?=<[0-9]+>)")
 _MOST_DEVICES = 500_000
@@ -122,12 +121,9 @@ class SyslogReader:
 
 
 def _host(line: str, stamp: re.Match[str], header_start: int = 0) -> str | None:
-    """Cisco puts it before the time, and the others after."""
-    if stamp.start() > header_start + len("<165>1 "):
-        before = _HOST_BEFORE.search(line[header_start : stamp.start()])
-        numbered = re.search(r"[0-9]: ", line[header_start : stamp.start()])
-        if before and numbered and not _NOT_A_HOST.fullmatch(before[1]):
-            return before[1]
+    """Cisco puts it between a sequence number and the time, and the others after."""
+    if before := _HOST_BEFORE.search(line, header_start, stamp.start()):
+        return before[1]
     after = _HOST_AFTER.match(line, stamp.end())
     return after[1] if after else None
 

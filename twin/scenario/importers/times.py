@@ -128,12 +128,14 @@ def _parse(text: str, day_first: bool | None) -> datetime:
         if len(text) > 80:
             raise
     date = _DAY_AND_MONTH.search(text)
+    if date and day_first is None and max(int(date[1]), int(date[3])) > 12:
+        day_first = int(date[1]) > 12
     if date and day_first is None and int(date[1]) != int(date[3]):
         raise UnclearTime(
             f"{text!r} may have the day or the month first; say which with --day-first or "
             "--month-first"
         )
-    if date and int(date[3 if day_first else 1]) > 12:
+    if date and min(int(date[1]), int(date[3])) <= 12 < int(date[3 if day_first else 1]):
         raise UnclearTime(f"{text!r} is no date with --{'day' if day_first else 'month'}-first")
     # dateutil would take GMT+8 for 8 hours behind, as POSIX does.
     text = re.sub(r"(?:GMT|UTC)(?=[+-])", "", text)
