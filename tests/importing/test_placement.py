@@ -66,6 +66,12 @@ def test_a_whole_cabling_table_is_laid_on_the_fabric(desk):
             assert link == "/".join(ends)
 
 
+def test_a_cabling_table_may_count_from_0(desk):
+    table = desk.file("m.csv", HEADER + "leaf0,swp9,spine1,swp0\nleaf2,swp9,spine1,swp2")
+    desk.log(outage(5, 9, "leaf2", "swp9"), "--map", table)
+    assert desk.names["leaf2:swp9 to spine1:swp2"] == "p0-t0-2/p0-t1-0"
+
+
 def test_a_cabling_table_in_the_twins_names(desk):
     table = HEADER + "leaf1,Ethernet8,nic13,p1\nleaf1,Ethernet256,p1-t1-2,\n"
     log = outage(5, 9, "leaf1", "Ethernet8") + outage(15, 19, "leaf1", "Ethernet256")

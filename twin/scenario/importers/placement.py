@@ -31,6 +31,7 @@ class Placement:
             self._take(spot)
         self._neighbours: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._planes: dict[str, int] = {}
+        self._counted_from_0 = {site.role(each) for each in site.cables_of if not _number_of(each)}
 
     def place(
         self, devices: Iterable[str], cables: Iterable[tuple[Port, Port]], firm: bool
@@ -96,9 +97,7 @@ class Placement:
     def _choices(self, device: str, near: dict[str, int], plane: int | None) -> Iterator[Spot]:
         """The free spots of its kind, the best first."""
         fabric, role = self._fabric, self._site.role(device)
-        first = [1, *numbers_in(device.partition(".")[0] if device[0].isalpha() else device)][
-            -1
-        ] - 1
+        first = _number_of(device) - (role not in self._counted_from_0)
         if role == "host":
             t0 = next((self.spots[name].number for name in near), None)
             gpus = range(fabric.gpus) if t0 is None else gpus_under(t0, fabric)
@@ -133,3 +132,8 @@ class Placement:
             f"(gpus_per_t0: {fabric.gpus_per_t0}, links_per_pair: {fabric.links_per_pair}): "
             f"{reason}. Describe the whole cluster there, or put `{device}: ignore` in a --map."
         )
+
+
+def _number_of(device: str) -> int:
+    """The last in its name, or in its address."""
+    return [1, *numbers_in(device.partition(".")[0] if device[0].isalpha() else device)][-1]
