@@ -13,9 +13,11 @@ import numpy as np
 from twin.engine.closeups.samples import on_gpus
 from twin.engine.flow.wiring import rows_of
 from twin.scenario import Fabric, Scenario, Selection, Transition, Workload
-from workloads import Node, Program
+from workloads import Compute, Node, Program
 from workloads.program import Numbers
 from workloads.transfers import ordinals
+
+_WAIT_JITTER = 0.25
 
 
 def _renumbered(gpus: Numbers, fabric: Fabric) -> tuple[Numbers, int]:
@@ -30,9 +32,16 @@ def _renumbered(gpus: Numbers, fabric: Fabric) -> tuple[Numbers, int]:
 
 class Miniature:
     def __init__(
-        self, scenario: Scenario, sample: Node, key: Hashable, uplinks: int | None = None
+        self,
+        scenario: Scenario,
+        sample: Node,
+        key: Hashable,
+        uplinks: int | None = None,
+        spread_ps: float = 0,
     ) -> None:
-        """Its seed comes from the scenario's and the key. `uplinks` replaces those of each T0."""
+        """Its seed comes from the scenario's and the key. `uplinks` replaces those of each T0,
+        and `spread_ps` is the standard deviation of its ranks' starts.
+        """
         self._real, rows = scenario.fabric, rows_of(sample)
         self.real_gpus = np.unique(rows)
         self.gpus, per_t0 = _renumbered(self.real_gpus, self._real)
@@ -43,7 +52,8 @@ class Miniature:
         if uplinks and uplinks != self._real.uplinks:
             shape |= {"t1_per_plane": uplinks, "links_per_pair": 1}
         self.node = on_gpus(sample, self.gpus[np.searchsorted(self.real_gpus, rows)])
-        self.program = Program.in_order([self.node])
+        wait = Compute(self.gpus, round(spread_ps / _WAIT_JITTER), _WAIT_JITTER)
+        self.program = Program.in_order([wait, self.node])
         self.scenario = scenario.model_copy(
             update={
                 "seed": zlib.crc32(repr((scenario.seed, key)).encode()),

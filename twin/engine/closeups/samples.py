@@ -15,6 +15,7 @@ from workloads.program import Numbers
 _PACKETS_PER_MESSAGE = 2
 _PACKETS_PER_HOP = 100
 """What a message's answers, and the rounds of one more hop in a chain, cost in data packets."""
+_SLACK = 1.1
 _FEWEST = {"ring": 4, "tree": 8, "direct": 16, "transfers": 8}
 """Connections on the fabric for a ring, and otherwise ranks or transfers. Beyond that, bytes are
 cut instead."""
@@ -92,23 +93,36 @@ def _one_group(
     return sample
 
 
-def sample_of(
+def _fewer(
     node: Node, seats: NDArray[Any], scores: Scores, scenario: Scenario, budget: float
 ) -> Node:
-    """All of it if that fits. `seats` has a row for each group, and `scores` says which matter."""
-    whole = cost(node, scenario)
-    if whole <= budget:
-        return node
-    order = np.argsort(seats["group"][:, 0])
-    seats, scores = seats[order], scores[order]
+    """Fewer transfers, groups or members, which may still be too much."""
     by_row = scores.sum(axis=1)
-    first, fitting = int(by_row.argmax()), int(len(seats) * budget / whole)
     if isinstance(node, Transfers):
-        sample = _some_transfers(node, by_row, scenario, budget)
-    elif fitting > 1:
-        rows = np.lexsort((abs(np.arange(len(seats)) - first), by_row == 0))[:fitting]
-        sample = on_gpus(node, seats["gpu"][np.sort(rows)].astype(np.int64))
-    else:
-        sample = _one_group(node, seats[first], int(scores[first].argmax()), scenario, budget)
-    excess = cost(sample, scenario) / budget
-    return _with_fewer_bytes(sample, 1 / excess) if excess > 1 else sample
+        return _some_transfers(node, by_row, scenario, budget)
+    first, fitting = int(by_row.argmax()), int(len(seats) * budget / cost(node, scenario))
+    if fitting <= 1:
+        return _one_group(node, seats[first], int(scores[first].argmax()), scenario, budget)
+    rows = np.lexsort((abs(np.arange(len(seats)) - first), by_row == 0))[:fitting]
+    return on_gpus(node, seats["gpu"][np.sort(rows)].astype(np.int64))
+
+
+def sample_of(
+    node: Node,
+    seats: NDArray[Any],
+    scores: Scores,
+    scenario: Scenario,
+    budget: float,
+    stream_budget: float,
+) -> tuple[Node, bool]:
+    """All of it if that fits. `seats` has a row for each group, and `scores` says which matter.
+
+    Also whether its messages had to be shortened, which is then to the second budget.
+    """
+    if cost(node, scenario) <= budget:
+        return node, False
+    order = np.argsort(seats["group"][:, 0])
+    sample = _fewer(node, seats[order], scores[order], scenario, budget)
+    if (packets := cost(sample, scenario)) <= _SLACK * budget:
+        return sample, False
+    return _with_fewer_bytes(sample, stream_budget / packets), True

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from actors import Steppable
+from twin.engine.ranks.state import COMPUTED
 from twin.engine.reports import QpFailure, Report
 from twin.jit import NEVER
 from twin.scenario import Scenario, Transition
@@ -25,13 +26,15 @@ class Stage:
         self.reordered_max_psns = 0
         self.failure: QpFailure | None = None
         self.took_ps: int | None = None
-        """Once the round has ended."""
+        """Once the round has ended: from when its last rank began the op."""
+        self._waited_ps = 0
 
     def schedule(self, changes: Sequence[Transition]) -> None:
         self.group.call("schedule", changes)
 
     def begin(self) -> None:
         self.group.call("launch", 0, self._rounds, self._rounds, self.now_ps)
+        self._waited_ps = 0
         self.began_ps, self.took_ps, self._rounds = self.now_ps, None, self._rounds + 1
 
     def _run_to(self, time_ps: int, stop_when_done: bool) -> int | None:
@@ -41,6 +44,8 @@ class Stage:
         self.now_ps, self.counts = standing.now_ps, Counter()
         for report in reports:
             self.counts.update(report.counts)
+            waits_ps = report.endings["end_ps"][report.endings["kind"] == COMPUTED]
+            self._waited_ps = max(self._waited_ps, int(waits_ps.max(initial=0)))
         self.reordered_max_psns = max(report.reordered_max_psns for report in reports)
         self.failure = min((report.failure for report in reports if report.failure), default=None)
         if self.failure:
@@ -55,6 +60,6 @@ class Stage:
         depend on the sharding.
         """
         if self.took_ps is None and (end_ps := self._run_to(time_ps, True)) is not None:
-            self.took_ps = end_ps - self.began_ps
+            self.took_ps = end_ps - self.began_ps - self._waited_ps
             self._run_to(end_ps + self._pause_ps, stop_when_done=False)
         return self.took_ps is not None

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,14 +15,25 @@ from twin.engine.closeups.miniature import Miniature
 from twin.engine.closeups.samples import Scores, cost, sample_of
 from twin.engine.closeups.stage import Stage
 from twin.engine.flow.health import Shares
+from twin.engine.flow.sizes import sizes_of, wire_time_ps
 from twin.engine.flow.wiring import algorithm_of, busiest_t0, rows_of, seats_of
 from twin.engine.partition import Share
 from twin.scenario import Scenario, Transition
 from workloads import Node, Program, Transfers
 
-USUAL_PACKETS, USUAL_ROUND_PACKETS, MOST_USUAL_ROUNDS = 400_000, 200_000, 8
-FAULT_PACKETS, FAULT_ROUND_PACKETS, MOST_FAULT_ROUNDS = 320_000, 80_000, 24
-"""The budgets, in data packets: for all the rounds that are kept, and for one of them."""
+
+class Budget(NamedTuple):
+    """In data packets."""
+
+    packets: int
+    round_packets: int
+    stream_packets: int
+    """For a round whose messages must be shortened anyway. Steady streams need no more than two."""
+    rounds: int
+
+
+USUAL = Budget(1_000_000, 300_000, 80_000, 12)
+FAULT = Budget(400_000, 100_000, 40_000, 24)
 _MOST_OUTAGE_BYTES = 8 * 2**20
 _OUTAGES_PER_DOUBLING = 16
 _PATIENCE_PS = 3600 * 10**12
@@ -64,9 +75,12 @@ class Studio:
         self.taken += 1
         return Stage(self.group, miniature.scenario)
 
+    def _flow_stage(self, miniature: Miniature) -> Stage:
+        return Stage(self._open_flow(miniature.scenario, miniature.program), miniature.scenario)
+
     def _flow_ps(self, miniature: Miniature, changes: Sequence[Transition] = ()) -> int | None:
         """How long the flow model alone takes over a round, if it ever ends."""
-        stage = Stage(self._open_flow(miniature.scenario, miniature.program), miniature.scenario)
+        stage = self._flow_stage(miniature)
         stage.schedule(miniature.changes(changes, 0, True))
         stage.run_to(_PATIENCE_PS)
         return stage.took_ps
@@ -74,16 +88,28 @@ class Studio:
     def _seats(self, sample: Node) -> NDArray[Any]:
         return seats_of(rows_of(sample), algorithm_of(sample), self._scenario.fabric)
 
-    def usual(self, key: Hashable, node: Node, seats: NDArray[Any]) -> Usual:
-        """A sample has as many fewer uplinks as it has less traffic for them."""
+    def _sample(
+        self, node: Node, seats: NDArray[Any], scores: Scores, budget: Budget
+    ) -> tuple[Node, int]:
+        """With the number of its rounds."""
         scenario = self._scenario
-        sample = sample_of(node, seats, _crowding(node, seats), scenario, USUAL_ROUND_PACKETS)
-        part = busiest_t0(self._seats(sample)) / max(1, busiest_t0(seats))
-        miniature = Miniature(
-            scenario, sample, key, math.ceil(scenario.fabric.uplinks * min(1, part))
+        budgets = budget.round_packets, budget.stream_packets
+        sample, is_shortened = sample_of(node, seats, scores, scenario, *budgets)
+        if is_shortened:
+            return sample, 2
+        return sample, min(max(3, int(budget.packets / cost(sample, scenario))), budget.rounds)
+
+    def usual(self, key: Hashable, node: Node, seats: NDArray[Any], spread: float) -> Usual:
+        """A sample has as many fewer uplinks as it has less traffic for them."""
+        scenario, fabric = self._scenario, self._scenario.fabric
+        sample, rounds = self._sample(node, seats, _crowding(node, seats), USUAL)
+        own_seats, sizes = self._seats(sample), sizes_of(sample, scenario.transport)
+        uplinks = math.ceil(
+            fabric.uplinks * min(1, busiest_t0(own_seats) / max(1, busiest_t0(seats)))
         )
-        rounds = min(max(2, int(USUAL_PACKETS / cost(sample, scenario))), MOST_USUAL_ROUNDS)
-        return takes.take_usual(self._stage(miniature), self._flow_ps(miniature) or 1, rounds)
+        spread_ps = spread * wire_time_ps(sizes, int(own_seats["nic_out"].max()), fabric)
+        miniature = Miniature(scenario, sample, key, uplinks, spread_ps)
+        return takes.take_usual(self._stage(miniature), self._flow_stage(miniature), rounds)
 
     def fault(
         self,
@@ -95,16 +121,12 @@ class Studio:
         phase: float,
     ) -> tuple[Effect, Effect]:
         """Of its strike, and of its repair. `shares` are those of `Health.shares_hit`."""
-        scenario = self._scenario
-        sample = sample_of(
-            node, seats, seat_exposures(seats, *shares), scenario, FAULT_ROUND_PACKETS
-        )
-        miniature = Miniature(scenario, sample, key)
+        sample, rounds = self._sample(node, seats, seat_exposures(seats, *shares), FAULT)
+        miniature = Miniature(self._scenario, sample, key)
         exposure = float(seat_exposures(self._seats(sample), *shares).sum())
         healthy_ps, faulted_ps = self._flow_ps(miniature), self._flow_ps(miniature, [change])
         if not (exposure and healthy_ps and faulted_ps):  # being cut off is an outage's matter
             return takes.no_effect(), takes.no_effect()
-        rounds = min(max(2, int(FAULT_PACKETS / cost(sample, scenario))), MOST_FAULT_ROUNDS)
         stage, slowdown = self._stage(miniature), faulted_ps / healthy_ps
         return takes.take_fault(stage, miniature, change, slowdown, exposure, phase, rounds)
 

@@ -37,12 +37,15 @@ def _healthy_rounds(stage: Stage, count: int) -> tuple[list[int], Counter[Any]]:
     return times_ps, stage.counts - before
 
 
-def take_usual(stage: Stage, flow_ps: int, rounds: int) -> Usual:
-    times_ps, _ = _healthy_rounds(stage, rounds)
+def take_usual(stage: Stage, flow: Stage, rounds: int) -> Usual:
+    times_ps, flow_times_ps = (_healthy_rounds(each, rounds)[0] for each in (stage, flow))
+    stretches = [
+        time_ps / flow_ps for time_ps, flow_ps in zip(times_ps, flow_times_ps, strict=False)
+    ]
     per_packet = {
         name: count / max(1, stage.counts["data"]) for name, count in stage.counts.items()
     }
-    return Usual([time_ps / flow_ps for time_ps in times_ps], per_packet, stage.reordered_max_psns)
+    return Usual(stretches, per_packet, stage.reordered_max_psns)
 
 
 @dataclass

@@ -29,8 +29,8 @@ class Built:
     model: Model
     wirings: list[Wiring]
     wiring_of_op: dict[int, Wiring]
-    shapes: list[Any]
-    """The key of each."""
+    shapes: list[tuple[Any, float]]
+    """The key of each, and how far apart its ranks start."""
     cohort_of: Numbers
     """For each GPU, or NONE."""
 
@@ -87,6 +87,13 @@ def _lay_places(model: Model, roles: list[Role], role_of: Numbers) -> None:
     tasks["place"] = np.arange(len(tasks)) + shifts.repeat(counts)
 
 
+def _spread_ps(program: Program, role: Role, place: int) -> float:
+    """The jitter of the compute that a task follows. Ranks of a cohort start together."""
+    before = (program.nodes[role.nodes[blocker]] for blocker in role.after[place])
+    spreads_ps = (node.time_ps * node.jitter for node in before if isinstance(node, Compute))
+    return max(spreads_ps, default=0) * (role.cohort == 1)
+
+
 def _lay_ops(
     model: Model, program: Program, roles: list[Role], role_of: Numbers, flows: Flows
 ) -> dict[int, Wiring]:
@@ -105,7 +112,9 @@ def _lay_ops(
             for number, place in where:
                 place_in[number] = place
             tasks = first_tasks[wiring.parties] + place_in[role_of[wiring.parties]]
-            fields = flows.add(index, node, wiring, tasks)
+            fields = flows.add(
+                index, node, wiring, tasks, _spread_ps(program, roles[number], place)
+            )
         for name, value in fields.items():
             columns[name][index] = value
     return wirings
@@ -171,4 +180,5 @@ def build(scenario: Scenario, program: Program) -> Built:
     model.first_resource_timer = len(model.tasks)
     model.first_stream_timer = len(model.tasks) + resources
     make_room(model)
-    return Built(model, list(flows.wirings.values()), wiring_of_op, list(flows.shapes), cohort_of)
+    shapes = list(zip(flows.shapes, flows.spreads, strict=True))
+    return Built(model, list(flows.wirings.values()), wiring_of_op, shapes, cohort_of)

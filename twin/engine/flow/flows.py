@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.engine.flow import state
-from twin.engine.flow.sizes import Sizes, sizes_of, transfer_packets
+from twin.engine.flow.sizes import Sizes, sizes_of, transfer_packets, wire_time_ps
 from twin.engine.flow.state import Bundle, Flow, Gate, Seat, Transfer
 from twin.engine.flow.wiring import Wiring, algorithm_of, is_one_by_one, wire
 from twin.engine.ranks.ops import Joined
@@ -26,6 +26,7 @@ _PATTERNS = {
     "moe_combine": state.COMBINE,
 }
 _SHAPES_PER_DOUBLING = 2
+_NARROWEST_SPREAD, _WIDEST_SPREAD = 1 / 64, 4.0
 _LONG_BYTES = 2**24
 """From this much on a connection at a time, an op is all bandwidth, and sizes share one shape."""
 
@@ -47,6 +48,8 @@ class Flows:
         self.shares = Joined(np.float64)
         self.wirings: dict[Hashable, Wiring] = {}
         self.shapes: dict[Hashable, int] = {}
+        self.spreads: list[float] = []
+        """For each shape: how far apart its ranks start, in wire times."""
         self._first_shares: dict[Hashable, int] = {}
 
     def wiring_of(self, node: Node, job: int) -> Wiring:
@@ -74,8 +77,12 @@ class Flows:
         bundles["reach"] = goes_up + (bundles["connections"] > 0).astype(int)
         wiring.first_bundle = self.bundles.add(bundles)
 
-    def add(self, index: int, node: Node, wiring: Wiring, tasks: Numbers) -> dict[str, Any]:
-        """`tasks` are those of the wiring's parties. Returns the fields of its Op."""
+    def add(
+        self, index: int, node: Node, wiring: Wiring, tasks: Numbers, spread_ps: float
+    ) -> dict[str, Any]:
+        """`tasks` are those of the wiring's parties, and `spread_ps` the standard deviation of
+        their starts. Returns the fields of its Op.
+        """
         flows = np.zeros(len(wiring.party_counts), Flow.dtype)
         numbers = len(self.flows) + np.arange(len(flows))
         flows["op"], flows["bundle"] = index, wiring.first_bundle + np.arange(len(flows))
@@ -91,11 +98,11 @@ class Flows:
         fields = sizes._asdict() | {
             "pattern": _PATTERNS.get(node.name) or _PATTERNS[algorithm_of(node)],
             "group_size": wiring.seats.shape[1],
-            "shape": self._shape(node, wiring, sizes),
+            "shape": self._shape(node, wiring, sizes, spread_ps),
         }
         return fields | self._loads(node) if isinstance(node, Moe) else fields
 
-    def _shape(self, node: Node, wiring: Wiring, sizes: Sizes) -> int:
+    def _shape(self, node: Node, wiring: Wiring, sizes: Sizes, spread_ps: float) -> int:
         key: tuple[Any, ...] = (
             wiring.kind,
             sizes.hops,
@@ -105,7 +112,13 @@ class Flows:
             key += (node.name, node.skew, min(node.experts, node.groups.size))
         elif isinstance(node, Collective):
             key += (_size_class(sizes.piece_bytes),)
-        return self.shapes.setdefault(key, len(self.shapes))
+        wire_ps = wire_time_ps(sizes, wiring.most_sent_on, self._scenario.fabric)
+        spread = min(spread_ps / max(wire_ps, 1), _WIDEST_SPREAD)
+        key += (round(math.log2(max(spread, _NARROWEST_SPREAD))),)
+        if key not in self.shapes:
+            self.shapes[key] = len(self.shapes)
+            self.spreads.append(spread)
+        return self.shapes[key]
 
     def _loads(self, node: Moe) -> dict[str, int]:
         hosts = min(node.groups.size, node.experts)

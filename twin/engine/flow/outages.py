@@ -9,7 +9,7 @@ from twin.engine.closeups.findings import Outage
 from twin.engine.closeups.studio import Studio
 from twin.engine.flow.capacities import Connections
 from twin.engine.flow.health import Health, kills
-from twin.engine.flow.state import MOVING, Model
+from twin.engine.flow.state import MOVING, RING, TREE, Model
 from twin.engine.reports import QpFailure
 from twin.jit import NEVER, NONE
 from twin.scenario import Transition
@@ -39,12 +39,17 @@ class Outages:
         """Those not yet taken: the cause, the packets, and when the last was lost."""
 
     def _size_bytes(self, bundle: int) -> float:
-        """What one connection can have waiting: a ring has a lap's worth at most."""
+        """What a connection has waiting, on average over both directions. In a ring or a tree that
+        is one phase's worth, in the direction whose sender is still fed.
+        """
         model, flows = self._model, np.flatnonzero(self._model.flows["bundle"] == bundle)
         if (transfer := model.flows["transfer"][flows[0]]) != NONE:
             return float(model.transfers["payload_bytes"][transfer])
         ops = model.ops[model.flows["op"][flows]]
-        return float((ops["payload_bytes"] / np.ceil(ops["hops"] / ops["group_size"])).mean())
+        parts = np.ceil(ops["hops"] / ops["group_size"]) * (
+            1 + np.isin(ops["pattern"], (RING, TREE))
+        )
+        return float((ops["payload_bytes"] / parts).mean())
 
     def _open(self, bundle: int, health: Health, struck_ps: int) -> _Case:
         cut, since_ps = (

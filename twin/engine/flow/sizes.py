@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from twin.scenario import Transport
+from twin.scenario import Fabric, Transport
 from workloads import Collective, Moe, Node, Transfers
 
 
@@ -37,6 +37,11 @@ def _of_collective(node: Collective, transport: Transport) -> Sizes:
     stripes = transport.qps_per_peer if node.name == "all_to_all" else 1
     packets = stripes * max(1, math.ceil(piece_bytes / stripes / transport.mtu_bytes))
     return Sizes(pieces * piece_bytes, pieces * packets, piece_bytes, hops, slices)
+
+
+def wire_time_ps(sizes: Sizes, connections: int, fabric: Fabric) -> float:
+    """For a NIC to send on so many connections."""
+    return 8e12 * sizes.payload_bytes * connections / (fabric.planes * fabric.link_rate_bps)
 
 
 def sizes_of(node: Node, transport: Transport) -> Sizes:

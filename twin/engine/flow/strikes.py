@@ -139,9 +139,9 @@ class Strikes:
         model = self._model
         op = int(model.flows["op"][model.streams["flow"][model.wanted_stream]])
         shape, node = int(model.ops["shape"][op]), self._nodes[op]
-        key, seats = self._built.shapes[shape], self._built.wiring_of_op[op].seats
+        (key, spread), seats = self._built.shapes[shape], self._built.wiring_of_op[op].seats
         if model.wanted_hit == NONE:
-            self.usual[shape] = usual = self._studio.usual(key, node, seats)
+            self.usual[shape] = usual = self._studio.usual(key, node, seats, spread)
             model.shapes["first_stretch"][shape] = len(model.stretches)
             model.shapes["stretches"][shape] = len(usual.stretches)
             model.stretches = table_of(F64, np.append(model.stretches[:], usual.stretches))

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,10 @@ class Wiring:
     kind: Hashable
     """Equal for wirings that load the fabric alike."""
     first_bundle: int = 0
+
+    @cached_property
+    def most_sent_on(self) -> int:
+        return int(self.seats["nic_out"].max())
 
 
 def rows_of(node: Node) -> Numbers:
