@@ -17,7 +17,7 @@ from workloads import Compute, Node, Program
 from workloads.program import Numbers
 from workloads.transfers import ordinals
 
-_WAIT_JITTER = 0.25
+_REST_RTTS = 20
 
 
 def _renumbered(gpus: Numbers, fabric: Fabric) -> tuple[Numbers, int]:
@@ -32,16 +32,9 @@ def _renumbered(gpus: Numbers, fabric: Fabric) -> tuple[Numbers, int]:
 
 class Miniature:
     def __init__(
-        self,
-        scenario: Scenario,
-        sample: Node,
-        key: Hashable,
-        uplinks: int | None = None,
-        spread_ps: float = 0,
+        self, scenario: Scenario, sample: Node, key: Hashable, uplinks: int | None = None
     ) -> None:
-        """Its seed comes from the scenario's and the key. `uplinks` replaces those of each T0,
-        and `spread_ps` is the standard deviation of its ranks' starts.
-        """
+        """Its seed comes from the scenario's and the key. `uplinks` replaces those of each T0."""
         self._real, rows = scenario.fabric, rows_of(sample)
         self.real_gpus = np.unique(rows)
         self.gpus, per_t0 = _renumbered(self.real_gpus, self._real)
@@ -52,8 +45,7 @@ class Miniature:
         if uplinks and uplinks != self._real.uplinks:
             shape |= {"t1_per_plane": uplinks, "links_per_pair": 1}
         self.node = on_gpus(sample, self.gpus[np.searchsorted(self.real_gpus, rows)])
-        wait = Compute(self.gpus, round(spread_ps / _WAIT_JITTER), _WAIT_JITTER)
-        self.program = Program.in_order([wait, self.node])
+        self.program = Program.in_order([self.node])
         self.scenario = scenario.model_copy(
             update={
                 "seed": zlib.crc32(repr((scenario.seed, key)).encode()),
@@ -63,6 +55,14 @@ class Miniature:
                 "faults": (),
             }
         )
+
+    def repeat(self, steps: int, spread_ps: float) -> None:
+        """Make its round so many steps, each after a rest with that standard deviation."""
+        rest_ps = round(max(4 * spread_ps, _REST_RTTS * self.scenario.base_rtt_ps))
+        self.program = Program.in_order(
+            [Compute(self.gpus, rest_ps, spread_ps / rest_ps), self.node]
+        )
+        self.scenario = self.scenario.model_copy(update={"workload": Workload(steps=steps)})
 
     def _selections(self, real: Selection) -> list[Selection]:
         if real.kind in ("t1", "plane"):

@@ -1,11 +1,11 @@
-"""Runs a miniature's op again and again, with all its ranks starting together."""
+"""Runs a miniature in rounds, each of which all its ranks start together."""
 
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from actors import Steppable
-from twin.engine.ranks.state import COMPUTED
+from twin.engine.ranks.state import STEP_ENDED
 from twin.engine.reports import QpFailure, Report
 from twin.jit import NEVER
 from twin.scenario import Scenario, Transition
@@ -26,15 +26,14 @@ class Stage:
         self.reordered_max_psns = 0
         self.failure: QpFailure | None = None
         self.took_ps: int | None = None
-        """Once the round has ended: from when its last rank began the op."""
-        self._waited_ps = 0
+        """Once the round has ended."""
+        self.step_ends_ps: dict[int, int] = {}
 
     def schedule(self, changes: Sequence[Transition]) -> None:
         self.group.call("schedule", changes)
 
     def begin(self) -> None:
         self.group.call("launch", 0, self._rounds, self._rounds, self.now_ps)
-        self._waited_ps = 0
         self.began_ps, self.took_ps, self._rounds = self.now_ps, None, self._rounds + 1
 
     def _run_to(self, time_ps: int, stop_when_done: bool) -> int | None:
@@ -44,8 +43,9 @@ class Stage:
         self.now_ps, self.counts = standing.now_ps, Counter()
         for report in reports:
             self.counts.update(report.counts)
-            waits_ps = report.endings["end_ps"][report.endings["kind"] == COMPUTED]
-            self._waited_ps = max(self._waited_ps, int(waits_ps.max(initial=0)))
+            ended = report.endings[report.endings["kind"] == STEP_ENDED]
+            for step, end_ps in ended[["step", "end_ps"]].tolist():
+                self.step_ends_ps[step] = max(end_ps, self.step_ends_ps.get(step, 0))
         self.reordered_max_psns = max(report.reordered_max_psns for report in reports)
         self.failure = min((report.failure for report in reports if report.failure), default=None)
         if self.failure:
@@ -60,6 +60,6 @@ class Stage:
         depend on the sharding.
         """
         if self.took_ps is None and (end_ps := self._run_to(time_ps, True)) is not None:
-            self.took_ps = end_ps - self.began_ps - self._waited_ps
+            self.took_ps = end_ps - self.began_ps
             self._run_to(end_ps + self._pause_ps, stop_when_done=False)
         return self.took_ps is not None

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,7 +39,8 @@ _MOST_OUTAGE_BYTES = 8 * 2**20
 _OUTAGES_PER_DOUBLING = 16
 _PATIENCE_PS = 3600 * 10**12
 
-OpenFlow = Callable[[Scenario, Program], Steppable]
+OpenFlow = Callable[[Scenario, Program, float], Steppable]
+"""Gives the bare flow model, with one stretch for every op."""
 
 
 def seat_exposures(seats: NDArray[Any], nics: Shares, t0s: Shares) -> Scores:
@@ -75,8 +77,9 @@ class Studio:
         self.taken += 1
         return Stage(self.group, miniature.scenario)
 
-    def _flow_stage(self, miniature: Miniature) -> Stage:
-        return Stage(self._open_flow(miniature.scenario, miniature.program), miniature.scenario)
+    def _flow_stage(self, miniature: Miniature, stretch: float = 1.0) -> Stage:
+        flow = self._open_flow(miniature.scenario, miniature.program, stretch)
+        return Stage(flow, miniature.scenario)
 
     def _flow_ps(self, miniature: Miniature, changes: Sequence[Transition] = ()) -> int | None:
         """How long the flow model alone takes over a round, if it ever ends."""
@@ -108,8 +111,9 @@ class Studio:
             fabric.uplinks * min(1, busiest_t0(own_seats) / max(1, busiest_t0(seats)))
         )
         spread_ps = spread * wire_time_ps(sizes, int(own_seats["nic_out"].max()), fabric)
-        miniature = Miniature(scenario, sample, key, uplinks, spread_ps)
-        return takes.take_usual(self._stage(miniature), self._flow_stage(miniature), rounds)
+        miniature = Miniature(scenario, sample, key, uplinks)
+        miniature.repeat(rounds, spread_ps)
+        return takes.take_usual(self._stage(miniature), partial(self._flow_stage, miniature))
 
     def fault(
         self,

@@ -5,10 +5,13 @@ The first two run a miniature at both fidelities, and keep the difference.
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from twin.engine import watching
 from twin.engine.closeups.findings import Effect, Outage, Usual
@@ -21,6 +24,7 @@ from twin.scenario import Transition
 _LOOKS = (1 / 32, 1 / 8, 1 / 3)
 """Where in what is left of a struck round the losses are counted, since most come early."""
 _ROUNDS_AFTER_REPAIR = 2
+_REFINEMENTS, _NUDGE, _LEAST_STRETCH = 2, 1.1, 0.5
 
 
 def _healthy_rounds(stage: Stage, count: int) -> tuple[list[int], Counter[Any]]:
@@ -37,15 +41,28 @@ def _healthy_rounds(stage: Stage, count: int) -> tuple[list[int], Counter[Any]]:
     return times_ps, stage.counts - before
 
 
-def take_usual(stage: Stage, flow: Stage, rounds: int) -> Usual:
-    times_ps, flow_times_ps = (_healthy_rounds(each, rounds)[0] for each in (stage, flow))
-    stretches = [
-        time_ps / flow_ps for time_ps, flow_ps in zip(times_ps, flow_times_ps, strict=False)
-    ]
+def _step_times_ps(stage: Stage) -> NDArray[np.float64]:
+    stage.run_to()
+    return np.diff([0.0, *(stage.step_ends_ps[step] for step in sorted(stage.step_ends_ps))])
+
+
+def take_usual(stage: Stage, stretched_flow: Callable[[float], Stage]) -> Usual:
+    """Finds the stretch at which the flow model's later steps take as long as the packets' do, and
+    then moves each step's by what is left.
+    """
+    times_ps = _step_times_ps(stage)
+    stretches = np.ones(1)
+    if not stage.failure:  # as bad settings can make it fail
+        later, stretch = slice(len(times_ps) // 3 or 1, None), 1.0
+        for _ in range(_REFINEMENTS):
+            flow_ps, longer_ps = (_step_times_ps(stretched_flow(stretch * k)) for k in (1, _NUDGE))
+            slope_ps = (longer_ps - flow_ps).mean() / (stretch * (_NUDGE - 1))
+            stretches = np.maximum(stretch + (times_ps - flow_ps) / slope_ps, _LEAST_STRETCH)
+            stretch = float(stretches[later].mean())
     per_packet = {
         name: count / max(1, stage.counts["data"]) for name, count in stage.counts.items()
     }
-    return Usual(stretches, per_packet, stage.reordered_max_psns)
+    return Usual(stretches.tolist(), per_packet, stage.reordered_max_psns)
 
 
 @dataclass

@@ -32,20 +32,22 @@ _EVENTS_PER_ROUND = 1000
 
 
 class FlowShard:
-    """Without a studio it is the bare flow model, to which a fault is only a change of capacity."""
+    """With a stretch in place of a studio it is the bare flow model, which takes no close-ups."""
 
-    def __init__(self, scenario: Scenario, program: Program, studio: Studio | None = None) -> None:
-        self.built, self.studio = build(scenario, program), studio
+    def __init__(self, scenario: Scenario, program: Program, studio: Studio | float) -> None:
+        self.built = build(scenario, program)
         self.model = model = self.built.model
         self.health, self._accounts = Health(scenario.fabric), Accounts(scenario, model)
-        self._strikes = Strikes(self.built, program, studio) if studio else None
-        self._outages = Outages(model, studio) if studio else None
+        self.studio, self._strikes, self._outages = None, None, None
+        if isinstance(studio, Studio):
+            self.studio, self._outages = studio, Outages(model, studio)
+            self._strikes = Strikes(self.built, program, studio)
+        else:
+            model.stretches, model.shapes["stretches"] = table_of(F64, [studio]), 1
         self._changes: deque[Transition] = deque()
         self._failures: dict[int, QpFailure] = {}
         self._launched_ps = [0] * len(model.jobs)
         self.now_ps = self._struck_ps = 0
-        if studio is None:
-            model.stretches, model.shapes["stretches"] = table_of(F64, [1.0]), 1
         set_capacities(self.built, self.health)
         for job, workload in enumerate((scenario.workload, *scenario.other_jobs.values())):
             self.launch(job, 0, NEVER if workload.steps is None else workload.steps - 1, 0)

@@ -51,9 +51,10 @@ def open_at(model: Model, flow: int, step: int, time_ps: int) -> None:
 
 @inline
 def _stretch(model: Model, flow: Flow, step: int) -> float:
-    """The first step has the close-up's first round, and the others take its later ones in turn."""
+    """The first steps have the close-up's own. Then all but its first third repeat."""
     shape = model.shapes[model.ops[flow.op].shape]
-    turn = 1 + (step - 1) % (shape.stretches - 1) if step and shape.stretches > 1 else 0
+    first = min(max(1, shape.stretches // 3), shape.stretches - 1)
+    turn = step if step < first else first + (step - first) % (shape.stretches - first)
     return model.stretches[shape.first_stretch + turn]
 
 
