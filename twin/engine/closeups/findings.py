@@ -10,8 +10,8 @@ from twin.engine.results import Closeup
 class Usual(NamedTuple):
     """An op on a healthy fabric."""
 
-    stretches: list[float]
-    """Packet time over flow time, round by round."""
+    stretches: tuple[float, float]
+    """Packet time over flow time, in the first step and in the later ones."""
     per_packet: dict[Any, float]
     """The packet engine's counts, for each data packet."""
     reordered_max_psns: int

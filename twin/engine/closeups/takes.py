@@ -47,22 +47,23 @@ def _step_times_ps(stage: Stage) -> NDArray[np.float64]:
 
 
 def take_usual(stage: Stage, stretched_flow: Callable[[float], Stage]) -> Usual:
-    """Finds the stretch at which the flow model's later steps take as long as the packets' do, and
-    then moves each step's by what is left.
-    """
-    times_ps = _step_times_ps(stage)
-    stretches = np.ones(1)
-    if not stage.failure:  # as bad settings can make it fail
-        later, stretch = slice(len(times_ps) // 3 or 1, None), 1.0
-        for _ in range(_REFINEMENTS):
-            flow_ps, longer_ps = (_step_times_ps(stretched_flow(stretch * k)) for k in (1, _NUDGE))
-            slope_ps = (longer_ps - flow_ps).mean() / (stretch * (_NUDGE - 1))
-            stretches = np.maximum(stretch + (times_ps - flow_ps) / slope_ps, _LEAST_STRETCH)
-            stretch = float(stretches[later].mean())
+    """Finds the stretches at which the flow model's steps take as long as the packets' do."""
+    times_ps, first, stretch = _step_times_ps(stage), 1.0, 1.0
+    later = slice(len(times_ps) // 3 or 1, None)
+    for _ in range(0 if stage.failure else _REFINEMENTS):  # Bad settings can make it fail.
+        flow_ps, longer_ps = (_step_times_ps(stretched_flow(stretch * k)) for k in (1, _NUDGE))
+        slopes_ps = np.maximum(longer_ps - flow_ps, 1) / (stretch * (_NUDGE - 1))
+        first, stretch = (
+            max(
+                stretch + float((times_ps - flow_ps)[steps].sum() / slopes_ps[steps].sum()),
+                _LEAST_STRETCH,
+            )
+            for steps in (slice(1), later)
+        )
     per_packet = {
         name: count / max(1, stage.counts["data"]) for name, count in stage.counts.items()
     }
-    return Usual(stretches.tolist(), per_packet, stage.reordered_max_psns)
+    return Usual((first, stretch), per_packet, stage.reordered_max_psns)
 
 
 @dataclass

@@ -117,7 +117,7 @@ class Accounts:
     def _switches(self, topology: Topology, shares: NDArray[np.float64]) -> NDArray[Any]:
         fabric, first_pool = self._scenario.fabric, self._model.network.first_pool
         carried = self._model.resources["carried_bytes"]
-        down = carried[state.NIC_IN : first_pool : state.PER_GPU]
+        down = carried[self._model.leads[state.NIC_IN :: state.PER_GPU]]
         up = carried[first_pool + state.UPLINKS_OUT :: state.PER_T0]
         t0s = np.add.reduceat(down, range(0, fabric.gpus, fabric.gpus_per_t0)) + up
         t1s = np.full(fabric.t1_per_plane, up.sum() / max(1, fabric.t1_per_plane))
@@ -129,9 +129,11 @@ class Accounts:
     def survey(self, now_ps: int, count: int) -> Survey:
         """Bytes are spread evenly within a plane, and a fault's losses over its links."""
         topology, planes = Topology(self._scenario.fabric), self._by_plane(now_ps)
-        shares, first_pool = planes / max(1, planes.sum()), self._model.network.first_pool
+        shares = planes / max(1, planes.sum())
         switches = self._switches(topology, shares)
-        sent = self._model.resources["carried_bytes"][state.NIC_OUT : first_pool : state.PER_GPU]
+        sent = self._model.resources["carried_bytes"][
+            self._model.leads[state.NIC_OUT :: state.PER_GPU]
+        ]
         busiest = np.argsort(-sent, kind="stable")[:count]
         loads = {
             gpu * len(shares) + plane: [round(sent[gpu] * share), 0]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from twin.engine.flow import state
+from twin.engine.flow import needs, state
 from twin.engine.flow.flows import Flows
 from twin.engine.flow.state import Cohort, Model, Network, Op, Place, Task
 from twin.engine.flow.wiring import Wiring
@@ -21,7 +21,6 @@ from workloads.program import Numbers
 
 _BITS_PER_S_PER_BYTE_PER_PS = 8e12
 _SRH_BYTES = 24
-_USES_PER_SEAT = 6
 
 
 @dataclass(frozen=True)
@@ -134,7 +133,6 @@ def _link(model: Model, flows: Flows) -> None:
     model.shapes = table(state.Shape, len(flows.shapes))
     model.scratch = table(F64, 2 * int(model.ops["group_size"].max(initial=0)) + 2)
     model.stream_margin = 2 * int(counts.max(initial=0)) + 1
-    model.use_margin = _USES_PER_SEAT * int(model.bundles["seats"].max(initial=0))
 
 
 def make_room(model: Model) -> None:
@@ -177,6 +175,8 @@ def build(scenario: Scenario, program: Program) -> Built:
     flows = Flows(scenario, cohort_of)
     wiring_of_op = _lay_ops(model, program, roles, role_of, flows)
     _link(model, flows)
+    needs.share_resources(model, cohort_of)
+    needs.set_needs(model, needs.seat_needs(model))
     model.first_resource_timer = len(model.tasks)
     model.first_stream_timer = len(model.tasks) + resources
     make_room(model)

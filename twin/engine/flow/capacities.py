@@ -9,7 +9,7 @@ from twin.engine.flow import entries, state
 from twin.engine.flow.build import Built
 from twin.engine.flow.health import Health
 from twin.engine.flow.wiring import Wiring
-from twin.jit import I64, NONE, table_of
+from twin.jit import F64, I64, NONE, table_of
 from workloads.program import Numbers
 
 _MOST_SUSPECTS = 64
@@ -32,6 +32,10 @@ def set_capacities(built: Built, health: Health) -> None:
         capacities[way : network.first_pool : state.PER_GPU] = (
             health.has_nvlink * network.nvlink_rate
         )
+    own = capacities[: network.first_pool].copy()
+    np.minimum.at(capacities, model.leads[:], own)
+    least = capacities[model.leads[:]]
+    model.slack = table_of(F64, np.divide(least, own, out=np.ones(len(own)), where=least > 0))
     pools = health.uplinks.sum(axis=1) * network.uplink_rate
     capacities[network.first_pool :] = pools.repeat(state.PER_T0)
     changed = np.unique(built.cohort_of[model.speeds[:] != health.gpu_speeds])

@@ -50,6 +50,7 @@ class Flows:
         self.shapes: dict[Hashable, int] = {}
         self.spreads: list[float] = []
         """For each shape: how far apart its ranks start, in wire times."""
+        self._sizes: dict[int, Sizes] = {}
         self._first_shares: dict[Hashable, int] = {}
 
     def wiring_of(self, node: Node, job: int) -> Wiring:
@@ -94,13 +95,20 @@ class Flows:
                 flows["transfer"] = self._add_transfers(node, numbers) + np.arange(len(flows))
         self.flows.add(flows)
         self.links.add(links)
-        sizes = sizes_of(node, self._scenario.transport)
+        sizes = self._sizes_of(node)
         fields = sizes._asdict() | {
             "pattern": _PATTERNS.get(node.name) or _PATTERNS[algorithm_of(node)],
             "group_size": wiring.seats.shape[1],
             "shape": self._shape(node, wiring, sizes, spread_ps),
         }
         return fields | self._loads(node) if isinstance(node, Moe) else fields
+
+    def _sizes_of(self, node: Node) -> Sizes:
+        if not isinstance(node, Transfers):
+            return sizes_of(node, self._scenario.transport)
+        if id(node.sizes_bytes) not in self._sizes:
+            self._sizes[id(node.sizes_bytes)] = sizes_of(node, self._scenario.transport)
+        return self._sizes[id(node.sizes_bytes)]
 
     def _shape(self, node: Node, wiring: Wiring, sizes: Sizes, spread_ps: float) -> int:
         key: tuple[Any, ...] = (

@@ -83,6 +83,13 @@ def _ends_no_sooner(model: Model, flow: Flow, seat: Seat, after_now_ps: float) -
     task.end_ps = max(task.end_ps, int(after_now_ps))
 
 
+@inline
+def ring_in_node_ps(network: Network, op: Op) -> float:
+    """For ranks that begin together."""
+    slice_ps = op.piece_bytes / network.nvlink_rate
+    return op.hops * network.latencies_ps[IN_NODE] + (op.hops + op.slices - 1) * slice_ps
+
+
 @kernel
 def ring(model: Model, flow: Flow, stream: Stream, first: int) -> None:
     """Raise `end_ps`, counted from now, for the tasks of the group that starts at that seat.

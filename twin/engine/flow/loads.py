@@ -26,9 +26,22 @@ _LEAST_LOAD = 1e-3
 
 
 @inline
-def _use(model: Model, index: int, at: int, count: int, wire_bytes: float, sender: int) -> None:
+def _lay_on_gpu(
+    model: Model, index: int, at: int, count: int, each_bytes: float, task: int
+) -> None:
+    """Of GPUs that share a resource, the one that needs longest counts."""
     if count:
-        sharing.add_use(model, index, at, count * wire_bytes, count).sender = sender
+        use = sharing.use_of(model, index, model.leads[at])
+        use.wire_bytes = max(use.wire_bytes, count * each_bytes * model.slack[at])
+        use.connections, use.sender = count, task
+
+
+@inline
+def _lay_on_t0(model: Model, index: int, at: int, count: int, each_bytes: float) -> None:
+    if count:
+        use = sharing.use_of(model, index, at)
+        use.wire_bytes += count * each_bytes
+        use.connections += count
 
 
 @inline
@@ -39,13 +52,12 @@ def _lay_seat(
     task = model.parties[model.flows[stream.flow].first_party + seat.party]
     gpu, pool = PER_GPU * seat.gpu, model.network.first_pool + PER_T0 * seat.t0
     out_bytes, in_bytes = stream.wire_bytes * load_out, stream.wire_bytes * load_in
-    _use(model, index, gpu + NIC_OUT, seat.nic_out, out_bytes, task)
-    _use(model, index, gpu + NIC_IN, seat.nic_in, in_bytes, NONE)
-    _use(model, index, pool + UPLINKS_OUT, seat.uplink_out, out_bytes, NONE)
-    _use(model, index, pool + UPLINKS_IN, seat.uplink_in, in_bytes, NONE)
-    plain_bytes = max(payload_bytes, 1.0)
-    _use(model, index, gpu + NVLINK_OUT, seat.nvlink_out, plain_bytes * load_out, task)
-    _use(model, index, gpu + NVLINK_IN, seat.nvlink_in, plain_bytes * load_in, NONE)
+    _lay_on_gpu(model, index, gpu + NIC_OUT, seat.nic_out, out_bytes, task)
+    _lay_on_gpu(model, index, gpu + NIC_IN, seat.nic_in, in_bytes, NONE)
+    _lay_on_t0(model, index, pool + UPLINKS_OUT, seat.uplink_out, out_bytes)
+    _lay_on_t0(model, index, pool + UPLINKS_IN, seat.uplink_in, in_bytes)
+    _lay_on_gpu(model, index, gpu + NVLINK_OUT, seat.nvlink_out, payload_bytes * load_out, task)
+    _lay_on_gpu(model, index, gpu + NVLINK_IN, seat.nvlink_in, payload_bytes * load_in, NONE)
     stream.fabric_bytes += payload_bytes * seat.nic_in * load_in * load_out
 
 
@@ -58,21 +70,36 @@ def _deal(model: Model, op: Op, group: int, step: int) -> None:
 
 
 @kernel
+def _lay_skewed(model: Model, index: int, payload_bytes: float) -> None:
+    stream = model.streams[index]
+    flow = model.flows[stream.flow]
+    op, bundle, dealt = model.ops[flow.op], model.bundles[flow.bundle], model.scratch
+    stream.fabric_bytes = 0.0
+    for first in range(bundle.first_seat, bundle.first_seat + bundle.seats, op.group_size):
+        _deal(model, op, model.seats[first].group, stream.step)
+        for place in range(op.group_size):
+            load = max((dealt[place + 1] - dealt[place]) * op.group_size, _LEAST_LOAD)
+            load_out, load_in = (load, 1.0) if op.pattern == COMBINE else (1.0, load)
+            _lay_seat(model, index, model.seats[first + place], payload_bytes, load_out, load_in)
+
+
+@kernel
 def lay(model: Model, index: int, payload_bytes: float) -> None:
     """With so much payload on each connection, or for MoE on the mean one."""
     stream = model.streams[index]
     flow = model.flows[stream.flow]
-    op, bundle, dealt = model.ops[flow.op], model.bundles[flow.bundle], model.scratch
-    is_skewed = op.pattern in (DISPATCH, COMBINE)
-    for first in range(bundle.first_seat, bundle.first_seat + bundle.seats, op.group_size):
-        if is_skewed:
-            _deal(model, op, model.seats[first].group, stream.step)
-        for place in range(op.group_size):
-            load = 1.0
-            if is_skewed:
-                load = max((dealt[place + 1] - dealt[place]) * op.group_size, _LEAST_LOAD)
-            load_out, load_in = (load, 1.0) if op.pattern == COMBINE else (1.0, load)
-            _lay_seat(model, index, model.seats[first + place], payload_bytes, load_out, load_in)
+    if model.ops[flow.op].pattern in (DISPATCH, COMBINE):
+        _lay_skewed(model, index, payload_bytes)
+        return
+    bundle = model.bundles[flow.bundle]
+    stream.fabric_bytes = payload_bytes * bundle.connections
+    for row in range(bundle.first_need, bundle.first_need + bundle.needs):
+        need = model.needs[row]
+        use = sharing.use_of(model, index, need.resource)
+        each_bytes = stream.wire_bytes if need.has_headers else max(payload_bytes, 1.0)
+        use.wire_bytes, use.connections = need.connections * each_bytes, need.connections
+        if need.sender != NONE:
+            use.sender = model.parties[flow.first_party + need.sender]
 
 
 @inline

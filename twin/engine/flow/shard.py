@@ -24,7 +24,7 @@ from twin.engine.partition import Share
 from twin.engine.reports import QpFailure, Report
 from twin.engine.results import Closeup, Survey
 from twin.engine.stalls import Waiter
-from twin.jit import F64, NEVER, NONE, table_of
+from twin.jit import NEVER, NONE
 from twin.scenario import Scenario, Transition
 from workloads import Program
 
@@ -43,7 +43,7 @@ class FlowShard:
             self.studio, self._outages = studio, Outages(model, studio)
             self._strikes = Strikes(self.built, program, studio)
         else:
-            model.stretches, model.shapes["stretches"] = table_of(F64, [studio]), 1
+            model.shapes["first_stretch"] = model.shapes["stretch"] = studio
         self._changes: deque[Transition] = deque()
         self._failures: dict[int, QpFailure] = {}
         self._launched_ps = [0] * len(model.jobs)

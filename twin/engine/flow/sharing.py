@@ -25,19 +25,15 @@ def stream_timer(model: Model, index: int) -> int:
     return model.first_stream_timer + 2 * index
 
 
-@kernel
-def add_use(model: Model, index: int, at: int, wire_bytes: float, connections: int) -> Use:
+@inline
+def use_of(model: Model, index: int, at: int) -> Use:
     """A stream's uses are all added at once, so one that it has already is the resource's first."""
     resource, stream = model.resources[at], model.streams[index]
-    resource.carried_bytes += wire_bytes
     if resource.uses and model.uses[resource.first_use].stream == index:
-        use = model.uses[resource.first_use]
-        use.wire_bytes += wire_bytes
-        use.connections += connections
-        return use
+        return model.uses[resource.first_use]
     row = take(model.use_slots)
     use = model.uses[row]
-    use.wire_bytes, use.connections, use.resource, use.stream = wire_bytes, connections, at, index
+    use.wire_bytes, use.connections, use.resource, use.stream = 0.0, 0.0, at, index
     use.sender, use.previous, use.next = NONE, NONE, resource.first_use
     use.next_of_stream, stream.first_use, resource.first_use = stream.first_use, row, row
     if use.next != NONE:
@@ -154,6 +150,7 @@ def release(model: Model, index: int) -> None:
         if use.next != NONE:
             model.uses[use.next].previous = use.previous
         resource.uses -= 1
+        resource.carried_bytes += use.wire_bytes * (1 - stream.left)
         resource.demand -= demand * use.wire_bytes
         if resource.uses:
             _doubt_resource(model, use.resource)

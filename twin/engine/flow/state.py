@@ -43,7 +43,7 @@ class Use(Record):
     """What one stream needs of one resource."""
 
     wire_bytes: F64
-    connections: I32
+    connections: F64
     resource: I32
     stream: I32
     sender: I32
@@ -71,6 +71,17 @@ class Seat(Record):
     uplink_in: I32
 
 
+class Need(Record):
+    """What a bundle needs of a resource."""
+
+    connections: F64
+    bundle: I32
+    resource: I32
+    sender: I32
+    """The party whose sending this is, or NONE."""
+    has_headers: I8
+
+
 class Bundle(Record):
     pace: F64
     """The share of a NIC's rate that its worst pair of NICs have in common. At 0 it is cut."""
@@ -80,6 +91,8 @@ class Bundle(Record):
     """Those that cross the fabric, each direction counted."""
     first_seat: I32
     seats: I32
+    first_need: I32
+    needs: I32
     parties: I32
     first_hit: I32
     hits: I32
@@ -113,9 +126,9 @@ class Shape(Record):
 
     packets: F64
     """Sent so far."""
-    first_stretch: I32
-    stretches: I32
-    """None until it has had its close-up."""
+    first_stretch: F64
+    stretch: F64
+    """Packet time over flow time, in the first step and after. 0 until it has had its close-up."""
 
 
 class Flow(Record):
@@ -321,8 +334,6 @@ class Model(State):
 
     ops: Table[Op]
     shapes: Table[Shape]
-    stretches: Table[F64]
-    """Packet time over flow time, in each round of a healthy close-up."""
     shares: Table[F64]
     places: Table[Place]
     successors: Table[I32]
@@ -334,6 +345,7 @@ class Model(State):
     jobs: Table[Job]
 
     seats: Table[Seat]
+    needs: Table[Need]
     bundles: Table[Bundle]
     flows: Table[Flow]
     parties: Table[I32]
@@ -343,6 +355,10 @@ class Model(State):
     gated: Table[I32]
 
     resources: Table[Resource]
+    leads: Table[I32]
+    """For each resource of a GPU, the one that stands for it."""
+    slack: Table[F64]
+    """And that one's capacity over its own."""
     streams: Table[Stream]
     stream_slots: Slots
     uses: Table[Use]

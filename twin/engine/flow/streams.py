@@ -50,15 +50,6 @@ def open_at(model: Model, flow: int, step: int, time_ps: int) -> None:
 
 
 @inline
-def _stretch(model: Model, flow: Flow, step: int) -> float:
-    """The first steps have the close-up's own. Then all but its first third repeat."""
-    shape = model.shapes[model.ops[flow.op].shape]
-    first = min(max(1, shape.stretches // 3), shape.stretches - 1)
-    turn = step if step < first else first + (step - first) % (shape.stretches - first)
-    return model.stretches[shape.first_stretch + turn]
-
-
-@inline
 def _alone_ps(model: Model, stream: Stream) -> float:
     bundle = model.bundles[model.flows[stream.flow].bundle]
     alone_ps = max(sharing.bottleneck_ps(model, stream), stream.least_ps, 1.0)
@@ -81,6 +72,10 @@ def _plan_chain(model: Model, flow: Flow, stream: Stream) -> float:
     """For a ring or a tree. It lasts until its first member can end, and the others end later."""
     op, bundle = model.ops[flow.op], model.bundles[flow.bundle]
     parties = range(flow.first_party, flow.first_party + bundle.parties)
+    if op.pattern == RING and bundle.parties == 1 and bundle.reach == IN_NODE:
+        model.tasks[model.parties[flow.first_party]].end_ps = 0
+        stream.least_ps = latency.ring_in_node_ps(model.network, op) - stream.tail_ps
+        return _alone_ps(model, stream)
     for party in parties:
         model.tasks[model.parties[party]].end_ps = 0
     for first in range(bundle.first_seat, bundle.first_seat + bundle.seats, op.group_size):
@@ -137,7 +132,8 @@ def begin(model: Model, index: int) -> bool:
     stream = model.streams[index]
     flow = model.flows[stream.flow]
     op, is_on_fabric = model.ops[flow.op], model.bundles[flow.bundle].reach != IN_NODE
-    if is_on_fabric and model.shapes[op.shape].stretches == 0:
+    shape = model.shapes[op.shape]
+    if is_on_fabric and shape.stretch == 0:
         model.wanted_stream, model.wanted_hit = index, NONE
         return False
     if not hits.find_drag(model, index):
@@ -147,10 +143,12 @@ def begin(model: Model, index: int) -> bool:
         transfer = model.transfers[flow.transfer]
         payload_bytes, stream.packets = transfer.payload_bytes, transfer.packets
     stream.wire_bytes = payload_bytes + stream.packets * model.network.overhead_bytes
-    stream.stretch = _stretch(model, flow, stream.step) if is_on_fabric else 1.0
+    stream.stretch = (
+        (shape.stretch if stream.step else shape.first_stretch) if is_on_fabric else 1.0
+    )
     stream.state, stream.first_use, stream.uses = MOVING, NONE, 0
     stream.left = stream.charged_left = 1.0
-    stream.rate = stream.top_rate = stream.owed_ps = stream.fabric_bytes = 0.0
+    stream.rate = stream.top_rate = stream.owed_ps = 0.0
     stream.begun_ps = stream.updated_ps = stream.charged_ps = model.now_ps
     loads.lay(model, index, payload_bytes)
     _start_moving(model, index, _plan(model, flow, stream))

@@ -142,9 +142,7 @@ class Strikes:
         (key, spread), seats = self._built.shapes[shape], self._built.wiring_of_op[op].seats
         if model.wanted_hit == NONE:
             self.usual[shape] = usual = self._studio.usual(key, node, seats, spread)
-            model.shapes["first_stretch"][shape] = len(model.stretches)
-            model.shapes["stretches"][shape] = len(usual.stretches)
-            model.stretches = table_of(F64, np.append(model.stretches[:], usual.stretches))
+            model.shapes["first_stretch"][shape], model.shapes["stretch"][shape] = usual.stretches
             return
         strike = self._strikes[model.hits["strike"][model.wanted_hit]]
         situation = strike.first_situation + model.hits["situation"][model.wanted_hit] % len(
