@@ -40,9 +40,15 @@ def uniform(key: int, counter: int) -> float:
     return shift_right(draw(key, counter), 11) / 2.0**53
 
 
+@inline
+def normal_tail(key: int, counter: int) -> float:
+    """A cheap bound: the same draw of `normal` can exceed z > 0 only if this is below e^(-z²/2)."""
+    return 1.0 - uniform(key, 2 * counter)
+
+
 @kernel
 def normal(key: int, counter: int) -> float:
-    radius = math.sqrt(-2.0 * math.log(1.0 - uniform(key, 2 * counter)))
+    radius = math.sqrt(-2.0 * math.log(normal_tail(key, counter)))
     return radius * math.cos(2.0 * math.pi * uniform(key, 2 * counter + 1))
 
 

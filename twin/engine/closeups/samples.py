@@ -23,10 +23,11 @@ cut instead."""
 Scores = NDArray[np.float64]
 
 
-def cost(node: Node, scenario: Scenario) -> float:
+def cost(node: Node, scenario: Scenario, seats: NDArray[Any] | None = None) -> float:
     """Of running it once, in data packets."""
     sizes = sizes_of(node, scenario.transport)
-    seats = seats_of(rows_of(node), algorithm_of(node), scenario.fabric)
+    if seats is None:
+        seats = seats_of(rows_of(node), algorithm_of(node), scenario.fabric)
     messages = sizes.payload_bytes / sizes.piece_bytes if sizes.piece_bytes else 1
     on_fabric, on_nvlink = int(seats["nic_out"].sum()), int(seats["nvlink_out"].sum())
     chatter = (_PACKETS_PER_MESSAGE * on_fabric + on_nvlink / 2) * messages
@@ -100,7 +101,7 @@ def _fewer(
     by_row = scores.sum(axis=1)
     if isinstance(node, Transfers):
         return _some_transfers(node, by_row, scenario, budget)
-    first, fitting = int(by_row.argmax()), int(len(seats) * budget / cost(node, scenario))
+    first, fitting = int(by_row.argmax()), int(len(seats) * budget / cost(node, scenario, seats))
     if fitting <= 1:
         return _one_group(node, seats[first], int(scores[first].argmax()), scenario, budget)
     rows = np.lexsort((abs(np.arange(len(seats)) - first), by_row == 0))[:fitting]
@@ -119,7 +120,7 @@ def sample_of(
 
     Also whether its messages had to be shortened, which is then to the second budget.
     """
-    if cost(node, scenario) <= budget:
+    if cost(node, scenario, seats) <= budget:
         return node, False
     order = np.argsort(seats["group"][:, 0])
     sample = _fewer(node, seats[order], scores[order], scenario, budget)

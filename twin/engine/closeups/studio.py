@@ -16,7 +16,7 @@ from twin.engine.closeups.miniature import Miniature
 from twin.engine.closeups.samples import Scores, cost, sample_of
 from twin.engine.closeups.stage import Stage
 from twin.engine.flow.health import Shares
-from twin.engine.flow.sizes import sizes_of, wire_time_ps
+from twin.engine.flow.sizes import HUGE_PACKETS, sizes_of, wire_time_ps
 from twin.engine.flow.wiring import algorithm_of, busiest_t0, rows_of, seats_of
 from twin.engine.partition import Share
 from twin.scenario import Scenario, Transition
@@ -29,7 +29,7 @@ class Budget(NamedTuple):
     packets: int
     round_packets: int
     stream_packets: int
-    """For a round whose messages must be shortened anyway. Steady streams need no more than two."""
+    """For a round of a huge op, or of one whose messages must be shortened anyway."""
     rounds: int
 
 
@@ -96,11 +96,13 @@ class Studio:
     ) -> tuple[Node, int]:
         """With the number of its rounds."""
         scenario = self._scenario
-        budgets = budget.round_packets, budget.stream_packets
-        sample, is_shortened = sample_of(node, seats, scores, scenario, *budgets)
+        is_huge = sizes_of(node, scenario.transport).packets * seats["nic_out"].sum() > HUGE_PACKETS
+        most = budget.stream_packets if is_huge else budget.round_packets
+        sample, is_shortened = sample_of(node, seats, scores, scenario, most, budget.stream_packets)
         if is_shortened:
             return sample, 2
-        return sample, min(max(3, int(budget.packets / cost(sample, scenario))), budget.rounds)
+        packets = 3 * most if is_huge else budget.packets
+        return sample, min(max(3, int(packets / cost(sample, scenario))), budget.rounds)
 
     def usual(self, key: Hashable, node: Node, seats: NDArray[Any], spread: float) -> Usual:
         """A sample has as many fewer uplinks as it has less traffic for them."""

@@ -38,6 +38,11 @@ def set_capacities(built: Built, health: Health) -> None:
     model.slack = table_of(F64, np.divide(least, own, out=np.ones(len(own)), where=least > 0))
     pools = health.uplinks.sum(axis=1) * network.uplink_rate
     capacities[network.first_pool :] = pools.repeat(state.PER_T0)
+    is_apart = (health.gpu_speeds < 1) | (nics < network.planes * network.link_rate)
+    uneven = built.cohort_of[is_apart]
+    model.cohorts["is_uneven"] = (
+        np.bincount(uneven[uneven != NONE], minlength=len(model.cohorts)) > 0
+    )
     changed = np.unique(built.cohort_of[model.speeds[:] != health.gpu_speeds])
     model.speeds[:] = health.gpu_speeds
     entries.change_speeds(model, table_of(I64, changed[changed != NONE]))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.engine.flow import state
-from twin.engine.flow.sizes import Sizes, sizes_of, transfer_packets, wire_time_ps
+from twin.engine.flow.sizes import HUGE_PACKETS, Sizes, sizes_of, transfer_packets, wire_time_ps
 from twin.engine.flow.state import Bundle, Flow, Gate, Seat, Transfer
 from twin.engine.flow.wiring import Wiring, algorithm_of, is_one_by_one, wire
 from twin.engine.ranks.ops import Joined
@@ -25,14 +25,15 @@ _PATTERNS = {
     "moe_dispatch": state.DISPATCH,
     "moe_combine": state.COMBINE,
 }
-_SHAPES_PER_DOUBLING = 2
 _NARROWEST_SPREAD, _WIDEST_SPREAD = 1 / 64, 4.0
-_LONG_BYTES = 2**24
+_LONG_BYTES = 2**22
 """From this much on a connection at a time, an op is all bandwidth, and sizes share one shape."""
 
 
-def _size_class(size_bytes: float) -> int:
-    return round(_SHAPES_PER_DOUBLING * math.log2(min(max(size_bytes, 1), _LONG_BYTES)))
+def _size_class(size_bytes: float, is_huge: bool) -> int:
+    """A close-up of a huge op is a small part of it anyway, so it serves for a wider range."""
+    doublings = math.log2(min(max(size_bytes, 1), _LONG_BYTES))
+    return 4 * round(doublings / 2) if is_huge else round(2 * doublings)
 
 
 class Flows:
@@ -111,15 +112,13 @@ class Flows:
         return self._sizes[id(node.sizes_bytes)]
 
     def _shape(self, node: Node, wiring: Wiring, sizes: Sizes, spread_ps: float) -> int:
-        key: tuple[Any, ...] = (
-            wiring.kind,
-            sizes.hops,
-            _size_class(sizes.piece_bytes * sizes.slices),
-        )
+        is_huge = sizes.packets * wiring.connections > HUGE_PACKETS
+        burst = _size_class(sizes.piece_bytes * sizes.slices, is_huge)
+        key: tuple[Any, ...] = (wiring.kind, sizes.hops, burst)
         if isinstance(node, Moe):
             key += (node.name, node.skew, min(node.experts, node.groups.size))
         elif isinstance(node, Collective):
-            key += (_size_class(sizes.piece_bytes),)
+            key += (_size_class(sizes.piece_bytes, is_huge),)
         wire_ps = wire_time_ps(sizes, wiring.most_sent_on, self._scenario.fabric)
         spread = min(spread_ps / max(wire_ps, 1), _WIDEST_SPREAD)
         key += (round(math.log2(max(spread, _NARROWEST_SPREAD))),)
@@ -128,12 +127,18 @@ class Flows:
             self.spreads.append(spread)
         return self.shapes[key]
 
-    def _loads(self, node: Moe) -> dict[str, int]:
+    def _loads(self, node: Moe) -> dict[str, Any]:
         hosts = min(node.groups.size, node.experts)
         if (hosts, node.skew) not in self._first_shares:
             self._first_shares[hosts, node.skew] = self.shares.add(node.shares())
         first_share = self._first_shares[hosts, node.skew]
-        return {"layer": node.layer, "hosts": hosts, "first_share": first_share}
+        peak_load = node.shares()[-1] * node.groups.size
+        return {
+            "layer": node.layer,
+            "hosts": hosts,
+            "first_share": first_share,
+            "peak_load": peak_load,
+        }
 
     def _add_transfers(self, node: Transfers, flows: Numbers) -> int:
         rows = np.zeros(len(flows), Transfer.dtype)

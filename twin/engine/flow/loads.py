@@ -2,6 +2,7 @@
 
 from twin.engine.flow import sharing
 from twin.engine.flow.state import (
+    ACROSS_T1,
     COMBINE,
     DISPATCH,
     NIC_IN,
@@ -83,20 +84,31 @@ def _lay_skewed(model: Model, index: int, payload_bytes: float) -> None:
             _lay_seat(model, index, model.seats[first + place], payload_bytes, load_out, load_in)
 
 
+@inline
+def _matters_who_is_busiest(model: Model, flow: Flow) -> bool:
+    """Not among equal ranks under one T0 that begin and end together."""
+    bundle = model.bundles[flow.bundle]
+    cohort = model.cohorts[model.tasks[model.parties[flow.first_party]].cohort]
+    return bundle.parties > 1 or bundle.reach == ACROSS_T1 or cohort.is_uneven != 0
+
+
 @kernel
 def lay(model: Model, index: int, payload_bytes: float) -> None:
     """With so much payload on each connection, or for MoE on the mean one."""
     stream = model.streams[index]
     flow = model.flows[stream.flow]
-    if model.ops[flow.op].pattern in (DISPATCH, COMBINE):
+    op, bundle = model.ops[flow.op], model.bundles[flow.bundle]
+    is_skewed = op.pattern in (DISPATCH, COMBINE)
+    if is_skewed and _matters_who_is_busiest(model, flow):
         _lay_skewed(model, index, payload_bytes)
         return
-    bundle = model.bundles[flow.bundle]
     stream.fabric_bytes = payload_bytes * bundle.connections
     for row in range(bundle.first_need, bundle.first_need + bundle.needs):
         need = model.needs[row]
         use = sharing.use_of(model, index, need.resource)
         each_bytes = stream.wire_bytes if need.has_headers else max(payload_bytes, 1.0)
+        if is_skewed and need.is_inward == (op.pattern == DISPATCH):
+            each_bytes *= op.peak_load
         use.wire_bytes, use.connections = need.connections * each_bytes, need.connections
         if need.sender != NONE:
             use.sender = model.parties[flow.first_party + need.sender]

@@ -66,6 +66,7 @@ def seat_needs(model: Model) -> NDArray[Any]:
         parties = seats["party"][kept] if way in _SENDING else None
         parts.append(_rows(bundles[kept], at[kept], seats[name][kept], parties))
         parts[-1]["has_headers"] = way in (state.NIC_OUT, state.NIC_IN)
+        parts[-1]["is_inward"] = way not in _SENDING
     for way, name in _OF_T0.items():
         kept = seats[name] > 0
         at = model.network.first_pool + state.PER_T0 * seats["t0"][kept] + way

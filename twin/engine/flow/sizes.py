@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 from twin.scenario import Fabric, Transport
 from workloads import Collective, Moe, Node, Transfers
 
+HUGE_PACKETS = 10_000_000
+"""An op with more is many times what any close-up can run."""
+
 
 class Sizes(NamedTuple):
     """The means, where connections differ."""

@@ -80,6 +80,7 @@ class Need(Record):
     sender: I32
     """The party whose sending this is, or NONE."""
     has_headers: I8
+    is_inward: I8
 
 
 class Bundle(Record):
@@ -108,6 +109,8 @@ class Op(Record):
     piece_bytes: F64
     time_ps: I64
     jitter: F64
+    peak_load: F64
+    """For MoE: the busiest rank's, over the mean."""
     logged: I64
     """Its latest row in the log."""
     group_size: I32
@@ -239,6 +242,8 @@ class Cohort(Record):
     slowest: I32
     job: I32
     is_running: I8
+    is_uneven: I8
+    """Whether a fault has set the speed or a link of one of its GPUs apart."""
 
 
 class Job(Record):

@@ -6,7 +6,7 @@ from twin.engine.flow import deliveries, endings, streams, timers
 from twin.engine.flow.state import BLOCKED, COMPUTE, ENDED, RUNNING, TRANSFERS, Cohort, Model, Task
 from twin.engine.ranks import draws
 from twin.engine.ranks.state import COMPUTED, OP_ENDED, STEP_ENDED
-from twin.jit import NEVER, inline, kernel
+from twin.jit import NEVER, inline, kernel, random
 
 
 @kernel
@@ -30,11 +30,27 @@ def _compute(model: Model, index: int, cohort: Cohort, work_ps: float) -> None:
 
 
 @inline
+def _unluckiest(model: Model, cohort: Cohort, node: int) -> int:
+    """The member with the longest jitter. Most are ruled out without a logarithm."""
+    most, tail, unluckiest = -math.inf, 2.0, 0
+    for member in range(cohort.first_member, cohort.first_member + cohort.members):
+        key = draws.jitter_key(model.seed, model.members[member], node)
+        if random.normal_tail(key, cohort.step) < tail:
+            deviation = random.normal(key, cohort.step)
+            if deviation > most:
+                most, unluckiest = deviation, member
+                tail = math.exp(-most * most / 2) if most > 0 else tail
+    return unluckiest
+
+
+@inline
 def _work_ps(model: Model, task: Task, cohort: Cohort) -> float:
     """The slowest member's time, as work at the cohort's speed."""
     node, most_ps = model.places[task.place].op, 0.0
-    op = model.ops[node]
-    for member in range(cohort.first_member, cohort.first_member + cohort.members):
+    op, first, count = model.ops[node], cohort.first_member, cohort.members
+    if count > 1 and not cohort.is_uneven:
+        first, count = _unluckiest(model, cohort, node), 1
+    for member in range(first, first + count):
         gpu = model.members[member]
         work_ps = float(
             draws.jittered_ps(model.seed, gpu, node, cohort.step, op.time_ps, op.jitter)

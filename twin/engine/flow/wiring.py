@@ -34,6 +34,11 @@ class Wiring:
     first_bundle: int = 0
 
     @cached_property
+    def connections(self) -> int:
+        """Those on the fabric."""
+        return int(self.seats["nic_out"].sum())
+
+    @cached_property
     def most_sent_on(self) -> int:
         return int(self.seats["nic_out"].max())
 

@@ -4,9 +4,15 @@ from twin.jit import F64, Table, inline, kernel, random
 
 
 @inline
+def jitter_key(seed: int, gpu: int, node: int) -> int:
+    """For `random.normal`, with the step as its counter."""
+    return random.draw(random.key_for(seed, random.JITTER, gpu), node)
+
+
+@inline
 def jittered_ps(seed: int, gpu: int, node: int, step: int, time_ps: int, jitter: float) -> int:
     """The work in a compute task. `node` is its place in the program."""
-    key = random.draw(random.key_for(seed, random.JITTER, gpu), node)
+    key = jitter_key(seed, gpu, node)
     return max(1, time_ps + int(time_ps * jitter * random.normal(key, step)))
 
 
