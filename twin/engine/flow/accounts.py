@@ -114,10 +114,18 @@ class Accounts:
             }
         )
 
+    def _carried_by_nics(self, way: int) -> NDArray[np.float64]:
+        model, carried = self._model, np.zeros(self._scenario.fabric.gpus)
+        by_cohort = model.resources["carried_bytes"][
+            way : model.network.first_pool : state.PER_COHORT
+        ]
+        carried[model.members[:]] = by_cohort.repeat(model.cohorts["members"])
+        return carried
+
     def _switches(self, topology: Topology, shares: NDArray[np.float64]) -> NDArray[Any]:
         fabric, first_pool = self._scenario.fabric, self._model.network.first_pool
         carried = self._model.resources["carried_bytes"]
-        down = carried[self._model.leads[state.NIC_IN :: state.PER_GPU]]
+        down = self._carried_by_nics(state.NIC_IN)
         up = carried[first_pool + state.UPLINKS_OUT :: state.PER_T0]
         t0s = np.add.reduceat(down, range(0, fabric.gpus, fabric.gpus_per_t0)) + up
         t1s = np.full(fabric.t1_per_plane, up.sum() / max(1, fabric.t1_per_plane))
@@ -131,9 +139,7 @@ class Accounts:
         topology, planes = Topology(self._scenario.fabric), self._by_plane(now_ps)
         shares = planes / max(1, planes.sum())
         switches = self._switches(topology, shares)
-        sent = self._model.resources["carried_bytes"][
-            self._model.leads[state.NIC_OUT :: state.PER_GPU]
-        ]
+        sent = self._carried_by_nics(state.NIC_OUT)
         busiest = np.argsort(-sent, kind="stable")[:count]
         loads = {
             gpu * len(shares) + plane: [round(sent[gpu] * share), 0]

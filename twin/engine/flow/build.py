@@ -18,6 +18,7 @@ from twin.scenario import Scenario
 from twin.scenario.fabric import DATA_OVERHEAD_BYTES, SACK_BYTES
 from workloads import Compute, Program, Role
 from workloads.program import Numbers
+from workloads.transfers import ordinals
 
 _BITS_PER_S_PER_BYTE_PER_PS = 8e12
 _SRH_BYTES = 24
@@ -34,7 +35,7 @@ class Built:
     """For each GPU, or NONE."""
 
 
-def _network(scenario: Scenario) -> Network:
+def _network(scenario: Scenario, cohorts: int) -> Network:
     fabric, transport = scenario.fabric, scenario.transport
     near_ps = 2 * (fabric.nic_latency_ps + fabric.link_latency_ps) + fabric.switch_latency_ps
     up_ps = 2 * fabric.uplink_latency_ps + fabric.t1_latency_ps + fabric.switch_latency_ps
@@ -49,18 +50,21 @@ def _network(scenario: Scenario) -> Network:
         overhead_bytes=overhead_bytes,
         sack_bytes=SACK_BYTES,
         latencies_ps=table_of(F64, [fabric.nvlink_latency_ps, near_ps, near_ps + up_ps]),
-        first_pool=state.PER_GPU * fabric.gpus,
+        first_pool=state.PER_COHORT * cohorts,
     )
 
 
 def _cohorts(roles: list[Role]) -> tuple[NDArray[Any], Numbers]:
     """With each one's role."""
-    role_of = np.repeat(np.arange(len(roles)), [len(role.members) // role.cohort for role in roles])
+    counts = np.array([len(role.members) // role.cohort for role in roles])
+    role_of = np.arange(len(roles)).repeat(counts)
     cohorts = table(Cohort, len(role_of))[:]
     by_role = np.array([(role.cohort, len(role.nodes), role.job) for role in roles]).reshape(-1, 3)
     cohorts["members"], cohorts["tasks"], cohorts["job"] = by_role[role_of].T
     cohorts["first_member"] = np.cumsum(cohorts["members"]) - cohorts["members"]
-    cohorts["first_task"] = np.cumsum(cohorts["tasks"]) - cohorts["tasks"]
+    tasks = counts * by_role[:, 1]
+    cohorts["first_task"] = (np.cumsum(tasks) - tasks)[role_of] + ordinals(role_of)
+    cohorts["stride"] = counts[role_of]
     cohorts["speed"] = 1.0
     return cohorts, role_of
 
@@ -79,11 +83,14 @@ def _lay_places(model: Model, roles: list[Role], role_of: Numbers) -> None:
     places["successors"] = [len(each) for each in successors]
     places["first_successor"] = np.cumsum(places["successors"]) - places["successors"]
     model.successors = table_of(I32, [place for each in successors for place in each])
-    counts, first_places = model.cohorts["tasks"], np.cumsum([0, *(len(r.nodes) for r in roles)])
-    model.tasks = tasks = table(Task, int(counts.sum()))
-    tasks["cohort"], tasks["state"] = np.arange(len(counts)).repeat(counts), state.ENDED
-    shifts = first_places[role_of] - model.cohorts["first_task"]
-    tasks["place"] = np.arange(len(tasks)) + shifts.repeat(counts)
+    model.tasks = tasks = table(Task, int(model.cohorts["tasks"].sum()))
+    tasks["state"], first_place = state.ENDED, 0
+    for role, first in zip(roles, np.searchsorted(role_of, range(len(roles))), strict=True):
+        count, start = model.cohorts["stride"][first], model.cohorts["first_task"][first]
+        own = tasks[start : start + count * len(role.nodes)].reshape(-1, count)
+        own["cohort"] = first + np.arange(count)
+        own["place"] = first_place + np.arange(len(role.nodes))[:, None]
+        first_place += len(role.nodes)
 
 
 def _spread_ps(program: Program, role: Role, place: int) -> float:
@@ -100,7 +107,7 @@ def _lay_ops(
     for number, role in enumerate(roles):
         for place, node_index in enumerate(role.nodes):
             homes[node_index].append((number, place))
-    model.ops, place_in, wirings = table(Op, len(homes)), np.zeros(len(roles), np.int64), {}
+    model.ops, offsets, wirings = table(Op, len(homes)), np.zeros(len(roles), np.int64), {}
     first_tasks, columns = model.cohorts["first_task"].copy(), dict(_columns(model.ops[:]))
     for index, (node, where) in enumerate(zip(program.nodes, homes, strict=True)):
         fields: dict[str, Any] = {}
@@ -109,8 +116,8 @@ def _lay_ops(
         elif where:
             wiring = wirings[index] = flows.wiring_of(node, roles[where[0][0]].job)
             for number, place in where:
-                place_in[number] = place
-            tasks = first_tasks[wiring.parties] + place_in[role_of[wiring.parties]]
+                offsets[number] = place * (len(roles[number].members) // roles[number].cohort)
+            tasks = first_tasks[wiring.parties] + offsets[role_of[wiring.parties]]
             fields = flows.add(
                 index, node, wiring, tasks, _spread_ps(program, roles[number], place)
             )
@@ -157,10 +164,10 @@ def build(scenario: Scenario, program: Program) -> Built:
     members = np.concatenate([np.zeros(0, np.int64), *(role.members for role in roles)])
     cohort_of = np.full(fabric.gpus, NONE)
     cohort_of[members] = np.arange(len(cohorts)).repeat(cohorts["members"])
-    resources = state.PER_GPU * fabric.gpus + state.PER_T0 * fabric.t0_per_plane
+    resources = state.PER_COHORT * len(cohorts) + state.PER_T0 * fabric.t0_per_plane
     model = Model(
         seed=scenario.seed,
-        network=_network(scenario),
+        network=_network(scenario, len(cohorts)),
         cohorts=cohorts,
         members=table_of(I32, members),
         speeds=table_of(F64, np.ones(fabric.gpus)),
@@ -175,8 +182,7 @@ def build(scenario: Scenario, program: Program) -> Built:
     flows = Flows(scenario, cohort_of)
     wiring_of_op = _lay_ops(model, program, roles, role_of, flows)
     _link(model, flows)
-    needs.share_resources(model, cohort_of)
-    needs.set_needs(model, needs.seat_needs(model))
+    needs.set_needs(model, needs.gpu_needs(model, cohort_of), needs.uplink_needs(model))
     model.first_resource_timer = len(model.tasks)
     model.first_stream_timer = len(model.tasks) + resources
     make_room(model)

@@ -26,16 +26,14 @@ def set_capacities(built: Built, health: Health) -> None:
     model, network = built.model, built.model.network
     capacities = model.resources["capacity"]
     nics = health.ports.sum(axis=1, dtype=float) * network.link_rate
-    for way in (state.NIC_OUT, state.NIC_IN):
-        capacities[way : network.first_pool : state.PER_GPU] = nics
-    for way in (state.NVLINK_OUT, state.NVLINK_IN):
-        capacities[way : network.first_pool : state.PER_GPU] = (
-            health.has_nvlink * network.nvlink_rate
-        )
-    own = capacities[: network.first_pool].copy()
-    np.minimum.at(capacities, model.leads[:], own)
-    least = capacities[model.leads[:]]
-    model.slack = table_of(F64, np.divide(least, own, out=np.ones(len(own)), where=least > 0))
+    members, firsts = model.members[:], model.cohorts["first_member"]
+    slowest = np.minimum.reduceat(nics[members], firsts)
+    nvlinks = np.minimum.reduceat(health.has_nvlink[members], firsts) * network.nvlink_rate
+    capacities[: network.first_pool] = np.column_stack([slowest, slowest, nvlinks, nvlinks]).ravel()
+    least = slowest[built.cohort_of]
+    model.slack = table_of(
+        F64, np.divide(least, nics, out=np.ones(len(nics)), where=least * nics > 0)
+    )
     pools = health.uplinks.sum(axis=1) * network.uplink_rate
     capacities[network.first_pool :] = pools.repeat(state.PER_T0)
     is_apart = (health.gpu_speeds < 1) | (nics < network.planes * network.link_rate)

@@ -9,7 +9,7 @@ from twin.engine.flow.state import (
     NIC_OUT,
     NVLINK_IN,
     NVLINK_OUT,
-    PER_GPU,
+    PER_COHORT,
     PER_T0,
     UPLINKS_IN,
     UPLINKS_OUT,
@@ -28,20 +28,25 @@ _LEAST_LOAD = 1e-3
 
 @inline
 def _lay_on_gpu(
-    model: Model, index: int, at: int, count: int, each_bytes: float, task: int
+    model: Model, index: int, task: int, way: int, count: int, each_bytes: float, slack: float
 ) -> None:
-    """Of GPUs that share a resource, the one that needs longest counts."""
     if count:
-        use = sharing.use_of(model, index, model.leads[at])
-        use.wire_bytes = max(use.wire_bytes, count * each_bytes * model.slack[at])
-        use.connections, use.sender = count, task
+        cohort = model.tasks[task].cohort
+        use, members = (
+            sharing.use_of(model, index, PER_COHORT * cohort + way),
+            model.cohorts[cohort].members,
+        )
+        use.wire_bytes += count * each_bytes / members
+        use.connections += count / members
+        use.most_bytes = max(use.most_bytes, count * each_bytes * slack)
+        use.sender = task if way in (NIC_OUT, NVLINK_OUT) else NONE
 
 
 @inline
 def _lay_on_t0(model: Model, index: int, at: int, count: int, each_bytes: float) -> None:
     if count:
         use = sharing.use_of(model, index, at)
-        use.wire_bytes += count * each_bytes
+        use.wire_bytes = use.most_bytes = use.wire_bytes + count * each_bytes
         use.connections += count
 
 
@@ -49,16 +54,16 @@ def _lay_on_t0(model: Model, index: int, at: int, count: int, each_bytes: float)
 def _lay_seat(
     model: Model, index: int, seat: Seat, payload_bytes: float, load_out: float, load_in: float
 ) -> None:
-    stream = model.streams[index]
+    stream, slack = model.streams[index], model.slack[seat.gpu]
     task = model.parties[model.flows[stream.flow].first_party + seat.party]
-    gpu, pool = PER_GPU * seat.gpu, model.network.first_pool + PER_T0 * seat.t0
+    pool = model.network.first_pool + PER_T0 * seat.t0
     out_bytes, in_bytes = stream.wire_bytes * load_out, stream.wire_bytes * load_in
-    _lay_on_gpu(model, index, gpu + NIC_OUT, seat.nic_out, out_bytes, task)
-    _lay_on_gpu(model, index, gpu + NIC_IN, seat.nic_in, in_bytes, NONE)
+    _lay_on_gpu(model, index, task, NIC_OUT, seat.nic_out, out_bytes, slack)
+    _lay_on_gpu(model, index, task, NIC_IN, seat.nic_in, in_bytes, slack)
     _lay_on_t0(model, index, pool + UPLINKS_OUT, seat.uplink_out, out_bytes)
     _lay_on_t0(model, index, pool + UPLINKS_IN, seat.uplink_in, in_bytes)
-    _lay_on_gpu(model, index, gpu + NVLINK_OUT, seat.nvlink_out, payload_bytes * load_out, task)
-    _lay_on_gpu(model, index, gpu + NVLINK_IN, seat.nvlink_in, payload_bytes * load_in, NONE)
+    _lay_on_gpu(model, index, task, NVLINK_OUT, seat.nvlink_out, payload_bytes * load_out, 1.0)
+    _lay_on_gpu(model, index, task, NVLINK_IN, seat.nvlink_in, payload_bytes * load_in, 1.0)
     stream.fabric_bytes += payload_bytes * seat.nic_in * load_in * load_out
 
 
@@ -107,8 +112,9 @@ def lay(model: Model, index: int, payload_bytes: float) -> None:
         need = model.needs[row]
         use = sharing.use_of(model, index, need.resource)
         each_bytes = stream.wire_bytes if need.has_headers else max(payload_bytes, 1.0)
+        use.most_bytes = need.most_connections * each_bytes
         if is_skewed and need.is_inward == (op.pattern == DISPATCH):
-            each_bytes *= op.peak_load
+            use.most_bytes *= op.peak_load
         use.wire_bytes, use.connections = need.connections * each_bytes, need.connections
         if need.sender != NONE:
             use.sender = model.parties[flow.first_party + need.sender]
@@ -129,5 +135,6 @@ def credit_early_senders(model: Model, flow: Flow, stream: Stream) -> None:
     row = stream.first_use
     while row != NONE:
         use = model.uses[row]
-        use.wire_bytes *= mean if use.sender == NONE else _unsent(model, use.sender, whole_ps)
+        unsent = mean if use.sender == NONE else _unsent(model, use.sender, whole_ps)
+        use.wire_bytes, use.most_bytes = use.wire_bytes * unsent, use.most_bytes * unsent
         row = use.next_of_stream

@@ -1,7 +1,7 @@
 """What each bundle needs of each resource, worked out once.
 
-GPUs of one cohort that have the same connections in the same bundles are always loaded alike, so
-only the slowest can matter. They share one resource, which has its capacity.
+A cohort's GPUs share their resources, which have the capacity of the slowest. A stream competes for
+one with its mean load per GPU, and can go no faster than its busiest GPU allows.
 """
 
 from typing import Any
@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from twin.engine.flow import state
 from twin.engine.flow.state import Model, Need
-from twin.jit import I32, NONE, table_of
+from twin.jit import NONE, table_of
 from workloads.program import Numbers
 
-_OF_GPU = {
+_OF_COHORT = {
     state.NIC_OUT: "nic_out",
     state.NIC_IN: "nic_in",
     state.NVLINK_OUT: "nvlink_out",
@@ -24,58 +24,53 @@ _OF_T0 = {state.UPLINKS_OUT: "uplink_out", state.UPLINKS_IN: "uplink_in"}
 _SENDING = (state.NIC_OUT, state.NVLINK_OUT)
 
 
-def _scrambled(numbers: NDArray[Any]) -> NDArray[np.uint64]:
-    bits = (numbers.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ bits >> np.uint64(31)) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed: NDArray[np.uint64] = bits ^ bits >> np.uint64(29)
-    return mixed
-
-
-def _bundle_of_seat(model: Model) -> Numbers:
+def bundle_of_seats(model: Model) -> Numbers:
     return np.arange(len(model.bundles)).repeat(model.bundles["seats"])
 
 
-def share_resources(model: Model, cohort_of: Numbers) -> None:
-    leads = np.arange(model.network.first_pool).reshape(-1, state.PER_GPU)
-    bundles, gpus = _bundle_of_seat(model), model.seats["gpu"]
-    for way, name in _OF_GPU.items() if len(model.cohorts) < len(model.members) else ():
-        used, marks = model.seats[name] > 0, _scrambled(~cohort_of)
-        np.add.at(marks, gpus[used], _scrambled(bundles[used] << 24 | model.seats[name][used]))
-        _, firsts, kinds = np.unique(marks, return_index=True, return_inverse=True)
-        leads[:, way] = leads[firsts[kinds], way]
-    model.leads = table_of(I32, leads)
-
-
-def _rows(bundles: Numbers, resources: NDArray[Any], counts: Any, parties: Any) -> NDArray[Any]:
-    keys, firsts, which = np.unique(
-        bundles << 32 | resources, return_index=True, return_inverse=True
-    )
+def summed(bundles: Numbers, resources: Any, counts: Any) -> tuple[NDArray[Any], Numbers]:
+    """A need for each bundle and resource among those, and which of them each entry went into."""
+    keys, which = np.unique(bundles << 32 | resources, return_inverse=True)
     needs = np.zeros(len(keys), Need.dtype)
     needs["bundle"], needs["resource"] = keys >> 32, keys & 0xFFFFFFFF
-    needs["connections"] = np.bincount(which, counts)
-    needs["sender"] = NONE if parties is None else parties[firsts]
+    needs["connections"] = needs["most_connections"] = np.bincount(which, counts)
+    needs["sender"], needs["has_headers"] = NONE, True
+    return needs, which
+
+
+def _of_cohorts(model: Model, cohort_of: Numbers, way: int) -> NDArray[Any]:
+    counts = model.seats[_OF_COHORT[way]]
+    kept = np.flatnonzero(counts)
+    by_gpu, rows = summed(bundle_of_seats(model)[kept], model.seats["gpu"][kept], counts[kept])
+    at = state.PER_COHORT * cohort_of[by_gpu["resource"]] + way
+    needs, which = summed(by_gpu["bundle"].astype(np.int64), at, by_gpu["connections"])
+    needs["connections"] /= model.cohorts["members"][needs["resource"] // state.PER_COHORT]
+    needs["most_connections"] = 0
+    np.maximum.at(needs["most_connections"], which, by_gpu["connections"])
+    needs["has_headers"] = way in (state.NIC_OUT, state.NIC_IN)
+    needs["is_inward"] = way not in _SENDING
+    if way in _SENDING:
+        needs["sender"][which[rows]] = model.seats["party"][kept]
     return needs
 
 
-def seat_needs(model: Model) -> NDArray[Any]:
-    """Those of NICs, NVLinks and the T0s' uplinks."""
-    bundles, seats, parts = _bundle_of_seat(model), model.seats, []
-    for way, name in _OF_GPU.items():
-        at = state.PER_GPU * seats["gpu"] + way
-        kept = (seats[name] > 0) & (model.leads[at] == at)
-        parties = seats["party"][kept] if way in _SENDING else None
-        parts.append(_rows(bundles[kept], at[kept], seats[name][kept], parties))
-        parts[-1]["has_headers"] = way in (state.NIC_OUT, state.NIC_IN)
-        parts[-1]["is_inward"] = way not in _SENDING
-    for way, name in _OF_T0.items():
-        kept = seats[name] > 0
-        at = model.network.first_pool + state.PER_T0 * seats["t0"][kept] + way
-        parts.append(_rows(bundles[kept], at, seats[name][kept], None))
-        parts[-1]["has_headers"] = True
+def gpu_needs(model: Model, cohort_of: Numbers) -> NDArray[Any]:
+    """Those of NICs and NVLinks."""
+    parts = [_of_cohorts(model, cohort_of, way) for way in _OF_COHORT]
     return np.concatenate(parts, dtype=Need.dtype)
 
 
-def set_needs(model: Model, needs: NDArray[Any]) -> None:
+def uplink_needs(model: Model) -> NDArray[Any]:
+    bundles, seats, parts = bundle_of_seats(model), model.seats, []
+    for way, name in _OF_T0.items():
+        kept = seats[name] > 0
+        at = model.network.first_pool + state.PER_T0 * seats["t0"][kept] + way
+        parts.append(summed(bundles[kept], at, seats[name][kept])[0])
+    return np.concatenate(parts, dtype=Need.dtype)
+
+
+def set_needs(model: Model, *parts: NDArray[Any]) -> None:
+    needs = np.concatenate(parts, dtype=Need.dtype)
     model.needs = table_of(Need, needs[np.argsort(needs["bundle"], kind="stable")])
     model.bundles["needs"] = counts = np.bincount(needs["bundle"], minlength=len(model.bundles))
     model.bundles["first_need"] = np.cumsum(counts) - counts

@@ -34,7 +34,7 @@ def use_of(model: Model, index: int, at: int) -> Use:
     row = take(model.use_slots)
     use = model.uses[row]
     use.wire_bytes, use.connections, use.resource, use.stream = 0.0, 0.0, at, index
-    use.sender, use.previous, use.next = NONE, NONE, resource.first_use
+    use.most_bytes, use.sender, use.previous, use.next = 0.0, NONE, NONE, resource.first_use
     use.next_of_stream, stream.first_use, resource.first_use = stream.first_use, row, row
     if use.next != NONE:
         model.uses[use.next].previous = row
@@ -112,7 +112,7 @@ def bottleneck_ps(model: Model, stream: Stream) -> float:
     longest_ps, row = 0.0, stream.first_use
     while row != NONE:
         use = model.uses[row]
-        longest_ps = max(longest_ps, use.wire_bytes / model.resources[use.resource].capacity)
+        longest_ps = max(longest_ps, use.most_bytes / model.resources[use.resource].capacity)
         row = use.next_of_stream
     return longest_ps * stream.stretch
 

@@ -15,10 +15,10 @@ IN_NODE, UNDER_T0, ACROSS_T1 = range(3)
 """How far apart two GPUs are."""
 
 NIC_OUT, NIC_IN, NVLINK_OUT, NVLINK_IN = range(4)
-PER_GPU = 4
+PER_COHORT = 4
 UPLINKS_OUT, UPLINKS_IN = range(2)
 PER_T0 = 2
-"""Each GPU's resources come first, and then each T0's."""
+"""Each cohort's resources come first, and then each T0's."""
 
 CLEAN, LISTED, DEFERRED = range(3)
 """Whether a resource or a stream awaits a review, now or by a timer."""
@@ -43,6 +43,8 @@ class Use(Record):
     """What one stream needs of one resource."""
 
     wire_bytes: F64
+    most_bytes: F64
+    """Those are for the mean GPU of a cohort, and these for its busiest."""
     connections: F64
     resource: I32
     stream: I32
@@ -75,6 +77,7 @@ class Need(Record):
     """What a bundle needs of a resource."""
 
     connections: F64
+    most_connections: F64
     bundle: I32
     resource: I32
     sender: I32
@@ -238,6 +241,8 @@ class Cohort(Record):
     members: I32
     first_task: I32
     tasks: I32
+    stride: I32
+    """A role's tasks lie place by place, so that those of one time are close together."""
     tasks_left: I32
     slowest: I32
     job: I32
@@ -360,10 +365,8 @@ class Model(State):
     gated: Table[I32]
 
     resources: Table[Resource]
-    leads: Table[I32]
-    """For each resource of a GPU, the one that stands for it."""
     slack: Table[F64]
-    """And that one's capacity over its own."""
+    """For each GPU: the rate of its cohort's slowest NIC over its own."""
     streams: Table[Stream]
     stream_slots: Slots
     uses: Table[Use]

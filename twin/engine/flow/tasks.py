@@ -9,10 +9,15 @@ from twin.engine.ranks.state import COMPUTED, OP_ENDED, STEP_ENDED
 from twin.jit import NEVER, inline, kernel, random
 
 
+@inline
+def _task(cohort: Cohort, place: int) -> int:
+    return cohort.first_task + place * cohort.stride
+
+
 @kernel
 def begin_step(model: Model, cohort: Cohort) -> None:
     cohort.tasks_left, cohort.computed_ps = cohort.tasks, 0
-    for index in range(cohort.first_task + cohort.tasks - 1, cohort.first_task - 1, -1):
+    for index in range(_task(cohort, cohort.tasks - 1), cohort.first_task - 1, -cohort.stride):
         task = model.tasks[index]
         task.state, task.waits = BLOCKED, model.places[task.place].blockers
         if task.waits == 0:
@@ -81,7 +86,7 @@ def change_speed(model: Model, cohort: Cohort) -> None:
     before, cohort.speed = cohort.speed, math.inf
     for member in range(cohort.first_member, cohort.first_member + cohort.members):
         cohort.speed = min(cohort.speed, model.speeds[model.members[member]])
-    for index in range(cohort.first_task, cohort.first_task + cohort.tasks):
+    for index in range(cohort.first_task, _task(cohort, cohort.tasks), cohort.stride):
         task = model.tasks[index]
         if task.state == RUNNING and model.ops[model.places[task.place].op].pattern == COMPUTE:
             work_ps = (task.end_ps - model.now_ps) * before if before else float(task.end_ps)
@@ -90,7 +95,7 @@ def change_speed(model: Model, cohort: Cohort) -> None:
 
 @kernel
 def stop(model: Model, cohort: Cohort) -> None:
-    for index in range(cohort.first_task, cohort.first_task + cohort.tasks):
+    for index in range(cohort.first_task, _task(cohort, cohort.tasks), cohort.stride):
         model.tasks[index].state = ENDED
         timers.cancel(model.timers, index)
     cohort.is_running, job = 0, model.jobs[cohort.job]
@@ -124,7 +129,7 @@ def end(model: Model, index: int) -> None:
         op.logged = endings.row_for(model, op.logged, OP_ENDED, cohort.step, place.op, 0)
         endings.note(model.log[op.logged], task.start_ps, model.now_ps, 0, cohort.members)
     for row in range(place.first_successor, place.first_successor + place.successors):
-        successor = cohort.first_task + model.successors[row]
+        successor = _task(cohort, model.successors[row])
         model.tasks[successor].waits -= 1
         if model.tasks[successor].waits == 0:
             streams.make_ready(model, successor)
