@@ -116,7 +116,7 @@ def test_a_topology_gives_each_tier_its_rate_and_latencies(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("Tiers 2", "Tiers 3", "t.topo:2: Tiers other than 2 is not supported"),
+        ("Tiers 2", "Tiers 3", "t.topo:2: Tiers 3 needs a block for each"),
         ("Radix_Up 2", "Radix_Upp 2", "t.topo:8: .* did you mean Radix_Up"),
         ("Radix_Up 2", "Radix_Up 2.5", "t.topo:8: Radix_Up takes one whole number"),
         ("Radix_Up 2\n", "", "t.topo:5: Tier 0 lacks `Radix_Up N`"),

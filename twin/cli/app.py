@@ -70,14 +70,22 @@ def check(
     source: Source,
     settings: Settings = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    prices_file: Annotated[
+        Path | None,
+        typer.Option("--prices", metavar="FILE", help="Your own prices for the hardware."),
+    ] = None,
 ) -> None:
     """Validate a scenario and estimate its cost."""
     with plain_errors():
         scenario = load_scenario(source, settings)
 
         from twin.cli.check import describe, facts
+        from twin.scenario.prices import load_prices
 
-        Terminal().say(json.dumps(facts(scenario), indent=2) if as_json else describe(scenario))
+        prices = load_prices(prices_file)
+        Terminal().say(
+            json.dumps(facts(scenario, prices), indent=2) if as_json else describe(scenario, prices)
+        )
 
 
 @app.command()

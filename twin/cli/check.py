@@ -8,7 +8,8 @@ from twin.cli.listing import describe_model
 from twin.engine.estimate import Estimate, estimate
 from twin.engine.layout import Layout
 from twin.engine.simulation import Simulation
-from twin.scenario import Scenario, Workload, format_size, format_time
+from twin.scenario import Scenario, Workload, format_rate, format_size, format_time
+from twin.scenario.prices import Bill, Prices, bill, load_prices
 from twin.study import memory
 from twin.telemetry.seconds import seconds
 from twin.telemetry.wording import counted, describe_fabric, format_seconds
@@ -16,17 +17,20 @@ from twin.telemetry.wording import counted, describe_fabric, format_seconds
 _LONG_RUN_S = 3600
 
 
-def facts(scenario: Scenario) -> dict[str, Any]:
+def facts(scenario: Scenario, prices: Prices) -> dict[str, Any]:
     fabric, cost = scenario.fabric, _cost_if_runnable(scenario)
     room_bytes = memory.available_bytes()
     return {
         "name": scenario.name,
+        "kind": fabric.kind,
         "gpus": fabric.gpus,
         "planes": fabric.planes,
         "switches": fabric.switches,
         "links": fabric.links,
         "oversubscription": fabric.oversubscription,
         "average_path_links": fabric.average_path_links,
+        "longest_path_links": fabric.longest_path_links,
+        **_hardware_facts(bill(fabric, prices)),
         **_model_facts(scenario.workload),
         "fidelity": scenario.fidelity,
         "faults": len(scenario.faults),
@@ -36,7 +40,7 @@ def facts(scenario: Scenario) -> dict[str, Any]:
     }
 
 
-def describe(scenario: Scenario) -> str:
+def describe(scenario: Scenario, prices: Prices) -> str:
     fabric, workload, cost = scenario.fabric, scenario.workload, _cost_if_runnable(scenario)
     if workload.steps is not None:
         length = counted(workload.steps, "step")
@@ -50,7 +54,9 @@ def describe(scenario: Scenario) -> str:
             f"Fabric:    {describe_fabric(scenario)}, "
             f"{counted(fabric.switches, 'switch', 'switches')}, {counted(fabric.links, 'link')}",
             f"Paths:     {fabric.oversubscription:.3g}:1 oversubscription, "
-            f"{fabric.average_path_links:.3g} links on average",
+            f"{fabric.average_path_links:.3g} links on average and "
+            f"{fabric.longest_path_links} at most",
+            f"Hardware:  {_describe_hardware(scenario, prices)}",
             f"Workload:  {length}, {counted(len(scenario.faults), 'fault')}",
             *_describe_jobs(scenario),
             f"Step:      about {format_seconds(cost.step_s)} on a healthy fabric",
@@ -75,6 +81,25 @@ def slow_run_warning(scenario: Scenario) -> str | None:
         f"Packet by packet this takes about {_wall_time(wall_s)}. With `fidelity: hybrid` "
         f"(--set fidelity=hybrid) it would take about {_wall_time(hybrid_s)}"
         f"{', but without payload and clustermapper' if needs_packets else ''}."
+    )
+
+
+def _hardware_facts(hardware: Bill) -> dict[str, Any]:
+    return {
+        "optics": hardware.optics,
+        "power_w": hardware.power_w,
+        "cost": hardware.cost,
+        "power_w_by_part": hardware.watts_by_part,
+        "cost_by_part": hardware.cost_by_part,
+    }
+
+
+def _describe_hardware(scenario: Scenario, prices: Prices) -> str:
+    hardware = bill(scenario.fabric, prices)
+    source = "assumed prices (see --prices)" if prices == load_prices() else "your prices"
+    return (
+        f"{counted(hardware.optics, 'optic')} of {format_rate(prices.optic_rate_bps)}; "
+        f"{hardware.power_w / 1000:,.1f} kW and ${hardware.cost:,.0f} at {source}"
     )
 
 

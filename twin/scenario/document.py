@@ -19,6 +19,7 @@ from twin.scenario.text import decode, read_bytes
 _TAG = "tag:yaml.org,2002:"
 # Text pasted from a web page has no-break spaces where YAML needs plain ones.
 _LAYOUT = re.compile(r"^[ \xa0-]+|[:,][ \xa0]+", re.MULTILINE)
+_SCENARIO = "a scenario, which is a YAML mapping with fabric and workload"
 _MAX_DEPTH = 20
 _MAX_ALIASED_VALUES = 10**6
 _EITHER = (("steps", "duration"), ("list", "file"), ("gpu", "step_time"), ("nodes", "rank_map"))
@@ -128,13 +129,11 @@ class Document:
         self.problems = Problems(self._place)
 
     @classmethod
-    def read(cls, path: Path) -> "Document":
+    def read(cls, path: Path, noun: str = _SCENARIO) -> "Document":
         parser = _Parser(str(path), numbered=True)
         data = parser.parse(decode(read_bytes(path), str(path)))
         if not isinstance(data, dict):
-            raise ScenarioError(
-                f"{path}:1: is not a scenario, which is a YAML mapping with fabric and workload"
-            )
+            raise ScenarioError(f"{path}:1: is not {noun}")
         document = cls(data, path, parser.lines)
         for key, message in parser.duplicates:
             document.problems.add(key, message)

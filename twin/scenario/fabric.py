@@ -120,7 +120,7 @@ class Fabric(Model):
     hosts: Annotated[str | None, text()] = None
     """Which devices of a cabling table are hosts, such as `dgx-*`, or several with `|` between."""
     cabling: Annotated[InstanceOf[Cabling] | None, Field(alias="file")] = None
-    """An htsim topology (.topo), in place of the shape and the links."""
+    """An htsim topology (.topo) or a cabling table (.csv), in place of the shape and the links."""
     nic: Annotated[str | None, choice(*NICS)] = None
     """A NIC model, which sets or checks planes and link_rate."""
     switch: Annotated[str | None, choice(*SWITCHES)] = None
@@ -280,6 +280,8 @@ class Fabric(Model):
 
     def switch_capacities_bps(self) -> Numbers:
         """The sum of the rates of each switch's cabled ports."""
+        if self.is_clos:
+            return self.clos.capacities_bps()
         return np.add.reduceat(self.port_rates_bps(), self.graph.first_ports[:-1])
 
     @property

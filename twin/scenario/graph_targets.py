@@ -12,6 +12,7 @@ from twin.scenario.selections import Members, Part, Selection, SelectionKind
 
 _INDEX = r"([0-9]{1,18}|\*)"
 _SWITCH = re.compile(rf"p{_INDEX}-t([0-9]|\*)-{_INDEX}")
+_PLANE = re.compile(rf"p{_INDEX}")
 _NIC = re.compile(rf"nic{_INDEX}")
 
 
@@ -38,8 +39,7 @@ def select(text: str, fabric: Fabric) -> Part | None:
     graph = fabric.graph
     body, colon, suffix = (piece.strip() for piece in text.partition(":"))
     names = [name.strip().lower() for name in body.split("/")]
-    is_own = [is_labelled(name, fabric) or is_switch(name) for name in names]
-    if not any(is_own) or (len(names) == 2 and _is_nic_port(names, fabric)):
+    if not any(is_labelled(name, fabric) or is_switch(name) for name in names):
         return None
     if len(names) > 2:
         raise ValueError(f"there is no link {text}; a link has two ends")
@@ -51,19 +51,13 @@ def select(text: str, fabric: Fabric) -> Part | None:
     else:
         ports = ends[0][np.isin(graph.peers[ends[0]], ends[1])]
         if not len(ports):
-            far = graph.link_name(int(ends[0][-1]))
+            far = graph.link_name(int(np.concatenate(ends)[0]))
             raise ValueError(f"no link joins {names[0]} and {names[1]}; there is one like {far}")
     lower = np.unique(np.minimum(ports, graph.peers[ports]))
     if colon and len(ends) == 2 and suffix != "*":
         lower = _one_of_parallels(text, lower, suffix, graph)
     is_upper_first = bool(ports[0] > graph.peers[ports[0]])
     return Part(_links(text, lower, fabric), "*" in text, is_upper_first)
-
-
-def _is_nic_port(names: list[str], fabric: Fabric) -> bool:
-    planes = [name for name in names if re.fullmatch(rf"p{_INDEX}", name)]
-    nics = [name for name in names if _NIC.fullmatch(name)]
-    return bool(nics and planes) and not is_labelled(planes[0], fabric)
 
 
 def _ports(name: str, fabric: Fabric) -> Numbers:
@@ -79,6 +73,10 @@ def _ports(name: str, fabric: Fabric) -> Numbers:
         if nic[1] != "*" and int(nic[1]) >= graph.gpus:
             raise ValueError(f"there is no {name}; this fabric has nic0 to nic{graph.gpus - 1}")
         return ports if nic[1] == "*" else ports[ports // graph.planes == int(nic[1])]
+    if graph.labels and (plane := _PLANE.fullmatch(name)):
+        far_ends = graph.peers[: graph.nic_ports]
+        is_chosen = np.arange(graph.nic_ports) % graph.planes == int(plane[1].replace("*", "0"))
+        return far_ends if plane[1] == "*" else far_ends[is_chosen]
     if graph.labels:
         guess = closest(name, (*graph.labels.hosts, *graph.labels.switches))
         hint = f"did you mean {guess}?" if guess else f"it has {graph.labels.switches[0]}, say"

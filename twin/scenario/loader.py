@@ -79,9 +79,12 @@ def _read(document: Document) -> Scenario:
     header = read_model(Header, data, (), problems, other_keys=sections) or Header()
     if document.path is not None and document.path.stem.isprintable():
         header = header.with_defaults(name=document.path.stem)
+    cabling = None
     if isinstance(data.get("fabric"), Mapping) and data["fabric"].get("file") is not None:
-        data["fabric"] = _with_topology(data["fabric"], document)
-    fabric, transport = _read_network(data, problems)
+        cabling = _cabling_table(data["fabric"], document)
+        if cabling is None:
+            data["fabric"] = _with_topology(data["fabric"], document)
+    fabric, transport = _read_network(data, cabling, problems)
     rtt_ps = fabric.base_rtt_ps(transport.mtu_bytes) if fabric and transport else 0
     mapper = read_clustermapper(data.get("clustermapper"), 2 * rtt_ps, problems)
     workload = None
@@ -138,6 +141,14 @@ def _check_step_times(scenario: Scenario, problems: Problems) -> None:
             problems.add((*key, "step_time"), str(refusal))
 
 
+def _cabling_table(entries: Mapping[str, object], document: Document) -> Path | None:
+    name = entries["file"]
+    if not isinstance(name, str):
+        return None
+    is_table = name.lower().endswith(_TABLE_SUFFIXES) or entries.get("kind") == "cabled"
+    return document.find_file(("fabric", "file"), name) if is_table else None
+
+
 def _with_topology(entries: Mapping[str, object], document: Document) -> dict[str, object]:
     """A `fabric` section with its .topo file spelt out. Nothing else can be checked without it."""
     key, problems, name = ("fabric", "file"), document.problems, entries["file"]
@@ -145,17 +156,22 @@ def _with_topology(entries: Mapping[str, object], document: Document) -> dict[st
     read: dict[str, object] = {}
     try:
         if not isinstance(name, str) or not name:
-            raise ScenarioError(f"must be the path of a .topo file, not {shown(name)}")
+            raise ScenarioError(
+                f"must be the path of a .topo file or a .csv table, not {shown(name)}"
+            )
         path = document.find_file(key, name)
         read = read_topology(read_bytes(path), str(path))
     except ScenarioError as refusal:
         problems.add(key, str(refusal))
+    if "kind" in given and given["kind"] == read.get("kind"):
+        del given["kind"]
     for clash in given.keys() & {*read, "nic"}:
         problems.add(("fabric", clash), f"cannot go with file, which sets the links; change {name}")
     problems.raise_any()
     return HTSIM_DEFAULTS | read | given
 
 
+_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".gz")
 _EXAMPLES = {"fabric": "{gpus: 64}", "workload": "{step: [{op: all_reduce, size: 8MB}]}"}
 
 
@@ -169,7 +185,7 @@ def _has_section(data: dict[str, Any], name: str, problems: Problems) -> bool:
 
 
 def _read_network(
-    data: dict[str, Any], problems: Problems
+    data: dict[str, Any], cabling: Path | None, problems: Problems
 ) -> tuple[Fabric | None, Transport | None]:
     """The fabric is None unless its shape is sound, so that names can be checked against it."""
     fabric = None
@@ -178,7 +194,11 @@ def _read_network(
     transport = read_model(Transport, data.get("transport"), ("transport",), problems)
     if fabric is None or _shape_in_doubt(data["fabric"], problems):
         return None, None
-    fabric = resolve_shape(fabric, problems)
+    if cabling:
+        from twin.scenario.cabled_fabric import with_cabling  # its table reader imports this module
+
+        fabric = with_cabling(fabric, cabling, problems)
+    fabric = resolve_shape(fabric, problems) if fabric else None
     if fabric is None or _shape_in_doubt(data["fabric"], problems):
         return None, None
     if transport is not None and not problems.under("transport", "mtu"):

@@ -7,6 +7,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from twin.scenario.fabric import Fabric
 from twin.scenario.faults import TARGETS
 from twin.scenario.model import Model, notation_of
 from twin.scenario.ops import Flows, Op
@@ -36,7 +37,7 @@ def save(scenario: Scenario, folder: str | os.PathLike[str]) -> Path:
     destination.mkdir(parents=True, exist_ok=True)
     sections = {
         "names": {name: TARGETS.write(targets) for name, targets in scenario.names.items()},
-        "fabric": entries_of(scenario.fabric),
+        "fabric": _fabric(scenario.fabric, destination),
         "transport": entries_of(scenario.transport),
         "clustermapper": entries_of(scenario.clustermapper) if scenario.clustermapper else None,
         "workload": _job(scenario.workload, destination),
@@ -48,6 +49,15 @@ def save(scenario: Scenario, folder: str | os.PathLike[str]) -> Path:
     path = destination / _FILE_NAME
     path.write_text(_dump(data), encoding="utf-8")
     return path
+
+
+def _fabric(fabric: Fabric, folder: Path) -> dict[str, Any]:
+    if fabric.cabling is None:
+        return entries_of(fabric)
+    name, content = fabric.cabling.name, fabric.cabling.content
+    return {"file": _copy(name, content, f".cables{Path(name).suffix}", folder)} | entries_of(
+        fabric
+    )
 
 
 def _job(workload: Workload, folder: Path) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """Fills in and checks the shape of a fabric of any kind."""
 
+import numpy as np
+
 from twin.scenario.fabric import (
     MAX_GPUS,
     OWN_KEYS,
@@ -85,7 +87,15 @@ def _with_links(fabric: Fabric, problems: Problems) -> Fabric:
     if fabric.kind == "rail":
         fabric = fabric.with_defaults(gpus_per_node=8)
     if not fabric.is_clos:
-        fabric = fabric.with_defaults(links_per_pair=1, detours=0.5)
+        fabric = fabric.with_defaults(links_per_pair=1)
+    if fabric.kind == "zcube" or (fabric.cabling and not fabric.graph.has_planes):
+        fabric = fabric.with_defaults(detours=0.5)
+    elif fabric.detours is not None:
+        problems.add(_key("detours"), "has no effect where no link joins planes; leave it out")
+    if fabric.cabling:
+        fabric = fabric.with_defaults(
+            gpus_per_t0=int(np.bincount(fabric.graph.leaves.ravel()).max())
+        )
     return fabric.with_defaults(
         t1_per_plane=0,
         uplink_rate_bps=fabric.link_rate_bps,
@@ -146,7 +156,7 @@ def _radix(fabric: Fabric) -> int:
         fastest_bps = max(map(fabric.rate_below_bps, range(fabric.tier_count)))
         return max(2, SWITCHES[fabric.switch].radix(fastest_bps))
     radix = 4
-    while radix < _MOST_PORTS and _fitted(fabric, radix).clos.stages[-1].children > radix:
+    while radix < _MOST_PORTS and _fitted(fabric, radix).clos.radix > radix:
         radix *= 2
     return radix
 
@@ -157,26 +167,28 @@ def _fitted(fabric: Fabric, radix: int) -> Fabric:
     down = min(_ports_down(fabric, 0, radix), divide_up(fabric.gpus, max(rails, 2**top)))
     if rails == 1 and down > fabric.gpus_per_node:
         down -= down % fabric.gpus_per_node
-    fabric = fabric.with_defaults(gpus_per_t0=down)
+    fabric = fabric.with_defaults(gpus_per_t0=_dividing(fabric.gpus_per_pod, down))
     block, parallel = fabric.gpus_per_t0, fabric.links_per_pair
     for tier, name in list(enumerate(("gpus_per_pod", "gpus_per_group"), start=1))[: top - 1]:
         room = _ports_down(fabric, tier, radix) // (max(parallel, 1) if tier == 1 else 1)
         children = min(room, divide_up(fabric.gpus, block * 2 ** (top - tier)))
         if tier == 1 and children > rails:
             children -= children % rails
-        fabric = fabric.with_defaults(**{name: block * max(children, 1)})
+        children = _dividing((fabric.gpus_per_group or 0) // block, max(children, 1))
+        fabric = fabric.with_defaults(**{name: block * children})
         block = getattr(fabric, name)
     for tier, name in ((1, "links_per_pair"), (top, "core_links_per_pair"))[: min(top, 2)]:
         if not fabric.given(name):
             stage = fabric.with_defaults(links_per_pair=1).clos.stages[tier - 1]
             room = _ports_down(fabric, tier, radix) // stage.children
-            fabric = fabric.with_defaults(**{name: _largest_divisor(stage.parents, room)})
+            most = max(1, min(room, stage.parents // 2))  # so that two upper switches are left
+            fabric = fabric.with_defaults(**{name: _dividing(stage.parents, most)})
     return fabric
 
 
-def _largest_divisor(uplinks: int, room: int) -> int:
-    """As many parallel links as fill the upper switches, while two of those are left."""
-    return max(n for n in range(1, max(1, min(room, uplinks // 2)) + 1) if uplinks % n == 0)
+def _dividing(whole: int | None, most: int) -> int:
+    """The largest number up to `most` that divides `whole`, if that is given."""
+    return next(part for part in range(most, 0, -1) if (whole or 0) % part == 0)
 
 
 def _check_blocks(fabric: Fabric, problems: Problems) -> None:
@@ -210,7 +222,7 @@ def _check_size(fabric: Fabric, problems: Problems) -> None:
 
 def _check_ports(fabric: Fabric, problems: Problems) -> None:
     graph, remedy = fabric.graph, "use larger switches, more tiers or fewer GPUs"
-    ports = graph.first_ports[1:] - graph.first_ports[:-1]
+    ports = np.diff(graph.first_ports)
     name, most = graph.switch_name(int(ports.argmax())), int(ports.max())
     if most > (limit := fabric.radix or _MOST_PORTS):
         problems.add(_key("radix"), f"{name} needs {most} ports, and has {limit}; {remedy}")

@@ -1,4 +1,6 @@
-"""Reads htsim's two-tier topologies (.topo files) as the entries of a `fabric` section."""
+"""Reads htsim's topologies (.topo files) as the entries of a `fabric` section."""
+
+from itertools import pairwise
 
 from twin.scenario.problems import NOT_SUPPORTED, ScenarioError, advice
 from twin.scenario.text import decode
@@ -61,50 +63,73 @@ def _blocks(text: str, name: str) -> dict[int | None, _Block]:
     return blocks
 
 
-def _check_shape(header: _Block, t0: _Block, t1: _Block) -> None:
-    nodes, down, up, bundle = header["Nodes"], t0["Radix_Down"], t0["Radix_Up"], t1["Bundle"]
-    header.require(
-        header["Podsize"] == nodes, "Podsize", f"must equal Nodes, {nodes}, with 2 tiers"
-    )
-    t0.require(nodes % down == 0, "Radix_Down", f"must divide the {nodes} nodes")
+def _check_shape(header: _Block, tiers: list[_Block]) -> None:
+    nodes, pod, t0, top = header["Nodes"], header["Podsize"], tiers[0], tiers[-1]
+    if len(tiers) == 2:
+        header.require(pod == nodes, "Podsize", f"must equal Nodes, {nodes}, with 2 tiers")
+    else:
+        is_part = nodes % pod == 0 and pod < nodes
+        header.require(is_part, "Podsize", f"must divide the {nodes} nodes into two pods or more")
+    t0.require(pod % t0["Radix_Down"] == 0, "Radix_Down", f"must divide the {pod} nodes")
     t0.require(t0["Bundle"] == 1, "Bundle", "must be 1 on Tier 0: a host has one link")
-    t1.require(up % bundle == 0, "Bundle", f"must divide Tier 0's Radix_Up, {up}")
-    t1.require("Radix_Up" not in t1.values, "Radix_Up", "cannot be on the top tier")
-    t1.require(t1["Oversubscribed"] == 1, "Oversubscribed", "must be 1 on the top tier")
-    needed = nodes // down * bundle
-    t1.require(t1["Radix_Down"] == needed, "Radix_Down", f"must be {needed}, to reach every ToR")
-    ratio = down * t0["Downlink_speed_Gbps"] / (up * t1["Downlink_speed_Gbps"])
-    message = f"must be {ratio:g}, which is what the radixes and speeds give"
-    t0.require(t0["Oversubscribed"] == ratio, "Oversubscribed", message)
+    for key in ("Radix_Up", "Queue_Up"):
+        top.require(key not in top.values, key, "cannot be on the top tier")
+    top.require(top["Oversubscribed"] == 1, "Oversubscribed", "must be 1 on the top tier")
+    reaches = ((pod // t0["Radix_Down"], "ToR"), (nodes // pod, "pod"))
+    for (lower, upper), (count, child) in zip(pairwise(tiers), reaches, strict=False):
+        up, bundle = lower["Radix_Up"], upper["Bundle"]
+        upper.require(up % bundle == 0, "Bundle", f"must divide {lower.title}'s Radix_Up, {up}")
+        message = f"must be {count * bundle}, to reach every {child}"
+        upper.require(upper["Radix_Down"] == count * bundle, "Radix_Down", message)
+        down_gbps = lower["Radix_Down"] * lower["Downlink_speed_Gbps"]
+        ratio = down_gbps / (up * upper["Downlink_speed_Gbps"])
+        message = f"must be {ratio:g}, which is what the radixes and speeds give"
+        lower.require(lower["Oversubscribed"] == ratio, "Oversubscribed", message)
 
 
-def _queue(t0: _Block, t1: _Block) -> dict[str, object]:
-    places = ((t0, "Queue_Down"), (t0, "Queue_Up"), (t1, "Queue_Down"))
-    t1.require("Queue_Up" not in t1.values, "Queue_Up", "cannot be on the top tier")
+def _queue(tiers: list[_Block]) -> dict[str, object]:
+    places = [(tier, key) for tier in tiers for key in ("Queue_Down", "Queue_Up")][:-1]
     given = [(block, key) for block, key in places if key in block.values]
     if not given:
         return {}
     block, key = given[0]
     is_uniform = len(given) == len(places) and all(b[k] == block[key] for b, k in given)
-    message = f"that differs between ports {NOT_SUPPORTED}; give all three queues one size, or none"
+    count = "three" if len(tiers) == 2 else "five"
+    message = (
+        f"that differs between ports {NOT_SUPPORTED}; give all {count} queues one size, or none"
+    )
     block.require(is_uniform, key, message)
     return {"queue": f"{block[key]}B"}
+
+
+def _upper_tiers(header: _Block, tiers: list[_Block]) -> dict[str, object]:
+    if len(tiers) == 2:
+        return {"kind": "multiplane", "t1_per_plane": tiers[0]["Radix_Up"] // tiers[1]["Bundle"]}
+    core = tiers[2]
+    return {
+        "kind": "clos3",
+        "gpus_per_pod": header["Podsize"],
+        "oversubscription": [tier["Oversubscribed"] for tier in tiers[:2]],
+        "core_links_per_pair": core["Bundle"],
+        "core_rate": f"{core['Downlink_speed_Gbps']}Gb/s",
+        "core_latency": f"{core['Downlink_Latency_ns']}ns",
+        "core_switch_latency": f"{core['Switch_Latency_ns']}ns",
+    }
 
 
 def read_topology(content: bytes, name: str) -> dict[str, object]:
     blocks = _blocks(decode(content, name), name)
     header = blocks.pop(None)
-    header.require(header["Tiers"] == 2, "Tiers", f"other than 2 {NOT_SUPPORTED}")
-    header.require(
-        set(blocks) == {0, 1}, "Tiers", "2 needs a `Tier 0` and a `Tier 1`, and no other"
-    )
-    t0, t1 = blocks[0], blocks[1]
-    _check_shape(header, t0, t1)
+    count = header["Tiers"]
+    header.require(count in (2, 3), "Tiers", "must be 2 or 3")
+    message = f"{count} needs a block for each of `Tier 0` to `Tier {count - 1}`, and no other"
+    header.require(set(blocks) == set(range(count)), "Tiers", message)
+    t0, t1, *_ = tiers = [blocks[tier] for tier in range(count)]
+    _check_shape(header, tiers)
     return {
         "gpus": header["Nodes"],
         "planes": 1,
         "gpus_per_t0": t0["Radix_Down"],
-        "t1_per_plane": t0["Radix_Up"] // t1["Bundle"],
         "links_per_pair": t1["Bundle"],
         "link_rate": f"{t0['Downlink_speed_Gbps']}Gb/s",
         "uplink_rate": f"{t1['Downlink_speed_Gbps']}Gb/s",
@@ -112,5 +137,6 @@ def read_topology(content: bytes, name: str) -> dict[str, object]:
         "uplink_latency": f"{t1['Downlink_Latency_ns']}ns",
         "switch_latency": f"{t0['Switch_Latency_ns']}ns",
         "t1_latency": f"{t1['Switch_Latency_ns']}ns",
-        **_queue(t0, t1),
+        **_upper_tiers(header, tiers),
+        **_queue(tiers),
     }

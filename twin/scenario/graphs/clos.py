@@ -57,6 +57,23 @@ class Clos:
         trunks = sum(blocks * width * s.parents * s.parallel for (blocks, width), s in pairs)
         return self.planes * (self.gpus + trunks)
 
+    def capacities_bps(self) -> Numbers:
+        """The sum of the rates of each switch's ports."""
+        down_bps, tiers = np.bincount(self.t0s()) * self.link_rate_bps, []
+        for (blocks, width), stage in zip(self.tiers(), self.stages, strict=False):
+            pair_bps = stage.parallel * stage.rate_bps
+            tiers.append(np.repeat(down_bps + stage.parents * pair_bps, width))
+            down_bps = np.bincount(np.arange(blocks) // stage.children) * pair_bps
+        tiers.append(np.repeat(down_bps, self.tiers()[-1][1]))
+        return np.tile(np.concatenate(tiers), self.planes)
+
+    @property
+    def radix(self) -> int:
+        """The ports of the largest switch."""
+        downs = [self.gpus_per_t0, *(stage.children * stage.parallel for stage in self.stages)]
+        ups = [*(stage.parents * stage.parallel for stage in self.stages), 0]
+        return max(down + up for down, up in zip(downs, ups, strict=True))
+
     @property
     def height(self) -> int:
         """The highest tier that a path needs."""
