@@ -113,7 +113,7 @@ class Victims:
         targets, self._group = fault.target, None
         if one_by_one and len(targets) == 1 and targets[0] in names:
             targets, self._group = names[targets[0]], targets[0]
-        self._own_names = set(names)
+        self._own_names = names
         self._entries: list[tuple[Victim, int]] = []
         for text in targets:
             parts = tuple(select(each, fabric) for each in expand(text, names, fabric))

@@ -1,16 +1,20 @@
 """A sample of an op on a fabric that has only the T0s and NICs that it needs.
 
 Planes, T1s, rates, queues and the transport are the real ones, and so is which GPUs share a node or
-a T0. Building the whole of a large fabric would take longer than the close-up.
+a T0. Building the whole of a large fabric would take longer than the close-up, but is
+needed where a connection's path depends on its ends' numbers, or the fabric is a graph.
 """
 
+import math
 import zlib
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from twin.engine.closeups.samples import on_gpus
+from twin.engine.flow.health import is_pooled, sprays
 from twin.engine.flow.wiring import rows_of
 from twin.scenario import Fabric, Scenario, Selection, Transition, Workload
 from workloads import Compute, Node, Program
@@ -31,30 +35,31 @@ def _renumbered(gpus: Numbers, fabric: Fabric) -> tuple[Numbers, int]:
 
 
 class Miniature:
-    def __init__(
-        self, scenario: Scenario, sample: Node, key: Hashable, uplinks: int | None = None
-    ) -> None:
-        """Its seed comes from the scenario's and the key. `uplinks` replaces those of each T0."""
-        self._real, rows = scenario.fabric, rows_of(sample)
-        self.real_gpus = np.unique(rows)
-        self.gpus, per_t0 = _renumbered(self.real_gpus, self._real)
-        self._real_t0s = np.unique(self.real_gpus // self._real.gpus_per_t0)
-        # With a second T0, even an empty one, the round trip that the transport is tuned to stays.
-        t0s = max(len(self._real_t0s), min(2, self._real.t0_per_plane))
-        shape = {"gpus": t0s * per_t0, "gpus_per_t0": per_t0}
-        if uplinks and uplinks != self._real.uplinks:
-            shape |= {"t1_per_plane": uplinks, "links_per_pair": 1}
+    def __init__(self, scenario: Scenario, sample: Node, key: Hashable, load: float = 1) -> None:
+        """Its T0s keep `load` of their uplinks. Its seed comes from the scenario's and the key,
+        unless the seed decides the paths.
+        """
+        self._real, self._is_compact, rows = scenario.fabric, is_pooled(scenario), rows_of(sample)
+        self.real_gpus = self.gpus = np.unique(rows)
+        update: dict[str, Any] = {"workload": Workload(steps=1), "other_jobs": {}, "faults": ()}
+        if sprays(scenario):
+            update["seed"] = zlib.crc32(repr((scenario.seed, key)).encode())
+        if self._is_compact:
+            update["fabric"] = self._compacted(load)
         self.node = on_gpus(sample, self.gpus[np.searchsorted(self.real_gpus, rows)])
         self.program = Program.in_order([self.node])
-        self.scenario = scenario.model_copy(
-            update={
-                "seed": zlib.crc32(repr((scenario.seed, key)).encode()),
-                "fabric": self._real.model_copy(update=shape),
-                "workload": Workload(steps=1),
-                "other_jobs": {},
-                "faults": (),
-            }
-        )
+        self.scenario = scenario.model_copy(update=update)
+
+    def _compacted(self, load: float) -> Fabric:
+        real = self._real
+        self.gpus, per_t0 = _renumbered(self.real_gpus, real)
+        self._real_t0s = np.unique(self.real_gpus // real.gpus_per_t0)
+        # With a second T0, even an empty one, the round trip that the transport is tuned to stays.
+        t0s = max(len(self._real_t0s), min(2, real.t0_per_plane))
+        shape = {"gpus": t0s * per_t0, "gpus_per_t0": per_t0}
+        if 0 < (uplinks := math.ceil(load * real.uplinks)) < real.uplinks:
+            shape |= {"t1_per_plane": uplinks, "links_per_pair": 1}
+        return real.model_copy(update=shape)
 
     def repeat(self, steps: int, spread_ps: float) -> None:
         """Make its round so many steps, each after a rest with that standard deviation."""
@@ -65,7 +70,7 @@ class Miniature:
         self.scenario = self.scenario.model_copy(update={"workload": Workload(steps=steps)})
 
     def _selections(self, real: Selection) -> list[Selection]:
-        if real.kind in ("t1", "plane"):
+        if real.kind in ("t1", "plane") or not self._is_compact:
             return [real]
         if real.kind in ("t0", "trunk"):
             plane, t0s, *rest = real.axes

@@ -15,7 +15,6 @@ from twin.engine.closeups.hosting import specs_for
 from twin.engine.closeups.miniature import Miniature
 from twin.engine.closeups.samples import Scores, cost, sample_of
 from twin.engine.closeups.stage import Stage
-from twin.engine.flow.health import Shares
 from twin.engine.flow.sizes import HUGE_PACKETS, sizes_of, wire_time_ps
 from twin.engine.flow.wiring import algorithm_of, busiest_t0, rows_of, seats_of
 from twin.engine.partition import Share
@@ -41,12 +40,6 @@ _PATIENCE_PS = 3600 * 10**12
 
 OpenFlow = Callable[[Scenario, Program, float], Steppable]
 """Gives the bare flow model, with one stretch for every op."""
-
-
-def seat_exposures(seats: NDArray[Any], nics: Shares, t0s: Shares) -> Scores:
-    on_nics = (seats["nic_out"] + seats["nic_in"]) * nics[seats["gpu"]]
-    exposures: Scores = on_nics + (seats["uplink_out"] + seats["uplink_in"]) * t0s[seats["t0"]]
-    return exposures
 
 
 def _crowding(node: Node, seats: NDArray[Any]) -> Scores:
@@ -109,11 +102,9 @@ class Studio:
         scenario, fabric = self._scenario, self._scenario.fabric
         sample, rounds = self._sample(node, seats, _crowding(node, seats), USUAL)
         own_seats, sizes = self._seats(sample), sizes_of(sample, scenario.transport)
-        uplinks = math.ceil(
-            fabric.uplinks * min(1, busiest_t0(own_seats) / max(1, busiest_t0(seats)))
-        )
+        load = min(1, busiest_t0(own_seats) / max(1, busiest_t0(seats)))
         spread_ps = spread * wire_time_ps(sizes, int(own_seats["nic_out"].max()), fabric)
-        miniature = Miniature(scenario, sample, key, uplinks)
+        miniature = Miniature(scenario, sample, key, load)
         miniature.repeat(rounds, spread_ps)
         return takes.take_usual(self._stage(miniature), partial(self._flow_stage, miniature))
 
@@ -122,19 +113,20 @@ class Studio:
         key: Hashable,
         node: Node,
         seats: NDArray[Any],
-        change: Transition,
-        shares: tuple[Shares, Shares],
+        changes: Sequence[Transition],
+        expose: Callable[[NDArray[Any]], Scores],
         phase: float,
     ) -> tuple[Effect, Effect]:
-        """Of its strike, and of its repair. `shares` are those of `Health.shares_hit`."""
-        sample, rounds = self._sample(node, seats, seat_exposures(seats, *shares), FAULT)
+        """Of its strike, and of its repair. `expose` says how much of it some seats meet."""
+        sample, rounds = self._sample(node, seats, expose(seats), FAULT)
+        if not (exposure := float(expose(self._seats(sample)).sum())):
+            return takes.no_effect(), takes.no_effect()
         miniature = Miniature(self._scenario, sample, key)
-        exposure = float(seat_exposures(self._seats(sample), *shares).sum())
-        healthy_ps, faulted_ps = self._flow_ps(miniature), self._flow_ps(miniature, [change])
-        if not (exposure and healthy_ps and faulted_ps):  # being cut off is an outage's matter
+        healthy_ps, faulted_ps = self._flow_ps(miniature), self._flow_ps(miniature, changes)
+        if not (healthy_ps and faulted_ps):  # being cut off is an outage's matter
             return takes.no_effect(), takes.no_effect()
         stage, slowdown = self._stage(miniature), faulted_ps / healthy_ps
-        return takes.take_fault(stage, miniature, change, slowdown, exposure, phase, rounds)
+        return takes.take_fault(stage, miniature, changes, slowdown, exposure, phase, rounds)
 
     def outage(
         self,

@@ -139,11 +139,11 @@ def _struck_round(stage: Stage, curve: _Curve, changes: list[Transition], part: 
 def _lasting_part(curve: _Curve, miniature: Miniature, change: Transition) -> tuple[int, float]:
     """The round from which the curve repeats, and the age at which it stops.
 
-    Dead paths stop costing once a connection has tried all its paths, which a sample that sends
-    little on each may not live to see.
+    MRC retires dead paths, so they stop costing once a connection has tried them all, which a sample
+    that sends little on each may not live to see.
     """
     transport, rounds = miniature.scenario.transport, len(curve.excesses_ps)
-    if not kills(change):
+    if not kills(change) or transport.kind != "mrc":
         return rounds // 2, math.inf
     tried_packets = transport.evs * transport.qps_per_peer
     later = [n for n in range(rounds // 2, rounds) if curve.ages[curve.ends[n]] >= tried_packets]
@@ -153,7 +153,7 @@ def _lasting_part(curve: _Curve, miniature: Miniature, change: Transition) -> tu
 def take_fault(
     stage: Stage,
     miniature: Miniature,
-    change: Transition,
+    changes: Sequence[Transition],
     slowdown: float,
     exposure: float,
     phase: float,
@@ -167,11 +167,11 @@ def take_fault(
     round_packets = sizes_of(miniature.node, miniature.scenario.transport).packets
     curve = _Curve(round_packets, usual_ps * slowdown, stage.counts)
     struck_ps = stage.now_ps + int(phase * usual_ps)
-    _struck_round(stage, curve, miniature.changes([change], struck_ps, True), 1 - phase)
+    _struck_round(stage, curve, miniature.changes(changes, struck_ps, True), 1 - phase)
     while len(curve.excesses_ps) < rounds and not stage.failure:
         stage.begin()
         curve.finish_round(stage)
-    strike = curve.effect(stage, usual, exposure, *_lasting_part(curve, miniature, change))
+    strike = curve.effect(stage, usual, exposure, *_lasting_part(curve, miniature, changes[0]))
     for scope in watching.added_up(stage.group.call("closeups"))[:1]:
         strike.scope = scope._replace(start_ps=scope.start_ps - struck_ps)
     if failure := stage.failure:
@@ -181,7 +181,7 @@ def take_fault(
         )
         return strike, no_effect()
     wake = _Curve(round_packets, usual_ps, stage.counts)
-    stage.schedule(miniature.changes([change], stage.now_ps, False))
+    stage.schedule(miniature.changes(changes, stage.now_ps, False))
     for _ in range(min(_ROUNDS_AFTER_REPAIR, rounds // 2)):
         stage.begin()
         wake.finish_round(stage)

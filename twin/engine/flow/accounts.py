@@ -100,7 +100,11 @@ class Accounts:
         bounds = np.round(np.cumsum(self._by_plane(now_ps))).astype(np.int64)
         totals.update({("plane", p): n for p, n in enumerate(np.diff(bounds, prepend=0).tolist())})
         totals["posted_bytes"] = int(bounds[-1]) + round((1 - done) @ streams["fabric_bytes"])
-        return totals + self._evs(strikes) if strikes else totals
+        return (
+            totals + self._evs(strikes)
+            if strikes and self._scenario.transport.kind == "mrc"
+            else totals
+        )
 
     def _evs(self, strikes: Strikes) -> Counter[Any]:
         transport, stripes = self._scenario.transport, self._scenario.transport.qps_per_peer
@@ -123,15 +127,18 @@ class Accounts:
         return carried
 
     def _switches(self, topology: Topology, shares: NDArray[np.float64]) -> NDArray[Any]:
-        fabric, first_pool = self._scenario.fabric, self._model.network.first_pool
-        carried = self._model.resources["carried_bytes"]
-        down = self._carried_by_nics(state.NIC_IN)
-        up = carried[first_pool + state.UPLINKS_OUT :: state.PER_T0]
-        t0s = np.add.reduceat(down, range(0, fabric.gpus, fabric.gpus_per_t0)) + up
-        t1s = np.full(fabric.t1_per_plane, up.sum() / max(1, fabric.t1_per_plane))
-        switches = np.zeros(fabric.switches, watching.SWITCH_LOAD)
-        switches["sent_bytes"] = np.outer(shares, np.append(t0s, t1s)).ravel()
-        switches["port"] = topology.first_ports()[:-1]
+        """What a NIC receives is counted at its switch, and the rest is spread over all."""
+        model, starts = self._model, topology.first_ports()[:-1]
+        switches = np.zeros(len(starts), watching.SWITCH_LOAD)
+        leaves = np.searchsorted(starts, topology.peers(np.arange(topology.nic_ports)), "right") - 1
+        down = np.outer(self._carried_by_nics(state.NIC_IN), shares).ravel()
+        inner = model.resources["carried_bytes"][model.network.first_pool :].sum() / len(starts)
+        if self._scenario.fabric.is_two_tier:
+            inner *= len(shares) * shares.repeat(len(starts) // len(shares))
+        switches["sent_bytes"], switches["port"] = (
+            np.bincount(leaves, down, len(starts)) + inner,
+            starts,
+        )
         return switches
 
     def survey(self, now_ps: int, count: int) -> Survey:

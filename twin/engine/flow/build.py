@@ -20,8 +20,8 @@ from workloads import Compute, Program, Role
 from workloads.program import Numbers
 from workloads.transfers import ordinals
 
-_BITS_PER_S_PER_BYTE_PER_PS = 8e12
-_SRH_BYTES = 24
+BPS_PER_RATE = 8e12
+"""The model's rates are in bytes per picosecond."""
 
 
 @dataclass(frozen=True)
@@ -33,23 +33,27 @@ class Built:
     """The key of each, and how far apart its ranks start."""
     cohort_of: Numbers
     """For each GPU, or NONE."""
+    gpu_needs: NDArray[Any]
 
 
 def _network(scenario: Scenario, cohorts: int) -> Network:
     fabric, transport = scenario.fabric, scenario.transport
     near_ps = 2 * (fabric.nic_latency_ps + fabric.link_latency_ps) + fabric.switch_latency_ps
-    up_ps = 2 * fabric.uplink_latency_ps + fabric.t1_latency_ps + fabric.switch_latency_ps
-    overhead_bytes = DATA_OVERHEAD_BYTES + _SRH_BYTES * (transport.usids_per_address < 4)
+    overhead_bytes, trunks = transport.overhead_bytes, fabric.longest_path_links - 2
+    sent_bytes = transport.mtu_bytes + DATA_OVERHEAD_BYTES + SACK_BYTES
+    rates_bps = [fabric.link_rate_bps] * 2 + [fabric.uplink_rate_bps] * trunks
+    far_ps = (scenario.base_rtt_ps - sum(fabric.wire_time_ps(sent_bytes, r) for r in rates_bps)) / 2
     return Network(
-        link_rate=fabric.link_rate_bps / _BITS_PER_S_PER_BYTE_PER_PS,
-        uplink_rate=fabric.uplink_rate_bps / _BITS_PER_S_PER_BYTE_PER_PS,
-        nic_rate=fabric.planes * fabric.link_rate_bps / _BITS_PER_S_PER_BYTE_PER_PS,
-        nvlink_rate=fabric.nvlink_rate_bps / _BITS_PER_S_PER_BYTE_PER_PS,
+        link_rate=fabric.link_rate_bps / BPS_PER_RATE,
+        uplink_rate=fabric.uplink_rate_bps / BPS_PER_RATE,
+        nic_rate=fabric.planes * fabric.link_rate_bps / BPS_PER_RATE,
+        nvlink_rate=fabric.nvlink_rate_bps / BPS_PER_RATE,
         planes=fabric.planes,
         packet_bytes=transport.mtu_bytes + overhead_bytes,
         overhead_bytes=overhead_bytes,
         sack_bytes=SACK_BYTES,
-        latencies_ps=table_of(F64, [fabric.nvlink_latency_ps, near_ps, near_ps + up_ps]),
+        latencies_ps=table_of(F64, [fabric.nvlink_latency_ps, near_ps, far_ps]),
+        trunks=trunks,
         first_pool=state.PER_COHORT * cohorts,
     )
 
@@ -154,8 +158,8 @@ def make_room(model: Model) -> None:
     timers.heap, timers.places = grown(timers.heap, owners), grown(timers.places, owners)
 
 
-def build(scenario: Scenario, program: Program) -> Built:
-    """With no job launched, and every capacity still zero."""
+def build(scenario: Scenario, program: Program, fabric_resources: int) -> Built:
+    """With no job launched, no needs set, and every capacity still zero."""
     if not any(role.job == 0 for role in program.roles):  # someone must end the steps
         idler = Role(participants(program, 0), [len(program.nodes)], [[]])
         program = Program([*program.nodes, Compute(idler.members, 0, 0.0)], [idler, *program.roles])
@@ -164,7 +168,7 @@ def build(scenario: Scenario, program: Program) -> Built:
     members = np.concatenate([np.zeros(0, np.int64), *(role.members for role in roles)])
     cohort_of = np.full(fabric.gpus, NONE)
     cohort_of[members] = np.arange(len(cohorts)).repeat(cohorts["members"])
-    resources = state.PER_COHORT * len(cohorts) + state.PER_T0 * fabric.t0_per_plane
+    resources = state.PER_COHORT * len(cohorts) + fabric_resources
     model = Model(
         seed=scenario.seed,
         network=_network(scenario, len(cohorts)),
@@ -182,9 +186,15 @@ def build(scenario: Scenario, program: Program) -> Built:
     flows = Flows(scenario, cohort_of)
     wiring_of_op = _lay_ops(model, program, roles, role_of, flows)
     _link(model, flows)
-    needs.set_needs(model, needs.gpu_needs(model, cohort_of), needs.uplink_needs(model))
     model.first_resource_timer = len(model.tasks)
     model.first_stream_timer = len(model.tasks) + resources
     make_room(model)
     shapes = list(zip(flows.shapes, flows.spreads, strict=True))
-    return Built(model, list(flows.wirings.values()), wiring_of_op, shapes, cohort_of)
+    return Built(
+        model,
+        list(flows.wirings.values()),
+        wiring_of_op,
+        shapes,
+        cohort_of,
+        needs.gpu_needs(model, cohort_of),
+    )

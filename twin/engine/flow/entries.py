@@ -87,24 +87,24 @@ def charge_all(model: Model) -> None:
 
 @entry
 def retune_from(model: Model, first: int) -> int:
-    """Returns the stream that needs a close-up before it can be retuned, or NONE."""
+    """Returns the stream that needs a close-up, or more room, before it can be retuned; or NONE."""
+    model.wanted_stream = NONE
     for index in range(first, len(model.streams)):
-        if model.streams[index].state == MOVING and not streams.retune(model, index):
+        if model.streams[index].state == MOVING and (
+            _is_short(model) or not streams.retune(model, index)
+        ):
             return index
     return NONE
 
 
 @entry
-def expose(
-    model: Model, nic_shares: Table[F64], t0_shares: Table[F64], exposures: Table[F64]
-) -> None:
-    """For each bundle, given the share of each NIC's and each T0's paths that a fault is on."""
+def expose(model: Model, nic_shares: Table[F64], exposures: Table[F64]) -> None:
+    """For each bundle, given the share of each NIC's ports that a fault is on."""
     for index in range(len(model.bundles)):
         bundle, exposure = model.bundles[index], 0.0
         for row in range(bundle.first_seat, bundle.first_seat + bundle.seats * (bundle.reach > 0)):
             seat = model.seats[row]
             exposure += (seat.nic_out + seat.nic_in) * nic_shares[seat.gpu]
-            exposure += (seat.uplink_out + seat.uplink_in) * t0_shares[seat.t0]
         exposures[index] = exposure
 
 

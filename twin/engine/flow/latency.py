@@ -31,7 +31,9 @@ def trip_ps(network: Network, reach: int, wire_bytes: float) -> float:
     """What a piece takes beyond its bytes at the NIC's whole rate. Switches store and forward."""
     if reach == IN_NODE:
         return network.latencies_ps[reach]
-    ps_per_byte = 2 / network.link_rate + (reach == ACROSS_T1) * 2 / network.uplink_rate
+    ps_per_byte = (
+        2 / network.link_rate + (reach == ACROSS_T1) * network.trunks / network.uplink_rate
+    )
     first_ps = min(wire_bytes, network.packet_bytes) * ps_per_byte
     abreast_bytes = min(wire_bytes, network.planes * network.packet_bytes)
     return network.latencies_ps[reach] + first_ps - abreast_bytes / network.nic_rate

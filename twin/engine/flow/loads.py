@@ -60,8 +60,9 @@ def _lay_seat(
     out_bytes, in_bytes = stream.wire_bytes * load_out, stream.wire_bytes * load_in
     _lay_on_gpu(model, index, task, NIC_OUT, seat.nic_out, out_bytes, slack)
     _lay_on_gpu(model, index, task, NIC_IN, seat.nic_in, in_bytes, slack)
-    _lay_on_t0(model, index, pool + UPLINKS_OUT, seat.uplink_out, out_bytes)
-    _lay_on_t0(model, index, pool + UPLINKS_IN, seat.uplink_in, in_bytes)
+    if model.network.is_pooled:
+        _lay_on_t0(model, index, pool + UPLINKS_OUT, seat.uplink_out, out_bytes)
+        _lay_on_t0(model, index, pool + UPLINKS_IN, seat.uplink_in, in_bytes)
     _lay_on_gpu(model, index, task, NVLINK_OUT, seat.nvlink_out, payload_bytes * load_out, 1.0)
     _lay_on_gpu(model, index, task, NVLINK_IN, seat.nvlink_in, payload_bytes * load_in, 1.0)
     stream.fabric_bytes += payload_bytes * seat.nic_in * load_in * load_out
@@ -104,12 +105,16 @@ def lay(model: Model, index: int, payload_bytes: float) -> None:
     flow = model.flows[stream.flow]
     op, bundle = model.ops[flow.op], model.bundles[flow.bundle]
     is_skewed = op.pattern in (DISPATCH, COMBINE)
+    stream.fabric_bytes, first_resource = payload_bytes * bundle.connections, 0
     if is_skewed and _matters_who_is_busiest(model, flow):
         _lay_skewed(model, index, payload_bytes)
-        return
-    stream.fabric_bytes = payload_bytes * bundle.connections
+        if model.network.is_pooled:
+            return
+        is_skewed, first_resource = False, model.network.first_pool  # links take the mean load
     for row in range(bundle.first_need, bundle.first_need + bundle.needs):
         need = model.needs[row]
+        if need.resource < first_resource:
+            continue
         use = sharing.use_of(model, index, need.resource)
         each_bytes = stream.wire_bytes if need.has_headers else max(payload_bytes, 1.0)
         use.most_bytes = need.most_connections * each_bytes

@@ -69,9 +69,19 @@ def uplink_needs(model: Model) -> NDArray[Any]:
     return np.concatenate(parts, dtype=Need.dtype)
 
 
+def _marks(model: Model) -> NDArray[Any]:
+    """For each bundle, a number that changes with its needs."""
+    needs = model.needs
+    return np.bincount(
+        needs["bundle"], np.sin(needs["resource"]) * needs["connections"], len(model.bundles)
+    )
+
+
 def set_needs(model: Model, *parts: NDArray[Any]) -> None:
+    before = _marks(model)
     needs = np.concatenate(parts, dtype=Need.dtype)
     model.needs = table_of(Need, needs[np.argsort(needs["bundle"], kind="stable")])
     model.bundles["needs"] = counts = np.bincount(needs["bundle"], minlength=len(model.bundles))
     model.bundles["first_need"] = np.cumsum(counts) - counts
     model.use_margin = int(counts.max(initial=0))
+    model.bundles["is_rerouted"] = _marks(model) != before

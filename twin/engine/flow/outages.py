@@ -7,8 +7,7 @@ import numpy as np
 
 from twin.engine.closeups.findings import Outage
 from twin.engine.closeups.studio import Studio
-from twin.engine.flow.capacities import Connections
-from twin.engine.flow.health import Health, kills
+from twin.engine.flow.health import Connections, Health, is_dead, kills
 from twin.engine.flow.state import MOVING, RING, TREE, Model
 from twin.engine.reports import QpFailure
 from twin.jit import NEVER, NONE
@@ -77,7 +76,12 @@ class Outages:
         pairs = np.isin(self._cuts.bundles, bundles).sum() / 2
         self.counts.update({name: count * pairs for name, count in outage.counts.items()})
         cause = max(
-            case.causes, key=lambda change: (change.selection.kind != "trunk", change.time_ps)
+            case.causes,
+            key=lambda change: (
+                is_dead(change),
+                change.selection.kind not in ("trunk", "link"),
+                change.time_ps,
+            ),
         )
         self.losses.append((cause, outage.counts["lost"] * pairs, self._model.now_ps))
 

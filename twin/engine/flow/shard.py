@@ -15,9 +15,10 @@ from twin.engine.closeups.studio import Studio
 from twin.engine.flow import entries
 from twin.engine.flow.accounts import Accounts
 from twin.engine.flow.build import build, make_room
-from twin.engine.flow.capacities import set_capacities, set_paces
-from twin.engine.flow.health import Health
+from twin.engine.flow.capacities import set_capacities
+from twin.engine.flow.health import Health, is_pooled
 from twin.engine.flow.outages import Outages
+from twin.engine.flow.pooled import Pooled
 from twin.engine.flow.state import COMPUTE, MOVING, RUNNING
 from twin.engine.flow.strikes import Strikes
 from twin.engine.partition import Share
@@ -31,13 +32,20 @@ from workloads import Program
 _EVENTS_PER_ROUND = 1000
 
 
+def _traced(scenario: Scenario) -> Health:
+    from twin.engine.flow.traced import Traced  # Few runs need its kernels.
+
+    return Traced(scenario)
+
+
 class FlowShard:
     """With a stretch in place of a studio it is the bare flow model, which takes no close-ups."""
 
     def __init__(self, scenario: Scenario, program: Program, studio: Studio | float) -> None:
-        self.built = build(scenario, program)
+        self.health: Health = Pooled(scenario) if is_pooled(scenario) else _traced(scenario)
+        self.built = build(scenario, program, len(self.health.rates_bps))
         self.model = model = self.built.model
-        self.health, self._accounts = Health(scenario.fabric), Accounts(scenario, model)
+        self._accounts = Accounts(scenario, model)
         self.studio, self._strikes, self._outages = None, None, None
         if isinstance(studio, Studio):
             self.studio, self._outages = studio, Outages(model, studio)
@@ -49,6 +57,8 @@ class FlowShard:
         self._launched_ps = [0] * len(model.jobs)
         self.now_ps = self._struck_ps = 0
         set_capacities(self.built, self.health)
+        self.health.connect(self.built)
+        model.bundles["is_rerouted"] = False
         for job, workload in enumerate((scenario.workload, *scenario.other_jobs.values())):
             self.launch(job, 0, NEVER if workload.steps is None else workload.steps - 1, 0)
 
@@ -128,13 +138,14 @@ class FlowShard:
         self.health.refresh()
         self._accounts.split_planes_by(self.health)
         set_capacities(self.built, self.health)
-        cuts = set_paces(self.built, self.health)
+        cuts = self.health.connect(self.built)
         if strikes and self._outages:
             strikes.index()
             self._outages.update(cuts)
         index = 0
         while (index := entries.retune_from(model, index)) != NONE:
-            self._attend(entries.WANTING)
+            self._attend(entries.SHORT if model.wanted_stream == NONE else entries.WANTING)
+        model.bundles["is_rerouted"] = False
         self._attend(entries.BLOCKED)
 
     def schedule(self, changes: Sequence[Transition]) -> None:
@@ -157,7 +168,7 @@ class FlowShard:
         if self._strikes and self._outages:
             self._strikes.forget(job)
             self._outages.give_up(job)
-            self._outages.update(set_paces(self.built, self.health))
+            self._outages.update(self.health.connect(self.built))
 
     def launch(self, job: int, first_step: int, last_step: int, now_ps: int) -> None:
         model, jobs = self.model, self.model.jobs

@@ -137,7 +137,8 @@ def set_top_rate(model: Model, index: int, top_rate: float) -> None:
 
 
 @kernel
-def release(model: Model, index: int) -> None:
+def release(model: Model, index: int, done: float) -> None:
+    """Its resources have carried that share of it."""
     stream = model.streams[index]
     demand, row = stream.top_rate * stream.stretch, stream.first_use
     while row != NONE:
@@ -150,7 +151,7 @@ def release(model: Model, index: int) -> None:
         if use.next != NONE:
             model.uses[use.next].previous = use.previous
         resource.uses -= 1
-        resource.carried_bytes += use.wire_bytes * (1 - stream.left)
+        resource.carried_bytes += use.wire_bytes * done
         resource.demand -= demand * use.wire_bytes
         if resource.uses:
             _doubt_resource(model, use.resource)

@@ -18,7 +18,7 @@ NIC_OUT, NIC_IN, NVLINK_OUT, NVLINK_IN = range(4)
 PER_COHORT = 4
 UPLINKS_OUT, UPLINKS_IN = range(2)
 PER_T0 = 2
-"""Each cohort's resources come first, and then each T0's."""
+"""Each cohort's resources come first, and then the fabric's, which may be each T0's."""
 
 CLEAN, LISTED, DEFERRED = range(3)
 """Whether a resource or a stream awaits a review, now or by a timer."""
@@ -102,6 +102,8 @@ class Bundle(Record):
     hits: I32
     job: I32
     reach: I8
+    is_rerouted: I8
+    """Whether the latest change of needs touched it."""
 
 
 class Op(Record):
@@ -329,8 +331,12 @@ class Network(State):
     sack_bytes: int
     latencies_ps: Table[F64]
     """One way, by reach, for no bytes."""
+    trunks: int
+    """The links between switches on the longest path."""
     first_pool: int
-    """The first resource of the T0s."""
+    """The first of the fabric's resources."""
+    is_pooled: bool
+    """Whether those are the T0s' uplinks."""
 
 
 class Model(State):

@@ -127,6 +127,13 @@ def _plan(model: Model, flow: Flow, stream: Stream) -> float:
 
 
 @kernel
+def _lay(model: Model, index: int) -> None:
+    stream = model.streams[index]
+    stream.first_use, stream.uses, stream.top_rate = NONE, 0, 0.0
+    loads.lay(model, index, stream.wire_bytes - stream.packets * model.network.overhead_bytes)
+
+
+@kernel
 def begin(model: Model, index: int) -> bool:
     """False, with nothing done, if it needs a close-up first."""
     stream = model.streams[index]
@@ -146,11 +153,11 @@ def begin(model: Model, index: int) -> bool:
     stream.stretch = (
         (shape.stretch if stream.step else shape.first_stretch) if is_on_fabric else 1.0
     )
-    stream.state, stream.first_use, stream.uses = MOVING, NONE, 0
+    stream.state = MOVING
     stream.left = stream.charged_left = 1.0
-    stream.rate = stream.top_rate = stream.owed_ps = 0.0
+    stream.rate = stream.owed_ps = 0.0
     stream.begun_ps = stream.updated_ps = stream.charged_ps = model.now_ps
-    loads.lay(model, index, payload_bytes)
+    _lay(model, index)
     _start_moving(model, index, _plan(model, flow, stream))
     return True
 
@@ -160,7 +167,11 @@ def retune(model: Model, index: int) -> bool:
     """After a change of capacities or hits. False, with nothing done, if it needs a close-up."""
     if not hits.find_drag(model, index):
         return False
-    _start_moving(model, index, _alone_ps(model, model.streams[index]))
+    stream = model.streams[index]
+    if model.bundles[model.flows[stream.flow].bundle].is_rerouted:
+        sharing.release(model, index, 0.0)
+        _lay(model, index)
+    _start_moving(model, index, _alone_ps(model, stream))
     return True
 
 
@@ -172,7 +183,7 @@ def close(model: Model, index: int) -> None:
     bundle, done = model.bundles[flow.bundle], 1 - stream.left
     if stream.state == MOVING:
         hits.charge(model, stream)
-        sharing.release(model, index)
+        sharing.release(model, index, done)
         model.delivered_bytes += done * stream.fabric_bytes
         model.shapes[model.ops[flow.op].shape].packets += done * stream.packets * bundle.connections
     stream.state = FREE

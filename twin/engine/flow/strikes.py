@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +13,9 @@ from twin.engine.closeups.findings import Effect, Usual
 from twin.engine.closeups.studio import Studio
 from twin.engine.flow import entries
 from twin.engine.flow.build import Built
-from twin.engine.flow.health import Health, Shares, kills
+from twin.engine.flow.health import Health, Shares, Values, kills
 from twin.engine.flow.state import MOVING, Hit, Point, Profile
+from twin.engine.flow.wiring import algorithm_of
 from twin.engine.reports import QpFailure
 from twin.engine.results import Closeup
 from twin.engine.watching import MOST_CLOSEUPS
@@ -33,11 +35,15 @@ class Situation(NamedTuple):
 
 @dataclass
 class Strike:
-    change: Transition
+    changes: list[Transition]
+    """Its stages so far."""
     first_situation: int
-    nics: tuple[Any, Any]
-    t0s: tuple[Any, Any]
-    """Where the shares of `Health.shares_hit` are not zero, and what they are there."""
+    shares: list[tuple[Any, Any, int]]
+    """Its `Shares`, each as where it is not zero, what it is there, and its length."""
+
+    @property
+    def change(self) -> Transition:
+        return self.changes[-1]
 
 
 class Strikes:
@@ -61,11 +67,11 @@ class Strikes:
         self.usual: dict[int, Usual] = {}
         """By shape."""
 
-    def _first_situation(self, change: Transition) -> int:
+    def _first_situation(self, changes: list[Transition]) -> int:
         """Each kind of fault has a situation for each phase, and then the same after its repair."""
-        selection = change.selection
-        extent = (selection.kind, *map(len, selection.axes))
-        fault = (change.effect, change.value, change.direction, *extent)
+        change, effects = changes[0], (each.effect for each in changes)
+        extent = (change.selection.kind, *map(len, change.selection.axes))
+        fault = (*effects, change.value, change.direction, *extent)
         if fault not in self._first_situations:
             self._first_situations[fault] = len(self._situations)
             added = [Situation(fault, phase, after) for after in (False, True) for phase in _PHASES]
@@ -79,16 +85,19 @@ class Strikes:
         if change.key[3] and not change.detected:
             self._next_stage(change)
             return
-        model, (nics, t0s) = self._model, health.shares_hit(change)
+        model, shares = self._model, health.shares_hit(change)
         exposures = table(F64, len(model.bundles))
-        entries.expose(model, table_of(F64, nics), table_of(F64, t0s), exposures)
+        entries.expose(model, table_of(F64, shares.nics), exposures)
+        needs = model.needs[model.needs["resource"] >= model.network.first_pool]
+        weights = needs["connections"] * shares.fabric[needs["resource"] - model.network.first_pool]
+        exposures[:] += np.bincount(needs["bundle"], weights, len(exposures))
         bundles = np.flatnonzero(exposures[:])
         if len(bundles) == 0:
             return
         if change.detected and change.effect in ("down", "blackhole"):
             change = replace(change, effect="deny", direction="both")
-        first, self._struck = self._first_situation(change), self._struck + 1
-        self._strikes[self._struck] = Strike(change, first, _sparse(nics), _sparse(t0s))
+        first, self._struck = self._first_situation([change]), self._struck + 1
+        self._strikes[self._struck] = Strike([change], first, [*map(_sparse, shares)])
         self._in_force[change.key] = self._struck
         if len(self._shown) < MOST_CLOSEUPS and not change.detected:
             self._shown.append((change.time_ps, first))
@@ -100,10 +109,11 @@ class Strikes:
         model.hits = table_of(Hit, np.append(model.hits[:], hits))
 
     def _next_stage(self, change: Transition) -> None:
-        """A silent switch loses carrier. What its connections have learnt so far still counts."""
+        """A silent switch loses carrier, or routing reacts. What was learnt so far still counts."""
         if number := self._in_force.get((*change.key[:3], 0, change.key[4])):
             strike = self._strikes[number]
-            strike.change, strike.first_situation = change, self._first_situation(change)
+            strike.changes.append(change)
+            strike.first_situation = self._first_situation(strike.changes)
             hits = self._model.hits
             hits["situation"][hits["strike"] == number] = strike.first_situation
 
@@ -149,8 +159,11 @@ class Strikes:
             _PHASES
         )
         fault, phase, _ = self._situations[situation]
-        shares = _dense(strike.nics, len(health.ports)), _dense(strike.t0s, len(health.uplinks))
-        effects = self._studio.fault((key, fault, phase), node, seats, strike.change, shares, phase)
+        shares = Shares(*(_dense(*each) for each in strike.shares))
+        expose = partial(health.exposures, algorithm=algorithm_of(node), shares=shares)
+        effects = self._studio.fault(
+            (key, fault, phase), node, seats, strike.changes, expose, phase
+        )
         for row, effect in zip((situation, situation + len(_PHASES)), effects, strict=True):
             model.profile_of[row * len(model.shapes) + shape] = self._add_profile(effect)
 
@@ -188,7 +201,7 @@ class Strikes:
             job, pair = int(bundle["job"]), model.seats["gpu"][bundle["first_seat"] :][:2].tolist()
             for row in self._profiles_of(strike.first_situation):
                 if (effect := self.effects[row]).fails_after_ps is not None:
-                    began_ps = max(strike.change.time_ps, self._wanted_ps[row], since_ps[job])
+                    began_ps = max(strike.changes[0].time_ps, self._wanted_ps[row], since_ps[job])
                     time_ps = began_ps + effect.fails_after_ps
                     yield QpFailure(time_ps, pair[0], pair[1], *effect.failure, 1, job)
 
@@ -221,11 +234,11 @@ class Strikes:
         return sorted(shown.values(), key=lambda scope: scope.start_ps)
 
 
-def _sparse(shares: Shares) -> tuple[Any, Any]:
-    return np.flatnonzero(shares), shares[shares > 0]
+def _sparse(values: Values) -> tuple[Any, Any, int]:
+    return np.flatnonzero(values), values[values > 0], len(values)
 
 
-def _dense(sparse: tuple[Any, Any], length: int) -> Shares:
-    shares = np.zeros(length)
-    shares[sparse[0]] = sparse[1]
-    return shares
+def _dense(places: Any, nonzero: Any, length: int) -> Values:
+    values = np.zeros(length)
+    values[places] = nonzero
+    return values

@@ -21,6 +21,7 @@ Edges = tuple[Numbers, Numbers]
 class Wiring:
     """Shared by all the ops that join the same ranks in the same way."""
 
+    algorithm: str
     seats: NDArray[Any]
     """A row for each group, in the order of their bundles."""
     bundle_of_row: Numbers
@@ -57,7 +58,7 @@ def algorithm_of(node: Node) -> str:
     return node.algorithm if isinstance(node, Collective) else "direct"
 
 
-def _edges(algorithm: str, size: int) -> Edges | None:
+def edges_of(algorithm: str, size: int) -> Edges | None:
     places = np.arange(size)
     if algorithm == "transfers":
         return places[:1], places[1:]
@@ -95,16 +96,24 @@ def _alike(keys: Numbers) -> Numbers:
 def _count_all_pairs(seats: NDArray[Any]) -> None:
     nodes, t0s = seats["node"].astype(np.int64), seats["t0"].astype(np.int64)
     in_node, size = _alike(nodes), seats.shape[1]
-    near = _alike(t0s) + in_node - _alike(nodes + t0s)  # both rise with the GPU's number
+    near = _alike(t0s) + in_node - _alike(nodes * (t0s.max() + 1) + t0s)
     for name, count in (("nvlink", in_node - 1), ("nic", size - in_node), ("uplink", size - near)):
         seats[f"{name}_out"] = seats[f"{name}_in"] = count
+
+
+def _t0s(gpus: Numbers, fabric: Fabric) -> Numbers:
+    """In a graph, the switch of each one's first port."""
+    t0s: Numbers = (
+        gpus // fabric.gpus_per_t0 if fabric.is_two_tier else fabric.graph.leaves[gpus, 0]
+    )
+    return t0s
 
 
 def seats_of(rows: Numbers, algorithm: str, fabric: Fabric) -> NDArray[Any]:
     seats = np.zeros(rows.shape, Seat.dtype)
     seats["gpu"], seats["group"] = rows, np.arange(len(rows))[:, None]
-    seats["node"], seats["t0"] = rows // fabric.gpus_per_node, rows // fabric.gpus_per_t0
-    if edges := _edges(algorithm, rows.shape[1]):
+    seats["node"], seats["t0"] = rows // fabric.gpus_per_node, _t0s(rows, fabric)
+    if edges := edges_of(algorithm, rows.shape[1]):
         _count_edges(seats, edges)
     else:
         _count_all_pairs(seats)
@@ -160,4 +169,6 @@ def wire(node: Node, cohort_of: Numbers, fabric: Fabric) -> Wiring:
         seats["party"] = places.reshape(cohorts.shape) - starts
     on_fabric = int(seats["nic_out"].sum()), int(seats["nic_in"].max()), busiest_t0(seats)
     kind = (algorithm, rows.shape, *on_fabric)
-    return Wiring(seats, bundle_of_row, _edges(algorithm, rows.shape[1]), parties, counts, kind)
+    return Wiring(
+        algorithm, seats, bundle_of_row, edges_of(algorithm, rows.shape[1]), parties, counts, kind
+    )
