@@ -94,8 +94,6 @@ def _read(document: Document) -> Scenario:
     if mapper and transport and not transport.is_source_routed:
         problems.add(("clustermapper",), "needs MRC with `routing: srv6`, to steer its probes")
     if header.fidelity == "hybrid":
-        if fabric and transport:
-            refuse_what_hybrid_lacks(fabric, transport, problems)
         for name, wanted in (("payload", header.payload), ("clustermapper", mapper)):
             if wanted:
                 problems.add((name,), "needs `fidelity: packet`, since it works on every packet")
@@ -122,13 +120,6 @@ def _read(document: Document) -> Scenario:
     _check_step_times(scenario, problems)
     problems.raise_any()
     return scenario
-
-
-def refuse_what_hybrid_lacks(fabric: Fabric, transport: Transport, problems: Problems) -> None:
-    if not transport.is_source_routed:
-        problems.add(("fidelity",), f"hybrid cannot model `routing: {transport.routing}` yet")
-    if not fabric.is_two_tier:
-        problems.add(("fidelity",), f"hybrid has no model of a {fabric.kind} fabric; use packet")
 
 
 def _check_step_times(scenario: Scenario, problems: Problems) -> None:

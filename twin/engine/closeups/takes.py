@@ -139,8 +139,8 @@ def _struck_round(stage: Stage, curve: _Curve, changes: list[Transition], part: 
 def _lasting_part(curve: _Curve, miniature: Miniature, change: Transition) -> tuple[int, float]:
     """The round from which the curve repeats, and the age at which it stops.
 
-    MRC retires dead paths, so they stop costing once a connection has tried them all, which a sample
-    that sends little on each may not live to see.
+    MRC retires dead paths, so they stop costing once a connection has tried them all, which a
+    sample that sends little on each may not live to see.
     """
     transport, rounds = miniature.scenario.transport, len(curve.excesses_ps)
     if not kills(change) or transport.kind != "mrc":

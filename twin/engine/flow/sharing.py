@@ -179,7 +179,7 @@ def _taken(model: Model, use: Use) -> float:
 @kernel
 def _level_beside(model: Model, resource: Resource, modest: float) -> float:
     """What is left for each connection when those that take less than `modest` keep that."""
-    spare, others, row = resource.capacity, 0, resource.first_use
+    spare, others, row = resource.capacity, 0.0, resource.first_use
     while row != NONE:
         use = model.uses[row]
         taken = _taken(model, use)

@@ -26,8 +26,8 @@ class Sizes(NamedTuple):
 
 def transfer_packets(sizes_bytes: NDArray[Any], transport: Transport) -> NDArray[Any]:
     stripes = transport.qps_per_peer
-    each: NDArray[Any] = np.maximum(1, np.ceil(sizes_bytes / stripes / transport.mtu_bytes))
-    return np.multiply(stripes, each)
+    packets: NDArray[Any] = stripes * np.ceil(sizes_bytes / stripes / transport.mtu_bytes).clip(1)
+    return packets
 
 
 def _of_collective(node: Collective, transport: Transport) -> Sizes:

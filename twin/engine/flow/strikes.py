@@ -14,6 +14,7 @@ from twin.engine.closeups.studio import Studio
 from twin.engine.flow import entries
 from twin.engine.flow.build import Built
 from twin.engine.flow.health import Health, Shares, Values, kills
+from twin.engine.flow.sizes import HUGE_PACKETS
 from twin.engine.flow.state import MOVING, Hit, Point, Profile
 from twin.engine.flow.wiring import algorithm_of
 from twin.engine.reports import QpFailure
@@ -22,9 +23,12 @@ from twin.engine.watching import MOST_CLOSEUPS
 from twin.jit import F64, I32, NONE, table, table_of
 from twin.scenario import Transition
 from workloads import Program
+from workloads.program import Numbers
 
-_PHASES = (0.0, 0.25, 0.75)
-"""How far a close-up's op has come at the strike: it is idle, in its first half, or in its last."""
+_PHASES = (0.0, 0.05, 0.3, 0.55, 0.8)
+"""How far a close-up's op has come at the strike. The first stands for being idle."""
+_STEADY_PHASE, _STEADY_PACKETS = 2, 200
+"""In a huge op with more than this on each connection, any moment is like any other."""
 
 
 class Situation(NamedTuple):
@@ -54,6 +58,11 @@ class Strikes:
             program.nodes,
             studio,
         )
+        connections = np.zeros(len(built.model.ops))
+        connections[[*built.wiring_of_op]] = [
+            each.connections for each in built.wiring_of_op.values()
+        ]
+        self._is_huge = built.model.ops["packets"] * connections > HUGE_PACKETS
         self._strikes: dict[int, Strike] = {}
         self._in_force: dict[tuple[int, ...], int] = {}
         self._struck = 0
@@ -101,12 +110,20 @@ class Strikes:
         self._in_force[change.key] = self._struck
         if len(self._shown) < MOST_CLOSEUPS and not change.detected:
             self._shown.append((change.time_ps, first))
-        streams, phases = model.streams[model.streams["state"] == MOVING], np.zeros(len(exposures))
-        phases[model.flows["bundle"][streams["flow"]]] = 1 + (streams["left"] < 0.5)
         hits = np.zeros(len(bundles), Hit.dtype)
         hits["bundle"], hits["exposure"], hits["strike"] = bundles, exposures[bundles], self._struck
-        hits["situation"] = first + phases[bundles]
+        hits["situation"] = first + self._phases()[bundles]
         model.hits = table_of(Hit, np.append(model.hits[:], hits))
+
+    def _phases(self) -> Numbers:
+        """For each bundle, the nearest."""
+        model, phases = self._model, np.zeros(len(self._model.bundles), np.int64)
+        streams = model.streams[model.streams["state"] == MOVING]
+        flows = model.flows[streams["flow"]]
+        nearest = 1 + abs(1 - streams["left"][:, None] - _PHASES[1:]).argmin(axis=1)
+        is_steady = self._is_huge[flows["op"]] & (streams["packets"] > _STEADY_PACKETS)
+        phases[flows["bundle"]] = np.where(is_steady, _STEADY_PHASE, nearest)
+        return phases
 
     def _next_stage(self, change: Transition) -> None:
         """A silent switch loses carrier, or routing reacts. What was learnt so far still counts."""

@@ -1,0 +1,150 @@
+"""Hybrid runs against the packet engine, which is the truth."""
+
+import pickle
+from statistics import median
+
+import pytest
+
+from tests.sim import MS, US, flows, follow, scenario, simulate
+from twin.engine.layout import Layout
+from twin.engine.simulation import Simulation
+
+COMPUTE = {"op": "compute", "time": "200us", "jitter": "5%"}
+RING = {"op": "all_reduce", "size": "256kB"}
+MOE = {"op": "moe", "tokens": 32, "hidden": 2048, "experts": 16, "top_k": 2, "skew": 1.5}
+REBOOT = {"kind": "reboot", "target": "p0-t1-1", "at": "1ms", "for": "2ms", "silent_for": "1ms"}
+
+
+def both(*step, **settings):
+    return [simulate(scenario(*step, fidelity=each, **settings)) for each in ("packet", "hybrid")]
+
+
+def assert_alike(packet, hybrid):
+    assert hybrid.outcome.status == packet.outcome.status
+    assert median(hybrid.durations_ps) == pytest.approx(median(packet.durations_ps), rel=0.03)
+    assert max(hybrid.durations_ps) == pytest.approx(max(packet.durations_ps), rel=0.1)
+    lost, estimate = packet.packets["lost"], hybrid.packets["lost"]
+    assert abs(estimate - lost) <= 20 or lost / 2 <= estimate <= 2 * lost
+
+
+def test_both_draw_the_same_jitter():
+    packet, hybrid = both(COMPUTE, steps=5)
+    assert hybrid.steps == packet.steps
+
+
+@pytest.mark.parametrize(
+    "op", [RING, MOE, RING | {"algorithm": "tree"}], ids=["ring", "moe", "tree"]
+)
+def test_a_reboot_costs_about_the_same(op):
+    packet, hybrid = both(COMPUTE, op, steps=20, faults=[REBOOT])
+    assert packet.packets["lost"] > 0
+    assert_alike(packet, hybrid)
+    assert hybrid.totals.delivered_bytes == pytest.approx(packet.totals.delivered_bytes, rel=0.01)
+    assert [event[:2] for event in hybrid.events] == [event[:2] for event in packet.events]
+
+
+def test_a_pipeline_of_cohorts_takes_as_long(tmp_path):
+    config = tmp_path / "config.json"
+    config.write_text(
+        '{"architectures": ["LlamaForCausalLM"], "model_type": "llama", "hidden_size": 256,'
+        '"intermediate_size": 1024, "num_attention_heads": 4, "num_key_value_heads": 4,'
+        '"num_hidden_layers": 4, "vocab_size": 1024}'
+    )
+    job = {"model": str(config), "parallel": {"tp": 2, "pp": 2}, "sequence": 512}
+    workload = job | {"global_batch": 16, "step_time": "2ms", "step": None}
+    packet, hybrid = both(steps=3, fabric={"gpus_per_node": 2}, workload=workload)
+    assert_alike(packet, hybrid)
+    assert hybrid.packets["data"] == pytest.approx(packet.packets["data"], rel=0.02)
+
+
+def test_a_transport_setting_reaches_the_flow_model_through_its_close_ups():
+    packet, hybrid = both(flows((0, 9, "16MB")), steps=2, transport={"mpr": 1})
+    assert packet.durations_ps[1] > 2 * 166 * US
+    assert_alike(packet, hybrid)
+
+
+@pytest.mark.parametrize(
+    ("kind", "lasts", "status"),
+    [
+        ("down", "20ms", "completed"),
+        ("blackhole", "20ms", "completed"),
+        ("down", "3s", "job_failed"),
+    ],
+)
+def test_a_lost_nic_gets_the_same_verdict(kind, lasts, status):
+    fault = {"kind": kind, "target": "nic3", "at": "700us", "for": lasts}
+    packet, hybrid = both(COMPUTE, RING, steps=6, faults=[fault])
+    assert packet.outcome.status == status
+    assert_alike(packet, hybrid)
+    assert hybrid.end_ps == pytest.approx(packet.end_ps, rel=0.1)
+    assert ("nic3" in (hybrid.outcome.failure or "")) == (status == "job_failed")
+
+
+def test_a_gpu_that_never_computes_again_stalls_the_job():
+    fault = {"kind": "down", "target": "gpu3", "at": "100us"}
+    settings = {"gpus": 4, "fabric": {"gpus_per_node": 4}, "workload": {"timeout": "1s"}}
+    packet, hybrid = both(COMPUTE, RING, faults=[fault], **settings)
+    assert hybrid.events[-1].event == packet.events[-1].event == "stall"
+    assert "rank 3, in compute" in hybrid.outcome.failure
+
+
+def test_a_qp_that_was_idle_pays_when_it_next_sends():
+    fault = {"kind": "blackhole", "target": "p0-t1-1", "at": "5ms"}
+    step = {"op": "compute", "time": "4ms"}, flows((0, 9, "4MB"))
+    packet, hybrid = both(*step, steps=3, faults=[fault])
+    assert hybrid.durations_ps[1] > hybrid.durations_ps[2] > 4 * MS
+    assert hybrid.packets["lost"] > 0
+    assert_alike(packet, hybrid)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"fabric": {"kind": "clos3", "radix": 4}},
+        {"fabric": {"kind": "zcube", "n": 4, "k": 2}},
+        {"transport": {"routing": "ecmp"}},
+    ],
+    ids=str,
+)
+def test_other_networks_agree(settings):
+    fault = {"kind": "loss", "target": "nic2/p0", "rate": "1%", "at": "1ms", "for": "300us"}
+    assert_alike(*both(COMPUTE, RING, steps=8, faults=[fault], **settings))
+
+
+STORMY = {
+    "fidelity": "hybrid",
+    "steps": 8,
+    "faults": [REBOOT, {"kind": "down", "target": "nic3", "at": "1.5ms", "for": "1ms"}],
+}
+
+
+def test_results_do_not_depend_on_actors_or_pauses():
+    setting = scenario(COMPUTE, MOE, **STORMY)
+    digest = simulate(setting).digest
+    assert simulate(setting, nic_actors=5, switch_actors=3).digest == digest
+    assert simulate(setting, local=False).digest == digest
+
+    class Halting(Simulation):
+        def updates(self):
+            self.hold_at(0)
+            for update in super().updates():
+                self.hold_at(update.now_ps + 37 * US)
+                yield update
+
+    with Halting(setting, Layout(local=True)) as simulation:
+        assert follow(simulation).digest == digest
+
+
+def test_a_snapshot_goes_on_as_the_run_would_have():
+    setting, layout = scenario(COMPUTE, MOE, **STORMY), Layout(local=True)
+    with Simulation(setting, layout) as simulation:
+        simulation.hold_at(2 * MS)
+        updates = simulation.updates()
+        next(update for update in updates if update.now_ps == 2 * MS)
+        snapshot = pickle.loads(pickle.dumps(simulation.snapshot()))
+        simulation.hold_at(10**18)
+        *_, last = updates
+    with Simulation(setting, layout, snapshot=snapshot) as resumed:
+        resumed.hold_at(10**18)
+        run = follow(resumed)
+    assert (run.end_ps, run.totals) == (last.now_ps, last.totals)
