@@ -12,9 +12,11 @@ import typer
 
 from twin.cli.backfill import backfill
 from twin.cli.common import Exit, Settings, Source, load_scenario, plain_errors
+from twin.cli.compare import compare
 from twin.cli.importing import import_
 from twin.cli.inject import inject
 from twin.cli.run import run
+from twin.cli.search import search
 from twin.cli.sweep import sweep
 from twin.cli.terminal import Terminal
 from twin.cli.whatif import whatif
@@ -62,6 +64,8 @@ app.command()(inject)
 app.command()(backfill)
 app.command()(sweep)
 app.command()(whatif)
+app.command()(compare)
+app.command()(search)
 app.command("import")(import_)
 
 

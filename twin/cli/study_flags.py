@@ -16,6 +16,9 @@ Ray = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Use this Ray cluster, not a private one.")
 ]
 Seeds = Annotated[int, typer.Option(metavar="N", help="Run N seeds, from the scenario's own up.")]
+PriceList = Annotated[
+    Path | None, typer.Option("--prices", metavar="FILE", help="Your own price list.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 

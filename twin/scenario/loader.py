@@ -32,13 +32,24 @@ def load(
     values, by dotted keys such as "faults.0.at", before any default is derived; its strings are
     read as YAML.
     """
+    return _read(_document(source, set))
+
+
+def as_written(source: str | os.PathLike[str], set: Mapping[str, object]) -> dict[str, Any]:
+    """What `load` would read, unchecked and without defaults."""
+    return _document(source, set).data
+
+
+def _document(
+    source: str | os.PathLike[str] | Mapping[str, object], set: Mapping[str, object] | None
+) -> Document:
     if isinstance(source, Mapping):
         document = Document(plain_data(source))
     else:
         document = Document.read(_find(source))
     for option, value in (set or {}).items():
         document.override(option, value)
-    return _read(document)
+    return document
 
 
 def _find(source: str | os.PathLike[str]) -> Path:

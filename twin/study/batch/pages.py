@@ -55,6 +55,10 @@ def percent(share: float) -> str:
     return f"{share:.1%}" if abs(share) >= 0.1 else f"{round(share, 4) + 0.0:.2%}"
 
 
+def dollars(cost: float) -> str:
+    return f"${cost / 1e6:,.2f}M" if cost >= 1e6 else f"${cost:,.0f}"
+
+
 def spread(value: Interval | None, form: Callable[[float], str] = format_seconds) -> str:
     if value is None:
         return MISSING

@@ -68,6 +68,11 @@ def durations_ps(steps: Steps) -> NDArray[np.int64]:
     return np.asarray(steps["end_ps"], np.int64) - np.asarray(steps["start_ps"], np.int64)
 
 
+def gaps_ps(steps: Steps) -> NDArray[np.int64]:
+    """From one step's end to the next, so that the time of a restart counts."""
+    return np.diff(np.asarray(steps["end_ps"], np.int64), prepend=0)
+
+
 def declare_kernels(hybrid: bool) -> None:
     if hybrid:
         importlib.import_module("twin.engine.flow.shard")
@@ -99,4 +104,4 @@ def measure(run: Run) -> tuple[Summary, Steps]:
     del summary["expect"]
     summary["kept_steps"] = tally.goodput.kept_steps
     summary |= {"last_repair_ps": last_repair_ps, "last_loss_ps": last_loss_ps}
-    return summary, np.array(sorted(rows), STEP)
+    return summary, np.array(rows, STEP)

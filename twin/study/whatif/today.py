@@ -21,7 +21,8 @@ class Today(NamedTuple):
 
 
 def _selections(target: str, scenario: Scenario) -> list[Selection]:
-    return [select(each, scenario.fabric).selection for each in expand(target, scenario.names)]
+    names = expand(target, scenario.names, scenario.fabric)
+    return [select(each, scenario.fabric).selection for each in names]
 
 
 def _is_over(fault: Fault, scenario: Scenario) -> bool:

@@ -1,0 +1,48 @@
+"""`twin compare` and its flags."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from twin.cli.common import Exit, Settings, plain_errors, read_settings
+from twin.cli.study_flags import Json, Local, Out, PriceList, Ray, Seeds, listed
+from twin.cli.terminal import Terminal
+
+
+def compare(
+    sources: Annotated[
+        list[str], typer.Argument(metavar="SCENARIO...", help="YAML files, or shipped names.")
+    ],
+    transports: Annotated[
+        list[str] | None,
+        typer.Option(metavar="A,B,...", help="Such as mrc,uet,roce:qps_per_peer=4."),
+    ] = None,
+    fabrics: Annotated[
+        list[str] | None,
+        typer.Option(metavar="A,B,...", help="Such as multiplane,clos3:oversubscription=2,zcube."),
+    ] = None,
+    seeds: Seeds = 1,
+    settings: Settings = None,
+    prices: PriceList = None,
+    as_json: Json = False,
+    out: Out = None,
+    local: Local = False,
+    ray: Ray = None,
+) -> None:
+    """Compare scenarios, or one scenario over transports and fabrics."""
+    with plain_errors():
+        from twin.cli.studies import hosted, show_findings
+        from twin.scenario.prices import load_prices
+        from twin.study import compare as study
+
+        changes = read_settings(settings)
+        contenders = study.contenders(sources, changes, listed(transports), listed(fabrics))
+        with hosted(out, local, ray) as hosting:
+            compared = study.compare(contenders, seeds, load_prices(prices), hosting)
+        if as_json:
+            Terminal().say(json.dumps(compared.facts(), indent=2))
+        else:
+            show_findings(compared.findings, compared.folder)
+    if compared.findings.problems:
+        raise typer.Exit(Exit.TWIN_FAILED)

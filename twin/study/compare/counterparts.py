@@ -1,0 +1,123 @@
+"""What a fault's target in one fabric is in another: the element at the same place."""
+
+import re
+from contextlib import suppress
+
+import numpy as np
+
+from twin.scenario import Fabric
+from twin.scenario.graphs.graph import Graph, Numbers
+from twin.scenario.selections import Members, Selection
+from twin.scenario.targets import select
+
+_SWITCH = re.compile(r"p([0-9]+|\*)-t([0-9]|\*)-([0-9]+|\*)")
+_HOST = re.compile(r"(gpu|node|nic)([0-9]+)")
+_PLANE = re.compile(r"p([0-9]+)")
+
+
+class Counterparts:
+    """In a fabric of fewer GPUs, places keep their share of the way through the cluster."""
+
+    def __init__(self, source: Fabric, target: Fabric) -> None:
+        self._source, self._target = source, target
+
+    def of(self, text: str) -> list[str]:
+        """Raises ValueError where there is none."""
+        part = select(text, self._source)
+        if part.wildcard:
+            names = [self._pattern(text)]
+        else:
+            elements = map(part.selection.nth, range(part.selection.count))
+            names = list(dict.fromkeys(map(self._element, elements)))
+            if part.upper_end_first:
+                names = [re.sub(r"^([^/]+)/([^:]+)", r"\2/\1", name) for name in names]
+        for name in names:
+            select(name, self._target)
+        return names
+
+    def _gpu(self, gpu: int) -> int:
+        return gpu * self._target.gpus // self._source.gpus
+
+    def _element(self, element: Selection) -> str:
+        graph, numbers = self._target.graph, [axis[0] for axis in element.axes]
+        if element.kind in ("t0", "t1", "switch"):
+            return graph.switch_name(self._switch(self._number(element)))
+        if element.kind in ("trunk", "link"):
+            return self._link(element)
+        if element.kind == "nic_link":
+            return f"nic{self._gpu(numbers[0])}/p{numbers[1] % self._target.planes}"
+        if element.kind == "plane":
+            plane = f"p{numbers[0] % self._target.planes}"
+            return plane if graph.has_planes else f"nic*/{plane}"
+        gpu = self._gpu(element.gpus(self._source)[0])
+        return element.kind + str(
+            gpu // (self._target.gpus_per_node if element.kind == "node" else 1)
+        )
+
+    def _number(self, switch: Selection) -> int:
+        """In the source's graph. A trunk stands for its T0."""
+        if isinstance(switch, Members):
+            return switch.numbers[0]
+        below = self._source.t0_per_plane * (switch.kind == "t1")
+        return int(self._source.graph.first_switches[switch.axes[0][0]]) + below + switch.axes[1][0]
+
+    def _switch(self, switch: int) -> int:
+        source, target = self._source.graph, self._target.graph
+        if len(nics := np.argwhere(source.leaves == switch)):
+            gpu, port = nics[0].tolist()
+            return int(target.leaves[self._gpu(gpu), port % target.planes])
+        within = target.island_of == source.island_of[switch] % len(target.islands)
+        tier = min(source.tiers[switch], target.tiers[within].max())
+        if tier == 0:
+            raise ValueError("it has no switch above its T0s")
+        peers = np.flatnonzero(within & (target.tiers == tier))
+        return int(peers[source.places[switch] % len(peers)])
+
+    def _link(self, link: Selection) -> str:
+        source, target = self._source.graph, self._target.graph
+        if isinstance(link, Members):
+            port = link.numbers[0]
+            if port < source.nic_ports:
+                return (
+                    f"nic{self._gpu(port // source.planes)}/p{port % source.planes % target.planes}"
+                )
+            lower = int(source.switch_of[port])
+            place = _uplinks(source, lower).tolist().index(port)
+        else:
+            lower = self._number(link)
+            place = link.axes[2][0] * self._source.links_per_pair + link.axes[3][0]
+        if not len(uplinks := _uplinks(target, self._switch(lower))):
+            raise ValueError("it has no links between switches")
+        return target.link_name(int(uplinks[place % len(uplinks)]))
+
+    def _pattern(self, text: str) -> str:
+        """Wildcards stay, and the numbers beside them are carried over one by one."""
+        body, colon, parallel = text.strip().lower().partition(":")
+        pattern = "/".join(self._end(end.strip()) for end in body.split("/"))
+        with suppress(ValueError):
+            select(pattern + colon + parallel, self._target)
+            return pattern + colon + parallel
+        return pattern
+
+    def _end(self, end: str) -> str:
+        if _HOST.fullmatch(end) or (_SWITCH.fullmatch(end) and "*" not in end):
+            return self._element(select(end, self._source).selection)
+        if plane := _PLANE.fullmatch(end):
+            return f"p{int(plane[1]) % self._target.planes}"
+        if not (switch := _SWITCH.fullmatch(end)):
+            return end
+        (island, tier, place), graph = switch.groups(), self._target.graph
+        if island != "*":
+            island = str(int(island) % len(graph.islands))
+        elif place != "*" and tier != "*":
+            first = select(f"p0-t{tier}-{place}", self._source).selection
+            return "p*-" + self._element(first).partition("-")[2]
+        return f"p{island}-t{tier}-{place}"
+
+
+def _uplinks(graph: Graph, switch: int) -> Numbers:
+    """Its ports to higher tiers or, where it has none, to any switch."""
+    ports = graph.ports_of(np.array([switch]))
+    ports = ports[graph.peers[ports] >= graph.nic_ports]
+    higher = ports[graph.tiers[graph.switch_of[graph.peers[ports]]] > graph.tiers[switch]]
+    return higher if len(higher) else ports

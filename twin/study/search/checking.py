@@ -1,0 +1,115 @@
+"""A design at 256 GPUs, small enough to be run packet by packet."""
+
+import math
+from typing import Any
+
+from twin.engine import plan
+from twin.engine.estimate import estimate
+from twin.scenario import Collective, Compute, Flows, Moe, Op, Permutation, Scenario, ScenarioError
+from twin.scenario.saving import entries_of
+from twin.scenario.training_program import cluster_of
+from twin.scenario.units import NS, SECOND, SIZE, TIME
+from twin.study.compare.variants import Original
+from twin.study.search.designs import STEPS, has_script, scenario_of
+from twin.study.search.space import Design
+from workloads.timing import CriticalPath
+from workloads.traffic import is_dense
+
+GPUS = 256
+_MOST_PACKETS = 4_000_000
+"""In one run."""
+_MOST_GROUP = 64
+_SIZES = (
+    *("gpus_per_t0", "t1_per_plane", "links_per_pair", "n", "radix"),
+    *("gpus_per_pod", "gpus_per_group", "core_links_per_pair", "tiers"),
+)
+"""The keys of a shape that depend on the number of GPUs."""
+_TIMES = ("at", "for", "silent_for", "every", "stagger")
+
+
+def _time(time_ps: float) -> str:
+    return TIME.write(max(1, round(time_ps / NS)) * NS)
+
+
+def _size(size_bytes: float) -> str:
+    return SIZE.write(max(1, round(size_bytes)))
+
+
+def _gpus(scenario: Scenario) -> int:
+    fabric = scenario.fabric
+    most = min(fabric.gpus, GPUS)
+    counts = [n**fabric.k for n in range(2, most)] if fabric.k else range(1, most + 1)
+    whole = [count for count in counts if count <= most and count % fabric.gpus_per_node == 0]
+    if not whole:
+        raise ScenarioError(f"no {fabric.kind} of up to {most} GPUs has whole nodes")
+    return whole[-1]
+
+
+def _group(size: int, gpus: int) -> int:
+    return max(n for n in range(1, min(size, gpus) + 1) if gpus % n == 0)
+
+
+def _op(op: Op, gpus: int, share: float) -> dict[str, Any]:
+    entries = entries_of(op)
+    if isinstance(op, Compute):
+        return entries | {"time": _time(op.time_ps * share)}
+    assert isinstance(op, Collective | Moe | Permutation)
+    entries["group_size"] = group = _group(op.group_size or gpus, gpus)
+    if isinstance(op, Moe):
+        experts = group * math.ceil(op.experts / group)
+        return entries | {"tokens": math.ceil(op.tokens * share), "experts": experts}
+    return entries | {"size": _size(op.size_bytes * share)}
+
+
+def _stand_in(scenario: Scenario, gpus: int, share: float) -> list[dict[str, Any]]:
+    """As much compute, ring traffic and all-to-all traffic on each GPU as the real step has."""
+    fabric, mtu_bytes = scenario.fabric, scenario.transport.mtu_bytes
+    program = plan.job_programs(scenario)[0]
+    path, sent_bytes = CriticalPath(program, cluster_of(fabric, mtu_bytes)), [0.0, 0.0]
+    for node, traffic in zip(program.nodes, path.traffic, strict=True):
+        sent_bytes[is_dense(node)] += float(traffic.packets) * mtu_bytes * share / fabric.gpus
+    rings_bytes, dense_bytes = sent_bytes
+    compute_s = max(path.step_s() - path.step_s(0), 0)
+    ring = {"op": "all_reduce", "size": _size(rings_bytes / 2 * fabric.gpus_per_node)}
+    dense = {
+        "op": "all_to_all",
+        "size": _size(dense_bytes),
+        "group_size": _group(_MOST_GROUP, gpus),
+    }
+    step: list[dict[str, Any]] = [{"op": "compute", "time": _time(compute_s * share * SECOND)}]
+    return step + [dense] * (dense_bytes >= 1) + [ring] * (rings_bytes >= 1)
+
+
+def is_plain(scenario: Scenario) -> bool:
+    """Whether its own step can be run on fewer GPUs."""
+    job = scenario.workload
+    names_ranks = any(isinstance(op, Flows) or op.ranks for op in job.step)
+    return bool(job.step) and not (names_ranks or job.nodes or job.rank_map)
+
+
+def _faults(scenario: Scenario, scale: float) -> list[dict[str, Any]]:
+    faults = []
+    for fault in scenario.faults:
+        times_ps = {key: getattr(fault, f"{key}_ps") for key in _TIMES}
+        scaled: dict[str, Any] = {key: _time(ps * scale) for key, ps in times_ps.items() if ps}
+        scaled |= {"per_minute": min(fault.per_minute / scale, 6e7)} if fault.per_minute else {}
+        faults.append(entries_of(fault) | scaled)
+    return faults
+
+
+def scaled_down(original: Original, design: Design, full: Scenario) -> Scenario:
+    """At packet fidelity. Work and the faults' times shrink together. Raises ScenarioError."""
+    gpus, old, cost = _gpus(full), original.scenario, estimate(original.scenario)
+    old_steps = max(1, round(cost.simulated_s / cost.step_s))
+    steps = old_steps if has_script(old) else STEPS
+    packets = cost.data_packets / old_steps * steps * min(GPUS, old.fabric.gpus) / old.fabric.gpus
+    share = min(1.0, _MOST_PACKETS / max(packets, 1))
+    step = [_op(op, gpus, share) for op in old.workload.step] if is_plain(old) else None
+    workload = {"steps": steps, "step": step or _stand_in(old, gpus, share)}
+    shape = dict(design.fabric)
+    if gpus != full.fabric.gpus:
+        ratio = {"oversubscription": full.fabric.oversubscription} if full.fabric.is_clos else {}
+        shape = ratio | shape | dict.fromkeys(_SIZES) | {"gpus": gpus}
+    changes = {"fidelity": "packet", "workload": workload, "other_jobs": None}
+    faults = _faults(old, share) if has_script(old) else None
+    return scenario_of(original, Design(shape, design.transport), changes, faults)

@@ -1,0 +1,157 @@
+"""From a design to a scenario that can be scored, or to the reason why it cannot."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from twin.engine.estimate import estimate
+from twin.scenario import Scenario, ScenarioError
+from twin.scenario.model import fields_by_key, notation_of
+from twin.scenario.prices import Bill, Prices, bill
+from twin.scenario.saving import entries_of
+from twin.scenario.targets import select
+from twin.scenario.units import NS, SECOND, TIME
+from twin.study.batch.folder import fingerprint
+from twin.study.batch.pages import dollars
+from twin.study.compare.variants import Keys, Original
+from twin.study.search.space import FABRIC_PREFIX, Design
+from twin.telemetry.errors import OptionError
+
+STEPS = 6
+USUAL_SCRIPT = (
+    ({"kind": "reboot", "target": "p0-t1-0"}, 2.25, None),
+    ({"kind": "down", "target": "p0-t0-0/p0-t1-1"}, 3.25, None),
+    ({"kind": "down", "target": "nic0/p0"}, 4.25, 1),
+)
+"""Each with when it strikes and how long it lasts, in steps."""
+_TIMES_DEFAULT = re.compile(r"([0-9]+\.?[0-9]*)x")
+
+
+@dataclass(frozen=True)
+class Limits:
+    switch_ports: int = 512
+    nic_ports: int = 8
+    budget: float | None = None
+
+    def __post_init__(self) -> None:
+        flags = {"--switch-ports": self.switch_ports, "--nic-ports": self.nic_ports}
+        for flag, value in (flags | {"--budget": self.budget}).items():
+            if value is not None and not value > 0:
+                raise OptionError(f"{flag} must be above 0, not {value:g}")
+
+
+class Candidate(NamedTuple):
+    design: Design
+    scenario: Scenario
+    bill: Bill
+
+
+def has_script(scenario: Scenario) -> bool:
+    return any(fault.at_ps is not None for fault in scenario.faults)
+
+
+def _usual_script(original: Scenario, step_s: float) -> list[dict[str, Any]]:
+    def written(steps: float | None) -> str | None:
+        return TIME.write(max(1, round(steps * step_s * SECOND / NS)) * NS) if steps else None
+
+    script = [entries_of(fault) for fault in original.faults]
+    for fault, at, lasts in USUAL_SCRIPT:
+        script.append(fault | {"at": written(at), "for": written(lasts)})
+    return script
+
+
+def require_script(scenario: Scenario) -> None:
+    try:
+        for fault, _, _ in () if has_script(scenario) else USUAL_SCRIPT:
+            select(fault["target"], scenario.fabric)
+    except ValueError as reason:
+        raise OptionError(
+            f"the usual faults of a search do not fit {scenario.name} ({reason}); "
+            "give the scenario faults of its own, with `at`"
+        ) from None
+
+
+def scenario_of(original: Original, design: Design, changes: Keys, faults: Any = None) -> Scenario:
+    """Raises ScenarioError. Without `faults`, it has the original's script or else the usual."""
+    own = {k: v for k, v in design.transport.items() if not k.startswith(FABRIC_PREFIX)}
+    queues = {k.removeprefix(FABRIC_PREFIX): v for k, v in design.transport.items() if k not in own}
+    sections = {"fabric": design.fabric | queues, "transport": own}
+    changes = {"fidelity": "hybrid", "expect": None, **changes}
+    plain = {name: _absolute(keys, None) for name, keys in sections.items()}
+    needs_script = faults is None and not has_script(original.scenario)
+    if needs_script or plain != sections:
+        unstruck = changes | {"faults": []}
+        healthy = original.variant(plain["fabric"], plain["transport"], unstruck).scenario
+        sections = {n: _absolute(keys, getattr(healthy, n)) for n, keys in sections.items()}
+    if needs_script:
+        faults = _usual_script(original.scenario, estimate(healthy).step_s)
+        changes |= {"workload.duration": None, "workload.steps": STEPS}
+    changes |= {"faults": faults}
+    return original.variant(sections["fabric"], sections["transport"], changes).scenario
+
+
+def _absolute(keys: Keys, defaults: Any) -> dict[str, Any]:
+    """`2x` is twice what a key would be without it. With no defaults, such keys are left out."""
+    found = {}
+    for key, value in keys.items():
+        if not (times := _TIMES_DEFAULT.fullmatch(str(value))):
+            found[key] = value
+        elif defaults is not None:
+            field = fields_by_key(type(defaults))[key]
+            name = next(n for n, f in type(defaults).model_fields.items() if f is field)
+            usual, notation = getattr(defaults, name), notation_of(field)
+            if type(usual) is not int or notation is None:
+                raise ScenarioError(f"{key}: has no whole number as its default, for {value}")
+            found[key] = notation.write(round(usual * float(times[1])))
+    return found
+
+
+class Gate:
+    """Lets through the designs that load, keep the limits and differ from all before them."""
+
+    def __init__(self, original: Original, limits: Limits, prices: Prices) -> None:
+        self._original, self._limits, self._prices = original, limits, prices
+        self._fingerprints: set[str] = set()
+        self._bad_shapes: dict[str, str] = {}
+        self.refusals: dict[str, str] = {}
+        """By design."""
+
+    def admit(self, design: Design) -> Candidate | None:
+        shape = repr((design.fabric, design.transport.get("kind")))
+        try:
+            if shape in self._bad_shapes:
+                raise ScenarioError(self._bad_shapes[shape])
+            hardware = self._hardware(design, shape)
+            scenario = scenario_of(self._original, design, {})
+        except ScenarioError as refusal:
+            self.refusals[str(design)] = str(refusal).splitlines()[0]
+            return None
+        if (mark := fingerprint(scenario)) in self._fingerprints:
+            return None
+        self._fingerprints.add(mark)
+        return Candidate(design, scenario, hardware)
+
+    def _hardware(self, design: Design, shape: str) -> Bill:
+        limits, transport = self._limits, {k: v for k, v in design.transport.items() if k == "kind"}
+        try:
+            fabric = self._original.network(_absolute(design.fabric, None), transport, "hybrid")
+            if fabric.planes > limits.nic_ports:
+                raise ScenarioError(f"its NICs need more ports than {limits.nic_ports}")
+            if np.diff(fabric.graph.first_ports).max() > limits.switch_ports:
+                raise ScenarioError(f"its switches need more ports than {limits.switch_ports}")
+            hardware = bill(fabric, self._prices)
+            if limits.budget is not None and hardware.cost > limits.budget:
+                raise ScenarioError(f"it costs more than {dollars(limits.budget)}")
+        except ScenarioError as refusal:
+            self._bad_shapes[shape] = str(refusal)
+            raise
+        return hardware
+
+    def commonest(self, count: int) -> list[str]:
+        """Reasons that differ only in their numbers are counted as one."""
+        kinds = {re.sub(r"[0-9][0-9,.]*", "", each): each for each in self.refusals.values()}
+        counts = Counter(re.sub(r"[0-9][0-9,.]*", "", each) for each in self.refusals.values())
+        return [f'{n:,} as "{kinds[kind]}"' for kind, n in counts.most_common(count)]

@@ -1,0 +1,25 @@
+# What `twin search` tries, unless --space names another file. A list is a choice.
+fabrics:
+  - kind: multiplane
+    planes: [1, 2, 4, 8]
+    oversubscription: [1, 1.5, 2, 3]
+    gpus_per_t0: [null, 32, 64, 128, 256, 384]
+    links_per_pair: [1, 2, 4, 8]
+  - kind: clos3
+    planes: [1, 2, 4]
+    oversubscription: [1, 2, 3]
+  - kind: clos4
+    planes: 1
+    oversubscription: [1, 2]
+  - kind: rail
+    planes: [1, 2, 4]
+    oversubscription: [1, 2]
+  - kind: zcube
+    k: [2, 3, 4]
+transports:
+  - kind: mrc
+    evs: [48, 120, 240]
+    timeout: [6, 8, 10]
+    tail_probe_after: [0.5x, 1x, 2x]
+    fabric.queue: [0.5x, 1x, 2x]
+    fabric.ecn_min: [0.5x, 1x, 2x]
