@@ -12,12 +12,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
+from ruamel.yaml import YAML
+
 import twin
 from actors import Standing
 from actors.local import LocalGroup
 from benchmarks import measure
 from benchmarks.measure import Measured
-from twin.scenario import load
+from twin.scenario import load, shipped
 
 Op = dict[str, Any]
 
@@ -229,6 +231,54 @@ def telemetry(bench: Bench) -> Iterator[Figure]:
     yield _at_most(work, 5, 100 * (1 - sum(engine_s) / total_s), "%", f"of {total_s:.0f} s")
 
 
+_MODELS = {
+    "Llama 405B (TP 8, PP 16, 16 microbatches)": (
+        {"model": "llama3-405b", "parallel": {"tp": 8, "pp": 16}, "sequence": 8192, "gpu": "h100"},
+        16 / 128,
+    ),
+    "DeepSeek-V3 (PP 16, EP 64, 64 microbatches)": (
+        {"model": "deepseek-v3", "parallel": {"pp": 16, "ep": 64}, "sequence": 4096, "gpu": "h800"},
+        64 / 16,
+    ),
+}
+"""Each with its sequences a step for each GPU."""
+
+
+def _training(name: str, gpus: int, duration: str) -> dict[str, Any]:
+    job, batch = _MODELS[name]
+    flaps = {"kind": "down", "target": "p*-t0-*/p*-t1-*", "per_minute": 12, "for": "3s"}
+    return {
+        "fidelity": "hybrid",
+        "fabric": {"gpus": gpus, "gpus_per_node": 8, "gpus_per_t0": 256 * (1 + (gpus > 2**17))},
+        "workload": job
+        | {"global_batch": int(batch * gpus), "micro_batch": 1, "duration": duration},
+        "faults": [flaps],
+    }
+
+
+def _pace(run: Measured) -> float:
+    return float(run.summary["simulated_s"]) / run.run_s
+
+
+def hybrid(bench: Bench) -> Iterator[Figure]:
+    for name in _MODELS:
+        run = bench.ray(name, _training(name, 131_072, "2min"))
+        measured = f"{_pace(run):.2f} x ({run.summary['simulated_s']:.0f} s in {run.run_s:.0f} s)"
+        work = f"Hybrid, {name}, 131,072 GPUs, against real time"
+        yield Figure(work, "at least 2 x", measured, _pace(run) >= 2)
+        yield _at_most("The same: memory of all processes", 8, run.peak_bytes / _GIB, "GiB")
+    run = measure.twin(YAML(typ="safe").load(shipped()["t1-reboot-75k"]))
+    yield _at_most("`t1-reboot-75k`, four minutes: the whole command", 120, run.total_s, "s")
+
+
+def hybrid_scale(bench: Bench) -> Iterator[Figure]:
+    name = next(iter(_MODELS))
+    small, large = (measure.twin(_training(name, gpus, "30s")) for gpus in (131_072, 524_288))
+    detail = f"{large.run_s:.0f} s and {large.peak_bytes / _GIB:.1f} GiB for 30 s"
+    work = "Hybrid, Llama 405B on 524,288 GPUs and 1,024-port switches: cost against 131,072"
+    yield _at_most(work, 5, _pace(small) / _pace(large), "x", detail)
+
+
 def estimates(bench: Bench) -> Iterator[Figure]:
     """Over the runs on Ray of the benchmarks before."""
     quantities: dict[str, Callable[[Measured], float]] = {
@@ -255,6 +305,8 @@ CASES = {
         start_up,
         memory,
         telemetry,
+        hybrid,
+        hybrid_scale,
         estimates,
     )
 }

@@ -66,7 +66,7 @@ def twin(
 ) -> Measured:
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
         path, out = Path(folder, "scenario.yaml"), Path(folder, "run")
-        path.write_text(json.dumps(scenario))
+        path.write_text(json.dumps(scenario, default=str))
         command = [sys.executable, "-m", "twin", "run", str(path), "--out", str(out), *flags]
         began_s, peak_bytes = time.monotonic(), 0
         env = {**os.environ, **(environment or {})}

@@ -15,6 +15,7 @@ from typing import Any
 
 import numba
 import platformdirs
+from numba.core.caching import IndexDataCacheFile
 
 _IMPORT = re.compile(r"^from (twin[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
@@ -56,12 +57,16 @@ def _folder(module: str) -> Path:
 
 
 def enable(dispatcher: Any) -> None:
-    before = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(_folder(dispatcher.py_func.__module__))
+    """The folder's name already says all, so neither a source's path nor its age is looked at."""
+    folder, before = _folder(dispatcher.py_func.__module__), numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(folder)
     try:
         dispatcher.enable_caching()
     finally:
         numba.config.CACHE_DIR = before
+    held = dispatcher._cache
+    held._cache_path = str(folder)
+    held._cache_file = IndexDataCacheFile(str(folder), held._impl.filename_base, source_stamp=0)
 
 
 def holds(dispatcher: Any) -> bool:

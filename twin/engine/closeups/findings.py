@@ -7,6 +7,15 @@ from typing import Any, NamedTuple
 from twin.engine.results import Closeup
 
 
+class Setting(NamedTuple):
+    """How a job runs an op."""
+
+    spread: float
+    """The standard deviation of its ranks' starts, in times that a NIC needs for its bytes."""
+    is_alone: bool
+    """Whether they have no other op to bring them back into step."""
+
+
 class Usual(NamedTuple):
     """An op on a healthy fabric."""
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from actors import Group, Steppable
 from twin.engine.closeups import takes
-from twin.engine.closeups.findings import Effect, Outage, Usual
+from twin.engine.closeups.findings import Effect, Outage, Setting, Usual
 from twin.engine.closeups.hosting import specs_for
 from twin.engine.closeups.miniature import Miniature
 from twin.engine.closeups.samples import Scores, cost, sample_of
@@ -97,16 +97,18 @@ class Studio:
         packets = 3 * most if is_huge else budget.packets
         return sample, min(max(3, int(packets / cost(sample, scenario))), budget.rounds)
 
-    def usual(self, key: Hashable, node: Node, seats: NDArray[Any], spread: float) -> Usual:
+    def usual(self, key: Hashable, node: Node, seats: NDArray[Any], setting: Setting) -> Usual:
         """A sample has as many fewer uplinks as it has less traffic for them."""
         scenario, fabric = self._scenario, self._scenario.fabric
         sample, rounds = self._sample(node, seats, _crowding(node, seats), USUAL)
         own_seats, sizes = self._seats(sample), sizes_of(sample, scenario.transport)
         load = min(1, busiest_t0(own_seats) / max(1, busiest_t0(seats)))
-        spread_ps = spread * wire_time_ps(sizes, int(own_seats["nic_out"].max()), fabric)
+        spread_ps = setting.spread * wire_time_ps(sizes, int(own_seats["nic_out"].max()), fabric)
         miniature = Miniature(scenario, sample, key, load)
-        miniature.repeat(rounds, spread_ps)
-        return takes.take_usual(self._stage(miniature), partial(self._flow_stage, miniature))
+        steps, rounds = (rounds, 1) if setting.is_alone else (1, rounds)
+        miniature.repeat(steps, spread_ps)
+        stretched_flow = partial(self._flow_stage, miniature)
+        return takes.take_usual(self._stage(miniature), stretched_flow, rounds)
 
     def fault(
         self,

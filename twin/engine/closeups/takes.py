@@ -41,17 +41,22 @@ def _healthy_rounds(stage: Stage, count: int) -> tuple[list[int], Counter[Any]]:
     return times_ps, stage.counts - before
 
 
-def _step_times_ps(stage: Stage) -> NDArray[np.float64]:
-    stage.run_to()
+def _step_times_ps(stage: Stage, rounds: int) -> NDArray[np.float64]:
+    """Of so many rounds of one step each, or of the steps of one round."""
+    times_ps, _ = _healthy_rounds(stage, rounds)
+    if rounds > 1:
+        return np.array(times_ps, float)
     return np.diff([0.0, *(stage.step_ends_ps[step] for step in sorted(stage.step_ends_ps))])
 
 
-def take_usual(stage: Stage, stretched_flow: Callable[[float], Stage]) -> Usual:
+def take_usual(stage: Stage, stretched_flow: Callable[[float], Stage], rounds: int) -> Usual:
     """Finds the stretches at which the flow model's steps take as long as the packets' do."""
-    times_ps, first, stretch = _step_times_ps(stage), 1.0, 1.0
+    times_ps, first, stretch = _step_times_ps(stage, rounds), 1.0, 1.0
     later = slice(len(times_ps) // 3 or 1, None)
     for _ in range(0 if stage.failure else _REFINEMENTS):  # Bad settings can make it fail.
-        flow_ps, longer_ps = (_step_times_ps(stretched_flow(stretch * k)) for k in (1, _NUDGE))
+        flow_ps, longer_ps = (
+            _step_times_ps(stretched_flow(stretch * k), rounds) for k in (1, _NUDGE)
+        )
         slopes_ps = np.maximum(longer_ps - flow_ps, 1) / (stretch * (_NUDGE - 1))
         first, stretch = (
             max(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from twin.engine.closeups.findings import Setting
 from twin.engine.flow import needs, state
 from twin.engine.flow.flows import Flows
 from twin.engine.flow.state import Cohort, Model, Network, Op, Place, Task
@@ -29,8 +30,8 @@ class Built:
     model: Model
     wirings: list[Wiring]
     wiring_of_op: dict[int, Wiring]
-    shapes: list[tuple[Any, float]]
-    """The key of each, and how far apart its ranks start."""
+    shapes: list[tuple[Any, Setting]]
+    """With the key of each."""
     cohort_of: Numbers
     """For each GPU, or NONE."""
     gpu_needs: NDArray[Any]
@@ -113,6 +114,7 @@ def _lay_ops(
             homes[node_index].append((number, place))
     model.ops, offsets, wirings = table(Op, len(homes)), np.zeros(len(roles), np.int64), {}
     first_tasks, columns = model.cohorts["first_task"].copy(), dict(_columns(model.ops[:]))
+    most_ops = max(sum(not isinstance(program.nodes[n], Compute) for n in r.nodes) for r in roles)
     for index, (node, where) in enumerate(zip(program.nodes, homes, strict=True)):
         fields: dict[str, Any] = {}
         if isinstance(node, Compute):
@@ -122,9 +124,8 @@ def _lay_ops(
             for number, place in where:
                 offsets[number] = place * (len(roles[number].members) // roles[number].cohort)
             tasks = first_tasks[wiring.parties] + offsets[role_of[wiring.parties]]
-            fields = flows.add(
-                index, node, wiring, tasks, _spread_ps(program, roles[number], place)
-            )
+            spread_ps = _spread_ps(program, roles[number], place)
+            fields = flows.add(index, node, wiring, tasks, spread_ps, most_ops == 1)
         for name, value in fields.items():
             columns[name][index] = value
     return wirings
@@ -189,7 +190,7 @@ def build(scenario: Scenario, program: Program, fabric_resources: int) -> Built:
     model.first_resource_timer = len(model.tasks)
     model.first_stream_timer = len(model.tasks) + resources
     make_room(model)
-    shapes = list(zip(flows.shapes, flows.spreads, strict=True))
+    shapes = list(zip(flows.shapes, flows.settings, strict=True))
     return Built(
         model,
         list(flows.wirings.values()),

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from twin.engine.closeups.findings import Setting
 from twin.engine.flow import state
 from twin.engine.flow.sizes import HUGE_PACKETS, Sizes, sizes_of, transfer_packets, wire_time_ps
 from twin.engine.flow.state import Bundle, Flow, Gate, Seat, Transfer
@@ -49,8 +50,8 @@ class Flows:
         self.shares = Joined(np.float64)
         self.wirings: dict[Hashable, Wiring] = {}
         self.shapes: dict[Hashable, int] = {}
-        self.spreads: list[float] = []
-        """For each shape: how far apart its ranks start, in wire times."""
+        self.settings: list[Setting] = []
+        """For each shape."""
         self._sizes: dict[int, Sizes] = {}
         self._first_shares: dict[Hashable, int] = {}
 
@@ -80,7 +81,13 @@ class Flows:
         wiring.first_bundle = self.bundles.add(bundles)
 
     def add(
-        self, index: int, node: Node, wiring: Wiring, tasks: Numbers, spread_ps: float
+        self,
+        index: int,
+        node: Node,
+        wiring: Wiring,
+        tasks: Numbers,
+        spread_ps: float,
+        is_alone: bool,
     ) -> dict[str, Any]:
         """`tasks` are those of the wiring's parties, and `spread_ps` the standard deviation of
         their starts. Returns the fields of its Op.
@@ -100,7 +107,7 @@ class Flows:
         fields = sizes._asdict() | {
             "pattern": _PATTERNS.get(node.name) or _PATTERNS[algorithm_of(node)],
             "group_size": wiring.seats.shape[1],
-            "shape": self._shape(node, wiring, sizes, spread_ps),
+            "shape": self._shape(node, wiring, sizes, spread_ps, is_alone),
         }
         return fields | self._loads(node) if isinstance(node, Moe) else fields
 
@@ -111,7 +118,9 @@ class Flows:
             self._sizes[id(node.sizes_bytes)] = sizes_of(node, self._scenario.transport)
         return self._sizes[id(node.sizes_bytes)]
 
-    def _shape(self, node: Node, wiring: Wiring, sizes: Sizes, spread_ps: float) -> int:
+    def _shape(
+        self, node: Node, wiring: Wiring, sizes: Sizes, spread_ps: float, is_alone: bool
+    ) -> int:
         is_huge = sizes.packets * wiring.connections > HUGE_PACKETS
         burst = _size_class(sizes.piece_bytes * sizes.slices, is_huge)
         key: tuple[Any, ...] = (wiring.kind, sizes.hops, burst)
@@ -121,10 +130,10 @@ class Flows:
             key += (_size_class(sizes.piece_bytes, is_huge),)
         wire_ps = wire_time_ps(sizes, wiring.most_sent_on, self._scenario.fabric)
         spread = min(spread_ps / max(wire_ps, 1), _WIDEST_SPREAD)
-        key += (round(math.log2(max(spread, _NARROWEST_SPREAD))),)
+        key += (round(math.log2(max(spread, _NARROWEST_SPREAD))), is_alone)
         if key not in self.shapes:
             self.shapes[key] = len(self.shapes)
-            self.spreads.append(spread)
+            self.settings.append(Setting(spread, is_alone))
         return self.shapes[key]
 
     def _loads(self, node: Moe) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 from twin.engine.closeups.findings import Outage
 from twin.engine.closeups.studio import Studio
 from twin.engine.flow.health import Connections, Health, is_dead, kills
-from twin.engine.flow.state import MOVING, RING, TREE, Model
+from twin.engine.flow.state import MOVING, TREE, Model
 from twin.engine.reports import QpFailure
 from twin.jit import NEVER, NONE
 from twin.scenario import Transition
@@ -38,17 +38,16 @@ class Outages:
         """Those not yet taken: the cause, the packets, and when the last was lost."""
 
     def _size_bytes(self, bundle: int) -> float:
-        """What a connection has waiting, on average over both directions. In a ring or a tree that
-        is one phase's worth, in the direction whose sender is still fed.
+        """What a connection can have waiting, in full packets: a lap's worth in a ring, and in a
+        tree what goes up.
         """
         model, flows = self._model, np.flatnonzero(self._model.flows["bundle"] == bundle)
         if (transfer := model.flows["transfer"][flows[0]]) != NONE:
             return float(model.transfers["payload_bytes"][transfer])
         ops = model.ops[model.flows["op"][flows]]
-        parts = np.ceil(ops["hops"] / ops["group_size"]) * (
-            1 + np.isin(ops["pattern"], (RING, TREE))
-        )
-        return float((ops["payload_bytes"] / parts).mean())
+        parts = np.ceil(ops["hops"] / ops["group_size"]) * (1 + (ops["pattern"] == TREE))
+        mtu_bytes = model.network.packet_bytes - model.network.overhead_bytes
+        return float((ops["packets"] / parts).mean()) * mtu_bytes
 
     def _open(self, bundle: int, health: Health, struck_ps: int) -> _Case:
         cut, since_ps = (
@@ -73,7 +72,8 @@ class Outages:
             jobs["blocked_ps"][job] = self._cases[job].since_ps
 
     def _count(self, case: _Case, outage: Outage, bundles: Any) -> None:
-        pairs = np.isin(self._cuts.bundles, bundles).sum() / 2
+        ends = self._cuts.sources << 32 | self._cuts.destinations
+        pairs = len(np.unique(ends[np.isin(self._cuts.bundles, bundles)])) / 2
         self.counts.update({name: count * pairs for name, count in outage.counts.items()})
         cause = max(
             case.causes,

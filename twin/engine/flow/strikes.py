@@ -166,9 +166,9 @@ class Strikes:
         model = self._model
         op = int(model.flows["op"][model.streams["flow"][model.wanted_stream]])
         shape, node = int(model.ops["shape"][op]), self._nodes[op]
-        (key, spread), seats = self._built.shapes[shape], self._built.wiring_of_op[op].seats
+        (key, setting), seats = self._built.shapes[shape], self._built.wiring_of_op[op].seats
         if model.wanted_hit == NONE:
-            self.usual[shape] = usual = self._studio.usual(key, node, seats, spread)
+            self.usual[shape] = usual = self._studio.usual(key, node, seats, setting)
             model.shapes["first_stretch"][shape], model.shapes["stretch"][shape] = usual.stretches
             return
         strike = self._strikes[model.hits["strike"][model.wanted_hit]]
