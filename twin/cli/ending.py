@@ -11,6 +11,7 @@ from twin.telemetry.wording import (
     describe_cost,
     describe_expectation,
     describe_other_job,
+    describe_sampling,
     describe_steps,
     format_seconds,
 )
@@ -32,6 +33,8 @@ def show_ending(terminal: Terminal, result: Result) -> None:
         terminal.say(f"Step time: {describe_steps(steps)}", "bold")
     else:
         terminal.say("No step finished.")
+    if sampling := describe_sampling(summary):
+        terminal.say(sampling, "yellow")
     if cost := describe_cost(summary):
         terminal.say(f"Goodput: {cost}", "bold")
     for name, job in summary["other_jobs"].items():

@@ -10,6 +10,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
+from twin.cli.check import slow_run_warning
 from twin.cli.ending import show_ending
 from twin.cli.terminal import Terminal
 from twin.engine.results import Event, Update
@@ -73,6 +74,10 @@ class Progress(Watcher):
         if (capture := self._options.capture).targets:
             limit = format_size(capture.limit_bytes)
             terminal.say(f"Capturing {', '.join(capture.targets)} into {CAPTURE}, up to {limit}")
+        if around_ps := scenario.around_faults_ps:
+            terminal.say(f"Sampling the quiet stretches, over {format_time(around_ps)} from faults")
+        if not self._options.forever and (warning := slow_run_warning(scenario)):
+            terminal.paragraph(warning, "yellow")
         if not kernels_cached():
             terminal.say(COMPILING)
         terminal.say()

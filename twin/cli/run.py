@@ -30,6 +30,10 @@ def run(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace the earlier run in --out.")
     ] = False,
+    around_faults: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Simulate this long around faults, and sample the rest."),
+    ] = None,
     local: Annotated[
         bool, typer.Option("--local", help="Run in this process, without Ray.")
     ] = False,
@@ -93,7 +97,11 @@ def run(
             _refuse_beside_resume(
                 {"SCENARIO": source, "--set": settings, "--out": out, "--overwrite": overwrite}
                 | {"--forever": forever, "--pcap": pcap, "--pcap-from": pcap_from}
-                | {"--pcap-to": pcap_to, "--pcap-limit": pcap_limit}
+                | {
+                    "--pcap-to": pcap_to,
+                    "--pcap-limit": pcap_limit,
+                    "--around-faults": around_faults,
+                }
             )
         elif source is None:
             raise OptionError("name a SCENARIO to run, such as t1-reboot, or give --resume DIR")
@@ -116,6 +124,8 @@ def run(
             checkpoint_every_s=every_s,
             takes_faults=True,
         )
+        if around_faults is not None:
+            settings = _sampled(settings, around_faults)
         scenario = None
         if source is not None:
             scenario = load_scenario(source, _endless(settings) if forever else settings)
@@ -143,6 +153,16 @@ def _endless(settings: list[str] | None) -> list[str]:
     for key in read_settings(settings).keys() & {"workload.steps", "workload.duration"}:
         raise OptionError(f"--forever cannot go with --set {key}: it runs until Ctrl-C")
     return [*(settings or []), _FOREVER]
+
+
+def _sampled(settings: list[str] | None, around: str) -> list[str]:
+    from twin.study.options import wall_seconds
+
+    if not wall_seconds("--around-faults", around):
+        raise OptionError("--around-faults must be more than no time, such as 60s")
+    if "around_faults" in read_settings(settings):
+        raise OptionError("give either --around-faults or --set around_faults, not both")
+    return [*(settings or []), f"around_faults={around}"]
 
 
 def _comment(source: str) -> str:

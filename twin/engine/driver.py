@@ -20,6 +20,7 @@ from twin.engine.ledger import Ledger
 from twin.engine.reports import QpFailure, Report
 from twin.engine.restarts import Restarts
 from twin.engine.results import Event, Outcome, Toll, Update
+from twin.engine.skipping import Skipper
 from twin.engine.taps import Merger, Watch
 from twin.fabric.build import nic_hop_ps
 from twin.jit import NEVER
@@ -54,6 +55,7 @@ class Driver:
         self._faults = FaultFeed(scenario)
         self._ledger = Ledger(program, list(scenario.other_jobs))
         self._restarts = Restarts(scenario.workload)
+        self._skipper = Skipper(scenario)
         self._reports: Sequence[Report] = []
         self._rounds = 1
         self._qp_failures = 0
@@ -84,6 +86,9 @@ class Driver:
             if self.now_ps >= self._duration_ps and not self._is_in_last_step:
                 self.group.call("end_after", self._ledger.steps, self.now_ps)
                 self._is_in_last_step = True
+                self._skipper.halted()
+            if self.now_ps >= self._skipper.look_ps:
+                self._sample()
             self._review()
             yield self._update(self.now_ps, self.now_ps)
 
@@ -97,7 +102,7 @@ class Driver:
             has_others = bool(self._scenario.other_jobs)
             own_ps = self._restarts.next_look_ps(self.now_ps if has_others else NEVER)
         duration_ps = NEVER if self._is_in_last_step else self._duration_ps
-        return min(own_ps, duration_ps, self._review_ps, self.hold_ps)
+        return min(own_ps, duration_ps, self._review_ps, self._skipper.look_ps, self.hold_ps)
 
     def _advance(self, limit_ps: int, stop_when_done: bool) -> None:
         if changes := self._faults.hand_out():
@@ -114,7 +119,7 @@ class Driver:
         self._tolls += [toll for report in self._reports for toll in report.tolls]
         if self._merger:
             self._merger.add([each for some in self.group.call("captured") for each in some])
-        progress_ps = max(self._restarts.launched_ps, *(r.progress_ps for r in self._reports))
+        progress_ps = max(self._restarts.resumed_ps, *(r.progress_ps for r in self._reports))
         self._timeout_ps = min(progress_ps + self._scenario.workload.timeout_ps, NEVER - 1)
 
     def _settle(self, time_ps: int, goes_on: bool) -> None:
@@ -140,7 +145,32 @@ class Driver:
                 self.group.call("schedule", denials)
 
     def _close_steps(self, by_ps: int) -> None:
-        self._restarts.note(self._ledger.close(by_ps))
+        steps = self._ledger.close(by_ps)
+        self._restarts.note(steps)
+        self._skipper.note(steps)
+
+    def _sample(self) -> None:
+        under_way = self._ledger.steps, self._ledger.furthest_step
+        if (last_step := self._skipper.look(self.now_ps, self._reports, *under_way)) is not None:
+            self.group.call("end_after", last_step, self.now_ps)
+
+    def _skip(self) -> None:
+        """The samples have ended. Other jobs stand still too, and lose their steps under way."""
+        self._close_steps(self.now_ps)
+        if skip := self._skipper.skip(self.now_ps, self._reports, self._ledger.steps):
+            others = self._ledger.other_jobs_running()
+            for job in others:
+                self.group.call("halt", job, self.now_ps)
+            while self.now_ps < skip.end_ps:
+                self._advance(skip.end_ps, stop_when_done=False)
+            self._restarts.note_skipped(skip)
+            self._ledger.move(0, self._ledger.steps + skip.steps, skip.end_ps)
+            for job, step in others.items():
+                self._ledger.move(job, step, skip.end_ps)
+                self.group.call("launch", job, step, NEVER, skip.end_ps)
+        self.group.call("launch", 0, self._ledger.steps, self._skipper.last_step, self.now_ps)
+        self._restarts.resumed_ps = self.now_ps
+        self._timeout_ps = self.now_ps + self._scenario.workload.timeout_ps
 
     def _done_ps(self) -> int | None:
         if self._standing.unfinished or self._restarts.is_down:
@@ -174,6 +204,7 @@ class Driver:
     def _kill(self, job: int, event: Event) -> _End | None:
         self._close_steps(event.time_ps)
         if job == 0:
+            self._skipper.halted()
             may_mend = self._faults.may_mend(self._program.ranks(0), self._restarts.launched_ps)
             event = self._restarts.fail(event, may_mend)
         self._events.append(event)
@@ -192,6 +223,7 @@ class Driver:
         self._events.append(self._restarts.restart(now_ps, first_step, spares))
         self._ledger.restart(now_ps)
         self.group.call("launch", 0, first_step, self._restarts.last_step(first_step), now_ps)
+        self._skipper.launched(now_ps, self._restarts.last_step(first_step))
         self._timeout_ps = now_ps + self._scenario.workload.timeout_ps
 
     def _end(self) -> _End | None:
@@ -200,21 +232,28 @@ class Driver:
         if (done_ps := self._done_ps()) is None:
             return None
         self._settle(done_ps, goes_on=False)
+        if self._skipper.has_stopped_job and self.now_ps < self._duration_ps:
+            self._skip()
+            return None
         return _End(done_ps, is_inclusive=True)
 
     def _update(self, now_ps: int, faults_before_ps: int) -> Update:
-        steps, collectives, flows, other_steps = self._ledger.take()
+        steps, collectives, flows, other_steps = self._ledger.take(self._skipper.is_sampling)
+        weights, self._skipper.weights = self._skipper.weights, {}
         events = [event for event in self._events if event.time_ps <= now_ps]
         events += self._faults.events_before(faults_before_ps)
         events.sort(key=lambda event: (event.time_ps, _ORDER_AT_ONE_TIME.get(event.event, 0)))
         tolls, self._tolls, self._events = self._tolls, [], []
-        totals = reports.totals_of(self._reports, self._scenario.fabric.planes)
+        totals = reports.totals_of(
+            [*self._reports, self._skipper.skipped], self._scenario.fabric.planes
+        )
         active = self._faults.active_by_kind()
         captured = self._merger.before(faults_before_ps) if self._merger else None
         update = Update(now_ps, steps, collectives, flows, events, totals, active, captured, tolls)
-        return replace(update, other_steps=other_steps)
+        return replace(update, other_steps=other_steps, weights=weights)
 
     def _finish(self, end: _End) -> Generator[Update, None, Outcome]:
+        self._skipper.halted()
         self._close_steps(end.time_ps)
         yield replace(self._update(end.time_ps, end.time_ps + end.is_inclusive), is_last=True)
         warnings = self._faults.warnings(end.time_ps)

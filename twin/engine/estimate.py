@@ -8,6 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from twin.engine import plan
+from twin.engine.skipping import simulated_share
 from twin.fabric.topology import Topology
 from twin.scenario import Scenario
 from twin.scenario.training_program import cluster_of
@@ -119,7 +120,8 @@ def _steps(scenario: Scenario) -> list[tuple[_Step, float]]:
     cluster = cluster_of(fabric, scenario.transport.mtu_bytes)
     main, *others = (_step(each, cluster, fabric.gpus) for each in plan.job_programs(scenario))
     count = workload.steps or math.ceil((workload.duration_ps or 0) / SECOND / (main.time_s or 1))
-    return [(main, count), *((step, count * main.time_s / step.time_s) for step in others)]
+    run = count * simulated_share(scenario, main.time_s * SECOND, count)
+    return [(main, run), *((step, run * main.time_s / step.time_s) for step in others)]
 
 
 @lru_cache(maxsize=8)

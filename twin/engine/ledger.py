@@ -69,6 +69,10 @@ class _Account:
         closed, *self._open = np.split(rows, [np.searchsorted(rows["step"], self.steps)])
         return steps, closed
 
+    @property
+    def furthest_step(self) -> int:
+        return max((step + 1 for step, n in self._ranks_ended.items() if n), default=self.steps)
+
     def abandon(self) -> None:
         self._open.clear()
         self._ranks_ended.clear()
@@ -87,10 +91,21 @@ class Ledger:
         jobs = range(1 + len(other_jobs))
         self._accounts = [_Account(len(participants(program, job))) for job in jobs]
         self._closed: Closed = ([], [], [], [])
+        self._abandoned: set[int] = set()
 
     @property
     def steps(self) -> int:
         return self._accounts[0].steps
+
+    @property
+    def furthest_step(self) -> int:
+        """The one that job 0's fastest rank is in."""
+        return self._accounts[0].furthest_step
+
+    def other_jobs_running(self) -> dict[int, int]:
+        """Each with the step that it has under way."""
+        jobs = range(1, len(self._accounts))
+        return {job: self._accounts[job].steps for job in jobs if job not in self._abandoned}
 
     def add(self, endings: Iterable[NDArray[Any]]) -> None:
         for rows in filter(len, endings):
@@ -114,8 +129,10 @@ class Ledger:
             flows += self._flows(rows[rows["kind"] == TRANSFER_ENDED])
         return steps
 
-    def take(self) -> Closed:
-        """What has been closed since the last call."""
+    def take(self, holds_back: bool = False) -> Closed:
+        """What has been closed, and not yet taken."""
+        if holds_back:
+            return [], [], [], []
         closed, self._closed = self._closed, ([], [], [], [])
         closed[3].sort(key=lambda step: (step.end_ps, step.job, step.number))
         return closed
@@ -123,6 +140,13 @@ class Ledger:
     def abandon(self, job: int) -> None:
         """Forget the steps that a job has under way."""
         self._accounts[job].abandon()
+        self._abandoned.add(job)
+
+    def move(self, job: int, step: int, start_ps: int) -> None:
+        """Have a job go on from another step and time."""
+        account = self._accounts[job]
+        account.abandon()
+        account.steps, account.start_ps = step, start_ps
 
     def restart(self, now_ps: int) -> None:
         self._accounts[0].start_ps = now_ps

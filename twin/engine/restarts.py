@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from twin.engine.results import Event, Step
+from twin.engine.skipping import Skip
 from twin.jit import NEVER
 from twin.scenario import Workload
 from twin.scenario.units import MAX_TIME_PS
@@ -20,6 +21,8 @@ class Restarts:
         self._every_ps, self._takes_ps = workload.checkpoint_every_ps, workload.restart_takes_ps
         self._steps = workload.steps
         self.launched_ps = 0
+        self.resumed_ps = 0
+        """When it last began to run, after a failure or a skip."""
         self.due_ps = NEVER
         """While the job is down: when it runs again."""
         self._count = self._saved_steps = self._saved_ps = 0
@@ -51,6 +54,21 @@ class Restarts:
                 self._saved_steps += self._unsaved_steps
                 self._saved_ps = step.end_ps
                 self._unsaved_steps = self._unsaved_ps = self._since_checkpoint = 0
+
+    def note_skipped(self, skip: Skip) -> None:
+        """As steps of equal length, of which only the last to take a checkpoint matters."""
+        if not self._every_ps:
+            return
+        step_ps = max(1, (skip.end_ps - skip.start_ps) // skip.steps)
+        first = max(1, -((skip.start_ps - self._saved_ps - self._every_ps) // step_ps))
+        saved = 0
+        if first <= skip.steps:
+            saved = skip.steps - (skip.steps - first) % -(-self._every_ps // step_ps)
+            self._saved_steps += self._unsaved_steps + saved
+            self._saved_ps = skip.start_ps + saved * step_ps
+            self._unsaved_steps = self._unsaved_ps = self._since_checkpoint = 0
+        self._unsaved_steps += skip.steps - saved
+        self._unsaved_ps += skip.end_ps - skip.start_ps - saved * step_ps
 
     def fail(self, failure: Event, may_mend: bool) -> Event:
         """The failure with what it cost. The job is then down, unless it has been given up."""
@@ -86,7 +104,7 @@ class Restarts:
         source = "the beginning"
         if self._saved_steps:
             source = f"its checkpoint (steps kept: {self._saved_steps:,})"
-        self.launched_ps = self._saved_ps = now_ps
+        self.launched_ps = self.resumed_ps = self._saved_ps = now_ps
         self.due_ps, self._has_stepped = NEVER, False
         message = f"The job restarts from {source}"
         if spares:

@@ -166,6 +166,11 @@ class Update:
     tolls: list[Toll] = field(default_factory=list)
     is_last: bool = False
     other_steps: list[OtherStep] = field(default_factory=list)
+    weights: dict[int, int] = field(default_factory=dict)
+    """By number, for those of `steps` that are samples: how many steps each stands for."""
+
+    def step_weights(self) -> list[int]:
+        return [self.weights.get(step.number, 1) for step in self.steps]
 
 
 @dataclass(frozen=True)

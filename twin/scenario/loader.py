@@ -104,6 +104,8 @@ def _read(document: Document) -> Scenario:
     others = read_other_jobs(data.get("other_jobs"), workload, fabric, document.find_file, problems)
     if mapper and transport and not transport.is_source_routed:
         problems.add(("clustermapper",), "needs MRC with `routing: srv6`, to steer its probes")
+    if header.around_faults_ps and mapper:
+        problems.add(("around_faults",), "cannot go with clustermapper, which probes all the time")
     if header.fidelity == "hybrid":
         for name, wanted in (("payload", header.payload), ("clustermapper", mapper)):
             if wanted:

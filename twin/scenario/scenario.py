@@ -44,6 +44,8 @@ class Header(Model):
     """Every packet, or a flow model with packet close-ups."""
     start: Annotated[datetime | None, START] = None
     """The ISO date and time at which the run starts, so that faults can have clock times."""
+    around_faults_ps: Annotated[int | None, time(1)] = None
+    """Simulates only this long before and after each fault and repair, and samples the rest."""
     payload: Annotated[bool, boolean()] = False
     """Whether packets carry real bytes, rather than only their length."""
 

@@ -10,11 +10,20 @@ from twin.study.options import CaptureOptions, blaming
 from twin.telemetry.errors import OptionError
 
 
+def require_packets(what: str, scenario: Scenario) -> None:
+    if scenario.fidelity != "packet":
+        raise OptionError(
+            f"{what} needs packets, and a {scenario.fidelity} run has none; use `twin zoom` on a "
+            "moment of its run folder, or --set fidelity=packet"
+        )
+
+
 def watch_for(capture: CaptureOptions, scenario: Scenario) -> Watch | None:
     if not capture.targets:
         return None
     if not scenario.transport.is_source_routed:
         raise OptionError("--pcap: only MRC with `routing: srv6` can be captured")
+    require_packets("--pcap", scenario)
     selections: list[Selection] = []
     with blaming("--pcap"):
         for target in capture.targets:

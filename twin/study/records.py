@@ -37,7 +37,8 @@ class Records:
 
     def warnings(self) -> list[str]:
         warnings = self.pcap.warnings() if self.pcap else []
-        if (kept := len(self.tally.steps.durations_ps)) < self.tally.steps.count:
+        steps = self.tally.steps
+        if (kept := len(steps.durations_ps)) < steps.count - steps.skipped:
             warnings.append(
                 f"only the first {counted(kept, 'step')} were kept in memory, so the report draws "
                 "those, and p50 and p99 may be 0.2% high; steps.csv has every step"

@@ -114,6 +114,9 @@ def resume(path: Path, options: Options, watcher: Watcher) -> Result:
 
 
 def _simulation(scenario: Scenario, options: Options, snapshot: Snapshot | None) -> Simulation:
+    for flag, given in (("--pace", options.pace), ("--forever", options.forever)):
+        if given and scenario.around_faults_ps:
+            raise OptionError(f"{flag} cannot go with --around-faults, which skips time")
     watch = watch_for(options.capture, scenario)
     if options.layout.ray_address is None:
         require_room(scenario)

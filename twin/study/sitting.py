@@ -71,7 +71,7 @@ class Sitting:
     def _rewind(self, saved: tuple[Records, dict[str, int]] | None) -> Records:
         self._plan.write(self._folder, self._plan.scenario)
         if saved is None:
-            self._folder.begin()
+            self._folder.begin(self._plan.scenario)
             return Records(self._plan.scenario, self._options, self._folder)
         self._folder.rewind(saved[1])
         return saved[0]

@@ -98,6 +98,10 @@ class Steering:
     def _serve(self, request: Request, now_ps: int) -> None:
         plan, answer = self._plan, (False, "the run ended while it was taking the request")
         try:
+            if plan.scenario.around_faults_ps:
+                raise ScenarioError(
+                    "a run with around_faults takes no new faults: it has skipped time by the old"
+                )
             plan.scenario, outcome = injected(plan.scenario, request.entries, now_ps)
             plan.write(self._records.folder, plan.scenario)
             with self._interrupts.allowed():

@@ -16,6 +16,7 @@ from twin.fabric.names import place_of
 from twin.fabric.packet import GAP_BYTES, Packet
 from twin.fabric.topology import Topology
 from twin.scenario import Scenario, format_time
+from twin.study.capture import require_packets
 from twin.telemetry.errors import OptionError
 from twin.telemetry.pcap.frames import is_trimmed
 from twin.transport.mrc.wire import PSN_BITS
@@ -47,6 +48,7 @@ class Trace:
 def trace(scenario: Scenario, source: int, destination: int, psn: int | None = None) -> Trace:
     """By default, the first packet. Of several QPs, the one that is first to send that PSN."""
     name = PacketName(source, destination, scenario.transport.first_psn if psn is None else psn)
+    require_packets("twin trace", scenario)
     _check(scenario, name)
     simulation = Simulation(scenario, Layout(local=True), Watch(packet=name))
     never_any = f"Rank {source} never sends data to rank {destination}"

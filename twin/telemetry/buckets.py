@@ -38,15 +38,16 @@ class FineHistogram:
         places = _places(durations_ps)
         self._shown[places] = self._shown[np.maximum(places - 1, 0)] = True
 
-    def extend(self, durations_ps: ArrayLike) -> None:
+    def extend(self, durations_ps: ArrayLike, weights: ArrayLike = 1) -> None:
         durations_ps = np.asarray(durations_ps, np.int64)
         if len(durations_ps) and not self._shown.any():
             lowest = _places(durations_ps[:1] // 2)[0]
             self._shown[lowest : lowest + 3 * PER_DECADE] = True
         self.foresee(durations_ps)
-        self.count += len(durations_ps)
-        self.total_ps += int(durations_ps.sum())
-        np.add.at(self._counts, _places(durations_ps), 1)
+        weights = np.broadcast_to(np.asarray(weights, np.int64), durations_ps.shape)
+        self.count += int(weights.sum())
+        self.total_ps += int(durations_ps @ weights)
+        np.add.at(self._counts, _places(durations_ps), weights)
 
     def cumulative(self) -> list[tuple[int, int]]:
         """Each shown upper bound in picoseconds, with the number of durations at or below it."""

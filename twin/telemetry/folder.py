@@ -41,9 +41,11 @@ CHECKPOINT = "checkpoint.pickle"
 _WRITTEN_LAST = (SUMMARY, REPORT, PAYLOAD, *INSIGHT_FILES)
 _APPENDED = (CAPTURE, SAMPLES, EVENTS, FLOWS, OTHER_STEPS, STEPS)
 BACKFILL = "metrics.om"
-OWN_FILES = (BACKFILL, PLAN, CHECKPOINT, CONTROL, SCENARIO, *_WRITTEN_LAST, *_APPENDED)
+EXPLANATION = "explain.html"
+OWN_FILES = (BACKFILL, EXPLANATION, PLAN, CHECKPOINT, CONTROL, SCENARIO, *_WRITTEN_LAST, *_APPENDED)
 
 STEPS_HEADER = "step,start_s,duration_s,last_rank,compute_s,slowest_rank\n"
+SAMPLED_STEPS_HEADER = STEPS_HEADER.replace("\n", ",is_sample,weight\n")
 OTHER_STEPS_HEADER = "job,step,start_s,duration_s\n"
 FLOWS_HEADER = "step,from,to,bytes,start_s,finish_s\n"
 
@@ -55,7 +57,7 @@ class RunFolder:
             self.path = _fresh(scenario.name) if out is None else _given(out, overwrite)
         except OSError as error:
             raise _unusable(out or Path("runs"), error) from error
-        self.begin()
+        self.begin(scenario)
         with _writing(self.path / SCENARIO):
             save(scenario, self.path)
 
@@ -66,10 +68,11 @@ class RunFolder:
         folder.path = path.resolve()
         return folder
 
-    def begin(self) -> None:
+    def begin(self, scenario: Scenario) -> None:
         """Leave the tables as they are before the first step."""
         self.rewind({STEPS: 0})  # That file marks the folder as a run's, so it stays.
-        self._append(STEPS, [STEPS_HEADER])
+        self._is_sampled = scenario.around_faults_ps is not None
+        self._append(STEPS, [SAMPLED_STEPS_HEADER if self._is_sampled else STEPS_HEADER])
         self._append(FLOWS, [FLOWS_HEADER])
         self._append(EVENTS, [])
         self._append(SAMPLES, [])
@@ -130,10 +133,14 @@ class RunFolder:
                 (
                     f"{step.number},{exact_seconds(step.start_ps)},"
                     f"{exact_seconds(step.end_ps - step.start_ps)},{step.last_rank},"
-                    f"{exact_seconds(step.compute_ps)},{step.slowest_rank}\n"
+                    f"{exact_seconds(step.compute_ps)},{step.slowest_rank}"
+                    f"{self._sampling_cells(update.weights.get(step.number))}\n"
                     for step in update.steps
                 ),
             )
+
+    def _sampling_cells(self, weight: int | None) -> str:
+        return f",{int(weight is not None)},{weight or 1}" if self._is_sampled else ""
 
     def write(self, name: str, text: str) -> None:
         with self.replacing(name) as file:

@@ -21,10 +21,11 @@ class Goodput:
         self._launched_ps = 0
 
     def add(self, update: Update) -> None:
-        self.kept_steps += len(update.steps)
-        self.kept_ps += sum(step.end_ps - step.start_ps for step in update.steps)
-        if update.steps:
-            self.last_step_end_ps = update.steps[-1].end_ps
+        for step, weight in zip(update.steps, update.step_weights(), strict=True):
+            took_ps = (step.end_ps - step.start_ps) * weight
+            self.kept_steps, self.kept_ps = self.kept_steps + weight, self.kept_ps + took_ps
+            # Skipped steps follow their samples, and so push the end beyond the last sample's.
+            self.last_step_end_ps = max(self.last_step_end_ps, step.start_ps) + took_ps
         for event in update.events:
             if event.kills_job:
                 # A job that takes no checkpoints loses everything, and has no later steps.

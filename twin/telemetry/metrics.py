@@ -39,7 +39,7 @@ class Metrics(Collector):
     def publish(self, update: Update, survey: Survey | None) -> None:
         """Call this once the tally has taken the update."""
         with self._lock:
-            self._training.add(update.steps)
+            self._training.add(update.steps, update.step_weights())
             self._fabric.add(survey)
             self._faults.add(update.events, update.tolls)
             self._job.refresh()

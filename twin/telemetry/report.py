@@ -17,6 +17,7 @@ from twin.telemetry.wording import (
     STATUS,
     describe_expectation,
     describe_fabric,
+    describe_sampling,
     format_seconds,
 )
 
@@ -30,7 +31,7 @@ def render_report(scenario: Scenario, summary: Summary, tally: Tally, insight: I
     strikes = insight.strikes.kept()
     if len(strikes) > STRIKES_LISTED:
         strikes = worst(strikes, STRIKES_LISTED)[:STRIKES_LISTED]
-    page = _templates().get_template("report.html")
+    page = templates().get_template("report.html")
     return page.render(
         summary=summary,
         insight=insight,
@@ -39,27 +40,32 @@ def render_report(scenario: Scenario, summary: Summary, tally: Tally, insight: I
         headline=verdict.headline(summary, insight),
         findings=verdict.findings(summary, insight),
         estimates=ESTIMATES if scenario.fidelity == "hybrid" else None,
+        sampling=describe_sampling(summary),
         strikes=sorted(strikes, key=lambda strike: strike.number),
         links=worst_links(insight.topology, insight.survey)[:LINKS_LISTED],
         ended_last=insight.steps.ended_last.most_common(RANKS_LISTED),
         computed_longest=insight.steps.computed_longest.most_common(RANKS_LISTED),
         event_counts=dict(tally.event_counts),
         charts=chart_data(summary, insight),
-        # The page builds its own figures, so plotly's large Python modules are never imported.
-        plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"),
+        plotly=plotly_script(),
     )
 
 
-def _templates() -> Environment:
-    templates = Environment(
+def plotly_script() -> str:
+    """Pages build their own figures, so plotly's large Python modules are never imported."""
+    return (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
+
+
+def templates() -> Environment:
+    environment = Environment(
         loader=PackageLoader("twin.telemetry"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    templates.filters.update(
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.filters.update(
         seconds=format_seconds,
         time=_time,
         size=format_size,
@@ -68,7 +74,7 @@ def _templates() -> Environment:
         percent="{:.0%}".format,
         expectation=describe_expectation,
     )
-    return templates
+    return environment
 
 
 def _time(time_ps: float | None) -> str:

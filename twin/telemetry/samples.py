@@ -47,8 +47,9 @@ class Recorder:
         """Call this with every update. Each line ends in a newline."""
         for collective in update.collectives:
             sums = self._collectives.setdefault(collective.name, [0, 0])
-            sums[0] += 1
-            sums[1] += collective.duration_ps
+            weight = update.weights.get(collective.step, 1)
+            sums[0] += weight
+            sums[1] += collective.duration_ps * weight
         for toll in update.tolls:
             _, lost, last_ps = self._tolls.get(toll.strike, (toll.strike, 0, 0))
             last_ps = max(last_ps, toll.last_lost_ps)
@@ -56,7 +57,7 @@ class Recorder:
         if survey is not None:
             self._survey = condensed(survey, self._planes)
         is_news = (update.now_ps - self._written_ps) * _FREE_SHARE > update.now_ps
-        if not (is_news or update.is_last or update.now_ps >= self.next_ps):
+        if not (is_news or update.weights or update.is_last or update.now_ps >= self.next_ps):
             return []
         line = self._line(update)
         self._written_ps, self._tolls, self._survey = update.now_ps, {}, None

@@ -1,5 +1,6 @@
 """The duration of every finished step, at eight bytes each, and their percentiles."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -41,6 +42,9 @@ class StepTimes:
         self._bins: _Bins | None = None
         self.count = 0
         self.total_ps = 0
+        self.skipped = 0
+        """Steps that samples stand for. They are in `count`."""
+        self._repeats: Counter[int] = Counter()
         self._store = np.empty(1024, np.int64)
         self._tail: Tail | None = None
 
@@ -50,8 +54,9 @@ class StepTimes:
         self.count += len(durations_ps)
         self.total_ps += sum(durations_ps)
         self._tail = None
-        end = self.count if self._most_kept is None else min(self.count, self._most_kept)
-        if end < self.count and self._bins is None:
+        count = self.count - self.skipped
+        end = count if self._most_kept is None else min(count, self._most_kept)
+        if end < count and self._bins is None:
             self._bins = _Bins()
             self._bins.extend(self.durations_ps)
         if self._bins:
@@ -60,6 +65,19 @@ class StepTimes:
             self._store = np.resize(self._store, 2 * end)
         self._store[self._kept : end] = durations_ps[: end - self._kept]
         self._kept = end
+
+    def repeat(self, duration_ps: int, times: int) -> None:
+        """Count skipped steps as copies of a sample."""
+        self._repeats[duration_ps] += times
+        self.count, self.skipped = self.count + times, self.skipped + times
+        self.total_ps += duration_ps * times
+        self._tail = None
+
+    def weighted(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Durations in no order, and how many steps took each."""
+        repeats = np.array([*self._repeats.items()], np.int64).reshape(-1, 2)
+        weights = np.append(np.ones(self._kept, np.int64), repeats[:, 1])
+        return np.append(self.durations_ps, repeats[:, 0]), weights
 
     @property
     def durations_ps(self) -> NDArray[np.int64]:
@@ -77,6 +95,11 @@ class StepTimes:
             places = [-(-self.count * percent // 100) - 1 for percent in (50, 99, 100)]
             if self._bins:
                 self._tail = Tail(*self._bins.at(places).tolist())
+            elif self.skipped:
+                durations_ps, weights = self.weighted()
+                order = np.argsort(durations_ps)
+                found = np.searchsorted(weights[order].cumsum(), places, side="right")
+                self._tail = Tail(*durations_ps[order[found]].tolist())
             else:
                 self._tail = Tail(*np.partition(self.durations_ps, places)[places].tolist())
         return self._tail

@@ -46,6 +46,7 @@ def summarize(scenario: Scenario, tally: Tally, ending: Ending) -> Summary:
         "digest": tally.digest.close(totals, tally.now_ps, ending.status, ending.qp_failures),
         "simulated_s": seconds(tally.now_ps),
         "steps": _steps(tally.steps),
+        **({"sampled": _sampled(scenario, tally)} if scenario.around_faults_ps else {}),
         "goodput": tally.goodput.share,
         "lost_gpu_hours": tally.goodput.lost_gpu_hours(job_gpus(scenario)),
         "lost_steps": tally.goodput.lost_steps,
@@ -81,6 +82,15 @@ def summarize(scenario: Scenario, tally: Tally, ending: Ending) -> Summary:
         "warnings": ending.warnings,
         **({"capture": ending.capture} if ending.capture else {}),
         **({"traceback": ending.traceback} if ending.traceback else {}),
+    }
+
+
+def _sampled(scenario: Scenario, tally: Tally) -> dict[str, float]:
+    return {
+        "around_faults_s": seconds(scenario.around_faults_ps or 0),
+        "simulated_steps": tally.steps.count - tally.steps.skipped,
+        "skipped_steps": tally.steps.skipped,
+        "skipped_s": seconds(tally.skipped_ps),
     }
 
 

@@ -22,7 +22,7 @@ class CollectiveTimes:
 
 class Tally:
     def __init__(self, most_steps_kept: int | None = None) -> None:
-        self.now_ps = 0
+        self.now_ps = self.skipped_ps = 0
         self.totals = Totals()
         self.steps = StepTimes(most_steps_kept)
         self.goodput = Goodput()
@@ -41,6 +41,10 @@ class Tally:
         self.totals = update.totals
         self.active_faults = update.active_faults
         self.steps.extend([step.end_ps - step.start_ps for step in update.steps])
+        for step in update.steps if update.weights else ():
+            if repeats := update.weights.get(step.number, 1) - 1:
+                self.steps.repeat(step.end_ps - step.start_ps, repeats)
+                self.skipped_ps += (step.end_ps - step.start_ps) * repeats
         self.goodput.add(update)
         for other in update.other_steps:
             self.other_steps[other.job].extend([other.end_ps - other.start_ps])
@@ -50,9 +54,12 @@ class Tally:
             elif event.event == "qp_failure":
                 self.other_failures[event.details["job"]] = event.message
         for collective in update.collectives:
-            times = self.collectives[collective.name]
-            times.count += 1
-            times.total_ps += collective.duration_ps
+            times, weight = (
+                self.collectives[collective.name],
+                update.weights.get(collective.step, 1),
+            )
+            times.count += weight
+            times.total_ps += collective.duration_ps * weight
             times.max_ps = max(times.max_ps, collective.duration_ps)
         self.first_events += update.events[: EVENTS_KEPT - len(self.first_events)]
         self.event_counts.update(event.event for event in update.events)

@@ -49,6 +49,20 @@ def describe_cost(summary: Summary) -> str | None:
     )
 
 
+def describe_sampling(summary: Summary) -> str | None:
+    if not (sampled := summary.get("sampled")):
+        return None
+    around = format_seconds(sampled["around_faults_s"])
+    if not sampled["skipped_steps"]:
+        return f"Sampled: nothing. No stretch was quiet for long enough, {around} from any fault."
+    return (
+        f"Sampled: {counted(sampled['simulated_steps'], 'step')} were simulated, within {around} "
+        f"of faults and repairs or as samples of the quiet stretches. The other "
+        f"{sampled['skipped_steps']:,} ({format_seconds(sampled['skipped_s'])}) are estimated from "
+        "the samples, so step counts, percentiles, goodput and totals are estimates."
+    )
+
+
 def describe_steps(steps: Summary) -> str:
     if not steps["count"]:
         return "no step finished"

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from twin.engine.results import PORT_LOAD, Event, Survey, Toll
 from twin.scenario import Scenario, load
 from twin.scenario.text import decode, read_bytes
-from twin.telemetry.backfill.steps import read_steps
+from twin.telemetry.backfill.steps import WEIGHT, read_steps
 from twin.telemetry.errors import OptionError
 from twin.telemetry.folder import EVENTS, SAMPLES, SCENARIO, STEPS, SUMMARY
 from twin.telemetry.seconds import PS_PER_S
@@ -55,7 +55,8 @@ def read_run(folder: Path) -> RecordedRun:
             raise OptionError(f"{folder} has no {name}, so it is not the whole folder of a run")
     if not (folder / SUMMARY).is_file():
         raise OptionError(f"{folder} has no {SUMMARY}: the run is still going, or it was killed")
-    scenario, steps = load(folder / SCENARIO), read_steps(folder / STEPS)
+    scenario = load(folder / SCENARIO)
+    steps = read_steps(folder / STEPS, is_sampled=scenario.around_faults_ps is not None)
     events = _read_lines(folder / EVENTS, _event)
     samples = _read_lines(folder / SAMPLES, lambda fields: _sample(fields, scenario.fabric.planes))
     if not samples or not samples[-1].time_ps:
@@ -64,9 +65,10 @@ def read_run(folder: Path) -> RecordedRun:
         summary = json.loads(_text(folder / SUMMARY))
         count, mean_s = int(summary["steps"]["count"]), float(summary["steps"]["mean_s"] or 0)
         ending = _ending(summary, samples[-1])
-    if len(steps) != count:
-        raise OptionError(f"{folder / STEPS} has {len(steps)} steps, but the run had {count}")
-    if not math.isclose((steps[:, 2] - steps[:, 1]).sum(), count * mean_s * PS_PER_S, rel_tol=1e-3):
+    if (found := steps[:, WEIGHT].sum()) != count:
+        raise OptionError(f"{folder / STEPS} has {found} steps, but the run had {count}")
+    total_ps = (steps[:, 2] - steps[:, 1]) @ steps[:, WEIGHT]
+    if not math.isclose(total_ps, count * mean_s * PS_PER_S, rel_tol=1e-3):
         raise OptionError(
             f"{folder / STEPS}: duration_s disagrees with {SUMMARY}; was it rounded or edited?"
         )

@@ -12,6 +12,7 @@ from dataclasses import replace
 from twin.engine.results import Step, Totals, Update
 from twin.telemetry.backfill.axis import Axis
 from twin.telemetry.backfill.recorded import RecordedRun, Sample
+from twin.telemetry.backfill.steps import WEIGHT, with_skipped
 from twin.telemetry.backfill.table import Table
 from twin.telemetry.metrics import Metrics
 from twin.telemetry.series.family import Labels
@@ -21,8 +22,9 @@ from twin.telemetry.tally import CollectiveTimes, Tally
 def tabulate(run: RecordedRun, axis: Axis, common: Labels) -> Table:
     tally, table = Tally(), Table(common)
     metrics = Metrics("", run.scenario, tally)
-    ends_ps = run.steps[:, 2].copy()
-    metrics.foresee(ends_ps - run.steps[:, 1])
+    steps, played = with_skipped(run.steps), 0
+    ends_ps = steps[:, 2].copy()
+    metrics.foresee(ends_ps - steps[:, 1])
     samples = [_beginning(run.samples[0]), *run.samples]
     surveyed = deque(sample for sample in samples if sample.survey is not None)
     events = deque(run.events)
@@ -32,7 +34,8 @@ def tabulate(run: RecordedRun, axis: Axis, common: Labels) -> Table:
     for tick in range(axis.last_tick + 1):
         now_ps = min(axis.simulated_ps(tick), run.end_ps)
         is_last = tick == axis.last_tick
-        rows = run.steps[tally.steps.count : ends_ps.searchsorted(now_ps, "right")].tolist()
+        rows = steps[played : ends_ps.searchsorted(now_ps, "right")].tolist()
+        played += len(rows)
         state = _state_at(samples, now_ps)
         totals = Totals(
             plane_bytes=state.plane_bytes,
@@ -40,7 +43,8 @@ def tabulate(run: RecordedRun, axis: Axis, common: Labels) -> Table:
             recovery=state.recovery,
             evs=state.evs,
         )
-        update = Update(now_ps, [Step(*row) for row in rows], [], [], [], totals, {})
+        update = Update(now_ps, [Step(*row[:WEIGHT]) for row in rows], [], [], [], totals, {})
+        update.weights.update({row[0]: row[WEIGHT] for row in rows if row[WEIGHT] > 1})
         while events and events[0].time_ps <= now_ps:
             update.events.append(event := events.popleft())
             if event.event in ("fault", "repair"):

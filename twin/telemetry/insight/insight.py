@@ -37,7 +37,7 @@ class Insight:
 
     def add(self, update: Update) -> None:
         self.now_ps = update.now_ps
-        self.steps.extend(update.steps)
+        self.steps.extend(update.steps, update.weights)
         self.strikes.add(update)
         self.first_events += update.events[: EVENTS_KEPT - len(self.first_events)]
         self.event_count += len(update.events)

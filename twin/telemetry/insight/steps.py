@@ -1,7 +1,7 @@
 """Step times, thinned so that a run of any length keeps its outliers and its exact tail."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import accumulate
 
 from twin.engine.results import Step
@@ -19,6 +19,8 @@ def duration_ps(step: Step) -> int:
 class StepSeries:
     def __init__(self) -> None:
         self.count = 0
+        """Samples count by their weights, in all but the stretches."""
+        self._simulated = 0
         self.total_ps = 0
         self.compute_ps = 0
         self.ended_last: Counter[int] = Counter()
@@ -31,25 +33,26 @@ class StepSeries:
         self._least_ps: dict[int, int] = {}
         self._max_ps = self._max_count = 0
 
-    def extend(self, steps: Iterable[Step]) -> None:
+    def extend(self, steps: Iterable[Step], weights: Mapping[int, int] | None = None) -> None:
         for step in steps:
-            took_ps = duration_ps(step)
+            took_ps, weight = duration_ps(step), weights.get(step.number, 1) if weights else 1
             self._add_to_stretch(step, took_ps)
-            self._add_to_tail(took_ps)
-            self.count += 1
-            self.total_ps += took_ps
-            self.compute_ps += step.compute_ps
-            self.ended_last[step.last_rank] += 1
+            self._add_to_tail(took_ps, weight)
+            self._simulated += 1
+            self.count += weight
+            self.total_ps += took_ps * weight
+            self.compute_ps += step.compute_ps * weight
+            self.ended_last[step.last_rank] += weight
             if step.compute_ps:
-                self.computed_longest[step.slowest_rank] += 1
+                self.computed_longest[step.slowest_rank] += weight
 
     def _add_to_stretch(self, step: Step, took_ps: int) -> None:
-        if self.count == STRETCHES * self._stretch_steps:
+        if self._simulated == STRETCHES * self._stretch_steps:
             self._stretch_steps *= 2
             for kept, pick in ((self._fastest, min), (self._slowest, max)):
                 pairs = zip(kept[::2], kept[1::2], strict=True)
                 kept[:] = [pick(pair, key=duration_ps) for pair in pairs]
-        if self.count % self._stretch_steps == 0:
+        if self._simulated % self._stretch_steps == 0:
             self._fastest.append(step)
             self._slowest.append(step)
         elif took_ps < duration_ps(self._fastest[-1]):
@@ -57,14 +60,14 @@ class StepSeries:
         elif took_ps > duration_ps(self._slowest[-1]):
             self._slowest[-1] = step
 
-    def _add_to_tail(self, took_ps: int) -> None:
+    def _add_to_tail(self, took_ps: int, weight: int) -> None:
         dropped_bits = max(took_ps.bit_length() - _BUCKET_BITS, 0)
         bucket = took_ps >> dropped_bits << dropped_bits
-        self._buckets[bucket] += 1
+        self._buckets[bucket] += weight
         self._least_ps[bucket] = min(self._least_ps.get(bucket, took_ps), took_ps)
         if took_ps > self._max_ps:
             self._max_ps, self._max_count = took_ps, 0
-        self._max_count += took_ps == self._max_ps
+        self._max_count += weight * (took_ps == self._max_ps)
 
     def kept(self) -> list[Step]:
         """The fastest and the slowest step of each stretch, in order."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from operator import mul
 
 from twin.engine.results import Step
 from twin.telemetry.buckets import FineHistogram
@@ -33,19 +34,20 @@ class TrainingSeries:
     def __init__(self, tally: Tally) -> None:
         self._tally = tally
         self.histogram = FineHistogram()
-        self.histogram.extend(tally.steps.durations_ps)
+        self.histogram.extend(*tally.steps.weighted())
         self._compute_ps = self._exposed_ps = 0
         self._slowest, self._last = _Ranks(), _Ranks()
-        self.add([])
+        self.add([], [])
 
-    def add(self, steps: Sequence[Step]) -> None:
+    def add(self, steps: Sequence[Step], weights: Sequence[int]) -> None:
         if steps:
             durations_ps = [step.end_ps - step.start_ps for step in steps]
             # A rank may begin to compute before the last has ended the step before.
-            compute_ps = sum(min(step.compute_ps, step.end_ps - step.start_ps) for step in steps)
-            self.histogram.extend(durations_ps)
+            computes_ps = [min(step.compute_ps, step.end_ps - step.start_ps) for step in steps]
+            compute_ps = sum(map(mul, computes_ps, weights))
+            self.histogram.extend(durations_ps, weights)
             self._compute_ps += compute_ps
-            self._exposed_ps += sum(durations_ps) - compute_ps
+            self._exposed_ps += sum(map(mul, durations_ps, weights)) - compute_ps
             self._slowest.add([step.slowest_rank for step in steps if step.compute_ps])
             self._last.add([step.last_rank for step in steps])
         tally = self._tally
