@@ -13,6 +13,7 @@ import typer
 from twin.cli.backfill import backfill
 from twin.cli.common import Exit, Settings, Source, load_scenario, plain_errors
 from twin.cli.compare import compare
+from twin.cli.explain import explain
 from twin.cli.importing import import_
 from twin.cli.inject import inject
 from twin.cli.run import run
@@ -66,6 +67,7 @@ app.command()(sweep)
 app.command()(whatif)
 app.command()(compare)
 app.command()(search)
+app.command()(explain)
 app.command("import")(import_)
 
 

@@ -95,6 +95,11 @@ class Simulation:
     def ready_s(self) -> float:
         return self.group.ready_s
 
+    @property
+    def shards(self) -> Steppable:
+        """For a caller that steps them itself, in place of `updates`."""
+        return self._shards
+
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             if self._sizes_itself and self._layout.ray_address:

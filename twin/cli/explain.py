@@ -1,0 +1,65 @@
+"""`twin explain` and its flags."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from twin.cli.common import plain_errors
+from twin.cli.terminal import Terminal
+from twin.telemetry.errors import OptionError
+
+if TYPE_CHECKING:
+    from twin.study.explain.measured import Measured
+
+
+def explain(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a finished run.")],
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Only this moment, such as 02:14 or 20ms.")
+    ] = None,
+    measured: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Your real step times, as CSV or Prometheus JSON."),
+    ] = None,
+    tz: Annotated[
+        str | None, typer.Option(metavar="ZONE", help="Of measured times without one, if not UTC.")
+    ] = None,
+    day_first: Annotated[
+        bool | None,
+        typer.Option("--day-first/--month-first", help="How to read a measured 03/04/2026."),
+    ] = None,
+    replays: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="Replay steps at most this often.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Trace a run's slow steps to their faults, and rank those by GPU-hours lost."""
+    with plain_errors():
+        theirs = _measured(measured, tz, day_first)
+
+        from twin.cli.explaining import ShownProgress, show_findings
+        from twin.study.explain import explanation
+
+        with ShownProgress() as progress:
+            found = explanation.explain(run, explanation.Question(at, theirs, replays), progress)
+        if as_json:
+            print(json.dumps(found, indent=2))
+        else:
+            show_findings(Terminal(), run, found)
+
+
+def _measured(path: Path | None, tz: str | None, day_first: bool | None) -> "Measured | None":
+    if path is None:
+        if tz is not None or day_first is not None:
+            raise OptionError("--tz, --day-first and --month-first are for the file of --measured")
+        return None
+
+    from twin.scenario.importers.times import Clock, find_zone
+    from twin.study.explain.measured import read_measured
+
+    zone = None if tz is None else find_zone(tz)
+    if tz is not None and zone is None:
+        raise OptionError(f"--tz: {tz!r} is not a zone like Europe/Berlin, UTC or +08:00")
+    return read_measured(path, Clock(zone, day_first))

@@ -1,0 +1,1 @@
+"""`twin explain`: what slowed a finished run, and what that cost."""

@@ -1,0 +1,86 @@
+"""From a run folder to its explanation."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from twin.engine.layout import Layout
+from twin.engine.replay import Replayer
+from twin.engine.simulation import Simulation
+from twin.jit import NEVER
+from twin.study.explain.blame import Court
+from twin.study.explain.cases import Losses
+from twin.study.explain.findings import Accounts, Findings
+from twin.study.explain.measured import Measured
+from twin.study.explain.moments import read_moment, shown
+from twin.study.explain.overlay import overlay
+from twin.study.explain.progress import Progress
+from twin.study.explain.steps import Healthy, Steps
+from twin.study.explain.strikes import strikes_of
+from twin.study.memory import require_room
+from twin.telemetry.backfill.recorded import RecordedRun, read_run
+from twin.telemetry.seconds import seconds
+from twin.telemetry.wording import counted
+
+FEWEST_REPLAYS = 200
+"""By default. A longer run gets one for every two steps, so they cost about as much as it did."""
+
+
+@dataclass(frozen=True)
+class Question:
+    at: str | None = None
+    measured: Measured | None = None
+    replays: int | None = None
+
+
+def explain(folder: Path, question: Question, progress: Progress) -> Findings:
+    run = read_run(folder)
+    scenario, steps, strikes = run.scenario, Steps(run.steps), strikes_of(run)
+    span = (0, NEVER)
+    if question.at is not None:
+        span = read_moment(question.at, scenario.start, run.end_ps)
+    theirs = question.measured.placed(run, steps) if question.measured else None
+    weights = steps.weights_within(*span)
+    require_room(scenario)
+    with Simulation(scenario.without_faults(), Layout(local=True)) as simulation:
+        replayer = Replayer(scenario, simulation.shards, progress.advance)
+        wanted = ((weights > 0) | (theirs is not None)) & bool(strikes)
+        progress.begin("Running the same steps without faults", int(wanted.sum()))
+        losses = Losses(run, steps, Healthy(steps, wanted, replayer), strikes, weights)
+        cases = [*losses.slowdowns(), *losses.failures(*span)]
+        most = max(FEWEST_REPLAYS, len(steps) // 2)
+        court = Court(losses, replayer, most if question.replays is None else question.replays)
+        progress.begin("Replaying slow steps and failures", len(cases))
+        replayer.tick = lambda _: progress.advance(0)
+        court.settle(cases, progress.advance)
+    rows = np.flatnonzero(weights)
+    first_ps = min([span[0], *steps.starts_ps[rows[:1]]])
+    last_ps = max([span[1], *steps.ends_ps[rows[-1:]]])
+    met = (each for each in strikes if each.start_ps < last_ps and each.end_ps > first_ps)
+    suspects = list(dict.fromkeys(strike.culprit for strike in met))
+    found = {"format": 1, "name": scenario.name, "at": _moment(run, question.at, span)}
+    findings = found | Accounts(scenario, losses, cases).findings(suspects)
+    findings |= {"replays": court.replays, "notes": _notes(run, court)}
+    if theirs:
+        findings["measured"] = overlay(folder, run, losses, theirs, span, progress)
+    return findings
+
+
+def _moment(run: RecordedRun, text: str | None, span: tuple[int, int]) -> Findings | None:
+    if text is None:
+        return None
+    time = shown(span[0], run.scenario.start)
+    return {"time": time, "start_s": seconds(span[0]), "end_s": seconds(span[1])}
+
+
+def _notes(run: RecordedRun, court: Court) -> list[str]:
+    notes = []
+    if run.scenario.around_faults_ps:
+        notes.append("The run sampled its quiet stretches, so counts and costs are estimates.")
+    if court.untried:
+        notes.append(
+            f"The replays ran out, so the {counted(len(court.untried), 'cheapest case')} went by "
+            "the overlap in time alone. --replays allows more."
+        )
+    return notes

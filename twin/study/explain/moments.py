@@ -1,0 +1,40 @@
+"""Times as the user gives and reads them: by the clock, if the scenario has a start."""
+
+import re
+from datetime import datetime, timedelta
+
+from twin.scenario import format_time
+from twin.scenario.clock import AT
+from twin.scenario.notation import Reading
+from twin.scenario.units import MINUTE, SECOND, US
+from twin.study.options import blaming
+from twin.telemetry.errors import OptionError
+
+_CLOCK = re.compile(r"(?:^|[Tt ])[0-9]{1,2}:[0-9]{2}(?P<seconds>:[0-9]{2}(?P<part>[.,])?)?")
+
+
+def shown(time_ps: int, start: datetime | None) -> str:
+    if start is None:
+        return format_time(time_ps)
+    moment = start + timedelta(microseconds=time_ps // US)
+    return f"{moment:%Y-%m-%d %H:%M:%S.%f}"[:-3].removesuffix(".000")
+
+
+def read_moment(text: str, start: datetime | None, end_ps: int) -> tuple[int, int]:
+    """02:14 is that whole minute, on the first day on which the run has one."""
+    text = text.strip()
+    clock = _CLOCK.search(text)
+    length_ps = 1 if not clock or clock["part"] else SECOND if clock["seconds"] else MINUTE
+    # Read against an earlier start, since the minute may have begun before the run did.
+    lead = timedelta(days=2) if start and clock else timedelta()
+    dates = [""]
+    if start and clock and _CLOCK.match(text):
+        dates = [f"{(start + timedelta(days=days)).date()} " for days in (-1, 0, 1)]
+    for date in dates:
+        with blaming("--at"):
+            time_ps = AT.read(date + text, Reading(start and start - lead))
+        time_ps -= lead // timedelta(seconds=1) * SECOND
+        if -length_ps < time_ps <= end_ps:
+            return max(time_ps, 0), time_ps + length_ps
+    span = f"{shown(0, start)} to {shown(end_ps, start)}"
+    raise OptionError(f"--at: {text} is not in the run, which goes from {span}")

@@ -1,0 +1,136 @@
+"""Lays the fitted twin's step times over the measured ones, and finds what it does not explain."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twin.scenario import Scenario, load
+from twin.study.explain import fitting
+from twin.study.explain.cases import SIGMAS, SLOW, Losses
+from twin.study.explain.findings import Findings, gpu_hours
+from twin.study.explain.measured import Points
+from twin.study.explain.moments import shown
+from twin.study.explain.plot import write_plot
+from twin.study.explain.progress import Progress
+from twin.study.explain.steps import Floats, Steps
+from twin.telemetry.backfill.recorded import RecordedRun
+from twin.telemetry.folder import SCENARIO
+from twin.telemetry.seconds import PS_PER_S
+
+_FEWEST_HEALTHY = 8
+_FIT_STEPS = (24, 400)
+
+Mask = NDArray[np.bool_]
+
+
+class _Curve:
+    """A value of the twin's steps, at each measured point."""
+
+    def __init__(self, steps: Steps, values: Floats, theirs: Points) -> None:
+        times_ps, levels = steps.curve(values)
+        self.times_s, self.levels = times_ps / PS_PER_S, levels
+        ends_s, durations_s, _ = theirs
+        self.at = levels[self._places(ends_s - durations_s / 2)]
+        # Their steps do not begin when ours do, and a scrape may be a whole interval late.
+        slack_s = _interval_s(theirs) + np.median(durations_s)
+        firsts = self._places(ends_s - durations_s - slack_s)
+        bounds = np.column_stack([firsts, self._places(ends_s + slack_s) + 1]).ravel()
+        self.lowest = np.minimum.reduceat(levels, bounds)[::2]
+        self.highest = np.maximum.reduceat(levels, bounds)[::2]
+
+    def _places(self, times_s: Floats) -> NDArray[np.intp]:
+        """Beyond the run, its first or its last step."""
+        return np.clip(self.times_s.searchsorted(times_s, "right") - 1, 0, len(self.levels) - 2)
+
+
+def _interval_s(theirs: Points) -> float:
+    return float(
+        np.median(np.diff(theirs.ends_s, prepend=theirs.ends_s[0] - theirs.durations_s[0]))
+    )
+
+
+def overlay(
+    folder: Path,
+    run: RecordedRun,
+    losses: Losses,
+    theirs: Points,
+    span_ps: tuple[int, int],
+    progress: Progress,
+) -> Findings:
+    scenario, notes, steps = run.scenario, [*theirs.notes], losses.steps
+    excess = (losses.healthy.excess_ps - SIGMAS * losses.noise_ps) / losses.healthy.durations_ps
+    is_healthy = _Curve(steps, excess, theirs).highest < SLOW / 2
+    spread = fitting.spread_of(theirs.durations_s[is_healthy if is_healthy.any() else slice(None)])
+    fit = None
+    if not fitting.can_be_fitted(scenario.workload):
+        notes.append("Nothing was fitted, as the workload has neither a model nor a compute op.")
+    elif is_healthy.sum() < _FEWEST_HEALTHY:
+        notes.append(
+            f"Nothing was fitted: under {_FEWEST_HEALTHY} steps are clear of harmful faults."
+        )
+    else:
+        count = int(np.clip(len(steps) // 2, *_FIT_STEPS))
+        fit = fitting.fit(folder / SCENARIO, scenario.workload, spread, count, progress)
+        end_s = theirs.ends_s[-1] if scenario.workload.steps else run.end_ps / PS_PER_S
+        length = {"workload.duration": f"{end_s:.9f}s"} if scenario.workload.steps else {}
+        progress.begin("Running the fitted twin", round(end_s / spread.mean_s * _share(steps)))
+        fitted = fitting.simulated(load(folder / SCENARIO, fit.settings | length), progress.advance)
+        steps = fitted if len(fitted) else steps
+    ours = _Curve(steps, steps.durations_ps / PS_PER_S, theirs)
+    found = _compare(scenario, ours, theirs, spread, span_ps)
+    plot = write_plot(folder, scenario, theirs, (ours.times_s, ours.levels), found)
+    healthy = {"points": int(is_healthy.sum()), **spread._asdict()}
+    return {
+        "healthy": healthy,
+        "fit": fit and fit._asdict(),
+        **found,
+        "plot": str(plot),
+        "notes": notes,
+    }
+
+
+def _share(steps: Steps) -> float:
+    return len(steps) / int(steps.weights.sum())
+
+
+def _compare(
+    scenario: Scenario,
+    ours: _Curve,
+    theirs: Points,
+    usual: fitting.Spread,
+    span_ps: tuple[int, int],
+) -> Findings:
+    ends_s, durations_s, _ = theirs
+    start_s, end_s = (time_ps / PS_PER_S for time_ps in span_ps)
+    starts_s = ends_s - np.maximum(durations_s, _interval_s(theirs))
+    is_within = (ends_s > start_s) & (starts_s < min(end_s, ours.times_s[-1]))
+    is_compared = is_within & ~np.isnan(ours.at)
+    errors = (ours.at / durations_s - 1)[is_compared]
+    margin = max(SIGMAS * usual.deviation_s / usual.mean_s, SLOW)
+    lost_s = (ends_s - starts_s) * (1 - ours.at / durations_s)
+
+    def stretches(is_odd: Mask) -> Iterator[Findings]:
+        points = np.flatnonzero(is_odd & is_compared)
+        for part in np.split(points, np.flatnonzero(np.diff(points, prepend=-9) > 3))[1:]:
+            first_s, last_s = max(float(starts_s[part[0]]), 0), float(ends_s[part[-1]])
+            yield {
+                "start_s": first_s,
+                "end_s": last_s,
+                "time": shown(round(first_s * PS_PER_S), scenario.start),
+                "measured_s": float(durations_s[part].mean()),
+                "twin_s": float(ours.at[part].mean()),
+                "gpu_hours": abs(gpu_hours(scenario, lost_s[part].sum() * PS_PER_S)),
+            }
+
+    unexplained = list(stretches(durations_s > ours.highest * (1 + margin)))
+    return {
+        "points": int(is_compared.sum()),
+        "points_while_down": int((is_within & ~is_compared).sum()),
+        "mean_absolute_error": float(abs(errors).mean()) if len(errors) else None,
+        "bias": float(errors.mean()) if len(errors) else None,
+        "unexplained_gpu_hours": sum(each["gpu_hours"] for each in unexplained),
+        "unexplained": unexplained,
+        "overstated": list(stretches(durations_s < ours.lowest * (1 - margin))),
+    }
