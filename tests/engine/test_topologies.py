@@ -4,6 +4,8 @@ import pytest
 
 import twin
 from tests.fabric.test_graphs import SHAPES
+from tests.pcap.captures import dissect
+from tests.scenario.test_topologies import table
 
 
 def run(folder, fabric, faults=(), transport=None, size="400kB", **layout):
@@ -41,3 +43,24 @@ def test_a_fault_that_is_known_beforehand_loses_nothing(tmp_path, shape, usids):
 def test_a_zcube_nic_lives_on_with_one_port(tmp_path, detours):
     faults = [{"kind": "down", "target": "nic5/p0", "at": "10us"}]
     run(tmp_path, SHAPES["zcube"] | {"detours": detours}, faults)
+
+
+def test_a_capture_follows_a_path_through_four_tiers(tmp_path):
+    workload = {
+        "steps": 1,
+        "step": [{"op": "flows", "list": [{"from": 0, "to": 23, "size": "1kB"}]}],
+    }
+    scenario = twin.load({"fabric": SHAPES["clos4"], "workload": workload})
+    twin.run(scenario, tmp_path, local=True, pcap="p0")
+    fields = "hop.from hop.from_port ipv6.hlim usid.index mrc.bth.opcode"
+    hops = dissect(tmp_path, fields)[:8]
+    assert [hop("hop.from")[3:5] for hop in hops[1:]] == ["t0", "t1", "t2", "t3", "t2", "t1", "t0"]
+    assert [hops[0]("ipv6.hlim") - hop("ipv6.hlim") for hop in hops] == list(range(8))
+    assert hops[0]["usid.index"] == [hop["hop.from_port"][0] for hop in hops]
+
+
+def test_results_name_the_devices_of_a_cabling_table(tmp_path):
+    faults = [{"kind": "reboot", "target": "spine-*", "at": "5us", "for": "9us", "stagger": "20us"}]
+    run(tmp_path / "run", table(tmp_path, gpus_per_node=2), faults, mixed_actors=2)
+    assert ",spine-1," in (tmp_path / "run" / "faults.csv").read_text()
+    assert "Leaf-0/spine-0:" in (tmp_path / "run" / "links.csv").read_text()

@@ -157,6 +157,7 @@ def test_a_table_gives_rates_and_names(tmp_path):
         ([*RACKS, "spine-0,9,spine-1,9,400"], {}, "c.csv:26: .*unit"),
         ([RACKS[0].replace("400G", "100G"), *RACKS[1:]], {}, "dgx-1:mlx5_0 is slower"),
         (RACKS, {"hosts": "ml-*"}, r"as in `hosts: dgx-\*`"),
+        ([row.replace("dgx-1", "ml-1") for row in RACKS], {}, "ml-1 has the ports of the host"),
         (RACKS, {"gpus": 5}, "gpus: is 4 in c.csv"),
         ([], {}, "lists no cable"),
     ],

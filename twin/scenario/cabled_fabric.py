@@ -52,7 +52,21 @@ def _graph(fabric: Fabric, devices: Devices) -> Graph:
             f"fabric.hosts, as in `hosts: {fewest.rstrip('0123456789')}*`"
         )
     switches = {name: cables for name, cables in devices.items() if name not in hosts}
+    if fabric.hosts is None:
+        _refuse_unnamed_hosts(hosts, switches)
     return cabled_graph(hosts, switches, _planes(fabric, hosts))
+
+
+def _refuse_unnamed_hosts(hosts: Devices, switches: Devices) -> None:
+    """A host that was taken for a switch would cost a GPU, and forward packets."""
+    host = next(iter(hosts.values()))
+    for cables in switches.values():
+        is_alike = [cable.near.port for cable in cables] == [cable.near.port for cable in host]
+        if is_alike and not any(cable.far.device.lower() in hosts for cable in cables):
+            raise ValueError(
+                f"{cables[0].near.device} has the ports of the host {host[0].near.device}, but is "
+                "not named like one; say which devices are hosts with fabric.hosts"
+            )
 
 
 def _planes(fabric: Fabric, hosts: Devices) -> int:

@@ -102,7 +102,8 @@ def _switches(name: str, graph: Graph) -> Numbers:
 
 def _members(kind: SelectionKind, numbers: Numbers, text: str, fabric: Fabric) -> Members:
     axes = (range(len(numbers)),)
-    return Members(kind, axes, numbers=tuple(numbers.tolist()), fabric=fabric, text=text)
+    members = Members(kind, axes, label=text, numbers=tuple(numbers.tolist()), fabric=fabric)
+    return members.nth(0) if len(numbers) == 1 else members
 
 
 def _span(numbers: Numbers, text: str) -> range:

@@ -71,18 +71,20 @@ class Members(Selection):
 
     numbers: tuple[int, ...] = ()
     """For a switch its number; for a link the lower of its two ports."""
-    fabric: Fabric = field(compare=False, repr=False, kw_only=True)
-    text: str = field(compare=False, kw_only=True)
+    fabric: Fabric | None = field(default=None, compare=False, repr=False)
+    """Only to name the elements of several. A single one is sent to the shards without it."""
 
     def nth(self, index: int) -> "Members":
-        return replace(self, axes=(range(1),), numbers=(self.numbers[index],))
+        number = self.numbers[index]
+        if self.fabric is None:
+            return self
+        graph = self.fabric.graph
+        name = graph.switch_name(number) if self.kind == "switch" else graph.link_name(number)
+        return Members(self.kind, (range(1),), label=name, numbers=(number,))
 
     @property
     def name(self) -> str:
-        if len(self.numbers) > 1:
-            return self.text
-        graph, (number,) = self.fabric.graph, self.numbers
-        return graph.switch_name(number) if self.kind == "switch" else graph.link_name(number)
+        return self.label
 
 
 @dataclass(frozen=True)

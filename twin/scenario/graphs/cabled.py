@@ -77,19 +77,19 @@ def _islands(edge: list[Cable], planes: int, switches: Devices) -> dict[str, int
 
 
 def _edge(hosts: Devices, switches: Devices) -> list[Cable]:
-    first, *others = hosts.values()
-    for cables in others:
-        if len(cables) != len(first):
-            raise ValueError(
-                f"{cables[0].near.device} has {len(cables)} cables and {first[0].near.device} has "
-                f"{len(first)}; list every host in full, and give a dead link a `down` fault"
-            )
     edge = [cable for cables in hosts.values() for cable in cables]
     for near, far, _ in edge:
         if far.device.lower() not in switches:
             raise ValueError(
                 f"{near.device} is cabled to {far.device}, and both are taken for hosts; "
                 "name the hosts in fabric.hosts"
+            )
+    first, *others = hosts.values()
+    for cables in others:
+        if len(cables) != len(first):
+            raise ValueError(
+                f"{cables[0].near.device} has {len(cables)} cables and {first[0].near.device} has "
+                f"{len(first)}; list every host in full, and give a dead link a `down` fault"
             )
     return edge
 

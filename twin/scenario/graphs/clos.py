@@ -37,7 +37,8 @@ class Clos:
     def t0s(self) -> Numbers:
         """Each GPU's T0."""
         node, rail = np.divmod(np.arange(self.gpus), self.rails)
-        return node // self.gpus_per_t0 * self.rails + rail
+        t0s: Numbers = node // self.gpus_per_t0 * self.rails + rail
+        return t0s
 
     def tiers(self) -> list[tuple[int, int]]:
         """The blocks of each tier of a plane, and the switches in each block."""

@@ -5,7 +5,7 @@ are in order of island, which is a set of them that links join, and then of tier
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
@@ -50,6 +50,10 @@ class Graph:
     """By port, where a table gives rates; 0 where it gives none."""
     memo: dict[Any, Any] = field(default_factory=dict)
     """For tables that others derive from it, and that are to last as long as it does."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without what was derived from it."""
+        return Graph, tuple(getattr(self, each.name) for each in fields(self)[:-1])
 
     @property
     def nic_ports(self) -> int:
@@ -98,7 +102,8 @@ class Graph:
 
     def ports_of(self, switches: Numbers) -> Numbers:
         starts, counts = self.first_ports[switches], np.diff(self.first_ports)[switches]
-        return np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+        offsets: Numbers = np.repeat(starts - np.cumsum(counts) + counts, counts)
+        return offsets + np.arange(len(offsets))
 
     def switch_name(self, switch: int) -> str:
         if self.labels:

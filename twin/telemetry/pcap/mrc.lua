@@ -336,7 +336,7 @@ local function port_of(mac)
     if prefix == 0x02 then
         return "nic" .. mac(2, 4):uint(), plane
     end
-    local tier = prefix == 0x06 and "t0" or prefix == 0x0A and "t1"
+    local tier = prefix % 4 == 2 and string.format("t%d", math.floor(prefix / 4) - 1)
     return tier and string.format("p%d-%s-%d", plane, tier, mac(2, 2):uint()), mac(4, 2):uint()
 end
 
@@ -356,9 +356,19 @@ local function add_hop(root)
     end
 end
 
-local function add_usids(tree, address)
-    local indices = 2048
-    while indices > 1 and 0x4000 / indices < usid.prefs.planes do
+-- A path through a multiplane ends in a downlink. In any other fabric every uSID is a port's number.
+local function names_ports(last_address)
+    local last = 0
+    for offset = 4, 14, 2 do
+        local sid = last_address(offset, 2):uint()
+        last = sid > 0 and sid or last
+    end
+    return math.floor(last / 0x4000) == 1
+end
+
+local function add_usids(tree, address, are_ports)
+    local indices = are_ports and 0x4000 or 2048
+    while not are_ports and indices > 1 and 0x4000 / indices < usid.prefs.planes do
         indices = indices / 2
     end
     for offset = 4, 14, 2 do
@@ -369,10 +379,12 @@ local function add_usids(tree, address)
         end
         local role, plane = math.floor(sid / 0x4000), math.floor(sid % 0x4000 / indices)
         local index = math.floor(sid % indices)
-        local name = string.format("%s %d", ROLES[role], index)
+        local name = string.format("%s %d", are_ports and "port" or ROLES[role], index)
         local item = tree:add(usid_fields.sid, range):append_text(" (" .. name .. ")")
-        item:add(usid_fields.role, range, role)
-        item:add(usid_fields.plane, range, plane)
+        if not are_ports then
+            item:add(usid_fields.role, range, role)
+            item:add(usid_fields.plane, range, plane)
+        end
         item:add(usid_fields.index, range, index)
         tree:append_text(", " .. name)
     end
@@ -381,10 +393,12 @@ end
 local function add_path(root, address)
     local tree = root:add(usid, address)
     tree:add(usid_fields.block, address(0, 4))
-    add_usids(tree, address)
     local segment, left = srh_segment(), srh_left()
-    if segment and left and left.value > 0 then
-        add_usids(tree, segment.range)
+    local has_more = segment and left and left.value > 0
+    local are_ports = names_ports(has_more and segment.range or address)
+    add_usids(tree, address, are_ports)
+    if has_more then
+        add_usids(tree, segment.range, are_ports)
     end
 end
 
