@@ -28,12 +28,11 @@ from twin.transport import pools
 from twin.transport.build import build_transport
 from workloads import Program
 
-_MOST_HOPS = 3
-
 
 class SwitchPart:
     def __init__(self, scenario: Scenario, switches: range, outbox: Outbox) -> None:
         topology = Topology(scenario.fabric)
+        self._most_hops = max(4, scenario.fabric.longest_path_links)  # 4 for a mapper's loop
         self.state = build.build_switches(topology, switches, scenario.seed, outbox)
         self.state.first_switch = switches.start
         self.links = self.state.links
@@ -52,7 +51,7 @@ class SwitchPart:
     def sweep(self, until_ps: int) -> None:
         held = self.state.arrivals.held
         self.state.outbox.reserve(held)
-        self.links.capture.reserve(held * _MOST_HOPS)
+        self.links.capture.reserve(held * self._most_hops)
         sweep.sweep(self.state, until_ps)
 
     def apply(self, change: Transition, senders: Numbers) -> None:
