@@ -83,7 +83,7 @@ def scenario_of(original: Original, design: Design, changes: Keys, faults: Any =
     plain = {name: _absolute(keys, None) for name, keys in sections.items()}
     needs_script = faults is None and not has_script(original.scenario)
     if needs_script or plain != sections:
-        unstruck = changes | {"faults": []}
+        unstruck: Keys = changes | {"faults": []}
         healthy = original.variant(plain["fabric"], plain["transport"], unstruck).scenario
         sections = {n: _absolute(keys, getattr(healthy, n)) for n, keys in sections.items()}
     if needs_script:
