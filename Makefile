@@ -9,7 +9,7 @@ demo: $(READY)
 	$(BIN)/twin run t1-reboot
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -26,4 +26,6 @@ $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mrc-twin needs Python 3.11 or later: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@# The tests need only Chakra's schema, and not the JupyterLab that it asks for.
+	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps mlc-chakra
 	@touch $@
