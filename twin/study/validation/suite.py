@@ -9,7 +9,15 @@ from typing import NamedTuple
 from actors import embedded_ray
 from twin.scenario import ScenarioError, first_comment, shipped
 from twin.scenario.problems import closest
-from twin.study.validation import collectives, congestion, healthy, paths, planes, topologies
+from twin.study.validation import (
+    collectives,
+    congestion,
+    healthy,
+    paths,
+    planes,
+    search,
+    topologies,
+)
 from twin.study.validation.htsim import compare, read_cases
 from twin.study.validation.rows import Row, holds
 from twin.study.validation.trial import Bench, Unmeasurable
@@ -41,6 +49,7 @@ EXPERIMENTS = {
     "one-to-one": Experiment("appendix", healthy.one_to_one),
     "two-tiers-or-three": Experiment("section 2", topologies.two_tiers_or_three),
     "zcube": Experiment("section 5", topologies.zcube, topologies.ZCUBE_PAPER),
+    "small-search": Experiment("its space", search.small_search, "Trying every design"),
 }
 """By the name of the shipped scenario that each runs."""
 
