@@ -1,8 +1,8 @@
 """Steps a group of shards from pause to pause, and decides when and how the run ends.
 
 Where the pauses fall depends on the host. So every decision is taken at a simulated time that does
-not: the scenario's duration, the job's timeout, Clustermapper's period, a restart, or a fixed delay
-after a failure or the end.
+not: the scenario's duration, the job's timeout, Clustermapper's period, a look for a deadlock, a
+restart, or a fixed delay after a failure or the end.
 """
 
 import time
@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from actors import Standing, Steppable
-from twin.engine import failures, reports
+from twin.engine import deadlocks, failures, reports
 from twin.engine.clustermapper import Controller
 from twin.engine.faults import FaultFeed
 from twin.engine.ledger import Ledger
@@ -66,6 +66,8 @@ class Driver:
         self._duration_ps = scenario.workload.duration_ps or NEVER
         self._is_in_last_step = False
         self._timeout_ps = scenario.workload.timeout_ps
+        self._can_deadlock = scenario.transport.is_lossless and scenario.fidelity == "packet"
+        self._look_ps = deadlocks.QUIET_PS if self._can_deadlock else NEVER
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "group"}
@@ -97,7 +99,7 @@ class Driver:
         return self._mapper.next_ps if self._mapper else NEVER
 
     def _limit_ps(self) -> int:
-        own_ps = self._timeout_ps
+        own_ps = min(self._timeout_ps, self._look_ps)
         if self._restarts.is_down:
             has_others = bool(self._scenario.other_jobs)
             own_ps = self._restarts.next_look_ps(self.now_ps if has_others else NEVER)
@@ -184,22 +186,43 @@ class Driver:
             if done_ps is not None and first.job and first.time_ps > done_ps:
                 return None
             at_once = (f for f in found if (f.time_ps, f.job) == (first.time_ps, first.job))
-            self._qp_failures += sum(failure.count_at_once for failure in at_once)
-            if end := self._handle_qp_failure(first):
+            if end := self._handle_qp_failure(first, sum(each.count_at_once for each in at_once)):
                 return end
         is_running = self._standing.unfinished and not self._restarts.is_down
+        if is_running and self.now_ps >= self._look_ps and (end := self._look()):
+            return end
         if not is_running or self.now_ps < self._timeout_ps:
             return None
+        if end := self._deadlock():
+            return end
         self._events += self._faults.events_before(self.now_ps)
         waiters = [waiter for some in self.group.call("waiters") for waiter in some]
         timeout_ps = self._scenario.workload.timeout_ps
         stall = failures.stall(self.now_ps, timeout_ps, waiters, self._program, self._faults)
         return self._kill(0, stall)
 
-    def _handle_qp_failure(self, failure: QpFailure) -> _End | None:
+    def _handle_qp_failure(self, failure: QpFailure, count: int) -> _End | None:
         self._settle(failure.time_ps, goes_on=failure.job > 0 or self._restarts.is_allowed)
+        if end := self._deadlock():
+            return end
+        self._qp_failures += count
         self._events += self._faults.events_before(failure.time_ps + 1)
         return self._kill(failure.job, failures.qp_failure(failure, self._scenario, self._faults))
+
+    def _look(self) -> _End | None:
+        quiet_ps = self.now_ps - (self._timeout_ps - self._scenario.workload.timeout_ps)
+        self._look_ps = self.now_ps + max(deadlocks.QUIET_PS - quiet_ps, quiet_ps)
+        return self._deadlock() if quiet_ps >= deadlocks.QUIET_PS else None
+
+    def _deadlock(self) -> _End | None:
+        """It ends the run: its packets would still be there after a restart."""
+        if not self._can_deadlock:
+            return None
+        found = [each for some in self.group.call("blockages") for each in some]
+        if not (event := deadlocks.verdict(found, self._scenario, self.now_ps)):
+            return None
+        self._events += [*self._faults.events_before(self.now_ps), event]
+        return _End(self.now_ps, False, event)
 
     def _kill(self, job: int, event: Event) -> _End | None:
         self._close_steps(event.time_ps)
@@ -225,6 +248,7 @@ class Driver:
         self.group.call("launch", 0, first_step, self._restarts.last_step(first_step), now_ps)
         self._skipper.launched(now_ps, self._restarts.last_step(first_step))
         self._timeout_ps = now_ps + self._scenario.workload.timeout_ps
+        self._look_ps = max(self._look_ps, now_ps + deadlocks.QUIET_PS)
 
     def _end(self) -> _End | None:
         if self._restarts.is_down and self.now_ps >= self._duration_ps:

@@ -5,6 +5,9 @@ Of one NIC's events at one instant, chores come first, then arrivals, completion
 timers, NVLink, and last sending.
 """
 
+from collections.abc import Callable
+from types import ModuleType
+
 from twin.engine import alarms, prefetching
 from twin.engine.alarms import Alarms
 from twin.engine.ranks import agenda, nvlink, tasks
@@ -57,41 +60,72 @@ def _arrival_ps(endpoints: Endpoints, index: int) -> int:
     return NEVER
 
 
-@inline
-def _receive(endpoints: Endpoints, index: int, now_ps: int) -> None:
-    held, transport = endpoints.arrivals, endpoints.transport
-    prefetching.for_arrivals(transport, held, endpoints.served)
-    slot = held.due[endpoints.served].slot
-    endpoints.served += 1
-    payload = arrivals.payload_address(held, slot)
-    events.receive(transport, transport.nics[index], held.packets[slot], payload, now_ps)
-    give(held.slots, slot)
+def sweep_with(events: ModuleType) -> Callable[[Endpoints, int], int]:
+    """The sweep for the kind of NIC whose `events` those are. Each is compiled on its own."""
+
+    @inline
+    def receive(endpoints: Endpoints, index: int, now_ps: int) -> None:
+        held, transport = endpoints.arrivals, endpoints.transport
+        prefetching.for_arrivals(transport, held, endpoints.served)
+        slot = held.due[endpoints.served].slot
+        endpoints.served += 1
+        payload = arrivals.payload_address(held, slot)
+        events.receive(transport, transport.nics[index], held.packets[slot], payload, now_ps)
+        give(held.slots, slot)
+
+    @kernel
+    def run_nic(endpoints: Endpoints, index: int, end_ps: int) -> None:
+        """Until `end_ps`, or until a pool runs short."""
+        transport, ranks = endpoints.transport, endpoints.ranks
+        nic, rank = transport.nics[index], ranks.ranks[index]
+        while True:
+            chore_ps, arrival_ps = events.chore_ps(nic), _arrival_ps(endpoints, index)
+            completion_ps = nic.completion_ps if len(ranks.ops) else NEVER
+            now_ps = min(
+                chore_ps, arrival_ps, completion_ps, rank.wake_ps, rank.nvlink_ps, nic.send_ps
+            )
+            if now_ps >= end_ps or transport.pools.short:
+                alarms.set_alarm(endpoints.alarms, index, now_ps)
+                return
+            if chore_ps == now_ps:
+                events.do_chore(transport, index, now_ps)
+            elif arrival_ps == now_ps:
+                receive(endpoints, index, now_ps)
+            elif completion_ps == now_ps:
+                tasks.on_completion(ranks, transport, index, now_ps)
+            elif rank.wake_ps == now_ps:
+                tasks.on_time(ranks, transport, index, now_ps)
+            elif rank.nvlink_ps == now_ps:
+                nvlink.on_time(ranks, transport, index, now_ps)
+            else:
+                events.transmit(transport, nic, now_ps)
+
+    @inline
+    def sweep_nics(endpoints: Endpoints, end_ps: int) -> int:
+        held = endpoints.arrivals
+        if not endpoints.is_paused:
+            arrivals.collect(held, end_ps)
+            endpoints.served = endpoints.visited = 0
+        endpoints.is_paused = True
+        pools.check_outbox(endpoints.transport)
+        while not endpoints.transport.pools.short:
+            if endpoints.served < held.due_count:
+                index = held.due[endpoints.served].group
+                endpoints.visited += held.busy_groups[endpoints.visited] != index
+                prefetching.for_nics(endpoints.transport, endpoints.ranks, held, endpoints.visited)
+            else:
+                index = alarms.next_due(endpoints.alarms, end_ps)
+            if index == NONE:
+                endpoints.is_paused = False
+                nvlink.book(endpoints.ranks, endpoints.transport, endpoints.alarms, end_ps)
+                return min(held.earliest_ps, alarms.earliest_ps(endpoints.alarms))
+            run_nic(endpoints, index, end_ps)
+        return PAUSED
+
+    return sweep_nics
 
 
-@kernel
-def _run_nic(endpoints: Endpoints, index: int, end_ps: int) -> None:
-    """Until `end_ps`, or until a pool runs short."""
-    transport, ranks = endpoints.transport, endpoints.ranks
-    nic, rank = transport.nics[index], ranks.ranks[index]
-    while True:
-        chore_ps, arrival_ps = events.chore_ps(nic), _arrival_ps(endpoints, index)
-        completion_ps = nic.completion_ps if len(ranks.ops) else NEVER
-        now_ps = min(chore_ps, arrival_ps, completion_ps, rank.wake_ps, rank.nvlink_ps, nic.send_ps)
-        if now_ps >= end_ps or transport.pools.short:
-            alarms.set_alarm(endpoints.alarms, index, now_ps)
-            return
-        if chore_ps == now_ps:
-            events.do_chore(transport, index, now_ps)
-        elif arrival_ps == now_ps:
-            _receive(endpoints, index, now_ps)
-        elif completion_ps == now_ps:
-            tasks.on_completion(ranks, transport, index, now_ps)
-        elif rank.wake_ps == now_ps:
-            tasks.on_time(ranks, transport, index, now_ps)
-        elif rank.nvlink_ps == now_ps:
-            nvlink.on_time(ranks, transport, index, now_ps)
-        else:
-            events.transmit(transport, nic, now_ps)
+_sweep_mrc = sweep_with(events)
 
 
 @entry
@@ -100,25 +134,7 @@ def sweep(endpoints: Endpoints, end_ps: int) -> int:
 
     Returns PAUSED when a pool has run short: refill it and call again.
     """
-    held = endpoints.arrivals
-    if not endpoints.is_paused:
-        arrivals.collect(held, end_ps)
-        endpoints.served = endpoints.visited = 0
-    endpoints.is_paused = True
-    pools.check_outbox(endpoints.transport)
-    while not endpoints.transport.pools.short:
-        if endpoints.served < held.due_count:
-            index = held.due[endpoints.served].group
-            endpoints.visited += held.busy_groups[endpoints.visited] != index
-            prefetching.for_nics(endpoints.transport, endpoints.ranks, held, endpoints.visited)
-        else:
-            index = alarms.next_due(endpoints.alarms, end_ps)
-        if index == NONE:
-            endpoints.is_paused = False
-            nvlink.book(endpoints.ranks, endpoints.transport, endpoints.alarms, end_ps)
-            return min(held.earliest_ps, alarms.earliest_ps(endpoints.alarms))
-        _run_nic(endpoints, index, end_ps)
-    return PAUSED
+    return _sweep_mrc(endpoints, end_ps)
 
 
 @entry

@@ -35,6 +35,8 @@ class SwitchPart:
         self._most_hops = max(4, scenario.fabric.longest_path_links)  # 4 for a mapper's loop
         self.state = build.build_switches(topology, switches, scenario.seed, outbox)
         self.state.first_switch = switches.start
+        if scenario.transport.kind == "roce":
+            self.state.ecn_spared = 1 - scenario.transport.ecn_pmax
         self.links = self.state.links
         self.conditions = Conditions(topology, self.links)
 
@@ -43,15 +45,21 @@ class SwitchPart:
         return min(self.state.arrivals.earliest_ps, self.state.departure_ps)
 
     def admit(self, packets: Any, payloads: Any) -> int:
+        self._reserve(len(packets))
+        return sweep.admit(self.state, packets, payloads)
+
+    def _reserve(self, count: int) -> None:
         state = self.state
-        if state.arrivals.reserve(len(packets)):
+        if state.arrivals.reserve(count):
             state.queued = grown(state.queued, len(state.arrivals.packets))
-        return sweep.admit(state, packets, payloads)
 
     def sweep(self, until_ps: int) -> None:
         held = self.state.arrivals.held
         self.state.outbox.reserve(held)
         self.links.capture.reserve(held * self._most_hops)
+        self._sweep(until_ps)
+
+    def _sweep(self, until_ps: int) -> None:
         sweep.sweep(self.state, until_ps)
 
     def apply(self, change: Transition, senders: Numbers) -> None:
@@ -112,7 +120,7 @@ class NicPart:
         self.links.capture.reserve(
             self.state.arrivals.held + 2 * self.transport.pools.packet_margin
         )
-        while (next_ps := endpoints.sweep(self.state, until_ps)) == endpoints.PAUSED:
+        while (next_ps := self._sweep_kernel(until_ps)) == endpoints.PAUSED:
             if self.payloads:
                 self.payloads.review(ranks.log[logged : ranks.log_count])
                 logged = ranks.log_count
@@ -120,6 +128,9 @@ class NicPart:
             ranks.nvlink.refill()
             ranks.log = grown(ranks.log, ranks.log_count + 2 * agenda.LOG_MARGIN)
         self._alarm_ps = next_ps
+
+    def _sweep_kernel(self, until_ps: int) -> int:
+        return endpoints.sweep(self.state, until_ps)
 
     def halt(self, job: int, now_ps: int) -> None:
         ranks, self._alarm_ps = self.ranks, min(self._alarm_ps, now_ps)

@@ -12,6 +12,7 @@ from twin.engine import ledger
 from twin.engine.parts import NicPart, SwitchPart
 from twin.engine.ranks.state import Ending
 from twin.engine.results import Toll, Totals
+from twin.fabric.gates import OFF, PFC
 from twin.jit import NEVER
 from twin.transport.mrc import evs
 from twin.transport.state import Recovery
@@ -20,6 +21,7 @@ _PACKETS = (
     *("data", "retransmitted", "trimmed", "lost", "control"),
     *("placed", "duplicate", "refused", "marked", "control_lost"),
 )
+_OF_SOME_KINDS = ("cnps", "rate_cuts", "pauses", "credit_packets")
 
 
 class QpFailure(NamedTuple):
@@ -60,6 +62,8 @@ def _report_nics(part: NicPart) -> Report:
     counts: Counter[Any] = Counter(transport.traffic.values() | transport.recovery.values())
     counts.update({("plane", p): n for p, n in enumerate(transport.plane_bytes[:].tolist())})
     counts.update({("evs", state): n for state, n in enumerate(transport.ev_counts[:].tolist())})
+    if transport.roce.dcqcn.enabled:
+        counts.update(transport.roce.counts.values())
     counts["checked_bytes"] = part.payloads.checked_bytes if part.payloads else 0
     endings = ledger.merged(ranks.log[: ranks.log_count])
     ranks.log_count = 0
@@ -74,6 +78,9 @@ def report(nics: NicPart | None, switches: SwitchPart | None) -> Report:
     result = _report_nics(nics) if nics else Report()
     for links in (part.links for part in (nics, switches) if part):
         result.counts.update(lost=links.lost_data, control_lost=links.lost_control)
+        if links.gates.mode != OFF:
+            name = "pauses" if links.gates.mode == PFC else "credit_packets"
+            result.counts[name] += links.gates.frames
     if switches:
         result.counts.update(trimmed=switches.state.trimmed, marked=switches.state.marked)
     return result
@@ -84,13 +91,14 @@ def totals_of(reports: Sequence[Report], planes: int) -> Totals:
     for each in reports:
         counts.update(each.counts)
     plane_bytes = tuple(counts["plane", plane] for plane in range(planes))
+    others = [name for name in _OF_SOME_KINDS if name in counts]
     return Totals(
         posted_bytes=counts["posted_bytes"],
         delivered_bytes=sum(plane_bytes),
         checked_bytes=counts["checked_bytes"],
         plane_bytes=plane_bytes,
         packets={name: counts[name] for name in _PACKETS},
-        recovery={name: counts[name] for name in Recovery().values()},
+        recovery={name: counts[name] for name in (*Recovery().values(), *others)},
         reordering={
             "packets": counts["reordered"],
             "total_psns": counts["reordered_total_psns"],

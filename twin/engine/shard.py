@@ -1,6 +1,7 @@
 """A shard of the packet engine: what an actor hosts, and what `--local` runs in one process."""
 
 import heapq
+import importlib
 import pickle
 from collections import deque
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actors import Batch, Outlook, Wire
-from twin.engine import endpoints, reports, stalls, taps, watching
+from twin.engine import deadlocks, endpoints, reports, stalls, taps, watching
 from twin.engine.partition import Share
 from twin.engine.parts import NicPart, SwitchPart
 from twin.engine.results import Captured, Closeup, Survey
@@ -32,6 +33,15 @@ Part = NicPart | SwitchPart
 _LONGEST_HEADERS_BYTES = 160 + SRH_BYTES
 
 
+def parts_for(scenario: Scenario) -> tuple[type[NicPart], type[SwitchPart]]:
+    """This declares their kernels, so that a run compiles none of another transport's."""
+    if not scenario.transport.has_rc:
+        return NicPart, SwitchPart
+    parts = importlib.import_module("twin.engine.roce_parts")
+    is_lossless = scenario.transport.is_lossless
+    return parts.RoceNicPart, parts.LosslessSwitchPart if is_lossless else SwitchPart
+
+
 def load_kernels() -> None:
     for entry in Entry.declared:
         entry.load()
@@ -50,8 +60,9 @@ class PacketShard:
     ) -> None:
         self._topology, share = Topology(scenario.fabric), shares[index]
         self._outbox = outbox = Outbox(row_bytes=scenario.transport.mtu_bytes * scenario.payload)
-        self.nics = NicPart(scenario, share.nics, program, outbox) if share.nics else None
-        self.switches = SwitchPart(scenario, share.switches, outbox) if share.switches else None
+        nic_part, switch_part = parts_for(scenario)
+        self.nics = nic_part(scenario, share.nics, program, outbox) if share.nics else None
+        self.switches = switch_part(scenario, share.switches, outbox) if share.switches else None
         self._parts: list[Part] = [part for part in (self.nics, self.switches) if part]
         self._routing = Routing(scenario, self._topology)
         if self.nics:
@@ -205,3 +216,6 @@ class PacketShard:
 
     def waiters(self) -> list[stalls.Waiter]:
         return stalls.waiters(self.nics) if self.nics else []
+
+    def blockages(self) -> list[deadlocks.Blocked | deadlocks.Full]:
+        return deadlocks.blockages(self.switches.state) if self.switches else []

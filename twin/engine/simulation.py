@@ -16,7 +16,7 @@ from twin.engine.driver import Driver
 from twin.engine.layout import Layout
 from twin.engine.partition import Share
 from twin.engine.results import Closeup, Outcome, Survey, Update
-from twin.engine.shard import PacketShard, load_kernels
+from twin.engine.shard import PacketShard, load_kernels, parts_for
 from twin.engine.taps import Watch
 from twin.fabric.topology import Topology
 from twin.jit import Entry
@@ -77,6 +77,7 @@ class Simulation:
         self._driver: Driver = (
             pickle.loads(snapshot.driver) if snapshot else Driver(scenario, self._program, watch)
         )
+        parts_for(scenario)
         self._is_hybrid = scenario.fidelity == "hybrid"
         if self._is_hybrid:
             _flow()

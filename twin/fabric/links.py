@@ -2,6 +2,7 @@
 
 from twin.fabric import capture
 from twin.fabric.capture import Capture
+from twin.fabric.gates import Gates
 from twin.fabric.packet import GAP_BYTES, Packet, is_data
 from twin.fabric.scope import Scope, bin_at
 from twin.jit import F64, I8, I32, I64, NONE, Record, State, Table, inline, kernel, random
@@ -56,6 +57,7 @@ class Links(State):
     details: Table[PortDetail]
     deaf: Table[I8]
     """Ports whose incoming link is dead, so that what was still on it is lost."""
+    gates: Gates
     capture: Capture
     scope: Scope
     first_port: int

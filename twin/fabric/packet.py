@@ -15,6 +15,10 @@ ENDPOINT_RESPONSE = 0xD9
 SACK = 0xDC
 NACK = 0xDD
 PROBE = 0xDE
+# These two are the twin's own numbers.
+CNP = 0xF0
+LINK_FRAME = 0xF1
+"""A PFC frame or a credit packet."""
 
 # DSCPs. The specification names them; the numbers are an assumption. From TRIMMED up they share
 # the control class.
@@ -61,6 +65,7 @@ class Packet(Record):
     """When it is through the pipeline of the device that it is travelling to."""
     usids: I64
     """The first four uSIDs of the outer destination address, the next hop's in the top bits."""
+    link_sent_blocks: I64 = same_as("usids")
     usids_tail: I32
     block: I32
     port: I32
@@ -73,6 +78,7 @@ class Packet(Record):
     va: I64
     sack_bitmap: I64 = same_as("va")
     port_mask: I64 = same_as("va")
+    link_limit_bytes: I64 = same_as("va")
     srh_tail: I32
     source: I32
     destination: I32
@@ -87,6 +93,7 @@ class Packet(Record):
     acked_msn: I32 = same_as("dmalen")
     imm: I32
     echoed_ev: I32 = same_as("imm")
+    arrived_psn: I32 = same_as("imm")
     r_key: I32
     source_qp: I32 = same_as("r_key")
     msn: I16

@@ -1,4 +1,4 @@
-"""A switch port's two output queues: priority, ECN marking, trimming and drops. There is no PFC."""
+"""A switch port's two output queues: priority, ECN marking, trimming and drops."""
 
 from twin.fabric import hops, links
 from twin.fabric.arrivals import Arrival
@@ -26,7 +26,8 @@ def _ecn_flag(switches: Switches, index: int) -> int:
         return 0
     draw = links.chance(switches.links, random.ECN_MARK, index, port.busy_until_ps)
     span = switches.ecn_max_bytes - switches.ecn_min_bytes
-    if port.data_bytes - switches.ecn_min_bytes <= draw * span:
+    excess_bytes = port.data_bytes - switches.ecn_min_bytes
+    if excess_bytes <= span and excess_bytes * (1 - switches.ecn_spared) <= draw * span:
         return 0
     switches.marked += 1
     detail.marked += 1
@@ -41,21 +42,35 @@ def _count_data(switches: Switches, index: int, change_bytes: int) -> None:
 
 
 @inline
+def take_control(switches: Switches, index: int) -> int:
+    """Returns the slot of the first control packet, which leaves its queue."""
+    port = switches.links.ports[index]
+    slot = port.control_head
+    port.control_head = switches.queued[slot].behind
+    port.control_bytes -= switches.queued[slot].frame_bytes
+    return slot
+
+
+@inline
+def take_data(switches: Switches, index: int) -> tuple[int, int]:
+    """The same for data. Returns the flags that the packet gains as well."""
+    port = switches.links.ports[index]
+    slot = int(port.data_head)
+    port.data_head = switches.queued[slot].behind
+    _count_data(switches, index, -switches.queued[slot].frame_bytes)
+    port.control_run = 0
+    return slot, _ecn_flag(switches, index) if port.data_bytes > switches.ecn_min_bytes else 0
+
+
+@inline
 def _send_next(switches: Switches, index: int) -> None:
     """Control goes first, but not for ever: a flood of trimmed headers would starve the data."""
-    port, flags = switches.links.ports[index], 0
+    port = switches.links.ports[index]
     if port.control_bytes and (port.data_bytes == 0 or port.control_run < switches.control_burst):
-        slot = port.control_head
-        port.control_head = switches.queued[slot].behind
-        port.control_bytes -= switches.queued[slot].frame_bytes
+        slot, flags = take_control(switches, index), 0
         port.control_run += port.data_bytes != 0
     else:
-        slot = port.data_head
-        port.data_head = switches.queued[slot].behind
-        _count_data(switches, index, -switches.queued[slot].frame_bytes)
-        port.control_run = 0
-        if port.data_bytes > switches.ecn_min_bytes:
-            flags = _ecn_flag(switches, index)
+        slot, flags = take_data(switches, index)
     hops.depart(switches, index, slot, switches.queued[slot].frame_bytes, flags, port.busy_until_ps)
 
 
@@ -73,7 +88,7 @@ def drain(switches: Switches, index: int, now_ps: int) -> None:
 
 
 @inline
-def _queue_control(switches: Switches, index: int, slot: int) -> None:
+def queue_control(switches: Switches, index: int, slot: int) -> None:
     port, size = switches.links.ports[index], switches.queued[slot].frame_bytes
     if port.control_bytes + size > switches.control_queue_bytes:
         hops.drop(switches, index, slot)
@@ -87,7 +102,7 @@ def _queue_control(switches: Switches, index: int, slot: int) -> None:
 
 
 @inline
-def _queue_data(switches: Switches, index: int, slot: int) -> None:
+def queue_data(switches: Switches, index: int, slot: int) -> None:
     port = switches.links.ports[index]
     if port.data_bytes:
         switches.queued[port.data_tail].behind = slot
@@ -108,7 +123,7 @@ def _overflow(switches: Switches, index: int, slot: int) -> None:
     switches.queued[slot].frame_bytes = packet.frame_bytes
     switches.trimmed += 1
     switches.links.details[index].trimmed += 1
-    _queue_control(switches, index, slot)
+    queue_control(switches, index, slot)
 
 
 @inline
@@ -169,9 +184,9 @@ def offer(switches: Switches, arrival: Arrival) -> None:
         return
     switches.queued[slot].frame_bytes = arrival.frame_bytes
     if arrival.is_control:
-        _queue_control(switches, index, slot)
+        queue_control(switches, index, slot)
     elif _has_room(switches, arrival):
-        _queue_data(switches, index, slot)
+        queue_data(switches, index, slot)
     else:
         _overflow(switches, index, slot)
     if not port.backlogged:

@@ -7,6 +7,7 @@ arrivals of such a switch are served together, in time order.
 from twin.fabric import queues, routing
 from twin.fabric import routing_groups as groups
 from twin.fabric.arrivals import Arrival
+from twin.fabric.gates import OFF
 from twin.fabric.links import BYTE_TIME_BITS
 from twin.fabric.packet import Packet
 from twin.fabric.switch_state import Switches
@@ -17,7 +18,8 @@ from twin.jit import NONE, inline, kernel, random
 def _load_bytes(switches: Switches, number: int, now_ps: int) -> int:
     """What a port has yet to send."""
     index = number - switches.links.first_port
-    queues.drain(switches, index, now_ps)
+    if switches.links.gates.mode == OFF:  # a lossless switch is always up to date
+        queues.drain(switches, index, now_ps)
     port = switches.links.ports[index]
     unsent_bytes = (max(0, port.busy_until_ps - now_ps) << BYTE_TIME_BITS) // port.byte_time
     return port.data_bytes + port.control_bytes + unsent_bytes

@@ -26,6 +26,21 @@ class Departure(Record):
     """To be added to its own."""
 
 
+class Turn(Record):
+    """When a port of a lossless switch may next send."""
+
+    time_ps: I64
+    port: I32
+
+
+class Rota(Record):
+    """A lossless switch's heap of turns, which has the rows of its ports."""
+
+    first_port: I32
+    count: I32
+    backlogged: I32
+
+
 DEPARTURES = 64
 
 
@@ -44,10 +59,12 @@ class Switches(State):
     buffered_bytes: Table[I64]
     """What each switch holds in its shared buffer."""
     backlog: Table[I32]
-    """Ports that have packets waiting."""
+    """Ports that have packets waiting, or lossless switches that have turns."""
     backlog_count: int
     departure_ps: int
     """When the first of those can leave."""
+    turns: Table[Turn]
+    rotas: Table[Rota]
 
     window_ps: int
     queue_bytes: int
@@ -60,6 +77,9 @@ class Switches(State):
     ecn_min_bytes: int
     ecn_max_bytes: int
     ecn_last_hop: bool
+    ecn_spared: float
+    """One less the chance of a mark at `ecn_max_bytes`."""
+    headroom_bytes: int
 
     trimmed: int
     marked: int

@@ -8,7 +8,7 @@ from typing import Any
 from twin.scenario.catalog import shipped
 from twin.scenario.clustermapper import read_clustermapper
 from twin.scenario.document import Document, plain_data
-from twin.scenario.fabric import Fabric, resolve_queues
+from twin.scenario.fabric import Fabric
 from twin.scenario.faults import Setting, read_fault, read_names
 from twin.scenario.model import as_list, fields_by_key, read_model
 from twin.scenario.notation import shown
@@ -18,7 +18,7 @@ from twin.scenario.shapes import resolve_shape
 from twin.scenario.text import read_bytes
 from twin.scenario.topology_file import HTSIM_DEFAULTS, read_topology
 from twin.scenario.training_program import program_of_model
-from twin.scenario.transport import Transport, resolve_transport
+from twin.scenario.transport import KINDS, Transport, resolve_transport
 from twin.scenario.workload import read_other_jobs, read_workload
 from workloads.training.gpus import GPUS
 
@@ -107,6 +107,8 @@ def _read(document: Document) -> Scenario:
     if header.around_faults_ps and mapper:
         problems.add(("around_faults",), "cannot go with clustermapper, which probes all the time")
     if header.fidelity == "hybrid":
+        if transport:
+            refuse_what_hybrid_lacks(transport, problems)
         for name, wanted in (("payload", header.payload), ("clustermapper", mapper)):
             if wanted:
                 problems.add((name,), "needs `fidelity: packet`, since it works on every packet")
@@ -133,6 +135,11 @@ def _read(document: Document) -> Scenario:
     _check_step_times(scenario, problems)
     problems.raise_any()
     return scenario
+
+
+def refuse_what_hybrid_lacks(transport: Transport, problems: Problems) -> None:
+    if transport.has_rc:
+        problems.add(("fidelity",), f"hybrid cannot model `kind: {transport.kind}` yet")
 
 
 def _check_step_times(scenario: Scenario, problems: Problems) -> None:
@@ -206,7 +213,7 @@ def _read_network(
     if fabric is None or _shape_in_doubt(data["fabric"], problems):
         return None, None
     if transport is not None and not problems.under("transport", "mtu"):
-        fabric = resolve_queues(fabric, transport.mtu_bytes, problems)
+        fabric = KINDS[transport.kind].resolve_queues(transport, fabric, problems)
         transport = resolve_transport(transport, fabric, problems)
     return fabric, transport
 

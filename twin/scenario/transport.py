@@ -3,7 +3,9 @@
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from twin.scenario.fabric import DATA_OVERHEAD_BYTES, Fabric
+from twin.scenario import roce_queues
+from twin.scenario import transport_roce as roce
+from twin.scenario.fabric import DATA_OVERHEAD_BYTES, Fabric, resolve_queues
 from twin.scenario.model import DERIVED
 from twin.scenario.problems import Problems, closest
 from twin.scenario.routing import RoutingKeys, resolve_routing
@@ -11,7 +13,7 @@ from twin.scenario.transport_mrc import MrcKeys, resolve_mrc
 from twin.scenario.units import SIZE
 
 
-class Transport(RoutingKeys, MrcKeys):
+class Transport(roce.RoceKeys, RoutingKeys, MrcKeys):
     """The protocol and its settings. A kind takes only its own keys. "Assumed" marks a default
     whose production value is not published."""
 
@@ -24,6 +26,16 @@ class Transport(RoutingKeys, MrcKeys):
     def overhead_bytes(self) -> int:
         """What a full data packet takes on the wire beyond its payload."""
         return KINDS[self.kind].overhead_bytes(self)
+
+    @property
+    def has_rc(self) -> bool:
+        """Whether its NICs run the reliable connection of RoCEv2 and InfiniBand."""
+        return self.kind in ("roce", "infiniband")
+
+    @property
+    def is_lossless(self) -> bool:
+        """Whether switches hold their neighbours back, by PFC or by credits."""
+        return self.has_rc and self.pfc
 
     def foreign(self) -> set[str]:
         """The attributes of other kinds. Those that would be derived are 0."""
@@ -45,6 +57,9 @@ class Kind(NamedTuple):
     """The first is the default."""
     sprays: bool
     overhead_bytes: Callable[[Transport], int]
+    resolve_queues: Callable[[Transport, Fabric, Problems], Fabric] = (
+        lambda transport, fabric, problems: resolve_queues(fabric, transport.mtu_bytes, problems)
+    )
 
 
 _SRH_BYTES = 24
@@ -62,6 +77,22 @@ KINDS: dict[str, Kind] = {
             + _SRH_BYTES * (transport.usids_per_address < _LONGEST_PATH_USIDS)
             - _OUTER_HEADER_BYTES * (not transport.is_source_routed)
         ),
+    ),
+    "roce": Kind(
+        roce.RoceKeys.model_fields,
+        roce.resolve_roce,
+        ("dcqcn", "none"),
+        sprays=False,
+        overhead_bytes=roce.overhead_bytes,
+        resolve_queues=roce_queues.of_roce,
+    ),
+    "infiniband": Kind(
+        roce.ConnectionKeys.model_fields,
+        roce.resolve_roce,
+        ("none",),
+        sprays=False,
+        overhead_bytes=roce.overhead_bytes,
+        resolve_queues=roce_queues.of_infiniband,
     ),
 }
 """A new kind is an entry here, a base of `Transport` with its keys, and a choice of `kind`."""

@@ -111,7 +111,7 @@ def build_transport(
             enabled=scenario.transport.congestion_control == "nscc",
             rate_bps=fabric.planes * fabric.link_rate_bps,
             base_rtt_ps=scenario.base_rtt_ps,
-            target_delay_ps=scenario.transport.target_delay_ps,
+            target_delay_ps=scenario.transport.target_delay_ps or scenario.base_rtt_ps,
             mtu_bytes=settings.mtu_bytes,
         ),
         paths=topology.paths(scenario.transport.usids_per_address),

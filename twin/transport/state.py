@@ -7,6 +7,7 @@ from twin.fabric.srv6 import Paths
 from twin.jit import I16, I32, I64, State, Table
 from twin.jit.slots import Slots
 from twin.transport.records import Ev, Lane, Loop, Message, Nic, Qp, Region, Sent
+from twin.transport.roce.state import Roce
 
 
 class Settings(State):
@@ -138,6 +139,7 @@ class Mapper(State):
 class Transport(State):
     settings: Settings
     nscc: Nscc
+    roce: Roce
     paths: Paths
     routes: Routes
     links: Links

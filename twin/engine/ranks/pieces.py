@@ -7,6 +7,7 @@ from twin.jit.intrinsics import add_bytes, copy_bytes
 from twin.transport import pools
 from twin.transport.mrc import sender
 from twin.transport.records import WRITE, WRITE_IMM, Message, Qp
+from twin.transport.roce import readiness
 from twin.transport.state import Transport
 
 STEP_BITS = 31
@@ -87,7 +88,10 @@ def send(
         is_last = done_bytes == span[1]
         message.kind, message.tag = (WRITE_IMM, tag) if is_last else (WRITE, NONE)
         message.imm = imm if is_last else 0
-        sender.post(transport, qp, index, now_ps)
+        if transport.roce.enabled:
+            readiness.post(transport, qp, index, now_ps)
+        else:
+            sender.post(transport, qp, index, now_ps)
 
 
 @inline

@@ -8,31 +8,20 @@ from twin.fabric.packet import (
     TRIMMED,
     TRIMMED_LASTHOP,
     WRITE_LAST,
-    WRITE_LAST_IMM,
-    WRITE_ONLY_IMM,
     Packet,
 )
-from twin.fabric.scope import bin_at
-from twin.jit import NONE, copy_bytes, inline, kernel
-from twin.transport import nic, pools
+from twin.jit import NONE, inline, kernel
+from twin.transport import nic, placing
 from twin.transport.mrc import control, evs, sacks, wire
 from twin.transport.records import (
     ACCESS_ERROR,
     INVALID_REQUEST,
-    NO_RECEIVE,
-    RECEIVED,
-    RECEIVED_IMM,
     Qp,
 )
 from twin.transport.state import Transport
 
 _LEAST_TRIGGER_BYTES = 1024
 """What even the smallest packet adds towards the next SACK."""
-
-
-@inline
-def _has_immediate(packet: Packet) -> bool:
-    return packet.opcode == WRITE_LAST_IMM or packet.opcode == WRITE_ONLY_IMM
 
 
 @inline
@@ -50,83 +39,12 @@ def _refusal(transport: Transport, qp: Qp, packet: Packet, psn: int, now_ps: int
     return 0
 
 
-@kernel
-def _write_to_memory(transport: Transport, qp: Qp, packet: Packet, payload: int) -> bool:
-    """Returns whether the packet's key and address were valid."""
-    regions = transport.settings.regions_per_nic
-    if packet.payload_bytes == 0:
-        return True
-    if not 0 <= packet.r_key < regions or packet.payload_bytes > transport.outbox.row_bytes:
-        return False
-    region = transport.regions[qp.nic * regions + packet.r_key]
-    if not 0 <= packet.va <= region.size_bytes - packet.payload_bytes:
-        return False
-    copy_bytes(region.address + packet.va, payload, packet.payload_bytes)
-    return True
-
-
-@kernel
-def _hold_end(transport: Transport, qp: Qp, packet: Packet, psn: int) -> None:
-    """Remember where a message ends, and its immediate, until all before it has been placed."""
-    index = pools.take_message(transport)
-    end = transport.messages[index]
-    end.kind = RECEIVED_IMM if _has_immediate(packet) else RECEIVED
-    end.qp, end.last_psn, end.imm, end.r_key = qp.index, psn, packet.imm, packet.r_key
-    end.size_bytes, end.va = packet.dmalen, packet.va + packet.payload_bytes - packet.dmalen
-    qp.write_imms_held += end.kind == RECEIVED_IMM
-    ahead, behind = NONE, qp.ends_head
-    if behind != NONE and transport.messages[qp.ends_tail].last_psn < psn:
-        ahead, behind = qp.ends_tail, NONE
-    while behind != NONE and transport.messages[behind].last_psn < psn:
-        ahead, behind = behind, transport.messages[behind].next
-    end.next = behind
-    if ahead == NONE:
-        qp.ends_head = index
-    else:
-        transport.messages[ahead].next = index
-    if behind == NONE:
-        qp.ends_tail = index
-
-
-@kernel
-def _complete_messages(transport: Transport, qp: Qp, now_ps: int) -> None:
-    card = transport.nics[qp.nic]
-    while qp.ends_head != NONE and transport.messages[qp.ends_head].last_psn <= qp.received_psn:
-        index = qp.ends_head
-        end = transport.messages[index]
-        if end.kind == RECEIVED_IMM and qp.receives_posted == 0:
-            nic.fail(transport, qp, NO_RECEIVE, now_ps)
-            return
-        qp.ends_head = end.next
-        qp.received_msn += 1
-        if end.last_psn == qp.max_rcv_psn:
-            qp.is_receiving = 0
-            card.receiving_qps -= 1
-        if end.kind == RECEIVED_IMM:
-            qp.write_imms_held -= 1
-            qp.receives_posted -= 1
-            nic.complete(transport, card, index, now_ps)
-        else:
-            pools.give_message(transport, index)
-
-
 @inline
 def _count(transport: Transport, qp: Qp, packet: Packet, psn: int, now_ps: int) -> None:
-    traffic = transport.traffic
-    traffic.placed += 1
-    transport.plane_bytes[packet.ev & evs.PLANE_MASK] += packet.payload_bytes
-    bin_at(transport.links.scope, now_ps).delivered_bytes += packet.payload_bytes
-    behind_psns = 0 if packet.flags & RETRANSMITTED else max(0, qp.max_rcv_psn - psn)
-    traffic.reordered += behind_psns > 0
-    traffic.reordered_total_psns += behind_psns
-    traffic.reordered_max_psns = max(traffic.reordered_max_psns, behind_psns)
-    immediate_bytes = IMMEDIATE_BYTES if _has_immediate(packet) else 0
+    placing.count(transport, qp, packet, psn, packet.ev & evs.PLANE_MASK, now_ps)
+    immediate_bytes = IMMEDIATE_BYTES if placing.has_immediate(packet) else 0
     qp.rcvd_bytes += packet.payload_bytes + wire.NOMINAL_HEADER_BYTES + immediate_bytes
     qp.sack_trigger_bytes += max(packet.payload_bytes, _LEAST_TRIGGER_BYTES)
-    qp.max_rcv_psn = max(qp.max_rcv_psn, psn)
-    if not qp.is_receiving:
-        qp.is_receiving = 1
-        transport.nics[qp.nic].receiving_qps += 1
 
 
 @inline
@@ -147,7 +65,7 @@ def _accept(transport: Transport, qp: Qp, packet: Packet, psn: int, now_ps: int)
     fills_gap = psn == qp.received_psn + 1
     sacks.note_arrival(transport, qp, psn)
     if packet.opcode >= WRITE_LAST:
-        _hold_end(transport, qp, packet, psn)
+        placing.hold_end(transport, qp, packet, psn)
     if _wants_sack(transport, qp, packet):
         sacks.send_sack(transport, qp, packet, psn, now_ps)
     elif fills_gap:
@@ -155,7 +73,7 @@ def _accept(transport: Transport, qp: Qp, packet: Packet, psn: int, now_ps: int)
     else:
         qp.lowest_unsacked_psn = min(qp.lowest_unsacked_psn, psn)
     if qp.ends_head != NONE and transport.messages[qp.ends_head].last_psn <= qp.received_psn:
-        _complete_messages(transport, qp, now_ps)
+        placing.complete_messages(transport, qp, now_ps)
         sacks.send_transport_ack(transport, qp, packet, now_ps)
     if now_ps >= qp.reverse_probe_ps:
         control.renew_reverse(transport, qp, packet.ev & evs.PLANE_MASK, now_ps)
@@ -185,9 +103,9 @@ def _on_new(
     if reason:
         transport.traffic.refused += 1
         sacks.send_nack(transport, qp, packet, reason, now_ps)
-    elif _has_immediate(packet) and qp.write_imms_held >= transport.settings.max_write_imm:
+    elif placing.has_immediate(packet) and qp.write_imms_held >= transport.settings.max_write_imm:
         _reject(transport, qp, packet, INVALID_REQUEST, now_ps)
-    elif transport.outbox.row_bytes and not _write_to_memory(transport, qp, packet, payload):
+    elif transport.outbox.row_bytes and not placing.write(transport, qp, packet, payload):
         _reject(transport, qp, packet, ACCESS_ERROR, now_ps)
     else:
         _accept(transport, qp, packet, psn, now_ps)

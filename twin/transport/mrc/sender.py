@@ -1,44 +1,25 @@
 """The requestor's sending side: cuts Writes into packets, and sends again what was lost."""
 
-from twin.fabric import outbox
 from twin.fabric.packet import (
     ACK_REQUEST,
     DATA_HEADER_BYTES,
-    IMMEDIATE_BYTES,
     NO_TRIM,
-    RETRANSMITTED,
     TRIMMABLE,
     TRIMMABLE_RETX,
-    WRITE_FIRST,
-    WRITE_LAST,
-    WRITE_MIDDLE,
-    WRITE_ONLY,
     Packet,
 )
 from twin.fabric.scope import bin_at
-from twin.jit import NEVER, NONE, copy_bytes, inline, kernel
-from twin.transport import nic, pools
+from twin.jit import NEVER, NONE, inline, kernel
+from twin.transport import nic, pools, writes
 from twin.transport.mrc import control, evs, readiness, spraying, wire
-from twin.transport.records import IN_FLIGHT, TO_RESEND, WRITE_IMM, Message, Qp, Sent
+from twin.transport.records import IN_FLIGHT, TO_RESEND, Qp, Sent
 from twin.transport.state import Transport
 
 
 @kernel
 def post(transport: Transport, qp: Qp, index: int, now_ps: int) -> None:
     """Post a message from the pool, with its kind, size, addresses, key and immediate set."""
-    message, mtu_bytes = transport.messages[index], transport.settings.mtu_bytes
-    message.qp, message.first_psn = qp.index, qp.posted_psn
-    qp.posted_psn += max(1, (message.size_bytes + mtu_bytes - 1) // mtu_bytes)
-    qp.posted_msn += 1
-    qp.posted_rqmsn += message.kind == WRITE_IMM
-    message.last_psn, message.msn, message.rqmsn = qp.posted_psn - 1, qp.posted_msn, qp.posted_rqmsn
-    if qp.oldest == NONE:
-        qp.oldest = index
-    else:
-        transport.messages[qp.newest].next = index
-    qp.newest = index
-    transport.traffic.posted_bytes += message.size_bytes
-    transport.traffic.open_messages += transport.nics[qp.nic].job == 0
+    writes.append(transport, qp, index)
     if qp.sending == NONE:
         qp.sending = index
         evs.start_using(transport, qp)
@@ -46,61 +27,22 @@ def post(transport: Transport, qp: Qp, index: int, now_ps: int) -> None:
 
 
 @inline
-def _payload_bytes(transport: Transport, message: Message, psn: int) -> int:
-    mtu_bytes = transport.settings.mtu_bytes
-    return min(mtu_bytes, message.size_bytes - (psn - message.first_psn) * mtu_bytes)
-
-
-@inline
-def _immediate_bytes(message: Message, psn: int) -> int:
-    return IMMEDIATE_BYTES if psn == message.last_psn and message.kind == WRITE_IMM else 0
-
-
-@inline
 def nominal_bytes(transport: Transport, sent: Sent, psn: int) -> int:
     message = transport.messages[sent.message]
-    headers = wire.NOMINAL_HEADER_BYTES + _immediate_bytes(message, psn)
-    return _payload_bytes(transport, message, psn) + headers
-
-
-@inline
-def _opcode(message: Message, psn: int) -> int:
-    is_first = psn == message.first_psn
-    if psn != message.last_psn:
-        return WRITE_FIRST if is_first else WRITE_MIDDLE
-    return (WRITE_ONLY if is_first else WRITE_LAST) + (message.kind == WRITE_IMM)
+    headers = wire.NOMINAL_HEADER_BYTES + writes.immediate_bytes(message, psn)
+    return writes.payload_bytes(transport, message, psn) + headers
 
 
 @inline
 def _write_packet(transport: Transport, qp: Qp, sent: Sent, psn: int) -> Packet:
-    message, settings = transport.messages[sent.message], transport.settings
-    size_bytes = _payload_bytes(transport, message, psn)
-    frame_bytes = DATA_HEADER_BYTES + (size_bytes + 3 & -4) + _immediate_bytes(message, psn)
-    dscp = (TRIMMABLE_RETX if sent.resends else TRIMMABLE) if settings.trimming else NO_TRIM
-    packet = nic.new_packet(transport, qp, _opcode(message, psn), dscp, frame_bytes)
-    offset = (psn - message.first_psn) * settings.mtu_bytes
-    packet.psn, packet.payload_bytes = wire.wrap(psn, wire.PSN_BITS), size_bytes
-    packet.va, packet.r_key, packet.dmalen = message.va + offset, message.r_key, message.size_bytes
-    packet.msn, packet.rqmsn, packet.imm = message.msn, message.rqmsn, message.imm
-    packet.flags = RETRANSMITTED if sent.resends else 0
-    if transport.outbox.row_bytes:
-        row = outbox.payload_address(transport.outbox, transport.outbox.count)
-        copy_bytes(row, message.source_address + offset, size_bytes)
-    return packet
+    trimmable = TRIMMABLE_RETX if sent.resends else TRIMMABLE
+    dscp = trimmable if transport.settings.trimming else NO_TRIM
+    return writes.packet_of(transport, qp, sent, psn, dscp, DATA_HEADER_BYTES)
 
 
 @inline
 def _take_new_psn(transport: Transport, qp: Qp) -> int:
-    psn = qp.next_psn
-    if psn - qp.cack_psn > qp.ring_size:
-        pools.grow_ring(transport, qp)
-    sent, message = pools.sent_record(transport, qp, psn), transport.messages[qp.sending]
-    sent.message, sent.resends, sent.ev = qp.sending, 0, NONE
-    qp.next_psn += 1
-    qp.write_imms_in_flight += psn == message.first_psn and message.kind == WRITE_IMM
-    if psn == message.last_psn:
-        qp.sending = message.next
-    transport.traffic.data += 1
+    psn = writes.take_new_psn(transport, qp)
     transport.recovery.mpr_stalls += psn == qp.cack_psn + qp.mpr_packets
     return psn
 

@@ -1,0 +1,1 @@
+"""Switches that stop their neighbours rather than drop packets: PFC, and InfiniBand's credits."""

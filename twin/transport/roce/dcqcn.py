@@ -1,0 +1,57 @@
+"""DCQCN at the sender, as NICs have it: no byte counter, and cuts in a row keep their target.
+
+Its timers are not events. What they would have done is worked out when the QP next needs it.
+"""
+
+from twin.jit import inline, kernel
+from twin.transport.roce.state import Connection, Dcqcn, Roce
+
+_FULL_RATE = 0.9999
+
+
+@kernel
+def _rise(dcqcn: Dcqcn, flow: Connection, now_ps: int) -> None:
+    while flow.rate and flow.cut_ps + (flow.rises + 1) * dcqcn.rise_period_ps <= now_ps:
+        if flow.rises >= dcqcn.fast_rises:
+            step = dcqcn.additive if flow.rises == dcqcn.fast_rises else dcqcn.hyper
+            flow.target_rate = min(1.0, flow.target_rate + step)
+        rate = (flow.rate + flow.target_rate) / 2
+        flow.rate, flow.rises = rate if rate < _FULL_RATE else 0.0, flow.rises + 1
+
+
+@inline
+def _update_alpha(dcqcn: Dcqcn, flow: Connection, now_ps: int) -> None:
+    if flow.alpha_ps == 0:
+        flow.alpha, flow.alpha_ps = 1.0, now_ps + dcqcn.alpha_period_ps
+    elif flow.alpha_ps <= now_ps:
+        quiet_periods = (now_ps - flow.alpha_ps) // dcqcn.alpha_period_ps
+        alpha = (1 - dcqcn.g) * flow.alpha + dcqcn.g * flow.has_cnp
+        flow.alpha = alpha * (1 - dcqcn.g) ** quiet_periods
+        flow.alpha_ps += (quiet_periods + 1) * dcqcn.alpha_period_ps
+    flow.has_cnp = 1
+
+
+@kernel
+def on_cnp(roce: Roce, flow: Connection, now_ps: int) -> None:
+    dcqcn = roce.dcqcn
+    _update_alpha(dcqcn, flow, now_ps)
+    _rise(dcqcn, flow, now_ps)
+    if flow.rate == 0:
+        flow.rate = flow.target_rate = 1.0
+    elif now_ps - flow.cut_ps < dcqcn.cut_period_ps:
+        return
+    elif flow.rises:
+        flow.target_rate = flow.rate
+    flow.rate = max(dcqcn.least_rate, flow.rate * (1 - flow.alpha / 2))
+    flow.cut_ps, flow.rises = now_ps, 0
+    roce.counts.rate_cuts += 1
+
+
+@inline
+def pace(dcqcn: Dcqcn, flow: Connection, wire_bytes: int, now_ps: int) -> None:
+    """A packet goes now. One that waited for its port does not delay the next by that as well."""
+    if flow.rate:
+        _rise(dcqcn, flow, now_ps)
+    if flow.rate:
+        gap_ps = int(wire_bytes * dcqcn.link_ps_per_byte / flow.rate)
+        flow.paced_ps = max(flow.paced_ps, now_ps - gap_ps) + gap_ps

@@ -1,0 +1,159 @@
+"""The three things that happen to a NIC: a packet arrives, a chore falls due, a port is free."""
+
+from twin.fabric import link_frames, links, outbox
+from twin.fabric.gates import CREDITS, OFF
+from twin.fabric.packet import CNP, LINK_FRAME, TRANSPORT_ACK, Packet, is_data
+from twin.jit import NEVER, NONE, inline, kernel
+from twin.transport import nic as turns
+from twin.transport import pools
+from twin.transport.records import Nic
+from twin.transport.roce import dcqcn, feedback, readiness, receiver, sender
+from twin.transport.state import Transport
+
+
+@inline
+def _wake_port(transport: Transport, nic: Nic, port: int, now_ps: int) -> None:
+    transport.roce.lines[port].wake_ps = nic.send_ps = now_ps
+
+
+@inline
+def receive(transport: Transport, nic: Nic, packet: Packet, payload: int, now_ps: int) -> None:
+    port, number = packet.port - transport.links.first_port, packet.qp - nic.qp_base
+    if transport.links.deaf[port]:
+        links.count_loss(transport.links, port, packet, now_ps)
+    elif packet.opcode == LINK_FRAME:
+        link_frames.hear(transport.links, port, packet)
+        _wake_port(transport, nic, port, now_ps)
+    elif not 0 <= number < nic.qps or transport.qps[nic.first_qp + number].failure:
+        transport.traffic.refused += is_data(packet)
+    else:
+        qp = transport.qps[nic.first_qp + number]
+        turns.touch(transport, nic, qp, now_ps)
+        if packet.opcode == TRANSPORT_ACK:
+            feedback.on_ack(transport, qp, packet, now_ps)
+        elif packet.opcode == CNP:
+            dcqcn.on_cnp(transport.roce, transport.roce.connections[qp.index], now_ps)
+        else:
+            qp.last_plane = port - nic.first_port
+            receiver.on_write(transport, qp, packet, payload, now_ps)
+
+
+@inline
+def _remind(transport: Transport, nic: Nic, now_ps: int) -> None:
+    nic.announce_ps = min(nic.announce_ps, now_ps + transport.links.gates.repeat_ps)
+
+
+@kernel
+def _send_frame(transport: Transport, nic: Nic, port: int, now_ps: int) -> None:
+    """A NIC takes all that comes, so its frames only say how much it has sent."""
+    frame = transport.outbox.packets[transport.outbox.count]
+    gets_across, is_owed = link_frames.send(transport.links, port, frame, now_ps)
+    if gets_across:
+        outbox.commit(transport.outbox)
+    if is_owed:
+        _remind(transport, nic, now_ps)
+    pools.check_outbox(transport)
+
+
+@inline
+def _repeat_frames(transport: Transport, nic: Nic, now_ps: int) -> None:
+    nic.announce_ps, gates = NEVER, transport.links.gates
+    for port in range(nic.first_port, nic.first_port + transport.settings.planes):
+        if gates.mode != OFF and gates.ports[port].owes_frame:
+            gates.ports[port].owes_frame = 0
+            _send_frame(transport, nic, port, now_ps)
+
+
+@inline
+def _on_change(transport: Transport, index: int, now_ps: int) -> None:
+    nic = transport.nics[index]
+    nic.changed_ps, nic.live_planes = NEVER, transport.carrier[index]
+    for port in range(nic.first_port, nic.first_port + transport.settings.planes):
+        _wake_port(transport, nic, port, now_ps)
+        if transport.links.gates.mode == OFF:
+            continue
+        if link_frames.on_fault(transport.links, port) and transport.links.gates.mode == CREDITS:
+            _send_frame(transport, nic, port, now_ps)
+
+
+@inline
+def _run_timers(transport: Transport, nic: Nic, now_ps: int) -> None:
+    """If a pool runs short, the timer stays due and the rest follow once it has grown."""
+    timer_ps = NEVER
+    for index in range(nic.first_qp, nic.first_qp + nic.qps):
+        if transport.deadlines_ps[index] <= now_ps:
+            if transport.pools.short:
+                return
+            qp = transport.qps[index]
+            if 0 < transport.roce.connections[index].nak_ps <= now_ps:
+                receiver.report_gap(transport, qp, now_ps)
+            feedback.check_timeout(transport, qp, now_ps)
+            readiness.set_timers(transport, qp)
+        timer_ps = min(timer_ps, transport.deadlines_ps[index])
+    nic.timer_ps = timer_ps
+
+
+@inline
+def chore_ps(nic: Nic) -> int:
+    return min(nic.changed_ps, nic.announce_ps, nic.timer_ps)
+
+
+@kernel
+def do_chore(transport: Transport, index: int, now_ps: int) -> None:
+    nic = transport.nics[index]
+    if nic.changed_ps <= now_ps:
+        _on_change(transport, index, now_ps)
+    elif nic.announce_ps <= now_ps:
+        _repeat_frames(transport, nic, now_ps)
+    else:
+        _run_timers(transport, nic, now_ps)
+
+
+@inline
+def _is_open(transport: Transport, nic: Nic, port: int, now_ps: int) -> bool:
+    if not nic.live_planes >> (port - nic.first_port) & 1:
+        return False
+    return transport.links.gates.mode == OFF or link_frames.may_send(
+        transport.links, port, sender.longest_frame_bytes(transport), now_ps
+    )
+
+
+@inline
+def _serve_line(transport: Transport, nic: Nic, port: int, now_ps: int) -> None:
+    """Send one packet, for the first QP in line whose rate allows it."""
+    line = transport.roce.lines[port]
+    ahead, index, line.wake_ps = NONE, line.head, NEVER
+    for _ in range(line.count if _is_open(transport, nic, port, now_ps) else 0):
+        qp, paced_ps = transport.qps[index], transport.roce.connections[index].paced_ps
+        if not readiness.may_send(transport, qp):
+            readiness.leave(transport, line, qp, ahead)
+        elif paced_ps > now_ps:
+            ahead, line.wake_ps = index, min(line.wake_ps, paced_ps)
+        else:
+            readiness.leave(transport, line, qp, ahead)
+            turns.touch(transport, nic, qp, now_ps)
+            frame_bytes = sender.send_next(transport, qp, now_ps)
+            if transport.links.gates.mode != OFF and link_frames.count_sent(
+                transport.links, port, frame_bytes
+            ):
+                _remind(transport, nic, now_ps)
+            line.wake_ps = transport.links.ports[port].busy_until_ps
+            readiness.wake(transport, qp, now_ps)
+            return
+        index = qp.next_ready
+
+
+@inline
+def transmit(transport: Transport, nic: Nic, now_ps: int) -> None:
+    """Serve the first port that is due."""
+    lines, is_served, nic.send_ps = transport.roce.lines, False, NEVER
+    for port in range(nic.first_port, nic.first_port + transport.settings.planes):
+        if lines[port].count:
+            lines[port].wake_ps = max(
+                lines[port].wake_ps, transport.links.ports[port].busy_until_ps
+            )
+            if lines[port].wake_ps <= now_ps and not is_served:
+                _serve_line(transport, nic, port, now_ps)
+                is_served = True
+        if lines[port].count:
+            nic.send_ps = min(nic.send_ps, lines[port].wake_ps)

@@ -1,0 +1,87 @@
+"""What the requester makes of ACKs, NAKs and silence: go-back-N, or selective repeat."""
+
+from twin.fabric.packet import Packet
+from twin.jit import NONE, inline, kernel
+from twin.transport import nic, pools
+from twin.transport.mrc import wire
+from twin.transport.records import ACKED, RETRIES_EXCEEDED, Qp
+from twin.transport.roce import readiness
+from twin.transport.roce.state import NAK_SEQUENCE
+from twin.transport.state import Transport
+
+
+@inline
+def _advance(transport: Transport, qp: Qp, cack_psn: int, now_ps: int) -> None:
+    flow, card = transport.roce.connections[qp.index], transport.nics[qp.nic]
+    has_backed_off = flow.early_timeouts > 0
+    qp.cack_psn, qp.waiting_since_ps, qp.retries, flow.early_timeouts = cack_psn, now_ps, 0, 0
+    if card.job == 0:
+        transport.traffic.progress_ps = max(transport.traffic.progress_ps, now_ps)
+    while qp.oldest != NONE and transport.messages[qp.oldest].last_psn <= cack_psn:
+        index = qp.oldest
+        qp.oldest = transport.messages[index].next
+        transport.traffic.open_messages -= card.job == 0
+        nic.complete(transport, card, index, now_ps)
+    if qp.oldest == NONE:
+        pools.give_ring(transport, qp)
+    if qp.oldest == NONE or has_backed_off:
+        readiness.set_timers(transport, qp)
+
+
+@inline
+def _go_back(transport: Transport, qp: Qp, now_ps: int) -> None:
+    """Resend all that is not known to have arrived."""
+    flow = transport.roce.connections[qp.index]
+    qp.resend_psn, flow.resend_end_psn, flow.lost_before_ps = qp.cack_psn + 1, qp.next_psn, now_ps
+
+
+@inline
+def _repeat_missing(transport: Transport, qp: Qp, arrived_psn: int) -> None:
+    """What was sent before a packet that has arrived is lost, be it a resend or not."""
+    flow, arrived = (
+        transport.roce.connections[qp.index],
+        pools.sent_record(transport, qp, arrived_psn),
+    )
+    arrived.state = ACKED
+    flow.resend_end_psn = max(flow.resend_end_psn, arrived_psn)
+    flow.lost_before_ps = max(flow.lost_before_ps, arrived.sent_ps)
+    if pools.sent_record(transport, qp, qp.cack_psn + 1).sent_ps < flow.lost_before_ps:
+        qp.resend_psn = qp.cack_psn + 1
+
+
+@kernel
+def on_ack(transport: Transport, qp: Qp, ack: Packet, now_ps: int) -> None:
+    cack_psn = wire.unwrap(ack.psn, qp.cack_psn, wire.PSN_BITS)
+    if not qp.cack_psn <= cack_psn < qp.next_psn:
+        return
+    if cack_psn > qp.cack_psn:
+        _advance(transport, qp, cack_psn, now_ps)
+    arrived_psn = wire.unwrap(ack.arrived_psn, cack_psn, wire.PSN_BITS)
+    if ack.syndrome == NAK_SEQUENCE and cack_psn < arrived_psn < qp.next_psn:
+        transport.recovery.nacks += 1
+        if transport.roce.is_selective:
+            _repeat_missing(transport, qp, arrived_psn)
+        else:
+            _go_back(transport, qp, now_ps)
+    readiness.wake(transport, qp, now_ps)
+
+
+@kernel
+def check_timeout(transport: Transport, qp: Qp, now_ps: int) -> None:
+    """A QP that has sent nothing is only waiting for its turn, unless its port is down."""
+    flow, wait_ps = transport.roce.connections[qp.index], readiness.wait_ps(transport, qp)
+    if qp.oldest == NONE or now_ps < qp.waiting_since_ps + wait_ps:
+        return
+    qp.waiting_since_ps = now_ps
+    if qp.next_psn == qp.cack_psn + 1 and transport.nics[qp.nic].live_planes >> flow.plane & 1:
+        return
+    transport.recovery.timeouts += 1
+    if wait_ps < transport.settings.timeout_ps:
+        flow.early_timeouts += 1
+    elif qp.retries < transport.settings.retry_limit:
+        qp.retries += 1
+    else:
+        nic.fail(transport, qp, RETRIES_EXCEEDED, now_ps)
+        return
+    _go_back(transport, qp, now_ps)
+    readiness.wake(transport, qp, now_ps)

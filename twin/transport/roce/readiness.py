@@ -1,0 +1,118 @@
+"""When a QP may send, on which port, and what it is waiting for."""
+
+from twin.fabric import routing
+from twin.jit import NEVER, NONE, inline, kernel, lowest_bit
+from twin.transport import nic, pools, writes
+from twin.transport.records import ACKED, Qp
+from twin.transport.roce.state import Line
+from twin.transport.state import Transport
+
+
+@inline
+def has_resend(transport: Transport, qp: Qp) -> bool:
+    """Moves `resend_psn` on to the next packet that is to be sent again."""
+    flow = transport.roce.connections[qp.index]
+    qp.resend_psn = max(qp.resend_psn, qp.cack_psn + 1)
+    while qp.resend_psn < flow.resend_end_psn:
+        sent = pools.sent_record(transport, qp, qp.resend_psn)
+        if sent.state != ACKED and sent.sent_ps < flow.lost_before_ps:
+            return True
+        qp.resend_psn += 1
+    return False
+
+
+@inline
+def may_send(transport: Transport, qp: Qp) -> bool:
+    if qp.failure:
+        return False
+    is_in_window = qp.next_psn - qp.cack_psn <= transport.roce.window
+    return has_resend(transport, qp) or (qp.sending != NONE and is_in_window)
+
+
+@inline
+def _usable_planes(transport: Transport, qp: Qp) -> int:
+    """Those that lead to the peer and that the controller does not deny; for want of any, all."""
+    own, planes = transport.nics[qp.nic].number, transport.settings.planes
+    denied, usable = transport.paths.denied, routing.planes_to(transport.routes, own, qp.peer)
+    for plane in range(planes):
+        if denied[own * planes + plane] or denied[qp.peer * planes + plane]:
+            usable &= ~(1 << plane)
+    return usable or (1 << planes) - 1
+
+
+@kernel
+def _choose_plane(transport: Transport, qp: Qp) -> None:
+    """Peers and channels take the usable ports in turn. Only the denylist moves a QP later."""
+    flow, usable = transport.roce.connections[qp.index], _usable_planes(transport, qp)
+    qp.denylist_version = transport.denylist_version
+    if flow.has_plane and usable >> flow.plane & 1:
+        return
+    count = 0
+    for plane in range(transport.settings.planes):
+        count += usable >> plane & 1
+    for _ in range((transport.nics[qp.nic].number + qp.peer + qp.channel) % count):
+        usable &= usable - 1
+    flow.plane, flow.has_plane = lowest_bit(usable), 1
+
+
+@inline
+def join(transport: Transport, qp: Qp, now_ps: int) -> None:
+    """Put a QP at the back of its port's line."""
+    flow, card = transport.roce.connections[qp.index], transport.nics[qp.nic]
+    if not flow.has_plane or qp.denylist_version != transport.denylist_version:
+        _choose_plane(transport, qp)
+    port = card.first_port + flow.plane
+    line = transport.roce.lines[port]
+    wake_ps = max(now_ps, flow.paced_ps, transport.links.ports[port].busy_until_ps)
+    if line.count:
+        transport.qps[line.tail].next_ready, line.wake_ps = qp.index, min(line.wake_ps, wake_ps)
+    else:
+        line.head, line.wake_ps = qp.index, wake_ps
+    line.tail, line.count, qp.is_ready = qp.index, line.count + 1, 1
+    card.send_ps = min(card.send_ps, wake_ps)
+
+
+@inline
+def leave(transport: Transport, line: Line, qp: Qp, ahead: int) -> None:
+    """Take a QP out of a line, given the one ahead of it or NONE."""
+    if ahead == NONE:
+        line.head = qp.next_ready
+    else:
+        transport.qps[ahead].next_ready = qp.next_ready
+    if line.tail == qp.index:
+        line.tail = ahead
+    line.count, qp.is_ready = line.count - 1, 0
+
+
+@inline
+def wait_ps(transport: Transport, qp: Qp) -> int:
+    timeout_ps = transport.settings.timeout_ps
+    doublings = transport.roce.connections[qp.index].early_timeouts
+    return min(transport.roce.first_wait_ps << doublings, timeout_ps)
+
+
+@kernel
+def set_timers(transport: Transport, qp: Qp) -> None:
+    """The timeout runs while the QP has a message, from its last progress."""
+    is_idle = qp.oldest == NONE
+    qp.timeout_ps = NEVER if is_idle else qp.waiting_since_ps + wait_ps(transport, qp)
+    nak_ps = transport.roce.connections[qp.index].nak_ps or NEVER
+    nic.set_deadline(transport, qp, NEVER if qp.failure else min(qp.timeout_ps, nak_ps))
+
+
+@kernel
+def wake(transport: Transport, qp: Qp, now_ps: int) -> None:
+    if not qp.is_ready and may_send(transport, qp):
+        join(transport, qp, now_ps)
+
+
+@kernel
+def post(transport: Transport, qp: Qp, index: int, now_ps: int) -> None:
+    """Post a message from the pool, with its kind, size, addresses, key and immediate set."""
+    writes.append(transport, qp, index)
+    if qp.sending == NONE:
+        qp.sending = index
+        wake(transport, qp, now_ps)
+    if qp.oldest == index:
+        qp.waiting_since_ps = now_ps
+        set_timers(transport, qp)

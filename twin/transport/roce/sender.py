@@ -1,0 +1,70 @@
+"""The requester's sending side."""
+
+from twin.fabric import routing
+from twin.fabric.packet import (
+    ACK_REQUEST,
+    GAP_BYTES,
+    IMMEDIATE_BYTES,
+    NO_TRIM,
+    Packet,
+)
+from twin.fabric.scope import bin_at
+from twin.jit import NONE, inline
+from twin.transport import nic, pools, writes
+from twin.transport.records import IN_FLIGHT, Qp, Sent
+from twin.transport.roce import dcqcn, readiness
+from twin.transport.roce.state import ADDRESS_BYTES
+from twin.transport.state import Transport
+
+
+@inline
+def emit(transport: Transport, qp: Qp, packet: Packet, plane: int, now_ps: int) -> None:
+    """The switches route it, by its destination and the QP's entropy."""
+    packet.ev = routing.qp_entropy(transport.links.seed, packet.source, qp.peer, qp.channel)
+    nic.emit(transport, transport.nics[qp.nic], packet, plane, NONE, max(now_ps, qp.fetched_ps))
+
+
+@inline
+def longest_frame_bytes(transport: Transport) -> int:
+    extras = ADDRESS_BYTES + IMMEDIATE_BYTES
+    return transport.settings.mtu_bytes + transport.roce.header_bytes + extras
+
+
+@inline
+def _take_psn(transport: Transport, qp: Qp, now_ps: int) -> int:
+    if readiness.has_resend(transport, qp):
+        qp.resend_psn += 1
+        pools.sent_record(transport, qp, qp.resend_psn - 1).resends = 1
+        transport.traffic.retransmitted += 1
+        bin_at(transport.links.scope, now_ps).retransmitted += 1
+        return qp.resend_psn - 1
+    if qp.next_psn == qp.cack_psn + 1:
+        qp.waiting_since_ps = now_ps
+    return writes.take_new_psn(transport, qp)
+
+
+@inline
+def _write_packet(transport: Transport, qp: Qp, sent: Sent, psn: int) -> Packet:
+    roce, message = transport.roce, transport.messages[sent.message]
+    is_last = psn == message.last_psn
+    has_address = roce.places_out_of_order or psn == message.first_psn
+    headers = roce.header_bytes + ADDRESS_BYTES * has_address
+    packet = writes.packet_of(transport, qp, sent, psn, NO_TRIM, headers)
+    fills_window = psn - qp.cack_psn >= roce.window
+    is_due = (psn + 1) % roce.ack_every == 0 or (sent.resends != 0 and roce.is_selective)
+    if is_last or fills_window or is_due:
+        packet.flags |= ACK_REQUEST
+    return packet
+
+
+@inline
+def send_next(transport: Transport, qp: Qp, now_ps: int) -> int:
+    """Send the next packet of a QP that may. Returns its frame's size."""
+    flow, psn = transport.roce.connections[qp.index], _take_psn(transport, qp, now_ps)
+    sent = pools.sent_record(transport, qp, psn)
+    sent.sent_ps, sent.state = now_ps, IN_FLIGHT
+    packet = _write_packet(transport, qp, sent, psn)
+    frame_bytes = packet.frame_bytes
+    dcqcn.pace(transport.roce.dcqcn, flow, frame_bytes + GAP_BYTES, now_ps)
+    emit(transport, qp, packet, flow.plane, now_ps)
+    return frame_bytes
