@@ -93,7 +93,7 @@ def test_a_newer_format_is_the_only_complaint():
 @pytest.mark.parametrize(
     "changes",
     [
-        {"transport.kind": "roce"},
+        {"transport.kind": "uet"},
     ],
 )
 def test_what_this_version_lacks_is_not_called_a_misspelling(changes):

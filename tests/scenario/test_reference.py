@@ -11,7 +11,8 @@ from tests.needs import ROOT
 from tests.scenario.examples import EVERYTHING, SMALLEST, TYPICAL, refusal, written
 from twin.scenario import json_schema, load, save, shipped
 
-PAGE = "".join((ROOT / "docs" / name).read_text("utf-8") for name in ("scenarios.md", "models.md"))
+PAGES = ("scenarios.md", "models.md", "routing.md", "roce.md")
+PAGE = "".join((ROOT / "docs" / name).read_text("utf-8") for name in PAGES)
 EXAMPLES = re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)
 VALIDATOR = Draft202012Validator(json_schema())
 

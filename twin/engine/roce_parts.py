@@ -38,6 +38,8 @@ class LosslessSwitchPart(SwitchPart):
         return sweep.admit(self.state, packets, payloads)
 
     def _sweep(self, until_ps: int) -> None:
+        # At each hop, a packet can cause two frames.
+        self.links.capture.reserve(3 * self._most_hops * self.state.arrivals.held)
         while rows := sweep.sweep(self.state, until_ps):
             self._make_room(rows)
 

@@ -4,7 +4,7 @@ A kernel's annotations are its one numba signature, so mypy and numba check the 
 never allocate and are compiled without reference counts: a call costs what it would in C.
 """
 
-from twin.jit.compiler import Entry, entry, inline, kernel
+from twin.jit.compiler import Entry, apart, entry, inline, kernel
 from twin.jit.intrinsics import (
     address_of,
     clear_record,
@@ -51,6 +51,7 @@ __all__ = [
     "State",
     "Table",
     "address_of",
+    "apart",
     "clear_record",
     "copy_bytes",
     "copy_record",

@@ -47,6 +47,12 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     return cast("Callable[P, R]", _Kernel(function, None, options, KernelCompiler))
 
 
+def apart(function: Callable[P, R]) -> Callable[P, R]:
+    """A kernel that is never merged into its callers, whose loops would take long to optimise."""
+    vars(function)["is_apart"] = True
+    return kernel(function)
+
+
 def inline(function: Callable[P, R]) -> Callable[P, R]:
     """A kernel on the path of every packet, always merged into its callers."""
     options = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": True}

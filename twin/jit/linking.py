@@ -12,6 +12,8 @@ from numba.core import codegen, compiler
 class _KernelLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
     """Holds one kernel's code as it was written, and never becomes machine code itself."""
 
+    is_apart = False
+
     def finalize(self) -> None:
         self._finalized = True
 
@@ -19,16 +21,18 @@ class _KernelLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
 class _ProgramLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
     def finalize(self) -> None:
         libraries = list(dict.fromkeys(self._linking_libraries))
-        kernel_names = []
+        is_apart: dict[str, bool] = {}
         for library in libraries:  # it grows as kernels name their callees
             if isinstance(library, _KernelLibrary):
-                kernel_names += [function.name for function in library.get_defined_functions()]
+                is_apart |= {f.name: library.is_apart for f in library.get_defined_functions()}
                 self._final_module.link_in(library._final_module, preserve=True)
                 callees = dict.fromkeys(library._linking_libraries)
                 libraries += [callee for callee in callees if callee not in libraries]
         for function in self._final_module.functions:
-            if function.name in kernel_names:
+            if function.name in is_apart:
                 function.linkage = "internal"
+            if is_apart.get(function.name):
+                function.add_function_attribute("noinline")
         self._linking_libraries: list[Any] = [
             library for library in libraries if not isinstance(library, _KernelLibrary)
         ]
@@ -40,6 +44,7 @@ class KernelCompiler(compiler.Compiler):  # type: ignore[misc]
         state = self.state
         state.flags.no_compile = True
         state.library = _KernelLibrary(state.targetctx.codegen(), function.__qualname__)
+        state.library.is_apart = getattr(function, "is_apart", False)
         return super().compile_extra(function)
 
 

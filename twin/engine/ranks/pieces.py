@@ -2,12 +2,12 @@
 
 from twin.engine.ranks import nvlink
 from twin.engine.ranks.state import Op, Ranks, Task
-from twin.jit import NONE, inline, kernel
+from twin.jit import NONE, apart, inline, kernel
 from twin.jit.intrinsics import add_bytes, copy_bytes
 from twin.transport import pools
 from twin.transport.mrc import sender
 from twin.transport.records import WRITE, WRITE_IMM, Message, Qp
-from twin.transport.roce import readiness
+from twin.transport.roce import posting
 from twin.transport.state import Transport
 
 STEP_BITS = 31
@@ -55,7 +55,7 @@ def _qp_for(ranks: Ranks, transport: Transport, task: Task, route: tuple[int, in
     return transport.qps[low]
 
 
-@kernel
+@apart
 def send(
     ranks: Ranks,
     transport: Transport,
@@ -89,7 +89,7 @@ def send(
         message.kind, message.tag = (WRITE_IMM, tag) if is_last else (WRITE, NONE)
         message.imm = imm if is_last else 0
         if transport.roce.enabled:
-            readiness.post(transport, qp, index, now_ps)
+            posting.post(transport, qp, index, now_ps)
         else:
             sender.post(transport, qp, index, now_ps)
 

@@ -3,7 +3,7 @@
 from twin.fabric import arrivals, link_frames, outbox
 from twin.fabric.gates import CREDITS, OPEN, PAUSED, charge
 from twin.fabric.switch_state import Switches
-from twin.jit import NONE, inline, kernel
+from twin.jit import NONE, apart, inline, kernel
 from twin.jit.slots import give, take
 
 FRAME, REMINDER = -2, -3
@@ -20,7 +20,7 @@ def expect_frame(switches: Switches, slot: int) -> None:
     arrivals.expect(switches.arrivals, slot, switches.switch_of_port[index], index, FRAME)
 
 
-@kernel
+@apart
 def remind(switches: Switches, index: int, now_ps: int) -> None:
     """Its ingress is past every port's, so that its place among the arrivals is its own."""
     held, slot = switches.arrivals, take(switches.arrivals.slots)
@@ -29,7 +29,7 @@ def remind(switches: Switches, index: int, now_ps: int) -> None:
     arrivals.expect(held, slot, switches.switch_of_port[index], after, REMINDER)
 
 
-@kernel
+@apart
 def tell(switches: Switches, index: int, now_ps: int) -> None:
     held, slot = switches.arrivals, take(switches.arrivals.slots)
     gets_across, is_owed = link_frames.send(switches.links, index, held.packets[slot], now_ps)

@@ -9,7 +9,7 @@ from twin.fabric.arrivals import Arrival
 from twin.fabric.lossless import ingress, turns
 from twin.fabric.packet import LINK_FRAME, Packet
 from twin.fabric.switch_state import Switches
-from twin.jit import I64, NEVER, NONE, U8, Table, entry, inline, kernel
+from twin.jit import I64, NEVER, NONE, U8, Table, apart, entry, inline, kernel
 from twin.jit.slots import give
 
 _DEEPEST_QUEUE_BYTES = 2**31 - 2**16
@@ -43,7 +43,7 @@ def _send_data(switches: Switches, index: int, now_ps: int) -> None:
     ingress.review(switches, came_by, now_ps)
 
 
-@kernel
+@apart
 def _serve_port(switches: Switches, index: int, now_ps: int) -> None:
     """Send a packet if one can go now, and book the next turn unless the neighbour forbids it."""
     port = switches.links.ports[index]
@@ -63,7 +63,7 @@ def _serve_port(switches: Switches, index: int, now_ps: int) -> None:
         turns.book(switches, index, port.busy_until_ps)
 
 
-@kernel
+@apart
 def _catch_up(switches: Switches, switch: int, now_ps: int) -> None:
     while turns.first_ps(switches, switch) <= now_ps:
         turn_ps = turns.first_ps(switches, switch)
@@ -97,7 +97,7 @@ def _on_data(switches: Switches, arrival: Arrival, index: int) -> None:
     ingress.review(switches, arrival.ingress, arrival.time_ps)
 
 
-@inline
+@apart
 def _on_packet(switches: Switches, arrival: Arrival) -> None:
     index = arrival.target if routing_switch.choose_port(switches, arrival) else NONE
     switches.queued[arrival.slot].frame_bytes = arrival.frame_bytes

@@ -3,7 +3,7 @@
 from twin.fabric import link_frames, links, outbox
 from twin.fabric.gates import CREDITS, OFF
 from twin.fabric.packet import CNP, LINK_FRAME, TRANSPORT_ACK, Packet, is_data
-from twin.jit import NEVER, NONE, inline, kernel
+from twin.jit import NEVER, NONE, apart, inline
 from twin.transport import nic as turns
 from twin.transport import pools
 from twin.transport.records import Nic
@@ -16,7 +16,7 @@ def _wake_port(transport: Transport, nic: Nic, port: int, now_ps: int) -> None:
     transport.roce.lines[port].wake_ps = nic.send_ps = now_ps
 
 
-@inline
+@apart
 def receive(transport: Transport, nic: Nic, packet: Packet, payload: int, now_ps: int) -> None:
     port, number = packet.port - transport.links.first_port, packet.qp - nic.qp_base
     if transport.links.deaf[port]:
@@ -43,7 +43,7 @@ def _remind(transport: Transport, nic: Nic, now_ps: int) -> None:
     nic.announce_ps = min(nic.announce_ps, now_ps + transport.links.gates.repeat_ps)
 
 
-@kernel
+@apart
 def _send_frame(transport: Transport, nic: Nic, port: int, now_ps: int) -> None:
     """A NIC takes all that comes, so its frames only say how much it has sent."""
     frame = transport.outbox.packets[transport.outbox.count]
@@ -98,7 +98,7 @@ def chore_ps(nic: Nic) -> int:
     return min(nic.changed_ps, nic.announce_ps, nic.timer_ps)
 
 
-@kernel
+@apart
 def do_chore(transport: Transport, index: int, now_ps: int) -> None:
     nic = transport.nics[index]
     if nic.changed_ps <= now_ps:
@@ -118,7 +118,7 @@ def _is_open(transport: Transport, nic: Nic, port: int, now_ps: int) -> bool:
     )
 
 
-@inline
+@apart
 def _serve_line(transport: Transport, nic: Nic, port: int, now_ps: int) -> None:
     """Send one packet, for the first QP in line whose rate allows it."""
     line = transport.roce.lines[port]
@@ -145,15 +145,18 @@ def _serve_line(transport: Transport, nic: Nic, port: int, now_ps: int) -> None:
 
 @inline
 def transmit(transport: Transport, nic: Nic, now_ps: int) -> None:
-    """Serve the first port that is due."""
-    lines, is_served, nic.send_ps = transport.roce.lines, False, NEVER
-    for port in range(nic.first_port, nic.first_port + transport.settings.planes):
+    """Serve the first port that is due. QPs that woke wait in the NIC's line for their port's."""
+    lines, ports = transport.roce.lines, transport.links.ports
+    first, last = nic.first_port, nic.first_port + transport.settings.planes
+    for port in range(first, last):
+        if lines[port].count and max(lines[port].wake_ps, ports[port].busy_until_ps) <= now_ps:
+            _serve_line(transport, nic, port, now_ps)
+            break
+    while nic.ready_qps:
+        qp = transport.qps[nic.ready_head]
+        turns.leave_turns(transport, nic, qp, NONE)
+        readiness.join(transport, qp, now_ps)
+    nic.send_ps = NEVER
+    for port in range(first, last):
         if lines[port].count:
-            lines[port].wake_ps = max(
-                lines[port].wake_ps, transport.links.ports[port].busy_until_ps
-            )
-            if lines[port].wake_ps <= now_ps and not is_served:
-                _serve_line(transport, nic, port, now_ps)
-                is_served = True
-        if lines[port].count:
-            nic.send_ps = min(nic.send_ps, lines[port].wake_ps)
+            nic.send_ps = min(nic.send_ps, max(lines[port].wake_ps, ports[port].busy_until_ps))

@@ -1,8 +1,8 @@
 """When a QP may send, on which port, and what it is waiting for."""
 
 from twin.fabric import routing
-from twin.jit import NEVER, NONE, inline, kernel, lowest_bit
-from twin.transport import nic, pools, writes
+from twin.jit import NEVER, NONE, apart, inline, kernel, lowest_bit
+from twin.transport import nic, pools
 from twin.transport.records import ACKED, Qp
 from twin.transport.roce.state import Line
 from twin.transport.state import Transport
@@ -40,7 +40,7 @@ def _usable_planes(transport: Transport, qp: Qp) -> int:
     return usable or (1 << planes) - 1
 
 
-@kernel
+@apart
 def _choose_plane(transport: Transport, qp: Qp) -> None:
     """Peers and channels take the usable ports in turn. Only the denylist moves a QP later."""
     flow, usable = transport.roce.connections[qp.index], _usable_planes(transport, qp)
@@ -58,18 +58,16 @@ def _choose_plane(transport: Transport, qp: Qp) -> None:
 @inline
 def join(transport: Transport, qp: Qp, now_ps: int) -> None:
     """Put a QP at the back of its port's line."""
-    flow, card = transport.roce.connections[qp.index], transport.nics[qp.nic]
+    flow = transport.roce.connections[qp.index]
     if not flow.has_plane or qp.denylist_version != transport.denylist_version:
         _choose_plane(transport, qp)
-    port = card.first_port + flow.plane
-    line = transport.roce.lines[port]
-    wake_ps = max(now_ps, flow.paced_ps, transport.links.ports[port].busy_until_ps)
+    line = transport.roce.lines[transport.nics[qp.nic].first_port + flow.plane]
+    wake_ps = max(now_ps, flow.paced_ps)
     if line.count:
         transport.qps[line.tail].next_ready, line.wake_ps = qp.index, min(line.wake_ps, wake_ps)
     else:
         line.head, line.wake_ps = qp.index, wake_ps
     line.tail, line.count, qp.is_ready = qp.index, line.count + 1, 1
-    card.send_ps = min(card.send_ps, wake_ps)
 
 
 @inline
@@ -91,7 +89,7 @@ def wait_ps(transport: Transport, qp: Qp) -> int:
     return min(transport.roce.first_wait_ps << doublings, timeout_ps)
 
 
-@kernel
+@apart
 def set_timers(transport: Transport, qp: Qp) -> None:
     """The timeout runs while the QP has a message, from its last progress."""
     is_idle = qp.oldest == NONE
@@ -103,16 +101,5 @@ def set_timers(transport: Transport, qp: Qp) -> None:
 @kernel
 def wake(transport: Transport, qp: Qp, now_ps: int) -> None:
     if not qp.is_ready and may_send(transport, qp):
-        join(transport, qp, now_ps)
-
-
-@kernel
-def post(transport: Transport, qp: Qp, index: int, now_ps: int) -> None:
-    """Post a message from the pool, with its kind, size, addresses, key and immediate set."""
-    writes.append(transport, qp, index)
-    if qp.sending == NONE:
-        qp.sending = index
-        wake(transport, qp, now_ps)
-    if qp.oldest == index:
-        qp.waiting_since_ps = now_ps
-        set_timers(transport, qp)
+        nic.join_turns(transport, transport.nics[qp.nic], qp)
+        transport.nics[qp.nic].send_ps = now_ps

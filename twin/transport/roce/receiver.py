@@ -9,7 +9,7 @@ from twin.fabric.packet import (
     WRITE_LAST,
     Packet,
 )
-from twin.jit import inline, kernel
+from twin.jit import apart, inline, kernel
 from twin.transport import nic, placing
 from twin.transport.mrc import sacks, wire
 from twin.transport.records import ACCESS_ERROR, Qp
@@ -21,7 +21,7 @@ _AETH_BYTES = 4
 _CNP_RESERVED_BYTES = 16
 
 
-@kernel
+@apart
 def _answer(transport: Transport, qp: Qp, syndrome: int, arrived_psn: int, now_ps: int) -> None:
     """Answers leave by the port that the last data came in by."""
     frame_bytes = transport.roce.header_bytes + _AETH_BYTES
