@@ -103,7 +103,7 @@ def test_a_job_restarts_on_new_qps(kind):
     result = run(
         kind,
         {"op": "all_reduce", "size": "2MB"},
-        keys={"ib_timeout": 6, "ib_retry_count": 1},
+        keys={"ib_timeout": 6, "ib_retry_count": 1, "converge_after": "100us"},
         faults=[{"kind": "down", "target": "nic3/p0", "at": "400us", "for": "2ms"}],
         workload={"checkpoint_every": "1us", "restart_takes": "3ms"},
         steps=4,

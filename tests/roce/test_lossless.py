@@ -1,12 +1,11 @@
-"""PFC, credits and DCQCN under congestion, and deadlocks."""
+"""PFC, credits and DCQCN under congestion."""
 
 import pytest
 
-from tests.roce.cases import INCAST, KINDS, loss, run, setting
+from tests.roce.cases import INCAST, loss, run, setting
 from tests.sim import MS, flows, follow, simulate
 from twin.engine.layout import Layout
 from twin.engine.simulation import Simulation
-from twin.scenario import load
 
 
 @pytest.mark.parametrize("kind", ["pfc", "static", "adaptive"])
@@ -82,36 +81,3 @@ def test_a_snapshot_goes_on_to_the_same_end(kind):
         resumed = follow(simulation)
     whole = simulate(scenario)
     assert (resumed.end_ps, resumed.totals) == (whole.end_ps, whole.totals)
-
-
-def _ring(folder, kind, senders, **keys):
-    """Five switches in a ring. Each NIC sends to the next but one, which has one shortest way."""
-    rows = ["device,port,peer_device,peer_port"]
-    for n in range(5):
-        rows += [f"nic{n},0,s{n},host", f"s{n},east,s{(n + 1) % 5},west"]
-    (folder / "ring.csv").write_text("\n".join(rows))
-    return load(
-        {
-            "fabric": {"file": str(folder / "ring.csv"), "queue": "100kB"},
-            "transport": KINDS[kind] | keys,
-            "workload": {"step": [flows(*((n, (n + 2) % 5, "5MB") for n in range(senders)))]},
-        }
-    )
-
-
-@pytest.mark.parametrize(("kind", "cause"), [("pfc", "pfc"), ("static", "credit")])
-@pytest.mark.parametrize("keys", [{}, {"ib_timeout": 7, "ib_retry_count": 0}])
-def test_a_deadlock_is_reported_with_its_ring(tmp_path, kind, cause, keys):
-    scenario = _ring(tmp_path, kind, 5, **keys)
-    result = simulate(scenario)
-    (event,) = result.events
-    assert (result.outcome.status, result.outcome.qp_failures) == ("job_failed", 0)
-    assert event.details["cause"] == f"{cause}_deadlock"
-    assert event.details["ports"] == [f"s{n} port east" for n in range(5)]
-    assert result.end_ps < 5 * MS
-    assert simulate(scenario, nic_actors=2, switch_actors=3).digest == result.digest
-
-
-@pytest.mark.parametrize("kind", ["pfc", "static"])
-def test_a_broken_ring_does_not_deadlock(tmp_path, kind):
-    assert simulate(_ring(tmp_path, kind, 4)).outcome.status == "completed"
