@@ -6,7 +6,8 @@ fidelity: hybrid
 fabric:
   gpus: 16384
   gpus_per_node: 8
-  switch: tomahawk-5
+  switch: tomahawk-6
+  links_per_pair: 8
 workload:
   steps: 6
   model: llama3-405b

@@ -98,3 +98,16 @@ def test_the_table_is_what_plain_runs_give(twin_command, small):
 def test_bad_input(twin_command, words, message):
     result = twin_command("compare", "t1-reboot", "--local", *words)
     assert result.exit_code == 2 and message in result.stderr
+
+
+def test_single_path_transports_get_one_port_at_the_nics_whole_rate():
+    kinds = ["mrc", "roce:qps_per_peer=4", "infiniband"]
+    settings = {"transport.evs": 64, "transport.mtu": 2048, "fabric.queue": "100kB"}
+    mrc, *others = contenders(["t1-reboot"], settings, kinds, [])
+    assert mrc.scenario == twin.load("t1-reboot", settings)
+    for each in others:
+        fabric = each.scenario.fabric
+        assert (fabric.planes, fabric.link_rate_bps, fabric.gpus_per_t0) == (1, 800 * 10**9, 16)
+        assert each.scenario.transport.mtu_bytes == 2048
+        assert sorted(each.left_out) == ["fabric.queue", "transport.evs"]
+        assert each.moved["nic7/p2"] == ["nic7/p0"]

@@ -24,7 +24,7 @@ from twin.study.batch.runner import Hosting, Runner, seeded, studying
 from twin.study.batch.runs import Broken, Measured, Run
 from twin.study.compare.contenders import Contender
 from twin.study.compare.measures import figures
-from twin.telemetry.wording import counted, format_seconds
+from twin.telemetry.wording import format_seconds
 
 _MEASURES: dict[str, tuple[str, str, Callable[[float], str]]] = {
     "step_p50_s": ("Step p50", "s", format_seconds),
@@ -142,8 +142,9 @@ def _findings(name: str, standings: Sequence[Standing], seeds: int) -> Findings:
         for measure, (title, unit, _) in _MEASURES.items()
     ]
     plots.append(_bars("Cost", "$", standings, [interval([e.bill.cost]) for e in standings]))
-    lead = f"Each is the mean of {counted(seeds, 'seed')}"
-    lead += f", with its {CONFIDENCE:.0%} confidence interval." if seeds > 1 else "."
+    lead = "Each figure is of one seed; --seeds N gives confidence intervals."
+    if seeds > 1:
+        lead = f"Each figure is the mean of {seeds} seeds, with its {CONFIDENCE:.0%} interval."
     problems = [f"The twin failed on {broken}" for each in standings for broken in each.broken]
     table = Table(header, rows, 2)
     return Findings(f"Comparison of {name}", lead, table, plots, _notes(standings), problems)

@@ -23,7 +23,7 @@ from twin.telemetry.errors import OptionError
 STEPS = 6
 USUAL_SCRIPT = (
     ({"kind": "reboot", "target": "p0-t1-0"}, 2.25, None),
-    ({"kind": "down", "target": "p0-t0-0/p0-t1-1"}, 3.25, None),
+    ({"kind": "down", "target": "p0-t0-0/p0-t1-1:0"}, 3.25, None),
     ({"kind": "down", "target": "nic0/p0"}, 4.25, 1),
 )
 """Each with when it strikes and how long it lasts, in steps."""

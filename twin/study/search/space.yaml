@@ -23,3 +23,12 @@ transports:
     tail_probe_after: [0.5x, 1x, 2x]
     fabric.queue: [0.5x, 1x, 2x]
     fabric.ecn_min: [0.5x, 1x, 2x]
+  - kind: uet
+    fabric.queue: [0.5x, 1x, 2x]
+    fabric.ecn_min: [0.5x, 1x, 2x]
+  - kind: roce
+    qps_per_peer: [1, 4, 8]
+    ib_timeout: [14, 17, 20]
+  - kind: infiniband
+    routing: [adaptive, static]
+    ib_timeout: [14, 17, 20]
