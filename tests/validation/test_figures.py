@@ -5,12 +5,12 @@ import re
 import pytest
 
 from tests.needs import ROOT
-from twin.study.validation import EXPERIMENTS, markdown, validate
+from twin.study.validation import EXPERIMENTS, INCIDENTS, markdown, validate
 
 
 @pytest.fixture(scope="module")
 def rows():
-    return validate([], local=True)
+    return validate(list(EXPERIMENTS), local=True)
 
 
 @pytest.fixture
@@ -77,5 +77,6 @@ def verdicts(page):
 
 def test_the_page_has_the_same_rows_and_verdicts(rows):
     committed = verdicts((ROOT / "docs" / "validation.md").read_text(encoding="utf-8"))
+    committed = [row for row in committed if re.search(r"\[(.*?)]", row[0])[1] not in INCIDENTS]
     assert len(committed) == len(rows)
     assert committed == verdicts(markdown(rows)), "twin validate --local --write docs/validation.md"

@@ -2,6 +2,6 @@
 
 from twin.study.validation.page import markdown
 from twin.study.validation.rows import Row
-from twin.study.validation.suite import EXPERIMENTS, validate
+from twin.study.validation.suite import EXPERIMENTS, INCIDENTS, validate
 
-__all__ = ["EXPERIMENTS", "Row", "markdown", "validate"]
+__all__ = ["EXPERIMENTS", "INCIDENTS", "Row", "markdown", "validate"]

@@ -8,8 +8,8 @@ from twin.study.validation.rows import ABOUT, LOOSELY, NO_EFFECT, SMALL_EFFECT, 
 _OPENING = """\
 # Validation
 
-The twin reruns the experiments of the MRC paper, arXiv:2605.04333, that need only MRC and fit the \
-packet engine. **There has been no comparison with hardware beyond these published figures.**
+The twin reruns the experiments of the MRC paper, arXiv:2605.04333, that need only MRC, and its \
+[incidents in production](incidents.md). **There has been no comparison with hardware beyond these published figures.**
 
 {tally}
 
@@ -65,9 +65,6 @@ T0 and 16 T1s a plane, with the ring in rank order |
 
 | Figure | Experiment | It needs |
 |---|---|---|
-| 4 | Losses as a job of 75,000 GPUs starts with no denylist | Production size |
-| 6, 7 | A transceiver flaps four NIC links in a job of 50,000 GPUs | Production size |
-| 8 | A T1 stops forwarding and is rebooted under a job of 75,000 GPUs | Production size |
 | 16, 17 | The RoCE curves, and so every comparison of MRC with RoCE | RoCE |
 | 18a, 18b, A3b, A3c | The incast and its victim under PFC, with and without DCQCN | RoCE |
 | A2 | One-to-one flows that collide under ECMP | RoCE |

@@ -13,6 +13,7 @@ from twin.study.validation import (
     collectives,
     congestion,
     healthy,
+    incidents,
     paths,
     planes,
     search,
@@ -23,6 +24,7 @@ from twin.study.validation.rows import Row, holds
 from twin.study.validation.trial import Bench, Unmeasurable
 
 PAPER = "The MRC paper, arXiv:2605.04333"
+PRODUCTION = "Incidents in production, at full size and hybrid fidelity"
 
 
 class Experiment(NamedTuple):
@@ -52,6 +54,17 @@ EXPERIMENTS = {
     "small-search": Experiment("its space", search.small_search, "Trying every design"),
 }
 """By the name of the shipped scenario that each runs."""
+INCIDENTS = {
+    "start-75k": Experiment("fig. 4", incidents.start, PRODUCTION),
+    "flap-storm": Experiment("fig. 5", incidents.flap_storm, PRODUCTION),
+    "t0-transceiver-50k": Experiment("figs. 6, 7", incidents.t0_transceiver, PRODUCTION),
+    "t1-reboot-75k": Experiment("fig. 8", incidents.t1_reboot, PRODUCTION),
+    "four-t1-reboots": Experiment("fig. 8", incidents.four_t1_reboots, PRODUCTION),
+    "t0-reboot": Experiment("as reported", incidents.t0_reboot, PRODUCTION),
+    "nic-transceiver-flap": Experiment("text", incidents.nic_transceiver_flap, PRODUCTION),
+    "moe-131k": Experiment("unpublished", incidents.moe, PRODUCTION),
+}
+"""Likewise. Each takes up to minutes."""
 
 
 def validate(
@@ -64,17 +77,18 @@ def validate(
 
     `htsim` is a folder of that simulator's files and results, to be compared with as well.
     """
+    known = EXPERIMENTS | INCIDENTS
     for name in only:
-        if name not in EXPERIMENTS:
-            match = closest(name, list(EXPERIMENTS))
-            hint = f"did you mean {match}?" if match else f"there are {', '.join(EXPERIMENTS)}"
+        if name not in known:
+            match = closest(name, list(known))
+            hint = f"did you mean {match}?" if match else f"there are {', '.join(known)}"
             raise ScenarioError(f"{name}: there is no such experiment; {hint}")
     rows, cases = [], read_cases(htsim) if htsim else []
     with nullcontext() if local else embedded_ray():
-        for name, experiment in EXPERIMENTS.items():
+        for name, experiment in known.items():
             if only and name not in only:
                 continue
-            scaled_down = first_comment(shipped()[name]).partition("Scaled down: ")[2]
+            scaled_down = _scaled_down(name)
             for row in _measure(experiment, Bench(name, local)):
                 rows.append(
                     replace(
@@ -91,6 +105,13 @@ def validate(
                 rows.append(row)
                 on_row(row)
     return rows
+
+
+def _scaled_down(name: str) -> str:
+    comment = first_comment(shipped()[name])
+    if name in INCIDENTS:
+        return f"No. Assumed: {comment.partition('Assumed: ')[2]}"
+    return comment.partition("Scaled down: ")[2]
 
 
 def _measure(experiment: Experiment, bench: Bench) -> Iterator[Row]:

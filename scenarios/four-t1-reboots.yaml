@@ -1,0 +1,26 @@
+# Does a job of 75,000 GPUs ride out four T1s that stop forwarding and are rebooted? Assumed: Llama
+# 3 405B with a step of 6.5 s, eight planes, and failures 15 s apart, so that all four are down at
+# once.
+#
+# The job of figure 8 of arXiv:2605.04333 had four such reboots, at times that are not published.
+# docs/incidents.md gives the grounds for the assumptions.
+format: 1
+fidelity: hybrid
+fabric:
+  nic: connectx-8                   # assumed: 8 x 100Gb/s
+  gpus: 75008
+  gpus_per_node: 8                  # assumed
+workload:
+  duration: 4min
+  model: llama3-405b                # assumed, like the rest of the job
+  parallel: {tp: 8, pp: 16}
+  global_batch: 9376                # 16 sequences for each 128 GPUs
+  sequence: 8192
+  step_time: 6.5s
+faults:
+  - kind: reboot
+    target: [p0-t1-3, p2-t1-5, p4-t1-7, p6-t1-9]
+    at: 20s
+    stagger: 15s
+    silent_for: 30s
+    for: 150s

@@ -1,0 +1,195 @@
+"""Incidents in production, at their real size and length, under an assumed job."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from twin.engine.estimate import packet_estimate
+from twin.engine.layout import Layout
+from twin.engine.results import Event, Outcome, Step
+from twin.engine.simulation import Simulation
+from twin.jit import NEVER
+from twin.scenario import Scenario
+from twin.scenario.units import MINUTE, SECOND
+from twin.study.validation.rows import (
+    ABOUT,
+    LOOSELY,
+    NO_EFFECT,
+    Row,
+    Unit,
+    holds,
+    near,
+    percent_below,
+    under,
+    unjudged,
+)
+from twin.study.validation.trial import Bench, Unmeasurable
+
+_PERCENT, _PACKETS, _RATE, _SECONDS = Unit("%", 2), Unit("", 0), Unit("", 3), Unit(" s", 3)
+_REMAPS_AT_ONCE = (
+    "The twin's QPs leave a dead port within microseconds, while production NICs are reported to "
+    "take seconds."
+)
+
+
+@dataclass(frozen=True)
+class _Incident:
+    scenario: Scenario
+    steps: list[Step]
+    events: list[Event]
+    outcome: Outcome
+    lost: int
+    lost_in_first_minute: int
+
+    def times_of(self, event: str) -> list[int]:
+        if times_ps := [each.time_ps for each in self.events if each.event == event]:
+            return times_ps
+        raise Unmeasurable(f"The run has no {event}.")
+
+    def steps_ps(self, from_ps: int, until_ps: int = NEVER) -> list[int]:
+        """The lengths of the steps that were under way at any time between the two."""
+        steps = [each for each in self.steps if each.end_ps > from_ps and each.start_ps <= until_ps]
+        if not steps:
+            raise Unmeasurable("No step lies within the time to be measured.")
+        return [step.end_ps - step.start_ps for step in steps]
+
+    @property
+    def healthy_ps(self) -> float:
+        struck_ps = self.times_of("fault")[0]
+        if before := [s.end_ps - s.start_ps for s in self.steps if s.end_ps <= struck_ps]:
+            return fmean(before)
+        raise Unmeasurable("No step ended before the first fault.")
+
+    def slowed(self, from_ps: int, until_ps: int = NEVER) -> float:
+        """The throughput lost in those steps, in percent."""
+        return percent_below(self.healthy_ps, fmean(self.steps_ps(from_ps, until_ps)))
+
+    def dip(self, times_ps: Sequence[int]) -> float:
+        return max(self.slowed(time_ps, time_ps) for time_ps in times_ps)
+
+    def survival(self, published: str) -> Row:
+        failures = self.outcome.qp_failures
+        met = self.outcome.status == "completed" and failures == 0
+        return holds("QPs that fail", published, str(failures), met, "none")
+
+
+def _run(bench: Bench) -> _Incident:
+    scenario, steps, events, early = bench.load(), [], [], 0
+    with Simulation(scenario, Layout(local=bench.local)) as simulation:
+        simulation.hold_at(MINUTE)
+        for update in simulation.updates():
+            steps += update.steps
+            events += update.events
+            lost = update.totals.packets["lost"]
+            early = lost if update.now_ps <= MINUTE else early
+            if update.now_ps >= MINUTE:
+                simulation.hold_at(NEVER)
+    return _Incident(scenario, steps, events, simulation.outcome, lost, early)
+
+
+def start(bench: Bench) -> Iterator[Row]:
+    run = _run(bench)
+    if run.lost == 0:
+        raise Unmeasurable("The faults struck no packet.")
+    per_qp = run.lost_in_first_minute / packet_estimate(run.scenario).qps
+    yield under("Packets lost per QP in the first minute", "under 5", per_qp, _RATE, 5).noting(
+        "This grows in line with the share of dead links, which is assumed."
+    )
+    if (later_s := (run.steps[-1].end_ps - MINUTE) / SECOND) <= 0:
+        raise Unmeasurable("The run ended within a minute.")
+    per_nic = (run.lost - run.lost_in_first_minute) / later_s / run.scenario.fabric.gpus
+    yield under("Losses per NIC and second after it", "well under 1", per_nic, _RATE, 1).noting(
+        "The scenario has no bit errors and no new faults, which a real fabric has."
+    )
+
+
+def flap_storm(bench: Bench) -> Iterator[Row]:
+    run = _run(bench)
+    flaps_ps = run.times_of("fault")
+    quantity = f"Throughput lost to {len(flaps_ps)} flaps"
+    yield under(quantity, "almost none", run.slowed(flaps_ps[0]), _PERCENT, NO_EFFECT)
+
+
+def t0_transceiver(bench: Bench) -> Iterator[Row]:
+    run = _run(bench)
+    first_ps, last_ps = run.times_of("fault")[0], run.times_of("repair")[-1]
+    during = run.slowed(first_ps, last_ps)
+    yield near(
+        "Throughput lost while it flaps", "about 25%", during, _PERCENT, 25, ABOUT
+    ).if_missed(
+        "A NIC with three of its four ports costs a job 25% only if the job waits for the network "
+        f"all the time, and the assumed one mostly computes. {_REMAPS_AT_ONCE}"
+    )
+    after = run.slowed(last_ps + round(run.healthy_ps))
+    yield under("Throughput lost afterwards", "none", after, _PERCENT, NO_EFFECT)
+    yield run.survival("none")
+
+
+def t1_reboot(bench: Bench) -> Iterator[Row]:
+    run = _run(bench)
+    yield near("Packets lost", "about 580,000", run.lost, _PACKETS, 580_000, LOOSELY).if_missed(
+        "Losses grow with the number of QPs and with the share of them that use the T1. Neither "
+        "the job's QPs nor their number of EVs is published. The paper has a quarter of the QPs "
+        "hit, while 128 EVs among the assumed 2,048 paths make that a sixteenth."
+    )
+    dip = run.dip(run.times_of("fault"))
+    shown = _PERCENT.show(dip)
+    yield holds(
+        "Throughput lost in the step of the failure",
+        "a dip",
+        shown,
+        dip >= NO_EFFECT,
+        f"{NO_EFFECT}% or more",
+    ).if_missed(
+        "The twin's QPs drop a dead path within tens of microseconds, which does not show in a "
+        "step of seconds. Whatever made the real job dip is not modelled."
+    )
+    later = run.dip([*run.times_of("carrier_lost"), *run.times_of("repair")])
+    yield under("Throughput lost at the reboot or the return", "none", later, _PERCENT, NO_EFFECT)
+    yield run.survival("none")
+
+
+def four_t1_reboots(bench: Bench) -> Iterator[Row]:
+    run = _run(bench)
+    yield run.survival("none")
+    slowed = run.slowed(run.times_of("fault")[-1], run.times_of("repair")[0])
+    yield unjudged("Throughput lost with all four down", "", _PERCENT.show(slowed))
+
+
+def t0_reboot(bench: Bench) -> Iterator[Row]:
+    run = _run(bench)
+    (down_ps,), (up_ps,) = run.times_of("fault"), run.times_of("repair")
+    struck_ps = run.steps_ps(down_ps, down_ps)[0]
+    settled = down_ps + struck_ps, up_ps - struck_ps
+    stall_s = (struck_ps - fmean(run.steps_ps(*settled))) / SECOND
+    shown, met = _SECONDS.show(stall_s), 1 <= stall_s <= 2
+    yield holds(
+        "The struck step, beyond the later ones",
+        "a stall of a second or two",
+        shown,
+        met,
+        "1 to 2 s",
+    ).if_missed(_REMAPS_AT_ONCE)
+    plane = 100 / run.scenario.fabric.planes
+    slowed = run.slowed(*settled)
+    yield under("Throughput lost while it is down", "runs on seven planes", slowed, _PERCENT, plane)
+    yield run.survival("none")
+
+
+def nic_transceiver_flap(bench: Bench) -> Iterator[Row]:
+    run = _run(bench)
+    has_failed, shown = run.outcome.qp_failures > 0, "none fails"
+    if has_failed:
+        after_ps = run.times_of("qp_failure")[0] - run.times_of("fault")[0]
+        shown = f"one fails after {_SECONDS.show(after_ps / SECOND)}"
+    yield holds("A QP of the NIC", "fails", shown, has_failed, "fails").noting(
+        "The retry limits are assumed. A flap that ends before the last retry is survived."
+    )
+
+
+def moe(bench: Bench) -> Iterator[Row]:
+    run = _run(bench)
+    flaps_ps = run.times_of("fault")
+    yield unjudged("Healthy step", "", _SECONDS.show(run.healthy_ps / SECOND))
+    slowed = _PERCENT.show(run.slowed(flaps_ps[0]))
+    yield unjudged(f"Throughput lost to {len(flaps_ps)} flaps", "", slowed)
