@@ -21,6 +21,7 @@ from twin.cli.search import search
 from twin.cli.sweep import sweep
 from twin.cli.terminal import Terminal
 from twin.cli.whatif import whatif
+from twin.cli.zoom import zoom
 
 
 class Listing(StrEnum):
@@ -62,6 +63,7 @@ def _twin(
 
 app.command()(run)
 app.command()(inject)
+app.command()(zoom)
 app.command()(backfill)
 app.command()(sweep)
 app.command()(whatif)

@@ -9,7 +9,8 @@ _OPENING = """\
 # Validation
 
 The twin reruns the experiments of the MRC paper, arXiv:2605.04333, that need only MRC, and its \
-[incidents in production](incidents.md). **There has been no comparison with hardware beyond these published figures.**
+[incidents in production](incidents.md). **There has been no comparison with hardware beyond these \
+published figures.**
 
 {tally}
 

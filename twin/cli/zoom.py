@@ -1,0 +1,80 @@
+"""`twin zoom` and its flags."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from twin.cli.common import plain_errors
+from twin.cli.terminal import Terminal
+from twin.telemetry.errors import OptionError
+
+
+def zoom(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a hybrid run.")],
+    at: Annotated[
+        str, typer.Option(metavar="TIME", help="A time into the run, or a clock time in it.")
+    ],
+    window: Annotated[
+        str, typer.Option("--for", metavar="TIME", help="How much to replay from then on.")
+    ] = "500us",
+    packets: Annotated[
+        int, typer.Option(metavar="N", help="Replay connections for up to N data packets.")
+    ] = 2_000_000,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where results go. By default, a new folder in RUN."),
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the earlier replay in --out.")
+    ] = False,
+    local: Annotated[
+        bool, typer.Option("--local", help="Run in this process, without Ray.")
+    ] = False,
+    nic_actors: Annotated[
+        int | None, typer.Option(metavar="N", help="Spread the NICs over N actors.")
+    ] = None,
+    switch_actors: Annotated[
+        int | None, typer.Option(metavar="M", help="Spread the switches over M actors.")
+    ] = None,
+    mixed_actors: Annotated[
+        int | None, typer.Option(metavar="N", help="Use N actors, each with NICs and switches.")
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Use this Ray cluster, not a private one.")
+    ] = None,
+    pcap: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TARGET", help="Capture this, not the NIC that is hit. Repeatable."),
+    ] = None,
+    pcap_from: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Capture from this time of the run on.")
+    ] = None,
+    pcap_to: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Capture until this time of the run.")
+    ] = None,
+    pcap_limit: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Stop capturing at this size, not at 1GB.")
+    ] = None,
+) -> None:
+    """Replay one moment of a hybrid run, packet by packet."""
+    with plain_errors():
+        from twin.cli.zooming import ZoomProgress
+        from twin.engine.layout import Layout
+        from twin.study import zoom as zooms
+        from twin.study.options import Options
+
+        if local and (nic_actors, switch_actors, mixed_actors) != (None, None, None):
+            raise OptionError(
+                "--local cannot go with --nic-actors, --switch-actors or --mixed-actors: "
+                "it runs in this process, without actors"
+            )
+        options = Options(
+            out, overwrite, Layout(local, nic_actors, switch_actors, mixed_actors, ray)
+        )
+        capture = tuple(pcap or ()), pcap_from, pcap_to, pcap_limit
+        request, progress = (
+            zooms.Request(run, at, window, packets, *capture),
+            ZoomProgress(Terminal()),
+        )
+        progress.show_ending(*zooms.zoom(request, options, progress))

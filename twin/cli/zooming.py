@@ -1,0 +1,130 @@
+"""What `twin zoom` prints. Every time in it is that of the run that is zoomed into."""
+
+import time
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from twin.cli.progress import COMPILING, EVENT_BURST, EVENT_STYLES, LINE_EVERY_S
+from twin.cli.terminal import Terminal
+from twin.engine.results import Event, Update
+from twin.engine.simulation import kernels_cached
+from twin.scenario import Scenario, format_size, format_time
+from twin.scenario.units import SECOND, US
+from twin.study.options import Options
+from twin.study.watcher import Result
+from twin.study.zoom import ZoomWatcher
+from twin.study.zoom_replay import BIN_PS, TIMELINE, Counts
+from twin.study.zoom_scene import Scene
+from twin.telemetry.folder import CAPTURE, REPORT
+from twin.telemetry.tally import Tally
+from twin.telemetry.wording import counted
+
+_COLUMNS = {
+    "lost": "lost",
+    "retransmitted": "resent",
+    "evs_retired": "EVs retired",
+    "evs_revived": "EVs revived",
+}
+_EDGES_US = (-50, 0, 10, 20, 30, 50, 100, 200, 300, 500, 1000, 2000, 5000)
+"""Recovery is over soon, so the rows widen."""
+_ROW = "{:>16}  {:>10}  {:>9}" + "  {:>11}" * len(_COLUMNS)
+
+
+def _clock(time_ps: int) -> str:
+    return f"{time_ps / SECOND:.6f} s"
+
+
+class ZoomProgress(ZoomWatcher):
+    def __init__(self, terminal: Terminal) -> None:
+        self._terminal = terminal
+        self._line_due_s: float | None = None
+        self._events: list[Event] = []
+
+    def _is_line_due(self) -> bool:
+        if is_due := time.monotonic() >= (self._line_due_s or 0):
+            self._line_due_s = time.monotonic() + LINE_EVERY_S
+        return is_due
+
+    def rerunning(self, now_ps: int, at_ps: int) -> None:
+        self._asked_ps, is_first = at_ps, self._line_due_s is None
+        if not self._is_line_due():
+            return
+        if is_first:
+            self._terminal.say(f"Running the flow model again, up to {format_time(at_ps)}.")
+            if not kernels_cached():
+                self._terminal.say(COMPILING)
+        else:
+            self._terminal.say(f"{format_time(now_ps)} of {format_time(at_ps)} simulated")
+
+    def found(self, scene: Scene) -> None:
+        self._scene, say = scene, self._terminal.say
+        if scene.at_ps > self._asked_ps:
+            idle = f"Nothing is on the fabric at {_clock(self._asked_ps)}."
+            say(f"{idle} The next traffic starts at {_clock(scene.at_ps)}.", "yellow")
+        say(
+            f"Replaying {scene.connections:,} of {counted(scene.of_connections, 'connection')}, "
+            f"around nic{scene.nic}, for {format_time(scene.until_ps - scene.at_ps)} "
+            f"from {_clock(scene.at_ps)}.",
+            "bold",
+        )
+
+    def accepted(self, scenario: Scenario, options: Options, folder: Path) -> None:
+        self._captured = ", ".join(options.capture.targets)
+
+    def noted(self, remark: str) -> None:
+        self._terminal.say(remark, "yellow")
+
+    def advanced(self, update: Update, tally: Tally) -> None:
+        self._events += update.events
+        if self._is_line_due():
+            self._terminal.say(f"{format_time(update.now_ps)} replayed")
+
+    def _event_lines(self) -> Iterator[tuple[int, str, str | None]]:
+        scene = self._scene
+        for event in self._events[:EVENT_BURST]:
+            time_ps, style = scene.origin_ps + event.time_ps, EVENT_STYLES.get(event.event, "red")
+            if event.event == "fault" and event.details["fault"] < scene.older_faults:
+                is_known = scene.scenario.faults[event.details["fault"]].at_ps is None
+                state = "known to the QPs" if is_known else "for the QPs to find"
+                yield -1, f"{'earlier':>16}  {event.message} ({state})", style
+            else:
+                yield time_ps, f"{_clock(time_ps):>16}  {event.message}", style
+
+    def _count_lines(self, counts: Counts) -> Iterator[tuple[int, str, str | None]]:
+        """A bin belongs to the row that it ends in, so that no loss is shown before its fault."""
+        at_ps, ends_ps = self._scene.at_ps, counts.starts_ps + BIN_PS
+        gaps = np.flatnonzero(np.diff(ends_ps) > BIN_PS)
+        last_ps = int(ends_ps[gaps[0] if len(gaps) else -1])
+        edges_ps = [at_ps + edge_us * US for edge_us in _EDGES_US]
+        edges_ps = [each for each in edges_ps if self._scene.origin_ps < each < last_ps]
+        for from_ps, until_ps in pairwise([self._scene.origin_ps, *edges_ps, last_ps]):
+            bins = counts.bins[(from_ps < ends_ps) & (ends_ps <= until_ps)]
+            if len(bins):
+                gbps = 8000 * bins["delivered_bytes"].mean() / BIN_PS
+                sums = (f"{bins[name].sum():,}" for name in _COLUMNS)
+                offset = f"{(from_ps - at_ps) / US:+,.0f} us"
+                yield from_ps, _ROW.format(_clock(from_ps), offset, f"{gbps:,.0f}", *sums), None
+
+    def show_ending(self, result: Result, counts: Counts) -> None:
+        say, summary = self._terminal.say, result.summary
+        say()
+        say(_ROW.format("from", "", "Gb/s", *_COLUMNS.values()), "dim")
+        lines = [*self._event_lines(), *self._count_lines(counts)]
+        for _, line, style in sorted(lines, key=lambda each: each[0]):
+            say(line, style)
+        if (hidden := len(self._events) - EVENT_BURST) > 0:
+            say(f"Not shown: {counted(hidden, 'more event')}. See events.jsonl.", "dim")
+        say()
+        kinds = ("data", "retransmitted", "trimmed", "lost")
+        say("Packets: " + ", ".join(f"{summary['packets'][kind]:,} {kind}" for kind in kinds))
+        for warning in summary["warnings"]:
+            say(f"Warning: {warning}", "yellow")
+        capture = summary["capture"]
+        amount = f"{counted(capture['frames'], 'frame')}, {format_size(capture['bytes'])}"
+        say(f"Timeline: {result.folder / TIMELINE}")
+        say(f"Capture: {result.folder / CAPTURE} ({self._captured}: {amount})")
+        say(f"Report: {result.folder / REPORT}")
+        say(f"Time 0 in the capture and the report is {_clock(self._scene.origin_ps)} of the run.")

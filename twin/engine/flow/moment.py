@@ -1,0 +1,109 @@
+"""Reads from the flow model what is on the fabric at one moment. It changes nothing."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twin.engine.flow.build import Built
+from twin.engine.flow.state import IN_NODE, MOVING, RUNNING
+from twin.jit import NEVER, NONE
+from workloads.program import Numbers
+
+
+class Burst(NamedTuple):
+    """A stream on the fabric, as it was when first seen. Sizes are for one connection."""
+
+    op: int
+    bundle: int
+    begun_ps: int
+    sent_bytes: float
+    left_bytes: float
+    sent_packets: float
+
+
+class Sightings:
+    """The streams that are under way at one time, and those that later looks find have begun."""
+
+    def __init__(self, built: Built, now_ps: int) -> None:
+        self._built, self._model, self._looked_ps = built, built.model, now_ps
+        streams = self._model.streams[:]
+        streams = streams[streams["state"] == MOVING]
+        left = streams["left"] - streams["rate"] * (now_ps - streams["updated_ps"])
+        self.bursts = self._bursts(streams, left.clip(0, 1))
+
+    def look(self, now_ps: int) -> None:
+        """A stream that has ended since is seen too, unless another has taken its slot."""
+        streams = self._model.streams[:]
+        streams = streams[(streams["begun_ps"] >= self._looked_ps) & (streams["packets"] > 0)]
+        self.bursts += self._bursts(streams, np.ones(len(streams)))
+        self._looked_ps = now_ps
+
+    def _bursts(self, streams: NDArray[Any], left: NDArray[Any]) -> list[Burst]:
+        model = self._model
+        flows = model.flows[:][streams["flow"]]
+        payload_bytes = streams["wire_bytes"] - streams["packets"] * model.network.overhead_bytes
+        sizes = payload_bytes * (1 - left), payload_bytes * left, streams["packets"] * (1 - left)
+        kept = model.bundles["reach"][flows["bundle"]] != IN_NODE
+        columns = flows["op"], flows["bundle"], streams["begun_ps"], *sizes
+        return list(map(Burst, *(column[kept].tolist() for column in columns)))
+
+    def next_event_ps(self) -> int:
+        """No stream begins before this, unless a fault changes or the job restarts."""
+        model = self._model
+        if model.ready_count:
+            return model.now_ps
+        return int(model.timers.heap["time_ps"][0]) if model.timers.count else NEVER
+
+    def packets_since(self, bundle: int, time_ps: int) -> float:
+        """What a connection has sent in ops that began after that time and are over, each once."""
+        model = self._model
+        flows = model.flows[:][model.flows["bundle"] == bundle]
+        tasks = model.tasks[:][model.parties[:][flows["first_party"]]]
+        is_over = (tasks["start_ps"] >= time_ps) & (tasks["state"] != RUNNING)
+        return float(model.ops["packets"][flows["op"][is_over]].sum())
+
+
+class Connection(NamedTuple):
+    """One way between two NICs, for one burst."""
+
+    source: int
+    destination: int
+    burst: Burst
+
+
+class Traffic:
+    """The connections of some bursts. An all-to-all can have billions, so they are not listed."""
+
+    def __init__(self, built: Built, bursts: Sequence[Burst]) -> None:
+        self._built, self._bursts = built, bursts
+        bundles = built.model.bundles[:][[burst.bundle for burst in bursts]]
+        counts = bundles["seats"].astype(np.int64)
+        self._firsts: Numbers = np.cumsum(counts) - counts
+        self._burst_of = np.arange(len(bursts)).repeat(counts)
+        rows = np.arange(counts.sum()) + (bundles["first_seat"] - self._firsts).repeat(counts)
+        self.seats: NDArray[Any] = built.model.seats[:][rows]
+        self.count = int(self.seats["nic_out"].sum(dtype=np.int64))
+
+    def of(self, gpu: int) -> Iterator[Connection]:
+        """Those that leave or reach its NIC, in turn."""
+        for row in np.flatnonzero(self.seats["gpu"] == gpu).tolist():
+            number = self._burst_of[row]
+            burst = self._bursts[number]
+            wiring = self._built.wiring_of_op[burst.op]
+            size = wiring.seats.shape[1]
+            place = (row - self._firsts[number]) % size
+            group = self.seats[row - place :][:size]
+            if wiring.edges is None:
+                takers = (place + np.arange(1, size)) % size
+                givers = takers[::-1]
+            else:
+                sources, destinations = wiring.edges
+                takers, givers = destinations[sources == place], sources[destinations == place]
+            peers = np.where(group["node"] != group["node"][place], group["gpu"], NONE)
+            for turn in range(max(len(takers), len(givers))):
+                if turn < len(takers) and (peer := int(peers[takers[turn]])) != NONE:
+                    yield Connection(gpu, peer, burst)
+                if turn < len(givers) and (peer := int(peers[givers[turn]])) != NONE:
+                    yield Connection(peer, gpu, burst)

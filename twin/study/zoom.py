@@ -1,0 +1,119 @@
+"""Replays one moment of a hybrid run, packet by packet."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+
+from actors import embedded_ray
+from twin.scenario import format_time
+from twin.scenario.clock import AT
+from twin.scenario.notation import Reading, time
+from twin.scenario.units import TIME, US
+from twin.study.capture import watch_for
+from twin.study.options import CaptureOptions, Options, blaming
+from twin.study.watcher import Result, Watcher
+from twin.study.zoom_moment import find_moment
+from twin.study.zoom_replay import Counts, replay
+from twin.study.zoom_scene import Scene, scene_of
+from twin.telemetry.backfill.recorded import RecordedRun, read_run
+from twin.telemetry.errors import OptionError
+
+_WINDOW = time(10 * US, 10_000 * US)
+_CAPTURE_LEAD_PS, _CAPTURE_PS = 20 * US, 200 * US
+
+
+@dataclass(frozen=True)
+class Request:
+    """As the user wrote it. Times are those of the run."""
+
+    run: Path
+    at: str
+    window: str
+    packets: int
+    pcap: tuple[str, ...] = ()
+    pcap_from: str | None = None
+    pcap_to: str | None = None
+    pcap_limit: str | None = None
+
+
+class ZoomWatcher(Watcher):
+    def rerunning(self, now_ps: int, at_ps: int) -> None:
+        """The flow model has come so far. It is first told 0, before anything is loaded."""
+
+    def found(self, scene: Scene) -> None:
+        """What follows is told of the replay, in the replay's own time."""
+
+
+def zoom(request: Request, options: Options, watcher: ZoomWatcher) -> tuple[Result, Counts]:
+    """Whatever can refuse it gets its turn before the rerun, which may take minutes."""
+    run = read_run(request.run)
+    if run.scenario.fidelity != "hybrid":
+        raise OptionError(
+            f"{request.run} is a packet run, so its report.html has the microseconds around its "
+            "faults already; for a capture, use `twin run --pcap`"
+        )
+    at_ps = _time_in(run, "--at", request.at)
+    with blaming("--for"):
+        window_ps = int(_WINDOW.read(request.window, None))
+    if request.packets < 1:
+        raise OptionError(f"--packets must be at least 1, not {request.packets}")
+    asked = (request.pcap or ("nic0",), request.pcap_from, request.pcap_to, request.pcap_limit)
+    watch_for(CaptureOptions(*asked), run.scenario)
+    _check_out(request.run, options)
+    layout = options.layout
+    watcher.rerunning(0, at_ps)
+    with embedded_ray() if not layout.local and layout.ray_address is None else nullcontext():
+        moment = find_moment(
+            run, at_ps, window_ps, layout, lambda now_ps: watcher.rerunning(now_ps, at_ps)
+        )
+        scene = scene_of(run.scenario, moment, request.packets)
+        del moment  # It holds the flow model.
+        watcher.found(scene)
+        out = options.out or _fresh(request.run, at_ps)
+        capture = _capture(request, run, scene)
+        return replay(scene, replace(options, out=out, capture=capture), watcher)
+
+
+def _time_in(run: RecordedRun, flag: str, text: str) -> int:
+    with blaming(flag):
+        time_ps = int(AT.read(text, Reading(run.scenario.start)))
+    if time_ps > run.end_ps:
+        raise OptionError(f"{flag}: {text} is after the run's end at {format_time(run.end_ps)}")
+    return time_ps
+
+
+def _check_out(run: Path, options: Options) -> None:
+    if (out := options.out) is None or not out.is_dir():
+        return
+    if out.samefile(run):
+        raise OptionError(f"--out: {out} is the run itself; choose another folder")
+    if not options.overwrite and any(out.iterdir()):
+        raise OptionError(
+            f"{out} is not empty; choose another folder, or replace the run in it with --overwrite"
+        )
+
+
+def _fresh(run: Path, at_ps: int) -> Path:
+    stem = f"zoom-{TIME.write(at_ps)}"
+    paths = (run / (stem if number == 1 else f"{stem}-{number}") for number in count(1))
+    return next(path for path in paths if not path.exists())
+
+
+def _capture(request: Request, run: RecordedRun, scene: Scene) -> CaptureOptions:
+    """In the replay's time. A NIC at full rate fills 200 MB in a millisecond, so it is short."""
+    reading = Reading(run.scenario.start)
+    from_ps, until_ps = (
+        None if text is None else int(AT.read(text, reading))
+        for text in (request.pcap_from, request.pcap_to)
+    )
+    if from_ps is None:
+        from_ps = min(scene.at_ps, until_ps or scene.at_ps) - _CAPTURE_LEAD_PS
+    if until_ps is None:
+        until_ps = max(from_ps, scene.at_ps) + _CAPTURE_PS
+    if until_ps <= scene.origin_ps:
+        raise OptionError(
+            f"--pcap-to: the replay only starts at {TIME.write(scene.origin_ps)} of the run"
+        )
+    start, stop = (TIME.write(max(0, each - scene.origin_ps)) for each in (from_ps, until_ps))
+    return CaptureOptions(request.pcap or (f"nic{scene.nic}",), start, stop, request.pcap_limit)

@@ -1,0 +1,99 @@
+"""Reruns a hybrid run up to a moment, and watches what is sent from then on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twin.engine.flow.build import Built
+from twin.engine.flow.moment import Sightings, Traffic
+from twin.engine.flow.shard import FlowShard
+from twin.engine.layout import Layout
+from twin.engine.simulation import Simulation
+from twin.scenario import format_time
+from twin.study.zoom_faults import History
+from twin.telemetry.backfill.recorded import RecordedRun
+from twin.telemetry.errors import OptionError
+
+_LOOKS_PER_WINDOW = 256
+_LOOKS_PER_IDLE_WINDOW = 4
+
+
+@dataclass(frozen=True)
+class Moment:
+    at_ps: int
+    """Later than was asked, if the fabric was idle."""
+    until_ps: int
+    traffic: Traffic
+    sightings: Sightings
+    history: History
+    step_starts_ps: NDArray[np.int64]
+
+
+class _Rerun(Simulation):
+    def __init__(self, run: RecordedRun, layout: Layout, show: Callable[[int], None]) -> None:
+        super().__init__(run.scenario, layout)
+        self._recorded, self._show, self._updates = run.steps, show, self.updates()
+        self.history, self.now_ps, self.is_over = History(run.scenario), 0, False
+
+    @property
+    def built(self) -> Built:
+        assert isinstance(self._shards, FlowShard)
+        return self._shards.built
+
+    def go_on(self, time_ps: int) -> None:
+        """To that time at most."""
+        self.hold_at(time_ps)
+        update = next(self._updates)
+        self.now_ps, self.is_over = update.now_ps, update.is_last
+        self.history.note(update.events)
+        for step in update.steps:
+            if step.number < len(self._recorded):
+                self._compare(step.number, step.end_ps)
+        self._show(self.now_ps)
+
+    def _compare(self, number: int, end_ps: int) -> None:
+        """Loosely enough for a steps.csv that a spreadsheet has rounded."""
+        recorded_ps = int(self._recorded[number, 2])
+        if abs(end_ps - recorded_ps) > 10_000 + recorded_ps // 10**9:
+            raise OptionError(
+                f"the run cannot be repeated: step {number} now ends "
+                f"{format_time(abs(end_ps - recorded_ps))} away from where steps.csv has it, so "
+                "its scenario.yaml was edited or another version wrote it; run it again"
+            )
+
+    def look(self, sightings: Sightings, least_ps: int, until_ps: int) -> None:
+        """Just after the next thing that happens, but no sooner than `least_ps` from now."""
+        next_ps = min(sightings.next_event_ps(), self.history.next_change_ps(self.now_ps))
+        self.go_on(min(max(next_ps + 1, self.now_ps + least_ps), until_ps))
+        sightings.look(self.now_ps)
+
+
+def find_moment(
+    run: RecordedRun, at_ps: int, window_ps: int, layout: Layout, show: Callable[[int], None]
+) -> Moment:
+    """`show` is told how far the rerun has come."""
+    with _Rerun(run, layout, show) as rerun:
+        while rerun.now_ps < at_ps and not rerun.is_over:
+            rerun.go_on(at_ps)
+        sightings = Sightings(rerun.built, rerun.now_ps)
+        _watch(rerun, sightings, at_ps + window_ps, window_ps)
+        if not sightings.bursts:
+            while not (sightings.bursts or rerun.is_over or rerun.now_ps >= run.end_ps):
+                rerun.look(sightings, window_ps // _LOOKS_PER_IDLE_WINDOW, run.end_ps)
+            if not sightings.bursts:
+                raise OptionError(
+                    f"--at: nothing crosses the fabric from {format_time(at_ps)} to the run's end "
+                    f"at {format_time(run.end_ps)}; choose an earlier time"
+                )
+            at_ps = min(burst.begun_ps for burst in sightings.bursts)
+            _watch(rerun, sightings, at_ps + window_ps, window_ps)
+        bursts = [burst for burst in sightings.bursts if burst.begun_ps < at_ps + window_ps]
+        traffic = Traffic(rerun.built, bursts)
+        return Moment(at_ps, at_ps + window_ps, traffic, sightings, rerun.history, run.steps[:, 1])
+
+
+def _watch(rerun: _Rerun, sightings: Sightings, until_ps: int, window_ps: int) -> None:
+    while rerun.now_ps < until_ps and not rerun.is_over:
+        rerun.look(sightings, window_ps // _LOOKS_PER_WINDOW, until_ps)

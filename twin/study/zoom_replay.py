@@ -1,0 +1,98 @@
+"""Runs a scene as an ordinary packet run, and keeps its counts microsecond by microsecond."""
+
+import time
+from contextlib import ExitStack, nullcontext
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twin.engine.results import Closeup
+from twin.engine.simulation import Simulation
+from twin.engine.watching import CLOSEUP_LEAD_PS, MOST_CLOSEUPS
+from twin.fabric.scope import BIN_BITS, BINS
+from twin.scenario import Selection, Transition
+from twin.study.capture import watch_for
+from twin.study.checkpoints import Plan
+from twin.study.interrupts import Interrupts
+from twin.study.lock import locked
+from twin.study.memory import require_room
+from twin.study.options import Options
+from twin.study.sitting import Sitting
+from twin.study.watcher import Result, Watcher
+from twin.study.zoom_scene import Scene
+from twin.telemetry.folder import RunFolder
+from twin.telemetry.seconds import exact_seconds
+
+TIMELINE = "timeline.csv"
+BIN_PS = 1 << BIN_BITS
+_SCOPE_PS = BINS * BIN_PS
+
+
+class Counts(NamedTuple):
+    """Bins of `BIN_PS`, with the fields of a `Closeup`'s."""
+
+    starts_ps: NDArray[np.int64]
+    """In the time of the run that was zoomed into."""
+    bins: NDArray[Any]
+
+
+def _marker(number: int) -> Transition:
+    """It changes nothing, but the shards open their scope for it as they do for a fault."""
+    time_ps, gpu = number * _SCOPE_PS + CLOSEUP_LEAD_PS, Selection("gpu", (range(1),))
+    key = (-1, number, 0, 0, 0)
+    return Transition(time_ps, True, "slow", 1.0, "both", gpu, key, -1, "slow", "", "fault", False)
+
+
+class _Replay(Simulation):
+    span_ps = 0
+    """The scope is open without a gap for at least so long."""
+    scopes: list[Closeup]
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            super().__enter__()
+            stack.push(self)
+            count = min(MOST_CLOSEUPS, self.span_ps // _SCOPE_PS + 1)
+            self.group.call("schedule", [_marker(number) for number in range(count)])
+            stack.pop_all()
+        return self
+
+    def closeups(self) -> list[Closeup]:
+        self.scopes = super().closeups()
+        return self.scopes
+
+
+def _counts(scopes: list[Closeup], scene: Scene, end_ps: int) -> Counts:
+    starts_ps = np.concatenate([scope.start_ps + BIN_PS * np.arange(BINS) for scope in scopes])
+    bins, kept = np.concatenate([scope.bins for scope in scopes]), starts_ps <= end_ps
+    return Counts(starts_ps[kept] + scene.origin_ps, bins[kept])
+
+
+def _csv(counts: Counts, at_ps: int) -> str:
+    lines = [",".join(["time_s", "offset_us", *(counts.bins.dtype.names or ())])]
+    for start_ps, row in zip(counts.starts_ps.tolist(), counts.bins.tolist(), strict=True):
+        offset_us = f"{(start_ps - at_ps) / 1e6:z.3f}"
+        lines.append(",".join([exact_seconds(start_ps), offset_us, *map(str, row)]))
+    return "\n".join(lines) + "\n"
+
+
+def replay(scene: Scene, options: Options, watcher: Watcher) -> tuple[Result, Counts]:
+    scenario, began_s = scene.scenario, time.monotonic()
+    if options.layout.ray_address is None:
+        require_room(scenario)
+    simulation = _Replay(scenario, options.layout, watch_for(options.capture, scenario))
+    # Faults hold the flows up, so they may outlast the window.
+    simulation.span_ps = 2 * (scene.until_ps - scene.origin_ps)
+    plan = Plan(scenario, options.layout, options.capture, forever=False)
+    with Interrupts() as interrupts:
+        with locked(options.out) if options.out else nullcontext():
+            folder = RunFolder(scenario, options.out, options.overwrite)
+        with locked(folder.path):
+            folder.remove(TIMELINE)
+            watcher.accepted(scenario, options, folder.path)
+            sitting = Sitting(plan, options, folder, watcher, interrupts, began_s)
+            result = sitting.start(simulation, None)
+            counts = _counts(simulation.scopes, scene, round(result.summary["simulated_s"] * 1e12))
+            folder.write(TIMELINE, _csv(counts, scene.at_ps))
+    return result, counts
