@@ -122,9 +122,9 @@ class ZoomProgress(ZoomWatcher):
         say("Packets: " + ", ".join(f"{summary['packets'][kind]:,} {kind}" for kind in kinds))
         for warning in summary["warnings"]:
             say(f"Warning: {warning}", "yellow")
-        capture = summary["capture"]
-        amount = f"{counted(capture['frames'], 'frame')}, {format_size(capture['bytes'])}"
         say(f"Timeline: {result.folder / TIMELINE}")
-        say(f"Capture: {result.folder / CAPTURE} ({self._captured}: {amount})")
+        if capture := summary.get("capture"):
+            amount = f"{counted(capture['frames'], 'frame')}, {format_size(capture['bytes'])}"
+            say(f"Capture: {result.folder / CAPTURE} ({self._captured}: {amount})")
         say(f"Report: {result.folder / REPORT}")
         say(f"Time 0 in the capture and the report is {_clock(self._scene.origin_ps)} of the run.")

@@ -18,6 +18,7 @@ from twin.study.zoom_replay import Counts, replay
 from twin.study.zoom_scene import Scene, scene_of
 from twin.telemetry.backfill.recorded import RecordedRun, read_run
 from twin.telemetry.errors import OptionError
+from twin.telemetry.folder import SCENARIO
 
 _WINDOW = time(10 * US, 10_000 * US)
 _CAPTURE_LEAD_PS, _CAPTURE_PS = 20 * US, 200 * US
@@ -53,13 +54,14 @@ def zoom(request: Request, options: Options, watcher: ZoomWatcher) -> tuple[Resu
             f"{request.run} is a packet run, so its report.html has the microseconds around its "
             "faults already; for a capture, use `twin run --pcap`"
         )
-    at_ps = _time_in(run, "--at", request.at)
+    at_ps = _time_in(run, request.at)
     with blaming("--for"):
         window_ps = int(_WINDOW.read(request.window, None))
     if request.packets < 1:
         raise OptionError(f"--packets must be at least 1, not {request.packets}")
-    asked = (request.pcap or ("nic0",), request.pcap_from, request.pcap_to, request.pcap_limit)
-    watch_for(CaptureOptions(*asked), run.scenario)
+    asked = request.pcap_from, request.pcap_to, request.pcap_limit
+    if request.pcap or asked != (None, None, None):
+        watch_for(CaptureOptions(request.pcap or ("nic0",), *asked), run.scenario)
     _check_out(request.run, options)
     layout = options.layout
     watcher.rerunning(0, at_ps)
@@ -67,7 +69,7 @@ def zoom(request: Request, options: Options, watcher: ZoomWatcher) -> tuple[Resu
         moment = find_moment(
             run, at_ps, window_ps, layout, lambda now_ps: watcher.rerunning(now_ps, at_ps)
         )
-        scene = scene_of(run.scenario, moment, request.packets)
+        scene = scene_of(request.run / SCENARIO, run.scenario, moment, request.packets)
         del moment  # It holds the flow model.
         watcher.found(scene)
         out = options.out or _fresh(request.run, at_ps)
@@ -75,11 +77,11 @@ def zoom(request: Request, options: Options, watcher: ZoomWatcher) -> tuple[Resu
         return replay(scene, replace(options, out=out, capture=capture), watcher)
 
 
-def _time_in(run: RecordedRun, flag: str, text: str) -> int:
-    with blaming(flag):
+def _time_in(run: RecordedRun, text: str) -> int:
+    with blaming("--at"):
         time_ps = int(AT.read(text, Reading(run.scenario.start)))
     if time_ps > run.end_ps:
-        raise OptionError(f"{flag}: {text} is after the run's end at {format_time(run.end_ps)}")
+        raise OptionError(f"--at: {text} is after the run's end at {format_time(run.end_ps)}")
     return time_ps
 
 
@@ -102,6 +104,8 @@ def _fresh(run: Path, at_ps: int) -> Path:
 
 def _capture(request: Request, run: RecordedRun, scene: Scene) -> CaptureOptions:
     """In the replay's time. A NIC at full rate fills 200 MB in a millisecond, so it is short."""
+    if not run.scenario.transport.is_source_routed:
+        return CaptureOptions()
     reading = Reading(run.scenario.start)
     from_ps, until_ps = (
         None if text is None else int(AT.read(text, reading))

@@ -87,7 +87,9 @@ def faults_for(
         if start_ps < strike.carrier_lost_ps < strike.end_ps:
             entries["silent_for"] = TIME.write(strike.carrier_lost_ps - start_ps)
     name = strike.parts[0].target
-    if name in scenario.names and len(expand(name, scenario.names)) == len(strike.parts):
+    if name in scenario.names and len(expand(name, scenario.names, scenario.fabric)) == len(
+        strike.parts
+    ):
         return [entries | {"target": name}]
     return [
         entries

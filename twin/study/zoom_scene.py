@@ -1,22 +1,22 @@
 """Turns a moment of a hybrid run into a packet scenario on the same fabric."""
 
+import json
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import islice
+from pathlib import Path
 from statistics import median
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from twin.engine.closeups.studio import seat_exposures
-from twin.engine.flow.health import Health
-from twin.engine.flow.moment import Connection, Traffic
+from twin.engine.flow.moment import Connection
 from twin.scenario import Fabric, Scenario, load
-from twin.scenario.saving import entries_of
 from twin.scenario.units import SECOND, TIME, US
+from twin.study.zoom_choice import by_interest, candidates
 from twin.study.zoom_faults import Strike, faults_for
 from twin.study.zoom_moment import Moment
 
@@ -39,47 +39,6 @@ class Scene:
     """The one that it is centred on."""
     older_faults: int
     """So many of the scenario's faults, which come first, struck before its time 0."""
-
-
-def _exposures(traffic: Traffic, strikes: Sequence[Strike], fabric: Fabric) -> NDArray[Any]:
-    """For each GPU: its connections, each by the share of its paths that the strikes are on."""
-    healthy, nics, t0s = Health(fabric), np.zeros(fabric.gpus), np.zeros(fabric.t0_per_plane)
-    for part in (part for strike in strikes for part in strike.parts):
-        on_nics, on_t0s = healthy.shares_hit(part)
-        nics, t0s = nics + on_nics, t0s + on_t0s
-    return np.bincount(traffic.seats["gpu"], seat_exposures(traffic.seats, nics, t0s), fabric.gpus)
-
-
-def _by_interest(
-    traffic: Traffic, changing: Sequence[Strike], lasting: Sequence[Strike], fabric: Fabric
-) -> tuple[list[int], list[int]]:
-    """The busy GPUs that faults hit, and the rest. Among equals, those of one T0 stay together."""
-    seats = traffic.seats
-    degrees = np.bincount(seats["gpu"], seats["nic_out"] + seats["nic_in"], fabric.gpus)
-    gpus = np.flatnonzero(degrees)
-    fresh, old = (_exposures(traffic, each, fabric)[gpus] for each in (changing, lasting))
-    first = gpus[np.lexsort((-degrees[gpus], -old, -fresh))[0]]
-    is_apart = gpus // fabric.gpus_per_t0 != first // fabric.gpus_per_t0
-    is_hit = (fresh if fresh.any() else old) > 0
-    order = np.lexsort((abs(gpus - first), is_apart, -old, -fresh))
-    is_hit[order[0]] = True
-    return gpus[order][is_hit[order]].tolist(), gpus[order][~is_hit[order]].tolist()
-
-
-def _candidates(traffic: Traffic, hit: list[int], rest: list[int]) -> Iterator[Connection]:
-    """Those of the GPUs that are hit, then those that share a NIC with them, and then the rest."""
-    done: set[int] = set()
-    peers: list[int] = []
-    for gpus in (hit, peers, rest):
-        for gpu in gpus:
-            if gpu in done:
-                continue
-            for connection in traffic.of(gpu):
-                peer = connection.source + connection.destination - gpu
-                if peer not in done:
-                    peers += [peer] * (gpus is hit)
-                    yield connection
-            done.add(gpu)
 
 
 def _shares(ends: NDArray[Any], sizes_bytes: NDArray[Any], most_bytes: NDArray[Any]) -> Any:
@@ -130,14 +89,17 @@ def _is_known(strike: Strike, moment: Moment, chosen: Sequence[Connection], evs:
     return median(map(packets, chosen[:_CONNECTIONS_ASKED])) >= evs
 
 
-def scene_of(scenario: Scenario, moment: Moment, packets: int) -> Scene:
-    """With as many connections as so many data packets pay for, and at least one."""
+def scene_of(file: Path, scenario: Scenario, moment: Moment, packets: int) -> Scene:
+    """With as many connections as so many data packets pay for, and at least one.
+
+    `file` holds the scenario, beside the files that it names.
+    """
     fabric, transport, until_ps = scenario.fabric, scenario.transport, moment.until_ps
     origin_ps = max(0, moment.at_ps - _WARM_UP_RTTS * scenario.base_rtt_ps) // US * US
     strikes = moment.history.within(origin_ps, until_ps)
     changing = [strike for strike in strikes if strike.changes_within(origin_ps, until_ps)]
-    hit, rest = _by_interest(moment.traffic, changing, strikes, fabric)
-    chosen = list(islice(_candidates(moment.traffic, hit, rest), MOST_CONNECTIONS))
+    hit, rest = by_interest(moment.traffic, changing, strikes, fabric)
+    chosen = list(islice(candidates(moment.traffic, hit, rest), MOST_CONNECTIONS))
 
     def cost(count: int) -> int:
         sizes_bytes = _flows(chosen[:count], moment, origin_ps, fabric)[:, 2]
@@ -160,17 +122,16 @@ def scene_of(scenario: Scenario, moment: Moment, packets: int) -> Scene:
         {"from": source, "to": to, "size": f"{size_bytes}B", "start": TIME.write(start_ps)}
         for source, to, size_bytes, start_ps in _flows(chosen, moment, origin_ps, fabric).tolist()
     ]
-    start = scenario.start and scenario.start + timedelta(microseconds=origin_ps // US)
     timeout = TIME.write(scenario.workload.timeout_ps)
-    replay = {
-        "name": f"{scenario.name} from {TIME.write(origin_ps)}",
-        "seed": scenario.seed,
-        "start": start and start.isoformat(),
-        "names": {name: list(targets) for name, targets in scenario.names.items()},
-        "fabric": entries_of(fabric),
-        "transport": entries_of(transport),
+    changes: dict[str, object] = {
+        "name": json.dumps(f"{scenario.name} from {TIME.write(origin_ps)}", ensure_ascii=False),
+        "fidelity": "packet",
         "workload": {"timeout": timeout, "step": [{"op": "flows", "list": flows}]},
+        "other_jobs": None,
         "faults": faults,
+        "expect": None,
     }
+    if scenario.start:
+        changes["start"] = (scenario.start + timedelta(microseconds=origin_ps // US)).isoformat()
     counts = len(chosen), moment.traffic.count
-    return Scene(load(replay), origin_ps, moment.at_ps, until_ps, *counts, hit[0], older)
+    return Scene(load(file, changes), origin_ps, moment.at_ps, until_ps, *counts, hit[0], older)
