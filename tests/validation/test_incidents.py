@@ -7,15 +7,7 @@ from twin.scenario import first_comment, shipped
 from twin.study.validation import INCIDENTS, markdown, validate
 from twin.study.validation.trial import Bench
 
-SMALL = {
-    "fabric.gpus": 64,
-    "fabric.gpus_per_t0": 16,
-    "workload": {
-        "model": None,
-        "step": [{"op": "compute", "time": "6s"}, {"op": "all_reduce", "size": "25GB"}],
-    },
-}
-"""A step whose cost is known: its ring takes about half a second."""
+SMALL = {"fabric.gpus": 32, "fabric.gpus_per_t0": 16, "fabric.gpus_per_node": 1}
 
 
 def document(name):
@@ -26,12 +18,13 @@ def document(name):
 def rows_of(monkeypatch):
     load = Bench.load
 
-    def load_small(bench):
-        workload = SMALL["workload"] | {"duration": document(bench.name)["workload"]["duration"]}
-        return load(bench, SMALL | {"workload": workload, "fabric.gpus_per_node": 1})
+    def rows(name, size="128kB"):
+        step = [{"op": "compute", "time": "6s"}, {"op": "all_reduce", "size": size}]
+        workload = {"duration": document(name)["workload"]["duration"], "step": step}
+        monkeypatch.setattr(Bench, "load", lambda it: load(it, SMALL | {"workload": workload}))
+        return validate([name], local=True)
 
-    monkeypatch.setattr(Bench, "load", load_small)
-    return lambda name: validate([name], local=True)
+    return rows
 
 
 def figure(row):
@@ -46,14 +39,15 @@ def test_one_job_serves_every_published_incident_and_no_constant_is_set():
         assert data["fidelity"] == "hybrid"
         assert "transport" not in data
         assert set(data["fabric"]) <= {"nic", "planes", "gpus", "gpus_per_node"}
-        if (job := data["workload"]).pop("duration") and name != "moe-131k":
+        job = data["workload"] | {"duration": None}
+        if name != "moe-131k":
             jobs.add((job.pop("global_batch") / data["fabric"]["gpus"], repr(job)))
     assert len(jobs) == 1
 
 
 def test_a_t0_costs_the_ring_an_eighth_of_its_rate(rows_of):
-    _, slowed, failures = rows_of("t0-reboot")
-    ring_s = 2 * 63 / 64 * 25e9 * 8 / 770e9
+    _, slowed, failures = rows_of("t0-reboot", "25GB")
+    ring_s = 2 * 31 / 32 * 25e9 * 8 / 770e9
     assert figure(slowed) == pytest.approx(100 * (ring_s / 7) / (6 + ring_s * 8 / 7), rel=0.1)
     assert failures.met
 
