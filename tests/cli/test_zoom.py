@@ -87,7 +87,9 @@ def test_the_replay_is_an_ordinary_scenario_and_never_replaces_another(zoom, tmp
 
 
 def test_the_capture_is_timed_in_the_run(zoom):
-    said, folder = zoom("27ms", "--pcap", "nic3", "--pcap-from", "27.1ms", "--pcap-to", "27.11ms")
+    said, folder = zoom(
+        "27ms", "--for", "120us", "--pcap", "nic3", "--pcap-from", "27.1ms", "--pcap-to", "27.11ms"
+    )
     origin_s = float(re.search(r"report is ([0-9.]+) s", said)[1])
     first_ns = struct.unpack_from("<II", (folder / "capture.pcap").read_bytes(), 24)[1]
     assert origin_s + first_ns / 1e9 == pytest.approx(0.0271, abs=1e-6)
@@ -101,14 +103,14 @@ def test_a_small_budget_keeps_the_connections_that_are_hit(zoom):
 
 
 def test_an_idle_fabric_gives_the_next_traffic_which_has_yet_to_find_the_fault(zoom):
-    said, folder = zoom("2ms")
+    said, folder = zoom("2ms", "--for", "100us")
     assert "Nothing is on the fabric at 0.002000 s. The next traffic starts at 0.010000 s" in said
     assert faults(folder)["p0-t1-3"].at_ps == 0
     assert min(row["time_s"] for row in timeline(folder) if row["lost"]) > 0.01
 
 
 def test_a_repair_is_found_by_probes(zoom):
-    _, folder = zoom("28ms")
+    _, folder = zoom("28ms", "--for", "200us")
     rows = timeline(folder)
 
     def delivered(from_us, until_us):

@@ -3,9 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
 from twin.engine.flow.build import Built
 from twin.engine.flow.moment import Sightings, Traffic
 from twin.engine.flow.shard import FlowShard
@@ -28,7 +25,8 @@ class Moment:
     traffic: Traffic
     sightings: Sightings
     history: History
-    step_starts_ps: NDArray[np.int64]
+    step_ps: int
+    """The run's mean."""
 
 
 class _Rerun(Simulation):
@@ -91,7 +89,8 @@ def find_moment(
             _watch(rerun, sightings, at_ps + window_ps, window_ps)
         bursts = [burst for burst in sightings.bursts if burst.begun_ps < at_ps + window_ps]
         traffic = Traffic(rerun.built, bursts)
-        return Moment(at_ps, at_ps + window_ps, traffic, sightings, rerun.history, run.steps[:, 1])
+        step_ps = max(1, run.end_ps // max(1, len(run.steps)))
+        return Moment(at_ps, at_ps + window_ps, traffic, sightings, rerun.history, step_ps)
 
 
 def _watch(rerun: _Rerun, sightings: Sightings, until_ps: int, window_ps: int) -> None:

@@ -77,14 +77,12 @@ def _flows(
 
 def _is_known(strike: Strike, moment: Moment, chosen: Sequence[Connection], evs: int) -> bool:
     """Whether the connections have tried all their paths since a strike that is past."""
-    steps = int(np.searchsorted(moment.step_starts_ps, moment.at_ps))
-    steps -= int(np.searchsorted(moment.step_starts_ps, strike.start_ps)) + 1
 
     def packets(connection: Connection) -> float:
         burst = connection.burst
         part = min(1, (moment.at_ps - strike.start_ps) / max(1, moment.at_ps - burst.begun_ps))
-        earlier = moment.sightings.packets_since(burst.bundle, strike.start_ps)
-        return max(1, steps) * earlier + part * burst.sent_packets
+        earlier = moment.sightings.packets_since(burst, strike.start_ps, moment.step_ps)
+        return earlier + part * burst.sent_packets
 
     return median(map(packets, chosen[:_CONNECTIONS_ASKED])) >= evs
 

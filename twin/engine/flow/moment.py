@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.engine.flow.build import Built
-from twin.engine.flow.state import IN_NODE, MOVING, RUNNING
+from twin.engine.flow.state import IN_NODE, MOVING
 from twin.jit import NEVER, NONE
 from workloads.program import Numbers
 
@@ -56,13 +56,15 @@ class Sightings:
             return model.now_ps
         return int(model.timers.heap["time_ps"][0]) if model.timers.count else NEVER
 
-    def packets_since(self, bundle: int, time_ps: int) -> float:
-        """What a connection has sent in ops that began after that time and are over, each once."""
+    def packets_since(self, burst: Burst, time_ps: int, step_ps: int) -> float:
+        """What one of its connections had sent from that time until it began, more or less."""
         model = self._model
-        flows = model.flows[:][model.flows["bundle"] == bundle]
-        tasks = model.tasks[:][model.parties[:][flows["first_party"]]]
-        is_over = (tasks["start_ps"] >= time_ps) & (tasks["state"] != RUNNING)
-        return float(model.ops["packets"][flows["op"][is_over]].sum())
+        flows = model.flows[:][model.flows["bundle"] == burst.bundle]
+        packets = model.ops["packets"][flows["op"]]
+        starts_ps = model.tasks["start_ps"][model.parties[:][flows["first_party"]]]
+        is_between = (time_ps <= starts_ps) & (starts_ps < burst.begun_ps)
+        in_whole_steps = (burst.begun_ps - time_ps) // step_ps * packets.sum()
+        return float(max(in_whole_steps, packets[is_between & (flows["op"] != burst.op)].sum()))
 
 
 class Connection(NamedTuple):
