@@ -54,6 +54,11 @@ def zoom(request: Request, options: Options, watcher: ZoomWatcher) -> tuple[Resu
             f"{request.run} is a packet run, so its report.html has the microseconds around its "
             "faults already; for a capture, use `twin run --pcap`"
         )
+    if run.scenario.around_faults_ps:
+        raise OptionError(
+            f"{request.run} skipped time with around_faults, so it cannot be zoomed into; "
+            "run it again with --set around_faults=null"
+        )
     at_ps = _time_in(run, request.at)
     with blaming("--for"):
         window_ps = int(_WINDOW.read(request.window, None))

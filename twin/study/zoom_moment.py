@@ -37,8 +37,8 @@ class _Rerun(Simulation):
 
     @property
     def built(self) -> Built:
-        assert isinstance(self._shards, FlowShard)
-        return self._shards.built
+        assert isinstance(self.shards, FlowShard)
+        return self.shards.built
 
     def go_on(self, time_ps: int) -> None:
         """To that time at most."""
