@@ -70,8 +70,8 @@ class Original:
         return "file" in self.written["fabric"]
 
     def _sections(self, fabric: Keys, transport: Keys) -> dict[str, Any]:
-        own = self._transport(transport)
-        return {"transport": own, "fabric": self._fabric(fabric, own.get("kind", "mrc"))}
+        kind = transport.get("kind", self.scenario.transport.kind)
+        return {"transport": self._transport(transport), "fabric": self._fabric(fabric, kind)}
 
     def _load(self, changes: Keys) -> Scenario:
         settings = {key: value for key, value in self._settings.items() if key not in changes}
@@ -181,9 +181,9 @@ def _ports(section: Keys, asked: Keys, old: Fabric, is_single: bool) -> int:
         ports = old.planes
     else:
         ports = Fabric.model_fields["planes"].default if kind == "multiplane" else 1
-    if type(ports) is not int or ports < 1:
+    if not (str(ports).isdecimal() and int(ports)):
         raise ScenarioError(f"a NIC cannot have {ports!r} ports")
-    return ports
+    return int(ports)
 
 
 def _rates(old: Fabric, kind: str, ports: int) -> dict[str, object]:
