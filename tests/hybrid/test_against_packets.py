@@ -148,3 +148,9 @@ def test_a_snapshot_goes_on_as_the_run_would_have():
         resumed.hold_at(10**18)
         run = follow(resumed)
     assert (run.end_ps, run.totals) == (last.now_ps, last.totals)
+
+
+def test_a_close_up_of_a_crawling_link_keeps_to_its_budget():
+    fault = {"kind": "slow", "target": "nic5", "factor": "0.02%", "at": "100us"}
+    run = simulate(scenario(COMPUTE, RING, gpus=8, fidelity="hybrid", faults=[fault]))
+    assert run.durations_ps[0] > 448_000 * 10 / 0.0002

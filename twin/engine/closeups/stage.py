@@ -11,6 +11,10 @@ from twin.jit import NEVER
 from twin.scenario import Scenario, Transition
 
 _PAUSE_RTTS = 4
+_FIRST_LOOK = 32
+"""In pauses. After that, a round is looked at whenever it has lasted twice as long."""
+_OTHERS_PER_PACKET, _SPARE_PACKETS = 10, 20_000
+"""The budget for all but first transmissions."""
 _ANY_ROUNDS = 2**60
 
 
@@ -27,6 +31,8 @@ class Stage:
         self.failure: QpFailure | None = None
         self.took_ps: int | None = None
         """Once the round has ended."""
+        self.is_abandoned = False
+        """Whether the budget ended the round, which would have taken longer still."""
         self.step_ends_ps: dict[int, int] = {}
 
     def schedule(self, changes: Sequence[Transition]) -> None:
@@ -55,11 +61,24 @@ class Stage:
     def pause(self) -> None:
         self._run_to(self.now_ps + self._pause_ps, stop_when_done=False)
 
+    def _is_thrashing(self) -> bool:
+        others = self.counts["control"] + self.counts["retransmitted"]
+        return others > _OTHERS_PER_PACKET * self.counts["data"] + _SPARE_PACKETS
+
+    @property
+    def can_go_on(self) -> bool:
+        return not (self.failure or self.is_abandoned)
+
     def run_to(self, time_ps: int = NEVER - 1) -> bool:
         """Returns whether the round is over. If so, it is followed by a pause, whose end does not
         depend on the sharding.
         """
-        if self.took_ps is None and (end_ps := self._run_to(time_ps, True)) is not None:
-            self.took_ps = end_ps - self.began_ps
-            self._run_to(end_ps + self._pause_ps, stop_when_done=False)
+        while self.took_ps is None and self.now_ps < time_ps:
+            look_ps = self.now_ps + max(self.now_ps - self.began_ps, _FIRST_LOOK * self._pause_ps)
+            end_ps = self._run_to(min(look_ps, time_ps), True)
+            if end_ps is not None:
+                self.took_ps = end_ps - self.began_ps
+                self._run_to(end_ps + self._pause_ps, stop_when_done=False)
+            elif self._is_thrashing():
+                self.took_ps, self.is_abandoned = self.now_ps - self.began_ps, True
         return self.took_ps is not None

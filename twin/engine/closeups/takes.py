@@ -36,7 +36,7 @@ def _healthy_rounds(stage: Stage, count: int) -> tuple[list[int], Counter[Any]]:
             stage.begin()
         stage.run_to()
         times_ps.append(stage.took_ps or 1)
-        if stage.failure:
+        if not stage.can_go_on:
             break
     return times_ps, stage.counts - before
 
@@ -53,7 +53,7 @@ def take_usual(stage: Stage, stretched_flow: Callable[[float], Stage], rounds: i
     """Finds the stretches at which the flow model's steps take as long as the packets' do."""
     times_ps, first, stretch = _step_times_ps(stage, rounds), 1.0, 1.0
     later = slice(len(times_ps) // 3 or 1, None)
-    for _ in range(0 if stage.failure else _REFINEMENTS):  # Bad settings can make it fail.
+    for _ in range(_REFINEMENTS * stage.can_go_on):  # Bad settings can make it fail.
         flow_ps, longer_ps = (
             _step_times_ps(stretched_flow(stretch * k), rounds) for k in (1, _NUDGE)
         )
@@ -93,7 +93,8 @@ class _Curve:
         stage.run_to()
         self.look(stage, part)
         self.ends.append(len(self.ages) - 1)
-        self.excesses_ps.append((stage.took_ps or 0) - done_ps - part * self.round_ps)
+        excess_ps = (stage.took_ps or 0) - done_ps - part * self.round_ps
+        self.excesses_ps.append(max(excess_ps, 0) if stage.is_abandoned else excess_ps)
 
     def _points(self, drag: float) -> list[tuple[float, float, float]]:
         """Within a round, the stall builds up as the losses do, or else evenly."""
@@ -168,12 +169,14 @@ def take_fault(
     as long, and the strike comes when `phase` of one has passed.
     """
     times_ps, usual = _healthy_rounds(stage, 2 + rounds // 6)
+    if not stage.can_go_on:
+        return no_effect(), no_effect()
     usual_ps = fmean(times_ps[1:] or times_ps)
     round_packets = sizes_of(miniature.node, miniature.scenario.transport).packets
     curve = _Curve(round_packets, usual_ps * slowdown, stage.counts)
     struck_ps = stage.now_ps + int(phase * usual_ps)
     _struck_round(stage, curve, miniature.changes(changes, struck_ps, True), 1 - phase)
-    while len(curve.excesses_ps) < rounds and not stage.failure:
+    while len(curve.excesses_ps) < rounds and stage.can_go_on:
         stage.begin()
         curve.finish_round(stage)
     strike = curve.effect(stage, usual, exposure, *_lasting_part(curve, miniature, changes[0]))
@@ -184,12 +187,14 @@ def take_fault(
             failure.time_ps - struck_ps,
             (failure.cause, failure.retries),
         )
+    if not stage.can_go_on:
         return strike, no_effect()
     wake = _Curve(round_packets, usual_ps, stage.counts)
     stage.schedule(miniature.changes(changes, stage.now_ps, False))
     for _ in range(min(_ROUNDS_AFTER_REPAIR, rounds // 2)):
-        stage.begin()
-        wake.finish_round(stage)
+        if stage.can_go_on:
+            stage.begin()
+            wake.finish_round(stage)
     return strike, wake.effect(stage, usual, exposure, 0, wake.ages[-1])
 
 
