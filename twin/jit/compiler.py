@@ -43,7 +43,8 @@ class _Kernel(CPUDispatcher):  # type: ignore[misc]
 
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """A function that only other kernels call."""
-    options = {**_OPTIONS, "no_cpython_wrapper": True}
+    # Left unsaid, this is inherited from the first caller, and all becomes one huge function.
+    options = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": False}
     return cast("Callable[P, R]", _Kernel(function, None, options, KernelCompiler))
 
 

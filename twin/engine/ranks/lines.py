@@ -1,10 +1,14 @@
 """The pieces that are on NVLink, and the lines in which each GPU keeps them."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from twin.jit import I8, I32, I64, NEVER, NONE, Record, State, Table, grown, inline, kernel, table
 from twin.jit.slots import Slots
-from twin.scenario import Fabric
+
+if TYPE_CHECKING:  # or any edit of a scenario module would recompile the kernels
+    from twin.scenario import Fabric
 
 WAITING, HELD, SENT, UNBOOKED, ARRIVING = range(5)
 """A GPU's lines. Its own pieces wait for its link, are held for a GPU that is down, or are sent.
@@ -62,7 +66,7 @@ class Nvlink(State):
     receiver_count: int
 
     @classmethod
-    def of(cls, fabric: Fabric, gpus: int, most_posts: int) -> "Nvlink":
+    def of(cls, fabric: "Fabric", gpus: int, most_posts: int) -> "Nvlink":
         lines = table(Line, gpus * LINES)
         lines["head"] = NONE
         nvlink = cls(
