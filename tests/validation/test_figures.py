@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.needs import ROOT
-from twin.study.validation import EXPERIMENTS, INCIDENTS, markdown, validate
+from twin.study.validation import EXPERIMENTS, markdown, validate
 
 
 @pytest.fixture(scope="module")
@@ -77,6 +77,6 @@ def verdicts(page):
 
 def test_the_page_has_the_same_rows_and_verdicts(rows):
     committed = verdicts((ROOT / "docs" / "validation.md").read_text(encoding="utf-8"))
-    committed = [row for row in committed if re.search(r"\[(.*?)]", row[0])[1] not in INCIDENTS]
+    committed = [row for row in committed if re.search(r"\[(.*?)]", row[0])[1] in EXPERIMENTS]
     assert len(committed) == len(rows)
     assert committed == verdicts(markdown(rows)), "twin validate --local --write docs/validation.md"

@@ -8,7 +8,7 @@ from twin.study.validation.rows import ABOUT, LOOSELY, NO_EFFECT, SMALL_EFFECT, 
 _OPENING = """\
 # Validation
 
-The twin reruns the experiments of the MRC paper, arXiv:2605.04333, that need only MRC, and its \
+The twin reruns the experiments of the MRC paper, arXiv:2605.04333, and its \
 [incidents in production](incidents.md). **There has been no comparison with hardware beyond these \
 published figures.**
 
@@ -66,10 +66,9 @@ T0 and 16 T1s a plane, with the ring in rank order |
 
 | Figure | Experiment | It needs |
 |---|---|---|
-| 16, 17 | The RoCE curves, and so every comparison of MRC with RoCE | RoCE |
-| 18a, 18b, A3b, A3c | The incast and its victim under PFC, with and without DCQCN | RoCE |
-| A2 | One-to-one flows that collide under ECMP | RoCE |
-| A4 | A 15-to-1 incast under three DCQCN profiles | RoCE |
+| 17 | The RoCE curves of the all-to-all | A scenario |
+| A2 | One-to-one flows that collide under ECMP | A scenario |
+| A4 | A 15-to-1 incast under three DCQCN profiles | The profiles, which are not published |
 """
 
 _COLUMNS = (

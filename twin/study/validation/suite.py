@@ -16,6 +16,7 @@ from twin.study.validation import (
     incidents,
     paths,
     planes,
+    roce,
     search,
     topologies,
 )
@@ -54,6 +55,12 @@ EXPERIMENTS = {
     "small-search": Experiment("its space", search.small_search, "Trying every design"),
 }
 """By the name of the shipped scenario that each runs."""
+BASELINES = {
+    "roce-all-reduce": Experiment("fig. 16", roce.all_reduce, roce.PAPER),
+    "roce-incast": Experiment("figs. 18, A3", roce.incast, roce.PAPER),
+    "ecmp-permutation": Experiment("a claim", roce.ecmp_permutation, "The press on ECMP"),
+}
+"""Those that set other transports beside MRC."""
 INCIDENTS = {
     "start-75k": Experiment("fig. 4", incidents.start, PRODUCTION),
     "flap-storm": Experiment("fig. 5", incidents.flap_storm, PRODUCTION),
@@ -77,7 +84,7 @@ def validate(
 
     `htsim` is a folder of that simulator's files and results, to be compared with as well.
     """
-    known = EXPERIMENTS | INCIDENTS
+    known = EXPERIMENTS | BASELINES | INCIDENTS
     for name in only:
         if name not in known:
             match = closest(name, list(known))
