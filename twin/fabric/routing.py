@@ -3,11 +3,12 @@
 Switches and ports have their numbers in the whole fabric. `routing_state` keeps the tables.
 """
 
-from twin.fabric import routing_groups as groups
-from twin.fabric.routing_groups import NextHops
+from twin.fabric import next_hops
+from twin.fabric.next_hops import NextHops
 from twin.jit import I8, I32, NONE, State, Table, inline, kernel, random, remainder
 
 SRV6, ECMP, STRUCTURED, STATIC, ADAPTIVE = range(5)
+IN_USE, DRAINED, DEAD = range(3)
 
 
 class Routes(State):
@@ -27,6 +28,10 @@ class Routes(State):
     """Whether those three are the same."""
     shunned: Table[I8]
     """Ports that their own switch knows to be dead."""
+    standing: Table[I8]
+    """What the whole fabric makes of each NIC's port: IN_USE, DRAINED or DEAD."""
+    ordinals: Table[I32]
+    """Each NIC's place when they are counted switch by switch."""
     next_switch: Table[I32]
     """Where each port's link leads; NONE for a NIC."""
     climbs: Table[I8]
@@ -43,8 +48,14 @@ def qp_entropy(seed: int, source: int, destination: int, channel: int) -> int:
 
 
 @inline
+def count_of(hops: NextHops, switch: int, destination: int) -> int:
+    """The size of a switch's group for a destination."""
+    return next_hops.size(hops, next_hops.group_to(hops, switch, destination))
+
+
+@inline
 def table_for(routes: Routes, switch: int, destination: int) -> NextHops:
-    if routes.is_whole or groups.count(routes.preferred, switch, destination):
+    if routes.is_whole or count_of(routes.preferred, switch, destination):
         return routes.preferred
     return routes.live
 
@@ -60,12 +71,13 @@ def flow_key(routes: Routes, switch: int, source: int, destination: int, entropy
 def _rehashed(routes: Routes, switch: int, destination: int, key: int, dead_port: int) -> int:
     """Another of the group. With none left, the packet goes the way of the dead link."""
     hops, left = table_for(routes, switch, destination), 0
-    count = groups.count(hops, switch, destination)
+    group = next_hops.group_to(hops, switch, destination)
+    count = next_hops.size(hops, group)
     for index in range(count):
-        left += routes.shunned[groups.nth(hops, switch, destination, index)] == 0
+        left += routes.shunned[next_hops.port(hops, switch, group, index)] == 0
     wanted = random.below(key, 1, max(left, 1))
     for index in range(count):
-        port = groups.nth(hops, switch, destination, index)
+        port = next_hops.port(hops, switch, group, index)
         if not routes.shunned[port]:
             if wanted == 0:
                 return port
@@ -76,18 +88,20 @@ def _rehashed(routes: Routes, switch: int, destination: int, key: int, dead_port
 @inline
 def _hashed(routes: Routes, switch: int, destination: int, key: int) -> int:
     hops = table_for(routes, switch, destination)
-    count = groups.count(hops, switch, destination)
+    group = next_hops.group_to(hops, switch, destination)
+    count = next_hops.size(hops, group)
     if count == 0:
         return NONE
-    port = groups.nth(hops, switch, destination, random.below(key, 0, count))
+    port = next_hops.port(hops, switch, group, random.below(key, 0, count))
     return _rehashed(routes, switch, destination, key, port) if routes.shunned[port] else port
 
 
 @kernel
 def _is_in_use(routes: Routes, switch: int, destination: int, port: int) -> bool:
     hops = table_for(routes, switch, destination)
-    for index in range(groups.count(hops, switch, destination)):
-        if groups.nth(hops, switch, destination, index) == port:
+    group = next_hops.group_to(hops, switch, destination)
+    for index in range(next_hops.size(hops, group)):
+        if next_hops.port(hops, switch, group, index) == port:
             return True
     return False
 
@@ -95,14 +109,15 @@ def _is_in_use(routes: Routes, switch: int, destination: int, port: int) -> bool
 @inline
 def _numbered(routes: Routes, switch: int, destination: int, number: int, upward: bool) -> int:
     """The port that this tier's digit of a number names, or NONE if routing has dropped it."""
-    count = groups.count(routes.wired, switch, destination)
+    group = next_hops.group_to(routes.wired, switch, destination)
+    count = next_hops.size(routes.wired, group)
     if count == 0:
         return NONE
-    first = groups.nth(routes.wired, switch, destination, 0)
+    first = next_hops.port(routes.wired, switch, group, 0)
     if upward and not routes.climbs[first]:
         return NONE
     digit = remainder(number // routes.strides[first], count)
-    port = groups.nth(routes.wired, switch, destination, digit)
+    port = next_hops.port(routes.wired, switch, group, digit)
     is_in_use = routes.is_whole or _is_in_use(routes, switch, destination, port)
     return port if is_in_use and not routes.shunned[port] else NONE
 
@@ -110,7 +125,7 @@ def _numbered(routes: Routes, switch: int, destination: int, number: int, upward
 @kernel
 def static_port(routes: Routes, switch: int, destination: int) -> int:
     """Destinations are dealt out over the uplinks in turn (D-mod-k)."""
-    port = _numbered(routes, switch, destination, destination, False)
+    port = _numbered(routes, switch, destination, routes.ordinals[destination], False)
     if port != NONE:
         return port
     return _hashed(routes, switch, destination, flow_key(routes, switch, 0, destination, 0))
@@ -130,19 +145,20 @@ def egress_port(routes: Routes, switch: int, source: int, destination: int, entr
 
 
 @inline
-def _planes_in(routes: Routes, hops: NextHops, source: int, destination: int) -> int:
+def _planes_in(routes: Routes, hops: NextHops, source: int, destination: int, worst: int) -> int:
     planes = 0
     for plane in range(routes.planes):
-        switch = routes.next_switch[source * routes.planes + plane]
-        planes |= (groups.count(hops, switch, destination) > 0) << plane
+        port = source * routes.planes + plane
+        if routes.standing[port] <= worst and count_of(hops, routes.next_switch[port], destination):
+            planes |= 1 << plane
     return planes
 
 
 @kernel
 def planes_to(routes: Routes, source: int, destination: int) -> int:
-    """A bit for each of a NIC's ports whose switch has a route to the destination."""
-    preferred = _planes_in(routes, routes.preferred, source, destination)
-    return preferred or _planes_in(routes, routes.live, source, destination)
+    """A bit for each of a NIC's ports by which routing would send to the destination."""
+    preferred = _planes_in(routes, routes.preferred, source, destination, IN_USE)
+    return preferred or _planes_in(routes, routes.live, source, destination, DRAINED)
 
 
 @kernel

@@ -5,8 +5,7 @@ from numpy.typing import NDArray
 
 from twin.fabric import conditions
 from twin.fabric.routing import Routes
-from twin.fabric.routing_groups import NextHops
-from twin.fabric.topology import Numbers, Topology
+from twin.fabric.topology import Topology
 from twin.jit import I8, I32, NONE, table, table_of
 from twin.scenario import Scenario, Transition
 from twin.scenario.routing import MODES
@@ -20,7 +19,7 @@ class Routing:
 
     def __init__(self, scenario: Scenario, topology: Topology) -> None:
         self._topology, self._is_stale = topology, False
-        self._counts: dict[str, np.ndarray] = {}
+        self._counts: dict[str, NDArray[np.int32]] = {}
         transport = scenario.transport
         self.routes = routes = Routes(mode=MODES.index(transport.routing))
         if transport.is_source_routed:
@@ -29,7 +28,8 @@ class Routing:
         routes.seed, routes.planes = scenario.seed, scenario.fabric.planes
         routes.entropy_shift = _MRC_PLACE_BITS * transport.sprays
         routes.shunned = table(I8, topology.ports)
-        routes.wired = _next_hops(topology, np.zeros(topology.ports, bool))
+        routes.standing = table(I8, topology.nic_ports)
+        routes.wired = topology.next_hops(np.zeros(0, np.int64))
         routes.live = routes.preferred = routes.wired
         routes.is_whole = True
         _describe_links(routes, topology)
@@ -48,13 +48,14 @@ class Routing:
         """Work the tables out anew if they have changed. Returns whether they had."""
         if not self._is_stale:
             return False
-        routes, self._is_stale = self.routes, False
+        routes, topology, self._is_stale = self.routes, self._topology, False
         dead = self._counts["withdraw"] > 0
         avoided = dead | (self._counts["deny"] > 0)
-        routes.live = _next_hops(self._topology, dead) if dead.any() else routes.wired
+        routes.live = topology.next_hops(np.flatnonzero(dead)) if dead.any() else routes.wired
         routes.preferred = routes.live
         if (avoided != dead).any():
-            routes.preferred = _next_hops(self._topology, avoided)
+            routes.preferred = topology.next_hops(np.flatnonzero(avoided))
+        routes.standing[:] = (avoided.astype(np.int8) + dead)[: topology.nic_ports]
         routes.is_whole = not avoided.any()
         return True
 
@@ -65,7 +66,10 @@ def _describe_links(routes: Routes, topology: Topology) -> None:
     peers = topology.peers(ports)
     far = np.where(peers == NONE, NONE, owners[peers])
     routes.next_switch = table_of(I32, far)
-    tiers = _tiers(owners, far, len(first_ports) - 1)
+    first_downlinks = peers[: topology.nic_ports : topology.fabric.planes]
+    routes.ordinals = table_of(I32, np.argsort(np.argsort(first_downlinks)))
+
+    tiers = topology.tiers(first_ports[:-1]) * topology.fabric.is_clos
     climbs = (owners != NONE) & (far != NONE) & (tiers[far] > tiers[owners])
     uplinks = np.bincount(owners[climbs], minlength=len(tiers))
     strides = np.ones(len(tiers), np.int64)
@@ -73,30 +77,5 @@ def _describe_links(routes: Routes, topology: Topology) -> None:
         rising = climbs & (tiers[owners] == tier)
         np.maximum.at(strides, far[rising], (strides * uplinks)[owners[rising]])
     routes.climbs = table_of(I8, climbs)
-    lower_ends = np.where(tiers[far] < tiers[owners], far, owners)
+    lower_ends = np.where((far != NONE) & (tiers[far] < tiers[owners]), far, owners)
     routes.strides = table_of(I32, np.minimum(strides[lower_ends], 2**31 - 1))
-
-
-def _tiers(owners: Numbers, far: Numbers, switches: int) -> Numbers:
-    """How many links each switch is from one that has NICs."""
-    tiers, tier = np.full(switches, NONE), 0
-    reached = far[(owners == NONE) & (far != NONE)]
-    while len(reached):
-        tiers[reached] = tier
-        reached = far[(owners != NONE) & (far != NONE) & (tiers[owners] == tier) & (tiers[far] < 0)]
-        tier += 1
-    return tiers
-
-
-def _next_hops(topology: Topology, dead: NDArray[np.bool_]) -> NextHops:
-    fabric = topology.fabric
-    return NextHops(
-        dead=table_of(I8, dead),
-        planes=fabric.planes,
-        nic_ports=topology.nic_ports,
-        ports_per_plane=topology.ports_per_plane,
-        t0s=fabric.t0_per_plane,
-        t1s=fabric.t1_per_plane,
-        downlinks=fabric.gpus_per_t0,
-        parallel=fabric.links_per_pair,
-    )

@@ -4,8 +4,7 @@ Tables change, and adaptive routing reads the queues, so this cannot be done any
 arrivals of such a switch are served together, in time order.
 """
 
-from twin.fabric import queues, routing
-from twin.fabric import routing_groups as groups
+from twin.fabric import next_hops, queues, routing
 from twin.fabric.arrivals import Arrival
 from twin.fabric.gates import OFF
 from twin.fabric.links import BYTE_TIME_BITS
@@ -30,8 +29,9 @@ def _least_loaded(switches: Switches, switch: int, packet: Packet, best: int) ->
     """`best` wins a tie. The search starts at random, so that no other port is favoured."""
     routes, destination, now_ps = switches.routes, packet.destination, packet.time_ps
     hops = routing.table_for(routes, switch, destination)
+    group = next_hops.group_to(hops, switch, destination)
     count, least_bytes = (
-        groups.count(hops, switch, destination),
+        next_hops.size(hops, group),
         _load_bytes(switches, best, now_ps),
     )
     key = routing.flow_key(routes, switch, packet.source, destination, packet.ev)
@@ -39,7 +39,7 @@ def _least_loaded(switches: Switches, switch: int, packet: Packet, best: int) ->
     for turn in range(count):
         if least_bytes == 0:
             break
-        port = groups.nth(hops, switch, destination, (start + turn) % count)
+        port = next_hops.port(hops, switch, group, (start + turn) % count)
         if not routes.shunned[port]:
             load_bytes = _load_bytes(switches, port, now_ps)
             if load_bytes < least_bytes:

@@ -20,7 +20,6 @@ _OFFERED: dict[str, tuple[Mode, ...]] = {
 }
 """The first is the default."""
 _BGP_PS, _SWEEP_PS = 400 * MS, 10 * SECOND
-_FAT_TREES = ("multiplane",)
 _DELAYS = {"reroute_after_ps", "converge_after_ps"}
 
 
@@ -48,7 +47,7 @@ class RoutingKeys(CommonKeys):
 
     def spread_after_ps(self, fabric: Fabric) -> int:
         """The time until every switch avoids a lost link. SHIELD spreads only in a fat tree."""
-        if self.kind == "infiniband" and self.shield and fabric.kind in _FAT_TREES:
+        if self.kind == "infiniband" and self.shield and fabric.is_clos:
             return min(self.shield_notify_after_ps, self.converge_after_ps)
         return self.converge_after_ps
 
@@ -76,8 +75,8 @@ def resolve_routing(transport: R, fabric: Fabric, problems: Problems) -> R:
     if transport.routing not in offered:
         message = f"`kind: {transport.kind}` takes {' or '.join(offered)}, not {transport.routing}"
         problems.add(("transport", "routing"), message)
-    elif not (transport.is_source_routed or fabric.is_two_tier):
-        message = f"{transport.routing} needs `fabric.kind: multiplane`, not {fabric.kind}"
+    elif transport.routing == "structured" and not fabric.is_clos:
+        message = f"structured names an uplink for each tier, and a {fabric.kind} fabric has none"
         problems.add(("transport", "routing"), message)
     for name, need in transport.idle_routing_keys().items():
         key = ("transport", name.removesuffix("_ps"))

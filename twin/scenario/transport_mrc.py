@@ -102,7 +102,10 @@ M = TypeVar("M", bound=MrcKeys)
 
 def _check_address(transport: MrcKeys, fabric: Fabric, problems: Problems) -> None:
     usids = fabric.longest_path_links
-    if usids > transport.usids_per_address + _SRH_USIDS:
+    if (
+        "usids_per_address" not in transport.unused()
+        and usids > transport.usids_per_address + _SRH_USIDS
+    ):
         problems.add(
             ("transport", "usids_per_address"),
             f"the longest path needs {usids} uSIDs, and an address and an SRH hold "

@@ -14,8 +14,8 @@ from twin.fabric.packet import (
     ENDPOINT_RESPONSE_BYTES,
     Packet,
 )
-from twin.fabric.routing import SRV6
-from twin.jit import NONE, inline, kernel, random, remainder
+from twin.fabric.routing import SRV6, planes_to
+from twin.jit import NONE, inline, kernel, lowest_bit, random, remainder
 from twin.transport import nic
 from twin.transport.mrc import evs, wire
 from twin.transport.records import Qp
@@ -35,11 +35,29 @@ def emit(transport: Transport, qp: Qp, packet: Packet, ev: int, now_ps: int) -> 
     nic.emit(transport, transport.nics[qp.nic], packet, ev & evs.PLANE_MASK, uplink, ready_ps)
 
 
+@inline
+def is_unplaned(transport: Transport) -> bool:
+    """Whether routing may bring a packet to any port, so that its EV says nothing of the way back."""
+    return transport.paths.walks.may_cross and transport.routes.mode != SRV6
+
+
+@kernel
+def _on_a_routed_port(transport: Transport, qp: Qp, ev: int) -> int:
+    card = transport.nics[qp.nic]
+    planes = card.live_planes & planes_to(transport.routes, card.number, qp.peer)
+    planes = planes or card.live_planes
+    if planes == 0 or planes >> (ev & evs.PLANE_MASK) & 1:
+        return ev
+    return ev & ~evs.PLANE_MASK | lowest_bit(planes)
+
+
 @kernel
 def send(transport: Transport, qp: Qp, packet: Packet, ev: int, now_ps: int) -> None:
     card = transport.nics[qp.nic]
     packet.source_qp = card.qp_base + qp.index - card.first_qp
     transport.traffic.control += 1
+    if is_unplaned(transport):
+        ev = _on_a_routed_port(transport, qp, ev)
     emit(transport, qp, packet, ev, now_ps)
 
 

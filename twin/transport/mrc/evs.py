@@ -194,7 +194,9 @@ def is_denied(transport: Transport, qp: Qp, plane: int, path: int) -> bool:
     if transport.routes.mode == SRV6:
         return srv6.is_denied(paths, source, qp.peer, plane, path)
     planes = transport.settings.planes
-    return paths.denied[source * planes + plane] | paths.denied[qp.peer * planes + plane] != 0
+    if paths.denied[source * planes + plane]:
+        return True
+    return not paths.walks.may_cross and paths.denied[qp.peer * planes + plane] != 0
 
 
 @kernel
