@@ -12,9 +12,13 @@ def test_every_case_finishes_when_it_does_in_htsim():
     rows = validate(["write-latency"], local=True, htsim=folder)[2:]
     cases = len((folder / "results.csv").read_text().splitlines()) - 1
     errors = [abs(float(row.error.rstrip("%"))) for row in rows]
-    assert [row.quantity for row in rows] == ["Mean finish", "Last finish"] * cases
-    assert max(errors[0::2]) <= 15
-    assert max(errors[1::2]) <= 10
+    assert [row.quantity for row in rows] == [
+        "Mean finish",
+        "Last finish",
+        "Last finish, UET",
+    ] * cases
+    assert max(errors[0::3]) <= 15
+    assert max(errors[1::3]) <= 10
 
 
 @pytest.mark.parametrize(

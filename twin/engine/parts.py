@@ -19,6 +19,7 @@ from twin.fabric import build, sweep
 from twin.fabric.arrivals import Arrivals
 from twin.fabric.conditions import Conditions
 from twin.fabric.outbox import Outbox
+from twin.fabric.packet import GAP_BYTES
 from twin.fabric.routing import SRV6
 from twin.fabric.topology import Numbers, Topology
 from twin.jit import I64, NEVER, grown, table_of
@@ -35,6 +36,8 @@ class SwitchPart:
         self._most_hops = max(4, scenario.fabric.longest_path_links)  # 4 for a mapper's loop
         self.state = build.build_switches(topology, switches, scenario.seed, outbox)
         self.state.first_switch = switches.start
+        if scenario.transport.kind == "uet":
+            self.state.trimmed_bytes = scenario.transport.ack_bytes - GAP_BYTES
         if scenario.transport.kind == "roce":
             self.state.ecn_spared = 1 - scenario.transport.ecn_pmax
         self.links = self.state.links
@@ -171,8 +174,17 @@ class NicPart:
         self._denials[ports] += step
         paths.denied[ports] = self._denials[ports] > 0
         paths.denied_count += step
+        self._review_paths(change.time_ps)
+
+    def follow_routes(self, now_ps: int) -> None:
+        """Routing has changed, which a UET NIC learns as the switches do."""
+        if self.transport.uet.enabled:
+            self._review_paths(now_ps)
+
+    def _review_paths(self, now_ps: int) -> None:
+        self._alarm_ps = min(self._alarm_ps, now_ps)
         self.transport.denylist_version += 1
-        endpoints.notify(self.state, table_of(I64, range(len(self.nics))), change.time_ps)
+        endpoints.notify(self.state, table_of(I64, range(len(self.nics))), now_ps)
 
     def _read_carrier(self, nics: Numbers, now_ps: int) -> None:
         planes = np.arange(self.transport.settings.planes)

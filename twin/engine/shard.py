@@ -104,6 +104,8 @@ class PacketShard:
         usids, kept = max(4, fabric.longest_path_links), scenario.transport.usids_per_address
         needs = {"usids_tail": min(usids, kept) > 4, "srh": usids > kept}
         needs["srh_tail"] = usids > kept + 4
+        if not scenario.transport.is_source_routed:  # UET's credits have the SRH's bytes
+            needs = dict.fromkeys(needs, False) | {"srh": scenario.transport.kind == "uet"}
         unused = [name for name, is_needed in needs.items() if not is_needed]
         return Wire(wire_dtype(unused), bounds, self._outbox.row_bytes)
 
@@ -135,8 +137,9 @@ class PacketShard:
                 tolls.note(change, part.conditions.dropping_ports(change, senders))
                 part.apply(change, senders)
             self._routing.apply(change)
-            if not (self._changes and self._changes[0].time_ps == change.time_ps):
-                self._routing.refresh()
+            is_last_now = not self._changes or self._changes[0].time_ps > change.time_ps
+            if is_last_now and self._routing.refresh() and self.nics:
+                self.nics.follow_routes(change.time_ps)
 
     def _admit(self, batch: Batch) -> None:
         packets, payloads = batch.packets, batch.payloads.ravel()

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from twin.fabric.arrivals import Arrivals
 from twin.fabric.links import BYTE_TIME_BITS, Links, Port, PortDetail
 from twin.fabric.outbox import Outbox
+from twin.fabric.packet import TRIMMED_BYTES
 from twin.fabric.switch_state import DEPARTURES, Departure, Switches
 from twin.fabric.topology import Numbers, Topology
 from twin.jit import I8, I32, I64, NEVER, NONE, table, table_of
@@ -83,6 +84,7 @@ def build_switches(topology: Topology, switches: range, seed: int, outbox: Outbo
         departure_ps=NEVER,
         window_ps=switch_hop_ps(fabric),
         queue_bytes=fabric.queue_bytes,
+        trimmed_bytes=TRIMMED_BYTES,
         trim_min_bytes=fabric.trim_min_bytes,
         shared_buffer_bytes=fabric.shared_buffer_bytes or 0,
         shared_buffer_alpha=fabric.shared_buffer_alpha,

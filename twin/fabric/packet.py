@@ -66,6 +66,8 @@ class Packet(Record):
     usids: I64
     """The first four uSIDs of the outer destination address, the next hop's in the top bits."""
     link_sent_blocks: I64 = same_as("usids")
+    credit_bytes: I64 = same_as("usids")
+    """UET: all that its sender has asked for, or has granted."""
     usids_tail: I32
     block: I32
     port: I32
@@ -75,6 +77,7 @@ class Packet(Record):
     flags: I8
 
     srh: I64
+    spent_bytes: I64 = same_as("srh")
     va: I64
     sack_bitmap: I64 = same_as("va")
     port_mask: I64 = same_as("va")

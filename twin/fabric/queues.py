@@ -9,7 +9,6 @@ from twin.fabric.packet import (
     NO_TRIM,
     SRH_BYTES,
     TRIMMED,
-    TRIMMED_BYTES,
     TRIMMED_LASTHOP,
     is_data,
 )
@@ -119,7 +118,8 @@ def _overflow(switches: Switches, index: int, slot: int) -> None:
         hops.drop(switches, index, slot)
         return
     packet.dscp = TRIMMED_LASTHOP if switches.links.ports[index].last_hop else TRIMMED
-    packet.frame_bytes = TRIMMED_BYTES + (SRH_BYTES if packet.flags & HAS_SRH else 0)
+    kept_bytes = switches.trimmed_bytes + (SRH_BYTES if packet.flags & HAS_SRH else 0)
+    packet.frame_bytes = min(packet.frame_bytes, kept_bytes)
     switches.queued[slot].frame_bytes = packet.frame_bytes
     switches.trimmed += 1
     switches.links.details[index].trimmed += 1

@@ -6,6 +6,7 @@ Switches and ports have their numbers in the whole fabric. `routing_state` keeps
 from twin.fabric import next_hops
 from twin.fabric.next_hops import NextHops
 from twin.jit import I8, I32, NONE, State, Table, inline, kernel, random, remainder
+from twin.jit.apart import apart
 
 SRV6, ECMP, STRUCTURED, STATIC, ADAPTIVE = range(5)
 IN_USE, DRAINED, DEAD = range(3)
@@ -67,7 +68,7 @@ def flow_key(routes: Routes, switch: int, source: int, destination: int, entropy
     return random.draw(random.draw(key, source << 32 | destination), entropy)
 
 
-@kernel
+@apart
 def _rehashed(routes: Routes, switch: int, destination: int, key: int, dead_port: int) -> int:
     """Another of the group. With none left, the packet goes the way of the dead link."""
     hops, left = table_for(routes, switch, destination), 0
@@ -96,7 +97,7 @@ def _hashed(routes: Routes, switch: int, destination: int, key: int) -> int:
     return _rehashed(routes, switch, destination, key, port) if routes.shunned[port] else port
 
 
-@kernel
+@apart
 def _is_in_use(routes: Routes, switch: int, destination: int, port: int) -> bool:
     hops = table_for(routes, switch, destination)
     group = next_hops.group_to(hops, switch, destination)
@@ -122,7 +123,7 @@ def _numbered(routes: Routes, switch: int, destination: int, number: int, upward
     return port if is_in_use and not routes.shunned[port] else NONE
 
 
-@kernel
+@apart
 def static_port(routes: Routes, switch: int, destination: int) -> int:
     """Destinations are dealt out over the uplinks in turn (D-mod-k)."""
     port = _numbered(routes, switch, destination, routes.ordinals[destination], False)
@@ -154,7 +155,7 @@ def _planes_in(routes: Routes, hops: NextHops, source: int, destination: int, wo
     return planes
 
 
-@kernel
+@apart
 def planes_to(routes: Routes, source: int, destination: int) -> int:
     """A bit for each of a NIC's ports by which routing would send to the destination."""
     preferred = _planes_in(routes, routes.preferred, source, destination, IN_USE)

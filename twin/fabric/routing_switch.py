@@ -11,6 +11,7 @@ from twin.fabric.links import BYTE_TIME_BITS
 from twin.fabric.packet import Packet
 from twin.fabric.switch_state import Switches
 from twin.jit import NONE, inline, kernel, random
+from twin.jit.apart import apart
 
 
 @inline
@@ -47,7 +48,7 @@ def _least_loaded(switches: Switches, switch: int, packet: Packet, best: int) ->
     return best
 
 
-@kernel
+@apart
 def choose_port(switches: Switches, arrival: Arrival) -> bool:
     """Set an arrival's target. Returns False if there is no route."""
     routes, packet = switches.routes, switches.arrivals.packets[arrival.slot]

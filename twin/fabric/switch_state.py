@@ -69,6 +69,7 @@ class Switches(State):
     window_ps: int
     queue_bytes: int
     trim_min_bytes: int
+    trimmed_bytes: int
     shared_buffer_bytes: int
     """0 when ports share nothing."""
     shared_buffer_alpha: float

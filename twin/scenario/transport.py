@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from twin.scenario import roce_queues
 from twin.scenario import transport_roce as roce
+from twin.scenario import transport_uet as uet
 from twin.scenario.fabric import DATA_OVERHEAD_BYTES, Fabric, resolve_queues
 from twin.scenario.model import DERIVED
 from twin.scenario.problems import Problems, closest
@@ -13,7 +14,7 @@ from twin.scenario.transport_mrc import MrcKeys, resolve_mrc
 from twin.scenario.units import SIZE
 
 
-class Transport(roce.RoceKeys, RoutingKeys, MrcKeys):
+class Transport(uet.UetKeys, roce.RoceKeys, RoutingKeys, MrcKeys):
     """The protocol and its settings. A kind takes only its own keys. "Assumed" marks a default
     whose production value is not published."""
 
@@ -93,6 +94,14 @@ KINDS: dict[str, Kind] = {
         sprays=False,
         overhead_bytes=roce.overhead_bytes,
         resolve_queues=roce_queues.of_infiniband,
+    ),
+    "uet": Kind(
+        uet.ATTRIBUTES,
+        resolve_mrc,
+        ("nscc", "rccc", "both", "none"),
+        sprays=True,
+        overhead_bytes=lambda transport: transport.header_bytes,
+        resolve_queues=uet.resolve_uet_queues,
     ),
 }
 """A new kind is an entry here, a base of `Transport` with its keys, and a choice of `kind`."""

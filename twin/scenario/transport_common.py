@@ -10,7 +10,7 @@ Name = Literal["mrc", "roce", "uet", "infiniband"]
 
 
 class CommonKeys(Model):
-    kind: Annotated[Name, choice("mrc", "roce", "infiniband", unsupported=("uet",))] = "mrc"
+    kind: Annotated[Name, choice("mrc", "roce", "uet", "infiniband")] = "mrc"
     """The protocol."""
     mtu_bytes: Annotated[int, size(256, 8192, bare=True)] = 4096
     """The payload of a full packet."""
@@ -21,9 +21,11 @@ class CommonKeys(Model):
     first_psn: Annotated[int, integer(0, 2**24 - 1)] = 0
     """The first packet sequence number of every QP."""
     congestion_control: Annotated[
-        Literal["nscc", "dcqcn", "none"], choice("nscc", "dcqcn", "none")
+        Literal["nscc", "rccc", "both", "dcqcn", "none"],
+        choice("nscc", "rccc", "both", "dcqcn", "none"),
     ] = "nscc"
-    """The sender's congestion control. RoCE's default is dcqcn, and InfiniBand has none."""
+    """The sender's congestion control. UET also takes rccc (receiver credits) or both. RoCE's
+    default is dcqcn, and InfiniBand has none."""
     qp_state_bytes: Annotated[int, size(1, GIB)] = 16_000
     """The state of one QP, by a secondary source."""
     qp_memory_bytes: Annotated[int, size(1, 1024 * GIB)] = 35_000_000

@@ -92,7 +92,7 @@ class MrcKeys(CommonKeys):
         unused = super().unused()
         if self.receive_rate_bps is None:
             unused.add("receive_buffer_bytes")
-        if self.congestion_control == "none":
+        if self.congestion_control not in ("nscc", "both"):
             unused.add("target_delay_ps")
         return unused
 

@@ -15,6 +15,7 @@ from twin.transport.mrc import evs, nscc, opening, wire
 from twin.transport.nic import TICK_PS
 from twin.transport.records import Lane, Loop, Nic, Qp
 from twin.transport.state import Mapper, Pools, Settings, Transport
+from twin.transport.uet.build import build_uet
 
 _NEVER_GIVE_UP = 25
 _LEAST_MARGIN = 64
@@ -22,11 +23,13 @@ _LEAST_MARGIN = 64
 
 def _settings(scenario: Scenario) -> Settings:
     transport, planes = scenario.transport, scenario.fabric.planes
+    is_uet = transport.kind == "uet"
     retries = transport.linear_retries + transport.exponential_retries
     write_ps_per_byte = 8e12 / transport.receive_rate_bps if transport.receive_rate_bps else 0.0
     return Settings(
         planes=planes,
         mtu_bytes=transport.mtu_bytes,
+        nominal_header_bytes=transport.header_bytes if is_uet else wire.NOMINAL_HEADER_BYTES,
         trimming=scenario.fabric.trimming,
         active_evs=transport.evs // planes,
         backup_evs=transport.backup_evs // planes,
@@ -45,7 +48,7 @@ def _settings(scenario: Scenario) -> Settings:
         retry_limit=NEVER if transport.exponential_retries == _NEVER_GIVE_UP else retries,
         count_trims=transport.count_trims,
         loss_margin_ps=transport.loss_margin_ps,
-        tail_probe_after_ps=transport.tail_probe_after_ps,
+        tail_probe_after_ps=NEVER if is_uet else transport.tail_probe_after_ps,
         skip_for_ps=transport.skip_for_ps,
         probe_period_ps=transport.probe_period_ps,
         probe_period_max_ps=transport.probe_period_max_ps,
@@ -93,7 +96,7 @@ def build_transport(
     qp_count, all_planes = int(first_qps[-1] - first_qps[0]), (1 << fabric.planes) - 1
     settings.most_qps = np.diff(connections.first_qps(np.arange(fabric.gpus + 1))).max(initial=1)
     cards = table(Nic, len(nics))
-    for never in ("send_ps", "timer_ps", "changed_ps", "announce_ps", "completion_ps"):
+    for never in ("send_ps", "timer_ps", "changed_ps", "announce_ps", "grant_ps", "completion_ps"):
         cards[never] = NEVER
     cards["number"], cards["first_port"] = nics, np.arange(len(nics)) * fabric.planes
     cards["first_qp"], cards["qps"] = first_qps[:-1] - first_qps[0], np.diff(first_qps)
@@ -108,12 +111,13 @@ def build_transport(
     transport = Transport(
         settings=settings,
         nscc=nscc.constants(
-            enabled=scenario.transport.congestion_control == "nscc",
+            enabled=scenario.transport.congestion_control in ("nscc", "both"),
             rate_bps=fabric.planes * fabric.link_rate_bps,
             base_rtt_ps=scenario.base_rtt_ps,
             target_delay_ps=scenario.transport.target_delay_ps or scenario.base_rtt_ps,
             mtu_bytes=settings.mtu_bytes,
         ),
+        uet=build_uet(scenario, len(nics), qp_count),
         paths=topology.paths(scenario.transport.usids_per_address),
         routes=Routes(mode=MODES.index(scenario.transport.routing)),
         links=build_links(topology, ports, scenario.seed),

@@ -13,6 +13,7 @@ class Nic(Record):
     """Its ports' carrier or the denylist has changed."""
     announce_ps: I64
     map_ps: I64
+    grant_ps: I64
     completion_ps: I64
     live_planes: I64
     """A bit for each port with carrier."""

@@ -8,6 +8,7 @@ from twin.jit import I16, I32, I64, State, Table
 from twin.jit.slots import Slots
 from twin.transport.records import Ev, Lane, Loop, Message, Nic, Qp, Region, Sent
 from twin.transport.roce.state import Roce
+from twin.transport.uet.state import Uet
 
 
 class Settings(State):
@@ -15,6 +16,8 @@ class Settings(State):
 
     planes: int
     mtu_bytes: int
+    nominal_header_bytes: int
+    """What congestion control counts for a packet, beyond its payload."""
     trimming: bool
     active_evs: int
     """In each plane."""
@@ -139,6 +142,7 @@ class Mapper(State):
 class Transport(State):
     settings: Settings
     nscc: Nscc
+    uet: Uet
     roce: Roce
     paths: Paths
     routes: Routes

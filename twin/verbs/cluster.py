@@ -33,10 +33,9 @@ class Cluster:
         qps_per_nic = whole_number(qps_per_nic, "qps_per_nic", 1, _MOST_QPS_PER_NIC)
         if not isinstance(scenario, Scenario):
             scenario = load(scenario, set=_NO_WORK)
-        if scenario.transport.has_rc:
-            raise ScenarioError(
-                f"twin.verbs is MRC's API, and cannot run {scenario.transport.kind}"
-            )
+        if not scenario.transport.is_source_routed:
+            kind, routing = scenario.transport.kind, scenario.transport.routing
+            raise ScenarioError(f"twin.verbs runs only MRC over SRv6, not {kind} over {routing}")
         self._network = Network(scenario, qps_per_nic)
         self._nics: dict[int, Nic] = {}
         self._qps: dict[int, Qp] = {}

@@ -16,12 +16,15 @@ from twin.study.validation.trial import run_trial
 
 GROUP = "uet-htsim"
 _COLUMNS = ("matrix", "topology", "mean_finish_us", "last_finish_us")
-_MEAN_PERCENT, _LAST_PERCENT = 15, 10
+_MEAN_PERCENT, _LAST_PERCENT, _UET_PERCENT = 15, 10, 5
+_UET = {"kind": "uet", "mtu": "4086B", "header": "64B", "ack": "64B", "path_choice": "mixed"}
+"""htsim's settings, beyond those that a .topo file brings."""
 
 
 class Case(NamedTuple):
     name: str
     scenario: Scenario
+    uet: Scenario
     mean_us: float
     last_us: float
 
@@ -52,8 +55,9 @@ def read_cases(folder: Path) -> list[Case]:
         place = f"{path}:{reader.line_num}"
         times = _microseconds(mean, place), _microseconds(last, place)
         flows = {"op": "flows", "file": str(folder / matrix)}
-        scenario = load({"fabric": {"file": str(folder / topology)}, "workload": {"step": [flows]}})
-        cases.append(Case(f"{matrix} on {topology}", scenario, *times))
+        mrc = {"fabric": {"file": str(folder / topology)}, "workload": {"step": [flows]}}
+        scenarios = load(mrc), load(mrc | {"transport": _UET})
+        cases.append(Case(f"{matrix} on {topology}", *scenarios, *times))
     if not cases:
         raise ScenarioError(f"{path}: has no rows")
     return cases
@@ -69,3 +73,7 @@ def compare(case: Case, local: bool) -> Iterator[Row]:
         yield replace(row, experiment=case.name, group=GROUP, scaled_down="nothing").if_missed(
             "htsim runs UET and not MRC, with smaller headers and another choice of paths."
         )
+    last_us = max(flow.finish_ps for flow in run_trial(case.uet, local).flows) / US
+    published = f"{case.last_us:g} µs"
+    row = near("Last finish, UET", published, last_us, MICROSECONDS, case.last_us, _UET_PERCENT)
+    yield replace(row, experiment=case.name, group=GROUP, scaled_down="nothing")

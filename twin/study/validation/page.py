@@ -34,11 +34,12 @@ that \
 relapse was chosen so that a lossy path stays out, and early trimming so that an incast shares
 evenly.
 - **uet-htsim** (ultraethernet/uet-htsim) is a simulator of UET, which has the same congestion \
-control. `twin validate --htsim DIR` adds a row pair for each line of `DIR/results.csv`, with the \
+control. `twin validate --htsim DIR` adds three rows for each line of `DIR/results.csv`, with the \
 columns `matrix,topology,mean_finish_us,last_finish_us`, and runs the `.cm` and `.topo` files \
 that it \
 names. The figures here are from its commit 40ccb05, run as `htsim_uec -tm X.cm -topo Y.topo \
--sender_cc_only -paths 128 -end 100000`. Its files are not shipped. In long runs at full load the
+-sender_cc_only -paths 128 -end 100000`. Its files are not shipped. Rows marked UET run the twin's \
+[UET](uet.md) with htsim's packet sizes, and the others run MRC. In long runs at full load MRC's
 last finish depends on the seed: for `perm1024-32mb.cm`, seeds 2 and 3 put it 7% and 21% after
 htsim's, with the same mean. `reverse_evs` was chosen with that row in view: with one, it is 18%
 late.

@@ -16,17 +16,21 @@ from twin.fabric.packet import (
 )
 from twin.fabric.routing import SRV6, planes_to
 from twin.jit import NONE, inline, kernel, lowest_bit, random, remainder
+from twin.jit.apart import apart
 from twin.transport import nic
 from twin.transport.mrc import evs, wire
 from twin.transport.records import Qp
 from twin.transport.state import Transport
+from twin.transport.uet.wire import fill_headers
 
 
 @inline
 def emit(transport: Transport, qp: Qp, packet: Packet, ev: int, now_ps: int) -> None:
     """Send any packet on the path that an EV's value names."""
     packet.ev = ev
-    if transport.routes.mode != SRV6:
+    if transport.uet.enabled:
+        fill_headers(transport, qp, packet)
+    elif transport.routes.mode != SRV6:
         packet.frame_bytes -= wire.OUTER_HEADER_BYTES
     homes = transport.paths.homes
     is_local = homes[packet.source].t0 == homes[qp.peer].t0
@@ -37,11 +41,11 @@ def emit(transport: Transport, qp: Qp, packet: Packet, ev: int, now_ps: int) -> 
 
 @inline
 def is_unplaned(transport: Transport) -> bool:
-    """Whether routing may bring a packet to any port, so that its EV says nothing of the way back."""
+    """Whether routing may bring a packet to any port, whatever plane its EV names."""
     return transport.paths.walks.may_cross and transport.routes.mode != SRV6
 
 
-@kernel
+@apart
 def _on_a_routed_port(transport: Transport, qp: Qp, ev: int) -> int:
     card = transport.nics[qp.nic]
     planes = card.live_planes & planes_to(transport.routes, card.number, qp.peer)
@@ -85,6 +89,8 @@ def forget_reverse(transport: Transport, qp: Qp) -> None:
 @inline
 def reverse_ev(transport: Transport, qp: Qp, request_ev: int) -> int:
     """The EV for answering a packet: in its plane, which has just shown itself alive."""
+    if transport.uet.enabled:
+        return request_ev
     plane, slot = request_ev & evs.PLANE_MASK, _reverse_slot(transport, qp, request_ev)
     path = (transport.reverse_paths[slot] & 0xFFFF) - 1
     if path == NONE or evs.is_denied(transport, qp, plane, path):

@@ -14,6 +14,7 @@ from twin.fabric.packet import (
     is_data,
 )
 from twin.jit import NEVER, NONE, inline, kernel
+from twin.jit.apart import apart
 from twin.transport import mapper
 from twin.transport import nic as turns
 from twin.transport.mrc import (
@@ -31,9 +32,11 @@ from twin.transport.mrc import (
 )
 from twin.transport.records import INVALID_REQUEST, Nic, Qp
 from twin.transport.state import Transport
+from twin.transport.uet import granting
+from twin.transport.uet.wire import CREDIT, CREDIT_REQUEST
 
 
-@kernel
+@apart
 def _on_rare_packet(transport: Transport, qp: Qp, packet: Packet, now_ps: int) -> None:
     is_status = packet.endpoint_op == wire.PORT_STATUS_UPDATE
     if packet.opcode == NACK:
@@ -50,6 +53,11 @@ def _on_rare_packet(transport: Transport, qp: Qp, packet: Packet, now_ps: int) -
         port_status.on_answer(transport, qp, packet)
     elif packet.opcode == ENDPOINT_RESPONSE:
         control.learn_reverse(transport, qp, packet.ev)
+    elif packet.opcode == CREDIT and transport.uet.has_credits:
+        feedback.on_credit(transport, qp, packet, now_ps)
+    elif packet.opcode == CREDIT_REQUEST and transport.uet.has_credits:
+        granting.hear(transport, qp, packet, now_ps)
+        granting.send_credit(transport, qp, now_ps)
     else:
         turns.fail(transport, qp, INVALID_REQUEST, now_ps)
         sacks.send_transport_ack(transport, qp, packet, now_ps)
@@ -70,7 +78,7 @@ def _turned(transport: Transport, packet: Packet, ev: int) -> int:
     return ev & ~evs.PLANE_MASK | far
 
 
-@kernel
+@apart
 def _turn_evs(transport: Transport, packet: Packet) -> None:
     """Where a path's two ends are on different ports, each NIC knows it by its own."""
     packet.ev = _turned(transport, packet, packet.ev)
@@ -142,10 +150,10 @@ def _run_timers(transport: Transport, nic: Nic, now_ps: int) -> None:
 
 @inline
 def chore_ps(nic: Nic) -> int:
-    return min(nic.changed_ps, nic.announce_ps, nic.map_ps, nic.timer_ps)
+    return min(nic.changed_ps, nic.announce_ps, nic.map_ps, nic.grant_ps, nic.timer_ps)
 
 
-@kernel
+@apart
 def do_chore(transport: Transport, index: int, now_ps: int) -> None:
     nic = transport.nics[index]
     if nic.changed_ps <= now_ps:
@@ -154,6 +162,8 @@ def do_chore(transport: Transport, index: int, now_ps: int) -> None:
         port_status.announce(transport, nic, now_ps)
     elif nic.map_ps <= now_ps:
         mapper.send_probes(transport, index, now_ps)
+    elif nic.grant_ps <= now_ps:
+        granting.grant(transport, index, now_ps)
     else:
         _run_timers(transport, nic, now_ps)
 

@@ -11,8 +11,9 @@ shrinks. A plane whose EVs are all retired falls back on them, for want of anyth
 import numpy as np
 
 from twin.fabric import srv6
-from twin.fabric.routing import SRV6
+from twin.fabric.routing import SRV6, planes_to
 from twin.jit import NONE, clear_record, inline, kernel, random, remainder
+from twin.jit.apart import apart
 from twin.jit.slots import give
 from twin.transport import pools
 from twin.transport.records import Ev, Qp
@@ -199,9 +200,13 @@ def is_denied(transport: Transport, qp: Qp, plane: int, path: int) -> bool:
     return not paths.walks.may_cross and paths.denied[qp.peer * planes + plane] != 0
 
 
-@kernel
+@apart
 def read_denylist(transport: Transport, qp: Qp) -> None:
+    """UET has none, and follows routing instead."""
     qp.denylist_version = transport.denylist_version
+    if transport.uet.enabled:
+        qp.good_planes = planes_to(transport.routes, transport.nics[qp.nic].number, qp.peer)
+        return
     for position in range(per_plane(transport, qp)):
         for plane in range(transport.settings.planes):
             place = position << PLANE_BITS | plane

@@ -2,6 +2,7 @@
 
 from twin.fabric.packet import PROBE_REPLY, RESTORE_CWND, RETRANSMITTED, Packet
 from twin.jit import NEVER, NONE, inline, kernel, lowest_bit, shift_right
+from twin.jit.apart import apart
 from twin.transport import nic, pools
 from twin.transport.mrc import control, evs, losses, nscc, probes, readiness, sender, wire
 from twin.transport.records import (
@@ -17,6 +18,7 @@ from twin.transport.records import (
     Qp,
 )
 from twin.transport.state import Transport
+from twin.transport.uet import choice, spending
 
 
 @kernel
@@ -98,7 +100,9 @@ def _take_acked_bytes(qp: Qp, sack: Packet) -> int:
 @inline
 def _judge_path(transport: Transport, qp: Qp, sack: Packet, now_ps: int) -> None:
     place = evs.place_of(sack.echoed_ev)
-    if sack.flags & PROBE_REPLY and sack.probe_id == wire.RETIRED_EV_PROBE_ID:
+    if transport.uet.enabled:
+        choice.on_ack(transport, qp, place, sack.m != wire.PATH_GOOD)
+    elif sack.flags & PROBE_REPLY and sack.probe_id == wire.RETIRED_EV_PROBE_ID:
         probes.on_answer(transport, qp, place, sack.m, now_ps)
     elif sack.m == wire.PATH_GOOD:
         control.learn_reverse(transport, qp, sack.echoed_ev)
@@ -145,6 +149,8 @@ def on_sack(transport: Transport, qp: Qp, sack: Packet, now_ps: int) -> None:
         losses.infer_behind_resends(transport, qp, qp.tail_probed_ps, now_ps)
         losses.probe_when_overdue(transport, qp, now_ps)
         readiness.set_timers(transport, qp, now_ps)
+    if transport.uet.enabled:
+        _finish_uet_ack(transport, qp, sack, now_ps)
     _carry_on(transport, qp, now_ps)
 
 
@@ -166,8 +172,12 @@ def on_nack(transport: Transport, qp: Qp, nack: Packet, now_ps: int) -> None:
     transport.recovery.nacks += 1
     size_bytes = losses.queue_resend(transport, qp, psn)
     if nack.nack_reason == wire.NACK_TRIMMED:
-        evs.skip(transport, qp, sent.ev, now_ps)
-    if nack.nack_reason in (wire.NACK_TRIMMED, wire.NACK_TRIMMED_LASTHOP):
+        if transport.uet.enabled:
+            choice.penalise(transport, qp, sent.ev, choice.TRIMMED)
+        else:
+            evs.skip(transport, qp, sent.ev, now_ps)
+        nscc.on_trim(transport, qp, size_bytes, now_ps)
+    elif nack.nack_reason == wire.NACK_TRIMMED_LASTHOP and not transport.uet.has_credits:
         nscc.on_trim(transport, qp, size_bytes, now_ps)
     qp.tail_probe_ps = now_ps + transport.settings.tail_probe_after_ps
     _carry_on(transport, qp, now_ps)
@@ -195,6 +205,25 @@ def _complete_up_to(transport: Transport, qp: Qp, acked_msn: int, now_ps: int) -
         _note_progress(transport, qp, now_ps)
     pools.give_ring(transport, qp)
     evs.return_table_if_all_good(transport, qp)
+
+
+@apart
+def _finish_uet_ack(transport: Transport, qp: Qp, ack: Packet, now_ps: int) -> None:
+    """UET's one ACK also reports success, and carries credit."""
+    spending.take(transport, qp, ack)
+    if qp.oldest != NONE:
+        _complete_up_to(transport, qp, qp.posted_msn, now_ps)
+
+
+@apart
+def on_credit(transport: Transport, qp: Qp, grant: Packet, now_ps: int) -> None:
+    """A receiver that answers, but has nothing to give yet, is no reason to give up."""
+    spending.take(transport, qp, grant)
+    if qp.packets_in_flight == 0 and (
+        qp.packets_to_resend == 0 or spending.is_starved(transport, qp)
+    ):
+        qp.retries, qp.timeout_ps = 0, NEVER
+    readiness.reconsider(transport, qp, now_ps)
 
 
 @kernel

@@ -21,6 +21,7 @@ from twin.transport.records import (
     Qp,
 )
 from twin.transport.state import Transport
+from twin.transport.uet import choice, spending
 
 _RETRIES_TO_DOUBT_STATUS = 2
 
@@ -41,7 +42,11 @@ def queue_resend(transport: Transport, qp: Qp, psn: int) -> int:
 @kernel
 def _declare_lost(transport: Transport, qp: Qp, psn: int, now_ps: int) -> None:
     nscc.on_loss(transport, qp, queue_resend(transport, qp, psn))
-    probes.retire(transport, qp, pools.sent_record(transport, qp, psn).ev, now_ps)
+    place = pools.sent_record(transport, qp, psn).ev
+    if transport.uet.enabled:
+        choice.on_loss(transport, qp, place, now_ps)
+    else:
+        probes.retire(transport, qp, place, now_ps)
 
 
 @kernel
@@ -151,4 +156,7 @@ def check_timeout(transport: Transport, qp: Qp, now_ps: int) -> None:
         if sent.state == IN_FLIGHT and sent.sent_ps + overdue_ps <= now_ps:
             _declare_lost(transport, qp, psn, now_ps)
     qp.timeout_ps = NEVER
-    qp.tail_probe_ps, qp.tail_probe_gap_ps = now_ps, settings.tail_probe_after_ps
+    if not transport.uet.enabled:
+        qp.tail_probe_ps, qp.tail_probe_gap_ps = now_ps, settings.tail_probe_after_ps
+    elif spending.is_starved(transport, qp):
+        spending.request(transport, qp, now_ps)

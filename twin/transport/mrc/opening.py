@@ -6,6 +6,7 @@ from twin.jit import NEVER, NONE, entry, inline, kernel, random
 from twin.transport.mrc import nscc, wire
 from twin.transport.records import Qp
 from twin.transport.state import Transport
+from twin.transport.uet import choice, granting
 
 
 @inline
@@ -36,6 +37,11 @@ def open_qp(transport: Transport, index: int, first_psn: int) -> None:
     qp.receives_posted = NEVER
     nscc.set_base_rtt(transport, qp, transport.settings.base_rtt_ps)
     qp.cwnd_bytes = qp.max_cwnd_bytes
+    if transport.uet.enabled:
+        qp.reverse_probe_ps = NEVER
+        choice.forget(transport, qp)
+    if transport.uet.has_credits:
+        granting.open_account(transport.uet, qp)
 
 
 @entry

@@ -49,6 +49,8 @@ def _send_update(transport: Transport, qp: Qp, ev: int, now_ps: int) -> None:
 @kernel
 def announce(transport: Transport, nic: Nic, now_ps: int) -> None:
     nic.announce_ps = NEVER
+    if transport.uet.enabled:
+        return
     nic.status_id += 1
     for number in range(nic.first_qp, nic.first_qp + nic.qps):
         qp = transport.qps[number]

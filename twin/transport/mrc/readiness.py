@@ -5,6 +5,7 @@ from twin.transport import nic
 from twin.transport.mrc import spraying
 from twin.transport.records import WRITE_IMM, Qp
 from twin.transport.state import Transport
+from twin.transport.uet import spending
 
 _LONGEST_WAIT_PS = nic.TICK_PS << 24
 
@@ -22,6 +23,8 @@ def may_send(transport: Transport, qp: Qp) -> bool:
     until the next one, which only another packet can bring.
     """
     if qp.failure or (qp.inflight_bytes >= qp.cwnd_bytes and qp.packets_in_flight):
+        return False
+    if spending.is_starved(transport, qp):
         return False
     if qp.packets_to_resend:
         return qp.resend_psn <= qp.cack_psn + qp.mpr_packets
@@ -60,7 +63,8 @@ def set_timers(transport: Transport, qp: Qp, now_ps: int) -> None:
 
     An idle QP leaves its retired EVs alone, unless one has begun to answer.
     """
-    if not (awaits_answer(transport, qp) or is_cut_off(transport, qp)):
+    is_stuck = is_cut_off(transport, qp) or spending.is_starved(transport, qp)
+    if not (is_stuck or awaits_answer(transport, qp)):
         qp.timeout_ps = qp.tail_probe_ps = NEVER
     elif qp.timeout_ps == NEVER:
         qp.waiting_since_ps = now_ps
@@ -78,6 +82,8 @@ def wake(transport: Transport, qp: Qp, now_ps: int) -> None:
         card = transport.nics[qp.nic]
         nic.join_turns(transport, card, qp)
         card.send_ps = now_ps
+    if transport.uet.has_credits:
+        spending.request_if_unasked(transport, qp, now_ps)
 
 
 @kernel

@@ -11,6 +11,7 @@ from twin.fabric.packet import (
     Packet,
 )
 from twin.jit import NONE, inline, kernel
+from twin.jit.apart import apart
 from twin.transport import nic, placing
 from twin.transport.mrc import control, evs, sacks, wire
 from twin.transport.records import (
@@ -19,6 +20,7 @@ from twin.transport.records import (
     Qp,
 )
 from twin.transport.state import Transport
+from twin.transport.uet import granting
 
 _LEAST_TRIGGER_BYTES = 1024
 """What even the smallest packet adds towards the next SACK."""
@@ -43,7 +45,9 @@ def _refusal(transport: Transport, qp: Qp, packet: Packet, psn: int, now_ps: int
 def _count(transport: Transport, qp: Qp, packet: Packet, psn: int, now_ps: int) -> None:
     placing.count(transport, qp, packet, psn, packet.ev & evs.PLANE_MASK, now_ps)
     immediate_bytes = IMMEDIATE_BYTES if placing.has_immediate(packet) else 0
-    qp.rcvd_bytes += packet.payload_bytes + wire.NOMINAL_HEADER_BYTES + immediate_bytes
+    qp.rcvd_bytes += (
+        packet.payload_bytes + transport.settings.nominal_header_bytes + immediate_bytes
+    )
     qp.sack_trigger_bytes += max(packet.payload_bytes, _LEAST_TRIGGER_BYTES)
 
 
@@ -59,6 +63,20 @@ def _wants_sack(transport: Transport, qp: Qp, packet: Packet) -> bool:
     )
 
 
+@apart
+def _complete_with_one_ack(
+    transport: Transport, qp: Qp, packet: Packet, psn: int, now_ps: int
+) -> None:
+    """UET's SACK reports success too, so only a failure needs another packet."""
+    placing.complete_messages(transport, qp, now_ps)
+    has_gap = qp.received_psn != qp.max_rcv_psn
+    qp.sack_when_whole = has_gap and qp.sack_when_whole | packet.flags & ACK_REQUEST != 0
+    if qp.failure:
+        sacks.send_transport_ack(transport, qp, packet, now_ps)
+    else:
+        sacks.send_sack(transport, qp, packet, psn, now_ps)
+
+
 @inline
 def _accept(transport: Transport, qp: Qp, packet: Packet, psn: int, now_ps: int) -> None:
     _count(transport, qp, packet, psn, now_ps)
@@ -66,13 +84,19 @@ def _accept(transport: Transport, qp: Qp, packet: Packet, psn: int, now_ps: int)
     sacks.note_arrival(transport, qp, psn)
     if packet.opcode >= WRITE_LAST:
         placing.hold_end(transport, qp, packet, psn)
+    is_complete = (
+        qp.ends_head != NONE and transport.messages[qp.ends_head].last_psn <= qp.received_psn
+    )
+    if is_complete and transport.uet.enabled:
+        _complete_with_one_ack(transport, qp, packet, psn, now_ps)
+        return
     if _wants_sack(transport, qp, packet):
         sacks.send_sack(transport, qp, packet, psn, now_ps)
     elif fills_gap:
         qp.lowest_unsacked_psn = max(qp.lowest_unsacked_psn, qp.received_psn)
     else:
         qp.lowest_unsacked_psn = min(qp.lowest_unsacked_psn, psn)
-    if qp.ends_head != NONE and transport.messages[qp.ends_head].last_psn <= qp.received_psn:
+    if is_complete:
         placing.complete_messages(transport, qp, now_ps)
         sacks.send_transport_ack(transport, qp, packet, now_ps)
     if now_ps >= qp.reverse_probe_ps:
@@ -84,7 +108,7 @@ def repeat_answers(transport: Transport, qp: Qp, packet: Packet, psn: int, now_p
     """A duplicate or a tail probe: the requestor may have missed a SACK or a transport ACK."""
     control.forget_reverse(transport, qp)
     sacks.send_sack(transport, qp, packet, psn, now_ps)
-    if qp.received_msn:
+    if qp.received_msn and not transport.uet.enabled:
         sacks.send_transport_ack(transport, qp, packet, now_ps)
 
 
@@ -115,6 +139,8 @@ def _on_new(
 def on_write(transport: Transport, qp: Qp, packet: Packet, payload: int, now_ps: int) -> None:
     """A data packet has arrived, whole or trimmed, with its payload at that address."""
     settings, psn = transport.settings, wire.unwrap(packet.psn, qp.received_psn + 1, wire.PSN_BITS)
+    if transport.uet.has_credits:
+        granting.hear(transport, qp, packet, now_ps)
     if packet.dscp >= TRIMMED:
         is_last_hop = packet.dscp == TRIMMED_LASTHOP
         reason = wire.NACK_TRIMMED_LASTHOP if is_last_hop else wire.NACK_TRIMMED

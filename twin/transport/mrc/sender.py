@@ -11,9 +11,10 @@ from twin.fabric.packet import (
 from twin.fabric.scope import bin_at
 from twin.jit import NEVER, NONE, inline, kernel
 from twin.transport import nic, pools, writes
-from twin.transport.mrc import control, evs, readiness, spraying, wire
+from twin.transport.mrc import control, evs, readiness, spraying
 from twin.transport.records import IN_FLIGHT, TO_RESEND, Qp, Sent
 from twin.transport.state import Transport
+from twin.transport.uet import choice, spending
 
 
 @kernel
@@ -29,7 +30,7 @@ def post(transport: Transport, qp: Qp, index: int, now_ps: int) -> None:
 @inline
 def nominal_bytes(transport: Transport, sent: Sent, psn: int) -> int:
     message = transport.messages[sent.message]
-    headers = wire.NOMINAL_HEADER_BYTES + writes.immediate_bytes(message, psn)
+    headers = transport.settings.nominal_header_bytes + writes.immediate_bytes(message, psn)
     return writes.payload_bytes(transport, message, psn) + headers
 
 
@@ -94,10 +95,16 @@ def send_next(transport: Transport, qp: Qp, planes: int, now_ps: int) -> bool:
         else _take_new_psn(transport, qp)
     )
     sent = pools.sent_record(transport, qp, psn)
-    sent.ev = spraying.next_ev(transport, qp, spraying.next_plane(qp, planes), sent.ev, now_ps)
+    plane, size_bytes = spraying.next_plane(qp, planes), nominal_bytes(transport, sent, psn)
+    if transport.uet.enabled:
+        sent.ev = choice.next_ev(transport, qp, plane, sent.ev, now_ps)
+        if transport.uet.has_credits:
+            spending.spend(transport, qp, size_bytes)
+    else:
+        sent.ev = spraying.next_ev(transport, qp, plane, sent.ev, now_ps)
     sent.sent_ps, sent.state = now_ps, IN_FLIGHT
     qp.packets_in_flight += 1
-    qp.inflight_bytes += nominal_bytes(transport, sent, psn)
+    qp.inflight_bytes += size_bytes
     is_ready = readiness.may_send(transport, qp)
     packet = _write_packet(transport, qp, sent, psn)
     if not is_ready or _needs_sack(transport, qp):

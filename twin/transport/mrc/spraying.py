@@ -38,7 +38,7 @@ def _shuffle(transport: Transport, qp: Qp, plane: int) -> None:
 
 
 @inline
-def _next_slot(transport: Transport, qp: Qp, plane: int) -> int:
+def next_slot(transport: Transport, qp: Qp, plane: int) -> int:
     lane, active = lane_of(transport, qp, plane), transport.settings.active_evs
     if lane.turns_left == 0:
         _shuffle(transport, qp, plane)
@@ -55,7 +55,7 @@ def _next_usable(
     """Pass over SKIP EVs, turning GOOD the first whose time is up, and if possible over `avoid`."""
     fallback, has_cleared = NONE, False
     for turn in range(2 * transport.settings.active_evs):  # a shuffle may cut the first pass short
-        slot = _next_slot(transport, qp, plane) if turn else slot
+        slot = next_slot(transport, qp, plane) if turn else slot
         position = evs.record(transport, qp, plane, slot).stand_in
         if position == NONE:
             continue
@@ -74,9 +74,9 @@ def _next_usable(
 @inline
 def next_ev(transport: Transport, qp: Qp, plane: int, avoid: int, now_ps: int) -> int:
     """The place of the next EV in a usable plane. All take a turn before any takes another."""
-    slot = _next_slot(transport, qp, plane)
+    slot = next_slot(transport, qp, plane)
     if evs.is_good(transport, qp, plane, slot) and slot << evs.PLANE_BITS | plane != avoid:
         return slot << evs.PLANE_BITS | plane
     if qp.ev_table != NONE:
         return _next_usable(transport, qp, plane, slot, avoid, now_ps)
-    return _next_slot(transport, qp, plane) << evs.PLANE_BITS | plane
+    return next_slot(transport, qp, plane) << evs.PLANE_BITS | plane

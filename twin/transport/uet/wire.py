@@ -1,0 +1,21 @@
+"""UET's headers: their sizes, and the credit fields that they carry."""
+
+from twin.fabric.packet import WRITE_ONLY_IMM, Packet
+from twin.jit.apart import apart
+from twin.transport.records import Qp
+from twin.transport.state import Transport
+
+CREDIT, CREDIT_REQUEST = 0xE0, 0xE1
+"""Control packets of RCCC, numbered after MRC's opcodes."""
+
+
+@apart
+def fill_headers(transport: Transport, qp: Qp, packet: Packet) -> None:
+    uet, is_write = transport.uet, packet.opcode <= WRITE_ONLY_IMM
+    packet.frame_bytes = uet.header_bytes + packet.payload_bytes if is_write else uet.ack_bytes
+    if uet.has_credits:
+        account = uet.accounts[qp.index]
+        if is_write or packet.opcode == CREDIT_REQUEST:
+            packet.credit_bytes, packet.spent_bytes = account.asked_bytes, account.spent_bytes
+        else:
+            packet.credit_bytes = account.granted_bytes
