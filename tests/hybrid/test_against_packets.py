@@ -154,3 +154,11 @@ def test_a_close_up_of_a_crawling_link_keeps_to_its_budget():
     fault = {"kind": "slow", "target": "nic5", "factor": "0.02%", "at": "100us"}
     run = simulate(scenario(COMPUTE, RING, gpus=8, fidelity="hybrid", faults=[fault]))
     assert run.durations_ps[0] > 448_000 * 10 / 0.0002
+
+
+def test_one_t1_of_hundreds_is_not_missed_by_a_small_sample():
+    fault = {"kind": "blackhole", "target": "p0-t1-200", "at": "1us"}
+    op, fabric = {"op": "permutation", "size": "64MB"}, {"gpus_per_t0": 256}
+    run = simulate(scenario(op, gpus=4096, fabric=fabric, fidelity="hybrid", faults=[fault]))
+    # A sixteenth of the QPs have an EV there, and each loses a packet or two before it is retired.
+    assert 4096 / 16 / 2 < run.packets["lost"] < 4096 / 16 * 6

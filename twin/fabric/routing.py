@@ -5,8 +5,7 @@ Switches and ports have their numbers in the whole fabric. `routing_state` keeps
 
 from twin.fabric import next_hops
 from twin.fabric.next_hops import NextHops
-from twin.jit import I8, I32, NONE, State, Table, inline, kernel, random, remainder
-from twin.jit.apart import apart
+from twin.jit import I8, I32, NONE, State, Table, apart, inline, kernel, random, remainder
 
 SRV6, ECMP, STRUCTURED, STATIC, ADAPTIVE = range(5)
 IN_USE, DRAINED, DEAD = range(3)

@@ -10,8 +10,7 @@ from twin.fabric.gates import OFF
 from twin.fabric.links import BYTE_TIME_BITS
 from twin.fabric.packet import Packet
 from twin.fabric.switch_state import Switches
-from twin.jit import NONE, inline, kernel, random
-from twin.jit.apart import apart
+from twin.jit import NONE, apart, inline, kernel, random
 
 
 @inline

@@ -69,8 +69,18 @@ class Miniature:
         )
         self.scenario = self.scenario.model_copy(update={"workload": Workload(steps=steps)})
 
+    def _among_fewer_t1s(self, real: Selection) -> Selection:
+        """One T1 becomes the first, and all stay all."""
+        place = 1 if real.kind == "t1" else 2
+        t1s = range(self.scenario.fabric.t1_per_plane if len(real.axes[place]) > 1 else 1)
+        return replace(real, axes=(*real.axes[:place], t1s, *[range(1)] * (real.kind == "trunk")))
+
     def _selections(self, real: Selection) -> list[Selection]:
-        if real.kind in ("t1", "plane") or not self._is_compact:
+        if real.kind == "plane" or not self._is_compact:
+            return [real]
+        if real.kind in ("t1", "trunk") and self.scenario.fabric.uplinks < self._real.uplinks:
+            real = self._among_fewer_t1s(real)
+        if real.kind == "t1":
             return [real]
         if real.kind in ("t0", "trunk"):
             plane, t0s, *rest = real.axes

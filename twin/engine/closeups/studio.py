@@ -15,6 +15,8 @@ from twin.engine.closeups.hosting import specs_for
 from twin.engine.closeups.miniature import Miniature
 from twin.engine.closeups.samples import Scores, cost, sample_of
 from twin.engine.closeups.stage import Stage
+from twin.engine.flow.health import is_pooled
+from twin.engine.flow.pooled import Pooled
 from twin.engine.flow.sizes import HUGE_PACKETS, sizes_of, wire_time_ps
 from twin.engine.flow.wiring import algorithm_of, busiest_t0, rows_of, seats_of
 from twin.engine.partition import Share
@@ -50,6 +52,13 @@ def _crowding(node: Node, seats: NDArray[Any]) -> Scores:
         for end in seats["gpu"].T:
             scores[:, 0] += np.bincount(end, sizes_bytes)[end] * (sizes_bytes > 0)
     return scores
+
+
+def _exposure_in(miniature: Miniature, real: Transition) -> float:
+    health, algorithm = Pooled(miniature.scenario), algorithm_of(miniature.node)
+    seats = seats_of(rows_of(miniature.node), algorithm, miniature.scenario.fabric)
+    shares = map(health.shares_hit, miniature.changes([real], 0, True))
+    return sum(float(health.exposures(seats, algorithm, each).sum()) for each in shares)
 
 
 class Studio:
@@ -110,6 +119,19 @@ class Studio:
         stretched_flow = partial(self._flow_stage, miniature)
         return takes.take_usual(self._stage(miniature), stretched_flow, rounds)
 
+    def _uplinks_kept(self, sample: Node) -> float:
+        """A QP's EVs cover few of a large T0's uplinks, so a small sample could miss a fault on one
+        altogether. With no more uplinks than a QP has EVs and spares, most of the sample is hit.
+        """
+        fabric, transport = self._scenario.fabric, self._scenario.transport
+        if not (is_pooled(self._scenario) and transport.kind == "mrc" and fabric.uplinks):
+            return 1.0
+        nics = np.bincount(np.unique(rows_of(sample)) // fabric.gpus_per_t0).max()
+        kept = (
+            max((transport.evs + transport.backup_evs) / fabric.planes, 2 * nics) / fabric.uplinks
+        )
+        return float(kept) if kept <= 1 / 2 else 1.0
+
     def fault(
         self,
         key: Hashable,
@@ -123,7 +145,9 @@ class Studio:
         sample, rounds = self._sample(node, seats, expose(seats), FAULT)
         if not (exposure := float(expose(self._seats(sample)).sum())):
             return takes.no_effect(), takes.no_effect()
-        miniature = Miniature(self._scenario, sample, key)
+        miniature = Miniature(self._scenario, sample, key, self._uplinks_kept(sample))
+        if miniature.scenario.fabric.uplinks < self._scenario.fabric.uplinks:
+            exposure = _exposure_in(miniature, changes[0])
         healthy_ps, faulted_ps = self._flow_ps(miniature), self._flow_ps(miniature, changes)
         if not (healthy_ps and faulted_ps):  # being cut off is an outage's matter
             return takes.no_effect(), takes.no_effect()

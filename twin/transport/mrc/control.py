@@ -15,8 +15,7 @@ from twin.fabric.packet import (
     Packet,
 )
 from twin.fabric.routing import SRV6, planes_to
-from twin.jit import NONE, inline, kernel, lowest_bit, random, remainder
-from twin.jit.apart import apart
+from twin.jit import NONE, apart, inline, kernel, lowest_bit, random, remainder
 from twin.transport import nic
 from twin.transport.mrc import evs, wire
 from twin.transport.records import Qp

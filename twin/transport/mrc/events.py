@@ -13,8 +13,7 @@ from twin.fabric.packet import (
     Packet,
     is_data,
 )
-from twin.jit import NEVER, NONE, inline, kernel
-from twin.jit.apart import apart
+from twin.jit import NEVER, NONE, apart, inline, kernel
 from twin.transport import mapper
 from twin.transport import nic as turns
 from twin.transport.mrc import (

@@ -12,8 +12,7 @@ import numpy as np
 
 from twin.fabric import srv6
 from twin.fabric.routing import SRV6, planes_to
-from twin.jit import NONE, clear_record, inline, kernel, random, remainder
-from twin.jit.apart import apart
+from twin.jit import NONE, apart, clear_record, inline, kernel, random, remainder
 from twin.jit.slots import give
 from twin.transport import pools
 from twin.transport.records import Ev, Qp

@@ -1,8 +1,7 @@
 """The requestor's receiving side: SACKs, NACKs and transport ACKs."""
 
 from twin.fabric.packet import PROBE_REPLY, RESTORE_CWND, RETRANSMITTED, Packet
-from twin.jit import NEVER, NONE, inline, kernel, lowest_bit, shift_right
-from twin.jit.apart import apart
+from twin.jit import NEVER, NONE, apart, inline, kernel, lowest_bit, shift_right
 from twin.transport import nic, pools
 from twin.transport.mrc import control, evs, losses, nscc, probes, readiness, sender, wire
 from twin.transport.records import (

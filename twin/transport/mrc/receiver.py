@@ -10,8 +10,7 @@ from twin.fabric.packet import (
     WRITE_LAST,
     Packet,
 )
-from twin.jit import NONE, inline, kernel
-from twin.jit.apart import apart
+from twin.jit import NONE, apart, inline, kernel
 from twin.transport import nic, placing
 from twin.transport.mrc import control, evs, sacks, wire
 from twin.transport.records import (

@@ -5,8 +5,7 @@ REPS reuses the ones that have just come back unmarked, and otherwise picks at r
 REPS with the bitmap in place of chance.
 """
 
-from twin.jit import NONE, clear_record, inline, random
-from twin.jit.apart import apart
+from twin.jit import NONE, apart, clear_record, inline, random
 from twin.transport.mrc import evs, spraying
 from twin.transport.records import Qp
 from twin.transport.state import Transport

@@ -4,8 +4,7 @@ When nobody is asking, it tops senders up, so that their next message can start 
 """
 
 from twin.fabric.packet import CONTROL, Packet
-from twin.jit import NEVER, NONE, clear_record, inline
-from twin.jit.apart import apart
+from twin.jit import NEVER, NONE, apart, clear_record, inline
 from twin.transport import nic
 from twin.transport.mrc import control
 from twin.transport.records import Qp

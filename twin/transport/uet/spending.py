@@ -4,8 +4,7 @@ The totals on the wire only ever rise, so any packet makes up for those lost bef
 """
 
 from twin.fabric.packet import CONTROL, Packet
-from twin.jit import NONE, inline
-from twin.jit.apart import apart
+from twin.jit import NONE, apart, inline
 from twin.transport import nic
 from twin.transport.mrc import control, evs, spraying
 from twin.transport.records import Qp

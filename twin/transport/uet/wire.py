@@ -1,7 +1,7 @@
 """UET's headers: their sizes, and the credit fields that they carry."""
 
 from twin.fabric.packet import WRITE_ONLY_IMM, Packet
-from twin.jit.apart import apart
+from twin.jit import apart
 from twin.transport.records import Qp
 from twin.transport.state import Transport
 
