@@ -90,16 +90,6 @@ def test_a_newer_format_is_the_only_complaint():
     assert refusal({"format": 2, "novelty": 1}).endswith("upgrade mrc-twin")
 
 
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {"transport.kind": "uet"},
-    ],
-)
-def test_what_this_version_lacks_is_not_called_a_misspelling(changes):
-    assert all("not supported in this version" in line for line in refusal(set=changes).split("\n"))
-
-
 def test_set_comes_before_defaults_and_leaves_the_source_alone():
     before = copy.deepcopy(SMALLEST)
     got = load(SMALLEST, {"fabric.gpus": "131072", "faults.0": "{kind: down, target: p0-t1-255}"})

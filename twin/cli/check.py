@@ -63,7 +63,7 @@ def describe(scenario: Scenario, prices: Prices) -> str:
             f"Traffic:   about {counted(_roughly(cost.data_packets), 'data packet')} on "
             f"{counted(cost.qps, 'QP')}, in {format_seconds(cost.simulated_s)} of simulated time",
             f"QP state:  {_describe_qp_state(scenario, cost)}",
-            f"Cost:      about {_wall_time(cost.wall_s)} on the clock, "
+            f"Cost:      about {wall_time(cost.wall_s)} on the clock, "
             f"and {format_size(cost.memory_bytes)} of memory, at {scenario.fidelity} fidelity",
             *filter(None, [slow_run_warning(scenario)]),
             *([f"It would not fit this machine: {shortfall}."] if shortfall else []),
@@ -78,8 +78,8 @@ def slow_run_warning(scenario: Scenario) -> str | None:
     hybrid_s = estimate(scenario.model_copy(update={"fidelity": "hybrid"})).wall_s
     needs_packets = scenario.payload or scenario.clustermapper
     return (
-        f"Packet by packet this takes about {_wall_time(wall_s)}. With `fidelity: hybrid` "
-        f"(--set fidelity=hybrid) it would take about {_wall_time(hybrid_s)}"
+        f"Packet by packet this takes about {wall_time(wall_s)}. With `fidelity: hybrid` "
+        f"(--set fidelity=hybrid) it would take about {wall_time(hybrid_s)}"
         f"{', but without payload and clustermapper' if needs_packets else ''}."
     )
 
@@ -182,7 +182,7 @@ def _roughly(count: int) -> int:
     return round(count, 2 - len(str(count)))
 
 
-def _wall_time(wall_s: float) -> str:
+def wall_time(wall_s: float) -> str:
     for unit, unit_s in (("year", 365 * 86400), ("day", 86400), ("hour", 3600), ("minute", 60)):
         if wall_s >= 2 * unit_s:
             return counted(round(wall_s / unit_s), unit)

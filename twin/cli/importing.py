@@ -163,7 +163,7 @@ def _show_placement(terminal: Terminal, imported: "Imported", out: Path) -> None
 
 
 def _show_next_step(terminal: Terminal, imported: "Imported", out: Path) -> None:
-    from twin.cli.check import _wall_time
+    from twin.cli.check import wall_time
     from twin.engine.estimate import estimate
     from twin.scenario import format_time
     from twin.scenario.importers.times import moment
@@ -178,6 +178,6 @@ def _show_next_step(terminal: Terminal, imported: "Imported", out: Path) -> None
         terminal.say(f"Run it with `{command}`.")
         return
     terminal.paragraph(
-        f"At packet fidelity the run would take about {_wall_time(wall_s)}. Set `fidelity: hybrid` "
+        f"At packet fidelity the run would take about {wall_time(wall_s)}. Set `fidelity: hybrid` "
         f"in it, run `{command} --around-faults 60s`, or import less with --from and --to."
     )

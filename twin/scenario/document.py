@@ -39,7 +39,7 @@ def plain_data(value: object) -> Any:
     return value
 
 
-class _Parser:
+class Parser:
     """Builds plain data from YAML, noting each value's line. An empty value becomes ""."""
 
     def __init__(self, name: str, numbered: bool) -> None:
@@ -130,7 +130,7 @@ class Document:
 
     @classmethod
     def read(cls, path: Path, noun: str = _SCENARIO) -> "Document":
-        parser = _Parser(str(path), numbered=True)
+        parser = Parser(str(path), numbered=True)
         data = parser.parse(decode(read_bytes(path), str(path)))
         if not isinstance(data, dict):
             raise ScenarioError(f"{path}:1: is not {noun}")
@@ -161,7 +161,7 @@ class Document:
     def override(self, option: str, value: object) -> None:
         """Sets the value at a dotted key. A string is read as YAML."""
         if isinstance(value, str):
-            parser = _Parser(f"--set {option}", numbered=False)
+            parser = Parser(f"--set {option}", numbered=False)
             value = parser.parse(value)
             if parser.duplicates:
                 raise ScenarioError(f"--set {option}: has {dotted(parser.duplicates[0][0])} twice")

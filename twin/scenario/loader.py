@@ -46,13 +46,13 @@ def _document(
     if isinstance(source, Mapping):
         document = Document(plain_data(source))
     else:
-        document = Document.read(_find(source))
+        document = Document.read(find_scenario(source))
     for option, value in (set or {}).items():
         document.override(option, value)
     return document
 
 
-def _find(source: str | os.PathLike[str]) -> Path:
+def find_scenario(source: str | os.PathLike[str]) -> Path:
     name = os.fspath(source)
     path = Path(name)
     known = shipped()

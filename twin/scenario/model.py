@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
 from pydantic.fields import FieldInfo
 
 from twin.scenario.notation import Notation, Reading, shown
-from twin.scenario.problems import NOT_SUPPORTED, Key, Problems, advice, closest
+from twin.scenario.problems import Key, Problems, advice, closest
 
 DERIVED: Any = -1
 """The default of a field that follows from other settings. `load` leaves none behind."""
@@ -29,7 +29,6 @@ class Model(BaseModel):
         validate_by_alias=False,
         use_attribute_docstrings=True,
     )
-    unsupported_keys: ClassVar[tuple[str, ...]] = ()
 
     @model_validator(mode="after")
     def _complete(self, info: ValidationInfo) -> Self:
@@ -98,7 +97,7 @@ def read_model(
     if entries is None:
         return None
     fields = fields_by_key(model)
-    explained = _report_unknown(model, entries, [*fields, *other_keys], key, problems)
+    explained = _report_unknown(entries, [*fields, *other_keys], key, problems)
     values = {
         name: item
         for name, item in entries.items()
@@ -122,15 +121,12 @@ def read_model(
 
 
 def _report_unknown(
-    model: type[Model], entries: Iterable[str], known: list[str], key: Key, problems: Problems
+    entries: Iterable[str], known: list[str], key: Key, problems: Problems
 ) -> set[str]:
     """Returns the keys whose absence the reports explain."""
     explained: set[str] = set()
     for name in entries:
-        if name in model.unsupported_keys:
-            problems.add((*key, name), f"this key {NOT_SUPPORTED}")
-            explained.update(known)
-        elif name not in known:
+        if name not in known:
             problems.add((*key, name), f"unknown key; {advice(name, known)}")
             explained.add(closest(name, known) or name)
     return explained

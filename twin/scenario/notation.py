@@ -14,7 +14,7 @@ from pydantic import GetCoreSchemaHandler
 from pydantic_core import core_schema
 
 from twin.scenario import units
-from twin.scenario.problems import NOT_SUPPORTED, advice
+from twin.scenario.problems import advice
 
 
 @dataclass(frozen=True)
@@ -171,12 +171,10 @@ def boolean() -> Notation:
     return Notation(read, {"enum": [True, False, *_TRUTH]})
 
 
-def choice(*words: str, unsupported: Iterable[str] = ()) -> Notation:
+def choice(*words: str) -> Notation:
     def read(value: object, reading: Reading | None) -> str:
         if isinstance(value, str) and value in words:
             return value
-        if value in tuple(unsupported):
-            raise ValueError(f"{value} {NOT_SUPPORTED}, which has {', '.join(words)}")
         raise ValueError(f"{shown(value)} is unknown; {advice(str(value), words)}")
 
     return Notation(read, {"enum": list(words)})

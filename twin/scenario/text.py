@@ -21,7 +21,7 @@ def read_bytes(path: Path) -> bytes:
         raise ScenarioError(f"{path}: cannot be read: {error.strerror}") from None
 
 
-def _encodings(content: bytes) -> list[str]:
+def likely_encodings(content: bytes) -> list[str]:
     for mark, encoding in _MARKS:
         if content.startswith(mark):
             return [encoding]
@@ -32,7 +32,7 @@ def _encodings(content: bytes) -> list[str]:
 
 def decode(content: bytes, name: str) -> str:
     """The text, without a byte-order mark and with Unix line ends."""
-    for encoding in _encodings(content):
+    for encoding in likely_encodings(content):
         try:
             text = content.decode(encoding)
         except UnicodeDecodeError:

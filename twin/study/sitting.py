@@ -193,7 +193,7 @@ class Sitting:
         summary = summarize(scenario, records.tally, ending)
         try:
             if self._plan.forever and ending.status in ("interrupted", "error"):
-                scenario = _as_far_as_it_ran(scenario, records.tally.steps)
+                scenario = _as_far_as_it_ran(scenario, records.tally.goodput.last_step_end_ps)
                 self._plan.write(self._folder, scenario)
             for name, text in records.insight.files().items():
                 self._folder.write(name, text)
@@ -219,11 +219,11 @@ class Sitting:
         return result
 
 
-def _as_far_as_it_ran(scenario: Scenario, steps: StepTimes) -> Scenario:
+def _as_far_as_it_ran(scenario: Scenario, end_ps: int) -> Scenario:
     """A duration that ends within the last finished step, at its very end.
 
     A number of steps would not do: ranks that ended that step early had begun the next, and their
     traffic bore on its time.
     """
-    workload = scenario.workload.model_copy(update={"duration_ps": max(steps.total_ps - 1, 1)})
+    workload = scenario.workload.model_copy(update={"duration_ps": max(end_ps - 1, 1)})
     return scenario.model_copy(update={"workload": workload})

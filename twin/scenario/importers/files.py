@@ -13,7 +13,7 @@ from typing import Any
 
 from twin.scenario.importers import limits
 from twin.scenario.problems import ScenarioError
-from twin.scenario.text import _encodings
+from twin.scenario.text import likely_encodings
 from twin.scenario.units import format_size
 
 _CHUNK_BYTES = 2**20
@@ -68,7 +68,7 @@ class InputFile:
         return gzip.open(self.path) if self._packed else self.path.open("rb")
 
     def _text(self) -> io.TextIOWrapper:
-        encoding = _encodings(self._first_bytes)[0].replace("utf-8", "utf-8-sig")
+        encoding = likely_encodings(self._first_bytes)[0].replace("utf-8", "utf-8-sig")
         return io.TextIOWrapper(self.open(), encoding=encoding, errors="replace")
 
     @cached_property

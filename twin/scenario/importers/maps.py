@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from twin.scenario.document import _Parser
+from twin.scenario.document import Parser
 from twin.scenario.importers.files import InputFile
 from twin.scenario.importers.naming import Port, device_name, outside_fabric, port_name
 from twin.scenario.importers.patterns import Pattern, is_pattern, split_name
@@ -98,7 +98,7 @@ class NameMap:
         )
         if file.is_workbook or file.size_bytes > _MOST_YAML_BYTES:
             raise file.refusal(f"has no such header, and is no short list of names; {forms}")
-        parser = _Parser(str(file.path), numbered=True)
+        parser = Parser(str(file.path), numbered=True)
         try:
             content = parser.parse("".join(file.lines()))
         except ScenarioError as refusal:

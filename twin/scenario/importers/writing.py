@@ -18,7 +18,7 @@ from twin.scenario.importers import limits
 from twin.scenario.importers.evidence import Outage
 from twin.scenario.importers.times import Clock, moment
 from twin.scenario.importers.window import Window
-from twin.scenario.loader import _find, load
+from twin.scenario.loader import find_scenario, load
 from twin.scenario.problems import ScenarioError
 from twin.scenario.text import decode, read_bytes
 from twin.scenario.units import TIME, US
@@ -33,7 +33,7 @@ class Base:
 
     def __init__(self, source: str, clock: Clock) -> None:
         self.scenario = load(source)
-        self._path = _find(source)
+        self._path = find_scenario(source)
         self._yaml = YAML()
         self._yaml.indent(mapping=2, sequence=4, offset=2)
         self._yaml.width, self._yaml.preserve_quotes = 2**30, True

@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ from twin.engine.layout import Layout
 from twin.engine.results import Update
 from twin.engine.shard import load_kernels
 from twin.engine.simulation import Simulation
-from twin.scenario import Scenario
+from twin.scenario import Scenario, ScenarioError
 from twin.telemetry.steptimes import StepTimes
 from twin.telemetry.summary import Ending, Summary, summarize
 from twin.telemetry.tally import Tally
@@ -30,6 +31,13 @@ class Run:
     """For people. It has no bearing on the result."""
     steer: Callable[[Simulation, Scenario], Iterator[Update]] | None = None
     """Stands in for `Simulation.updates`. Its repr is part of the run's identity."""
+
+    def __post_init__(self) -> None:
+        if self.scenario.around_faults_ps:
+            raise ScenarioError(
+                "around_faults: a study needs every step of its runs; leave the key out, or add "
+                "--set around_faults=null"
+            )
 
 
 @dataclass(frozen=True)
@@ -65,7 +73,8 @@ class Broken:
 
 
 def durations_ps(steps: Steps) -> NDArray[np.int64]:
-    return np.asarray(steps["end_ps"], np.int64) - np.asarray(steps["start_ps"], np.int64)
+    durations: NDArray[Any] = steps["end_ps"] - steps["start_ps"]
+    return durations
 
 
 def gaps_ps(steps: Steps) -> NDArray[np.int64]:

@@ -24,6 +24,7 @@ transports:
     fabric.queue: [0.5x, 1x, 2x]
     fabric.ecn_min: [0.5x, 1x, 2x]
   - kind: uet
+    path_choice: [oblivious, bitmap, reps]
     fabric.queue: [0.5x, 1x, 2x]
     fabric.ecn_min: [0.5x, 1x, 2x]
   - kind: roce

@@ -130,8 +130,7 @@ def t1_reboot(bench: Bench) -> Iterator[Row]:
     yield near("Packets lost", "about 580,000", run.lost, _PACKETS, 580_000, LOOSELY).if_missed(
         "Losses grow with the number of QPs and with the share of them that use the T1. Neither "
         "the job's QPs nor their number of EVs is published. The paper has a quarter of the QPs "
-        "hit, while 128 EVs among the assumed 2,048 paths make that a sixteenth. A "
-        "close-up samples few QPs, and counts no loss if none of them uses the T1."
+        "hit, while 128 EVs among the assumed 2,048 paths make that a sixteenth."
     )
     dip = run.dip(run.times_of("fault"))
     shown = _PERCENT.show(dip)

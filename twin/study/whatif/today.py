@@ -49,6 +49,7 @@ def today(scenario: Scenario) -> Today:
         "faults": (*in_force, *recurring),
         "workload": scenario.workload.model_copy(update=no_restarts),
         "expect": Expect(),
+        "around_faults_ps": None,
     }
     return Today(scenario.model_copy(update=changes), in_force, recurring, past)
 
