@@ -30,6 +30,20 @@ Settings = Annotated[
         "--set", metavar="KEY=VALUE", help="Change a key, as in fabric.gpus=128. Repeatable."
     ),
 ]
+Local = Annotated[bool, typer.Option("--local", help="Run in this process, without Ray.")]
+NicActors = Annotated[int | None, typer.Option(metavar="N", help="Spread the NICs over N actors.")]
+SwitchActors = Annotated[
+    int | None, typer.Option(metavar="M", help="Spread the switches over M actors.")
+]
+MixedActors = Annotated[
+    int | None, typer.Option(metavar="N", help="Use N actors, each with NICs and switches.")
+]
+RayAddress = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Use this Ray cluster, not a private one.")
+]
+PcapLimit = Annotated[
+    str | None, typer.Option(metavar="SIZE", help="Stop capturing at this size, not at 1GB.")
+]
 
 
 def read_settings(settings: list[str] | None, example: str = "fabric.gpus=128") -> dict[str, str]:

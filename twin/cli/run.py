@@ -6,7 +6,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from twin.cli.common import Exit, Settings, load_scenario, plain_errors, read_settings
+from twin.cli.common import (
+    Exit,
+    Local,
+    MixedActors,
+    NicActors,
+    PcapLimit,
+    RayAddress,
+    Settings,
+    SwitchActors,
+    load_scenario,
+    plain_errors,
+    read_settings,
+)
 from twin.cli.terminal import Terminal
 from twin.telemetry.errors import OptionError
 
@@ -34,21 +46,11 @@ def run(
         str | None,
         typer.Option(metavar="TIME", help="Simulate this long around faults, and sample the rest."),
     ] = None,
-    local: Annotated[
-        bool, typer.Option("--local", help="Run in this process, without Ray.")
-    ] = False,
-    nic_actors: Annotated[
-        int | None, typer.Option(metavar="N", help="Spread the NICs over N actors.")
-    ] = None,
-    switch_actors: Annotated[
-        int | None, typer.Option(metavar="M", help="Spread the switches over M actors.")
-    ] = None,
-    mixed_actors: Annotated[
-        int | None, typer.Option(metavar="N", help="Use N actors, each with NICs and switches.")
-    ] = None,
-    ray: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Use this Ray cluster, not a private one.")
-    ] = None,
+    local: Local = False,
+    nic_actors: NicActors = None,
+    switch_actors: SwitchActors = None,
+    mixed_actors: MixedActors = None,
+    ray: RayAddress = None,
     metrics_port: Annotated[
         int | None,
         typer.Option(metavar="N", help="Serve /metrics here, not on 19464. 0 takes a free port."),
@@ -84,9 +86,7 @@ def run(
     pcap_to: Annotated[
         str | None, typer.Option(metavar="TIME", help="Capture until this time.")
     ] = None,
-    pcap_limit: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="Stop capturing at this size, not at 1GB.")
-    ] = None,
+    pcap_limit: PcapLimit = None,
 ) -> None:
     """Run a scenario and write its results."""
     with plain_errors():

@@ -5,7 +5,15 @@ from typing import Annotated
 
 import typer
 
-from twin.cli.common import plain_errors
+from twin.cli.common import (
+    Local,
+    MixedActors,
+    NicActors,
+    PcapLimit,
+    RayAddress,
+    SwitchActors,
+    plain_errors,
+)
 from twin.cli.terminal import Terminal
 from twin.telemetry.errors import OptionError
 
@@ -28,21 +36,11 @@ def zoom(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace the earlier replay in --out.")
     ] = False,
-    local: Annotated[
-        bool, typer.Option("--local", help="Run in this process, without Ray.")
-    ] = False,
-    nic_actors: Annotated[
-        int | None, typer.Option(metavar="N", help="Spread the NICs over N actors.")
-    ] = None,
-    switch_actors: Annotated[
-        int | None, typer.Option(metavar="M", help="Spread the switches over M actors.")
-    ] = None,
-    mixed_actors: Annotated[
-        int | None, typer.Option(metavar="N", help="Use N actors, each with NICs and switches.")
-    ] = None,
-    ray: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Use this Ray cluster, not a private one.")
-    ] = None,
+    local: Local = False,
+    nic_actors: NicActors = None,
+    switch_actors: SwitchActors = None,
+    mixed_actors: MixedActors = None,
+    ray: RayAddress = None,
     pcap: Annotated[
         list[str] | None,
         typer.Option(metavar="TARGET", help="Capture this, not the NIC that is hit. Repeatable."),
@@ -53,9 +51,7 @@ def zoom(
     pcap_to: Annotated[
         str | None, typer.Option(metavar="TIME", help="Capture until this time of the run.")
     ] = None,
-    pcap_limit: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="Stop capturing at this size, not at 1GB.")
-    ] = None,
+    pcap_limit: PcapLimit = None,
 ) -> None:
     """Replay one moment of a hybrid run, packet by packet."""
     with plain_errors():
