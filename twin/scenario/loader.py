@@ -107,8 +107,6 @@ def _read(document: Document) -> Scenario:
     if header.around_faults_ps and mapper:
         problems.add(("around_faults",), "cannot go with clustermapper, which probes all the time")
     if header.fidelity == "hybrid":
-        if transport:
-            refuse_what_hybrid_lacks(transport, problems)
         for name, wanted in (("payload", header.payload), ("clustermapper", mapper)):
             if wanted:
                 problems.add((name,), "needs `fidelity: packet`, since it works on every packet")
@@ -135,11 +133,6 @@ def _read(document: Document) -> Scenario:
     _check_step_times(scenario, problems)
     problems.raise_any()
     return scenario
-
-
-def refuse_what_hybrid_lacks(transport: Transport, problems: Problems) -> None:
-    if transport.has_rc:
-        problems.add(("fidelity",), f"hybrid cannot model `kind: {transport.kind}` yet")
 
 
 def _check_step_times(scenario: Scenario, problems: Problems) -> None:
