@@ -160,5 +160,5 @@ def test_one_t1_of_hundreds_is_not_missed_by_a_small_sample():
     fault = {"kind": "blackhole", "target": "p0-t1-200", "at": "1us"}
     op, fabric = {"op": "permutation", "size": "64MB"}, {"gpus_per_t0": 256}
     run = simulate(scenario(op, gpus=4096, fabric=fabric, fidelity="hybrid", faults=[fault]))
-    # A sixteenth of the QPs have an EV there, and each loses a packet or two before it is retired.
-    assert 4096 / 16 / 2 < run.packets["lost"] < 4096 / 16 * 6
+    # A sixteenth of the QPs have an EV there. At full rate, docs/validation.md has each lose 8.
+    assert 4096 / 16 * 8 / 2 < run.packets["lost"] < 4096 / 16 * 8 * 2

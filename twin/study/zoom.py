@@ -66,7 +66,8 @@ def zoom(request: Request, options: Options, watcher: ZoomWatcher) -> tuple[Resu
         raise OptionError(f"--packets must be at least 1, not {request.packets}")
     asked = request.pcap_from, request.pcap_to, request.pcap_limit
     if request.pcap or asked != (None, None, None):
-        watch_for(CaptureOptions(request.pcap or ("nic0",), *asked), run.scenario)
+        as_packets = run.scenario.model_copy(update={"fidelity": "packet"})
+        watch_for(CaptureOptions(request.pcap or ("nic0",), *asked), as_packets)
     _check_out(request.run, options)
     layout = options.layout
     watcher.rerunning(0, at_ps)
