@@ -1,7 +1,17 @@
 """Joins tasks to their flows: a flow falls due when its senders are ready, and ends their tasks."""
 
 from twin.engine.flow import endings, latency, streams, timers
-from twin.engine.flow.state import RUNNING, TRANSFERS, Flow, Model, Stream
+from twin.engine.flow.state import (
+    IN_NODE,
+    RING,
+    RUNNING,
+    TRANSFERS,
+    Bundle,
+    Flow,
+    Model,
+    Op,
+    Stream,
+)
 from twin.engine.ranks.state import TRANSFER_ENDED
 from twin.jit import NONE, inline, kernel
 
@@ -66,12 +76,27 @@ def start_transfers(model: Model, index: int, step: int) -> None:
             _receive(model, flow, step, flow.delivered_ps if is_latest else model.now_ps)
 
 
+@inline
+def _ring_alone(model: Model, index: int, bundle: Bundle, op: Op) -> None:
+    """With nothing to share, as in a tensor-parallel group, a ring needs no stream."""
+    network, job = model.network, model.jobs[bundle.job]
+    bundle.free_ps = max(bundle.free_ps, model.now_ps) + int(op.payload_bytes / network.nvlink_rate)
+    sent_ps = bundle.free_ps + int(network.latencies_ps[IN_NODE])
+    end_ps = max(sent_ps, model.now_ps + int(latency.ring_in_node_ps(network, op)))
+    job.progress_ps = max(job.progress_ps, end_ps)
+    timers.set_timer(model.timers, index, end_ps)
+
+
 @kernel
 def join_collective(model: Model, index: int, step: int) -> None:
     task = model.tasks[index]
     row = model.links[task.first_link] >> 1
     flow = model.flows[row]
     bundle = model.bundles[flow.bundle]
+    op = model.ops[flow.op]
+    if bundle.is_private and op.pattern == RING and not model.cohorts[task.cohort].is_uneven:
+        _ring_alone(model, index, bundle, op)
+        return
     streams.note_need(model, bundle)
     task.waits, flow.arrived = 1, flow.arrived + 1
     if flow.arrived == bundle.parties:

@@ -83,5 +83,9 @@ def set_needs(model: Model, *parts: NDArray[Any]) -> None:
     model.needs = table_of(Need, needs[np.argsort(needs["bundle"], kind="stable")])
     model.bundles["needs"] = counts = np.bincount(needs["bundle"], minlength=len(model.bundles))
     model.bundles["first_need"] = np.cumsum(counts) - counts
+    is_shared = np.bincount(needs["resource"])[needs["resource"]] > 1
+    is_alone = np.bincount(needs["bundle"], is_shared, len(counts)) == 0
+    is_inside = (model.bundles["parties"] == 1) & (model.bundles["reach"] == state.IN_NODE)
+    model.bundles["is_private"] = is_alone & is_inside
     model.use_margin = int(counts.max(initial=0))
     model.bundles["is_rerouted"] = _marks(model) != before

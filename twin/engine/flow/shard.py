@@ -164,6 +164,7 @@ class FlowShard:
         entries.stop_beyond(model, job, NONE)
         entries.drop_streams(model, job)
         model.flows["arrived"][model.bundles["job"][model.flows["bundle"]] == job] = 0
+        model.bundles["free_ps"][model.bundles["job"] == job] = now_ps
         self._failures.pop(job, None)
         if self._strikes and self._outages:
             self._strikes.forget(job)

@@ -89,6 +89,8 @@ class Need(Record):
 class Bundle(Record):
     pace: F64
     """The share of a NIC's rate that its worst pair of NICs have in common. At 0 it is cut."""
+    free_ps: I64
+    """If it is private: when it has sent all that it was given."""
     blocked_ps: I64
     """Since when it has been both cut and needed, or NEVER."""
     connections: I64
@@ -102,6 +104,8 @@ class Bundle(Record):
     hits: I32
     job: I32
     reach: I8
+    is_private: I8
+    """Whether it lies within one cohort, on NVLinks that no other bundle uses."""
     is_rerouted: I8
     """Whether the latest change of needs touched it."""
 
