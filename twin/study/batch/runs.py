@@ -79,7 +79,8 @@ def durations_ps(steps: Steps) -> NDArray[np.int64]:
 
 def gaps_ps(steps: Steps) -> NDArray[np.int64]:
     """From one step's end to the next, so that the time of a restart counts."""
-    return np.diff(np.asarray(steps["end_ps"], np.int64), prepend=0)
+    gaps: NDArray[Any] = np.diff(steps["end_ps"], prepend=0)
+    return gaps
 
 
 def declare_kernels(hybrid: bool) -> None:
