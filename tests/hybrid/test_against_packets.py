@@ -162,3 +162,13 @@ def test_one_t1_of_hundreds_is_not_missed_by_a_small_sample():
     run = simulate(scenario(op, gpus=4096, fabric=fabric, fidelity="hybrid", faults=[fault]))
     # A sixteenth of the QPs have an EV there. At full rate, docs/validation.md has each lose 8.
     assert 4096 / 16 * 8 / 2 < run.packets["lost"] < 4096 / 16 * 8 * 2
+
+
+def test_roce_waits_out_its_timeout_when_its_one_path_dies():
+    fault = {"kind": "down", "target": "p0-t1-1", "at": "1ms", "for": "5ms"}
+    network = {"transport": {"kind": "roce"}, "fabric": {"planes": 1, "link_rate": "800Gb/s"}}
+    op = {"op": "permutation", "size": "2MB"}
+    packet, hybrid = both(COMPUTE, op, steps=8, faults=[fault], **network)
+    assert max(packet.durations_ps) > 4000 * MS
+    assert_alike(packet, hybrid)
+    assert "known only for MRC" in hybrid.outcome.warnings[-1]
