@@ -38,7 +38,6 @@ def test_a_wheel_runs_the_demo_in_another_folder(tmp_path):
     (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
 
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    environment["TWIN_CACHE_DIR"] = str(tmp_path / "cache")
     command = [python.with_name("twin"), "run", "t1-reboot", "--set", "workload.steps=20"]
     subprocess.run([*command, "--out", "run"], check=True, cwd=tmp_path, env=environment)
     summary = json.loads((tmp_path / "run" / "summary.json").read_text())

@@ -39,7 +39,7 @@ _AWAIT_NODES = """
 import sys, time
 from actors import free_cpus, joined_ray
 with joined_ray(sys.argv[1]):
-    while free_cpus() != int(sys.argv[2]):
+    while free_cpus() < int(sys.argv[2]):
         time.sleep(0.1)
 """
 

@@ -24,6 +24,8 @@ from tests.cluster.nodes import (
 )
 from tests.telemetry.made_up import summary_in
 
+ONCE_LOST = set()
+
 
 @pytest.fixture(scope="module")
 def hosts(tmp_path_factory):
@@ -47,8 +49,11 @@ def local_digest(hosts):
 
 @pytest.fixture(autouse=True)
 def idle_cluster(hosts, address):
-    """Whatever became of the last run, it has given its CPUs back."""
-    wait_for_free_cpus(hosts[0], address, len(hosts) * CPUS_PER_NODE)
+    """Whatever became of the last run, it has given its CPUs back.
+
+    Ray gives up on a node that was unplugged for long, as it is on a busy machine.
+    """
+    wait_for_free_cpus(hosts[0], address, (len(hosts) - len(ONCE_LOST)) * CPUS_PER_NODE)
 
 
 @contextmanager
@@ -110,6 +115,7 @@ def lose(hosts, address, lost, stack):
     """Unplug a node in the middle of a run, until `stack` closes."""
     with endless_run(hosts[1], f"without-{lost.name}", address) as run:
         finished = run.steps()
+        ONCE_LOST.add(lost.name)
         stack.enter_context(lost.unplugged())
         start_s = time.monotonic()
         code, errors = run.failure()

@@ -1,36 +1,40 @@
 """Ports that wait for each other in a ring."""
 
-import numpy as np
 import pytest
 
-from tests.roce.cases import setting
+from tests.roce.cases import KINDS
 from tests.sim import MS, flows, simulate
-from twin.fabric.topology import Topology
+from twin.scenario import load
 
 
-@pytest.fixture
-def swapped_cables(monkeypatch):
-    """The one T1's two cables change places, so what it should send on comes back to it."""
-    wired = Topology.peers
+def _ring(folder, kind, senders, **keys):
+    """Nine switches in a ring. Each NIC sends to the fourth from it, which has one shortest way."""
+    rows = ["device,port,peer_device,peer_port"]
+    for n in range(9):
+        rows += [f"nic{n},0,s{n},host", f"s{n},east,s{(n + 1) % 9},west"]
+    (folder / "ring.csv").write_text("\n".join(rows))
+    return load(
+        {
+            "fabric": {"file": str(folder / "ring.csv"), "queue": "100kB"},
+            "transport": KINDS[kind] | keys,
+            "workload": {"step": [flows(*((n, (n + 4) % 9, "5MB") for n in range(senders)))]},
+        }
+    )
 
-    def peers(self, ports):
-        swap = np.arange(self.ports)
-        swap[-2:] = swap[-1], swap[-2]
-        return swap[wired(self, swap[ports])]
 
-    monkeypatch.setattr(Topology, "peers", peers)
-
-
-@pytest.mark.usefixtures("swapped_cables")
 @pytest.mark.parametrize(("kind", "cause"), [("pfc", "pfc"), ("static", "credit")])
 @pytest.mark.parametrize("keys", [{}, {"ib_timeout": 7, "ib_retry_count": 0}])
-def test_a_routing_loop_deadlocks_and_no_qp_is_blamed(kind, cause, keys):
-    fabric = {"gpus_per_t0": 2, "t1_per_plane": 1, "links_per_pair": 1, "queue": "100kB"}
-    scenario = setting(kind, flows((0, 2, "9MB"), (1, 3, "9MB")), gpus=4, fabric=fabric, keys=keys)
+def test_a_deadlock_is_reported_with_its_ring(tmp_path, kind, cause, keys):
+    scenario = _ring(tmp_path, kind, 9, **keys)
     result = simulate(scenario)
     (event,) = result.events
     assert (result.outcome.status, result.outcome.qp_failures) == ("job_failed", 0)
     assert event.details["cause"] == f"{cause}_deadlock"
-    assert event.details["ports"] == ["p0-t0-0 port 2", "p0-t1-0 port 1"]
-    assert result.end_ps <= MS
+    assert event.details["ports"] == [f"s{n} port east" for n in range(9)]
+    assert result.end_ps < 5 * MS
     assert simulate(scenario, nic_actors=2, switch_actors=3).digest == result.digest
+
+
+@pytest.mark.parametrize("kind", ["pfc", "static"])
+def test_a_broken_ring_does_not_deadlock(tmp_path, kind):
+    assert simulate(_ring(tmp_path, kind, 4)).outcome.status == "completed"
