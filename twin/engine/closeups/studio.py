@@ -69,14 +69,12 @@ class Studio:
     def __init__(self, scenario: Scenario, shares: Sequence[Share], open_flow: OpenFlow) -> None:
         self._scenario, self._shares, self._open_flow = scenario, shares, open_flow
         self._outages: dict[Hashable, Outage] = {}
-        self.taken = 0
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "group"}
 
     def _stage(self, miniature: Miniature) -> Stage:
         self.group.reload(*specs_for(miniature, self._shares))
-        self.taken += 1
         return Stage(self.group, miniature.scenario)
 
     def _flow_stage(self, miniature: Miniature, stretch: float = 1.0) -> Stage:
