@@ -67,8 +67,6 @@ T0 and 16 T1s a plane, with the ring in rank order |
 
 | Figure | Experiment | It needs |
 |---|---|---|
-| 17 | The RoCE curves of the all-to-all | A scenario |
-| A2 | One-to-one flows that collide under ECMP | A scenario |
 | A4 | A 15-to-1 incast under three DCQCN profiles | The profiles, which are not published |
 """
 

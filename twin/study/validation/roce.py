@@ -9,6 +9,7 @@ from twin.study.validation.rows import (
     GBPS,
     NO_EFFECT,
     PERCENT,
+    SMALL_EFFECT,
     Row,
     holds,
     near,
@@ -25,6 +26,16 @@ _MRC = {"transport.kind": "mrc"}
 _FOUR_PLANES = {"fabric.planes": 4, "fabric.link_rate": "100Gb/s", "transport.evs": 256}
 _EARLY_TIMEOUT = "100us"
 _VICTIM, _VICTIMS_PEER = 11, 1
+_SMALL, _LARGE = "4MB", "64MB"
+_EVEN_ALREADY = (
+    "With 63 QPs to a NIC, ECMP loads these non-blocking links evenly enough, and RoCE's headers "
+    "are shorter. Whatever held the paper's RoCE back is not modelled."
+)
+_SLOW_TO_RISE = (
+    "With HPCC's settings DCQCN cuts deep and rises slowly, so it leaves shared links partly idle, "
+    "above all in flows as short as these. The paper's settings are not published."
+)
+_ONE_FLOW = [{"from": 0, "to": 8, "size": "100MB"}]
 
 
 def _bus_gbps(bench: Bench, changes: Mapping[str, object]) -> float:
@@ -52,15 +63,81 @@ def all_reduce(bench: Bench) -> Iterator[Row]:
     lead = 100 * (mrc / sixteen - 1)
     yield holds("MRC with 1 QP over RoCE with 16", "ahead", PERCENT.show(lead), lead > 0, "over 0%")
     for loss, words, limit in (("0.1%", "poor", 50), ("1%", "nearly useless", 10)):
-        lossy = {"faults": [{"kind": "loss", "target": "nic*", "direction": "in", "rate": loss}]}
-        kept = 100 * _bus_gbps(bench, lossy) / one
-        early = 100 * _bus_gbps(bench, lossy | {"transport.early_timeout": _EARLY_TIMEOUT}) / one
+        kept, early = _kept_under_loss(bench, {}, loss, one)
         quantity = f"Bandwidth that RoCE with 1 QP keeps at {loss} loss"
-        yield under(quantity, words, kept, PERCENT, limit).noting(
-            "That is the work of NCCL's timeout, 4.29 s for each lost tail, and the paper's NIC "
-            "may not wait so long. With "
-            f"`early_timeout: {_EARLY_TIMEOUT}` it is {PERCENT.show(early)}."
-        )
+        yield under(quantity, words, kept, PERCENT, limit).noting(_of_the_timeout(early))
+
+
+def _kept_under_loss(
+    bench: Bench, changes: Mapping[str, object], loss: str, clean_gbps: float
+) -> tuple[float, float]:
+    """In percent: with NCCL's timeout, and with an early one."""
+    faults = [{"kind": "loss", "target": "nic*", "direction": "in", "rate": loss}]
+    usual, early = (
+        _bus_gbps(bench, {**changes, "faults": faults, "transport.early_timeout": timeout})
+        for timeout in (None, _EARLY_TIMEOUT)
+    )
+    return 100 * usual / clean_gbps, 100 * early / clean_gbps
+
+
+def _of_the_timeout(with_early: float) -> str:
+    return (
+        "That is the work of NCCL's timeout, 4.29 s for each lost tail, and the paper's NIC may "
+        f"not wait so long. With `early_timeout: {_EARLY_TIMEOUT}` it is "
+        f"{PERCENT.show(with_early)}."
+    )
+
+
+def all_to_all(bench: Bench) -> Iterator[Row]:
+    sized = {size: {"workload.step.0.size": size} for size in (_SMALL, _LARGE)}
+    one = {size: _bus_gbps(bench, changes) for size, changes in sized.items()}
+    least, tolerance = 0.0, "over 0%"
+    for size, words in ((_SMALL, "ahead"), (_LARGE, "most when large")):
+        lead = 100 * (_bus_gbps(bench, sized[size] | _MRC | _FOUR_PLANES) / one[size] - 1)
+        quantity = f"MRC over RoCE with 1 QP, {size}"
+        row = holds(quantity, words, PERCENT.show(lead), lead > least, tolerance)
+        yield row.noting(f"At {size} RoCE gets {GBPS.show(one[size])}.").if_missed(_EVEN_ALREADY)
+        least, tolerance = max(lead, 0), "over the row above"
+    lost = percent_below(_bus_gbps(bench, {"transport.qps_per_peer": 16}), one[_LARGE])
+    quantity = f"Bandwidth lost from 1 QP to 16, {_LARGE}"
+    row = holds(quantity, "a little", PERCENT.show(lost), 0 < lost < ABOUT, f"0 to {ABOUT}%")
+    yield row.if_missed("A QP costs the twin's NICs nothing while it fits their fast memory.")
+    quantity = "Bandwidth that RoCE keeps at 0.1% loss"
+    kept, early = _kept_under_loss(bench, sized[_SMALL], "0.1%", one[_SMALL])
+    row = under(f"{quantity}, {_SMALL}", "very poor", kept, PERCENT, 50)
+    yield row.noting(_of_the_timeout(early))
+    kept, early = _kept_under_loss(bench, sized[_LARGE], "0.1%", one[_LARGE])
+    row = near(f"{quantity}, {_LARGE}", "hardly suffers", kept, PERCENT, 100, SMALL_EFFECT)
+    yield row.if_missed(_of_the_timeout(early))
+
+
+def _flows_gbps(bench: Bench, qps: int, control: str) -> list[float]:
+    """Of every flow of every seed, while all of that seed's are active."""
+    changes = {"transport.qps_per_peer": qps, "transport.congestion_control": control}
+    receivers, rates = [f"nic{number}" for number in range(8, 16)], []
+    for seed in _SEEDS:
+        trial = bench.run({"seed": seed, **changes}, watch=receivers)
+        rates += [trial.arriving_gbps(f.source, MS, _first_finish_ps(trial)) for f in trial.flows]
+    return rates
+
+
+def one_to_one(bench: Bench) -> Iterator[Row]:
+    full = max(map(flow_gbps, bench.run({"workload.step.0.list": _ONE_FLOW}).flows))
+    means = {}
+    for control, label in (("none", "PFC alone"), ("dcqcn", "DCQCN")):
+        rates = _flows_gbps(bench, 1, control)
+        means[control] = fmean(rates), fmean(_flows_gbps(bench, 8, control))
+        even = sum(any(abs(n * r / full - 1) <= ABOUT / 100 for n in (1, 2, 3)) for r in rates)
+        is_met = even == len(rates) and min(rates) < 0.75 * full
+        quantity = f"Flows near the full rate, a half or a third, 1 QP, {label}"
+        row = holds(quantity, "all", f"{even} of {len(rates)}", is_met, f"±{ABOUT}%")
+        extremes = f"{min(rates):.0f} to {max(rates):.0f} Gb/s"
+        yield row.noting(f"With {label} they get {extremes}.").if_missed(_SLOW_TO_RISE)
+    gain = 100 * (means["none"][1] / means["none"][0] - 1)
+    yield under("Gain from 1 QP to 8, PFC alone", "little", gain, PERCENT, ABOUT)
+    lead = 100 * (means["dcqcn"][1] / means["none"][1] - 1)
+    row = holds("DCQCN over PFC alone, 8 QPs", "better", PERCENT.show(lead), lead > 0, "over 0%")
+    yield row.if_missed(_SLOW_TO_RISE)
 
 
 def _first_finish_ps(trial: Trial) -> int:

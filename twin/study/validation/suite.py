@@ -14,8 +14,11 @@ from twin.study.validation import (
     congestion,
     healthy,
     incidents,
+    lossless,
+    outage,
     paths,
     planes,
+    press,
     roce,
     search,
     topologies,
@@ -26,6 +29,8 @@ from twin.study.validation.trial import Bench, Unmeasurable
 
 PAPER = "The MRC paper, arXiv:2605.04333"
 PRODUCTION = "Incidents in production, at full size and hybrid fidelity"
+_EXPECTED = "What follows from the protocols"
+_PRESS = "Claims in the press"
 
 
 class Experiment(NamedTuple):
@@ -58,7 +63,13 @@ EXPERIMENTS = {
 BASELINES = {
     "roce-all-reduce": Experiment("fig. 16", roce.all_reduce, roce.PAPER),
     "roce-incast": Experiment("figs. 18, A3", roce.incast, roce.PAPER),
-    "ecmp-permutation": Experiment("a claim", roce.ecmp_permutation, "The press on ECMP"),
+    "roce-all-to-all": Experiment("fig. 17", roce.all_to_all, roce.PAPER),
+    "roce-one-to-one": Experiment("fig. A2", roce.one_to_one, roce.PAPER),
+    "lossless-incast": Experiment("by design", lossless.incast, _EXPECTED),
+    "ring-deadlock": Experiment("by design", lossless.deadlock, _EXPECTED),
+    "nic-link-40s": Experiment("by design", outage.nic_link_40s, _EXPECTED),
+    "ecmp-permutation": Experiment("a claim", roce.ecmp_permutation, _PRESS),
+    "all-to-all-32k": Experiment("a claim", press.all_to_all, _PRESS),
 }
 """Those that set other transports beside MRC."""
 INCIDENTS = {
@@ -116,7 +127,7 @@ def validate(
 
 def _scaled_down(name: str) -> str:
     comment = first_comment(shipped()[name])
-    if name in INCIDENTS:
+    if "? Assumed: " in comment:
         return f"No. Assumed: {comment.partition('Assumed: ')[2]}"
     return comment.partition("Scaled down: ")[2]
 

@@ -83,27 +83,36 @@ class Bench:
     def run(self, changes: Mapping[str, object] | None = None, watch: Sequence[str] = ()) -> Trial:
         return run_trial(self.load(changes), self.local, watch)
 
+    def attempt(self, changes: Mapping[str, object]) -> Trial:
+        """For a job that may fail."""
+        return _simulate(self.load(changes), self.local, ())[0]
+
 
 def run_trial(scenario: Scenario, local: bool, watch: Sequence[str] = ()) -> Trial:
+    trial, failure = _simulate(scenario, local, watch)
+    if failure:
+        raise Unmeasurable(failure)
+    # A fault that misses the traffic would pass every test of resilience.
+    if any(f.kind != "drain" for f in scenario.faults) and trial.totals.packets["lost"] == 0:
+        raise Unmeasurable("The faults struck no packet.")
+    return trial
+
+
+def _simulate(scenario: Scenario, local: bool, watch: Sequence[str]) -> tuple[Trial, str | None]:
     selections = tuple(select(name, scenario.fabric).selection for name in watch)
     tap = Watch(selections) if watch else None
     with Simulation(scenario, Layout(local=local), tap) as simulation:
         updates = list(simulation.updates())
-    if simulation.outcome.failure:
-        raise Unmeasurable(simulation.outcome.failure)
-    totals = updates[-1].totals
-    # A fault that misses the traffic would pass every test of resilience.
-    if any(f.kind != "drain" for f in scenario.faults) and totals.packets["lost"] == 0:
-        raise Unmeasurable("The faults struck no packet.")
     captures = [_data_in(update.captured.packets) for update in updates if update.captured]
-    return Trial(
+    trial = Trial(
         scenario,
         [step for update in updates for step in update.steps],
         [flow for update in updates for flow in update.flows],
         [event for update in updates for event in update.events],
-        totals,
+        updates[-1].totals,
         np.concatenate(captures) if captures else np.zeros(0, _KEPT),
     )
+    return trial, simulation.outcome.failure
 
 
 _KEPT = np.dtype([(name, np.int64) for name in ("time_ps", "source", "qp", "psn", "payload_bytes")])
