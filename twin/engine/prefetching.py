@@ -41,8 +41,8 @@ def for_nics(transport: Transport, ranks: Ranks, held: Arrivals, visited: int) -
     for plane in range(transport.settings.planes):
         prefetch(transport.links.ports[far * transport.settings.planes + plane])
     nearer = transport.nics[held.busy_groups[min(visited + 2, last)]]
-    if nearer.ready_qps:
-        prefetch_all(transport.qps[nearer.ready_head])
+    if nearer.ready.count:
+        prefetch_all(transport.qps[nearer.ready.head])
     coming = transport.nics[held.busy_groups[min(visited + 1, last)]]
-    if coming.ready_qps:
-        pools.prefetch_for_sending(transport, transport.qps[coming.ready_head])
+    if coming.ready.count:
+        pools.prefetch_for_sending(transport, transport.qps[coming.ready.head])

@@ -1,7 +1,5 @@
 """A shard's halves under RoCEv2 and InfiniBand. Importing this declares their kernels."""
 
-from typing import Any
-
 import numpy as np
 
 from twin.engine import endpoints, roce_endpoints
@@ -32,10 +30,6 @@ class LosslessSwitchPart(SwitchPart):
     def _make_room(self, rows: int) -> None:
         self._reserve(rows)
         self.state.outbox.reserve(rows)
-
-    def admit(self, packets: Any, payloads: Any) -> int:
-        self._reserve(len(packets))
-        return sweep.admit(self.state, packets, payloads)
 
     def _sweep(self, until_ps: int) -> None:
         # At each hop, a packet can cause two frames.

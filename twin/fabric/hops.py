@@ -11,6 +11,9 @@ from twin.jit import NONE, inline, kernel
 from twin.jit.intrinsics import prefetch_all
 from twin.jit.slots import give
 
+FRAME = -2
+"""The target of a neighbour's pause or credits, which go no further."""
+
 
 @kernel
 def drop(switches: Switches, index: int, slot: int) -> None:
@@ -33,6 +36,12 @@ def route(switches: Switches, switch: int, slot: int) -> None:
     else:
         group = switch if switches.shared_buffer_bytes else egress
         arrivals.expect(switches.arrivals, slot, group, ingress, egress)
+
+
+@inline
+def expect_frame(switches: Switches, slot: int) -> None:
+    index = switches.arrivals.packets[slot].port - switches.links.first_port
+    arrivals.expect(switches.arrivals, slot, switches.switch_of_port[index], index, FRAME)
 
 
 @kernel

@@ -5,7 +5,7 @@ its ports can be served one after another.
 """
 
 from twin.fabric import arrivals, hops, queues, routing_switch
-from twin.fabric.packet import Packet
+from twin.fabric.packet import LINK_FRAME, Packet
 from twin.fabric.routing import SRV6
 from twin.fabric.switch_state import Switches
 from twin.jit import NEVER, U8, Table, entry, inline, kernel, prefetch
@@ -22,7 +22,10 @@ def admit(switches: Switches, packets: Table[Packet], payloads: Table[U8]) -> in
         port = packets[index].port - switches.links.first_port
         if 0 <= port < len(switches.switch_of_port):
             slot = arrivals.hold(switches.arrivals, packets, payloads, index)
-            hops.route(switches, switches.switch_of_port[port], slot)
+            if packets[index].opcode == LINK_FRAME:
+                hops.expect_frame(switches, slot)
+            else:
+                hops.route(switches, switches.switch_of_port[port], slot)
             count += 1
     return count
 

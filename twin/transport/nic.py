@@ -6,7 +6,7 @@ from twin.fabric.routing import SRV6
 from twin.jit import NEVER, NONE, clear_record, inline, kernel
 from twin.jit.intrinsics import prefetch_all
 from twin.transport import pools
-from twin.transport.records import QP_ERROR, Nic, Qp
+from twin.transport.records import QP_ERROR, Line, Nic, Qp
 from twin.transport.state import Transport
 
 TICK_PS = 1_024_000
@@ -14,35 +14,35 @@ TICK_PS = 1_024_000
 
 
 @inline
-def join_turns(transport: Transport, nic: Nic, qp: Qp) -> None:
-    """Put a QP at the back of the line of those that are READY."""
+def join_turns(transport: Transport, line: Line, qp: Qp) -> None:
+    """Put a QP at the back of a line of those that are READY."""
     qp.is_ready, qp.next_ready = 1, NONE
-    if nic.ready_qps:
-        transport.qps[nic.ready_tail].next_ready = qp.index
+    if line.count:
+        transport.qps[line.tail].next_ready = qp.index
     else:
-        nic.ready_head = qp.index
-    nic.ready_tail = qp.index
-    nic.ready_qps += 1
+        line.head = qp.index
+    line.tail = qp.index
+    line.count += 1
 
 
 @inline
-def leave_turns(transport: Transport, nic: Nic, qp: Qp, ahead: int) -> None:
-    """Take a QP out of the line, given the one ahead of it or NONE."""
+def leave_turns(transport: Transport, line: Line, qp: Qp, ahead: int) -> None:
+    """Take a QP out of a line, given the one ahead of it or NONE."""
     if ahead == NONE:
-        nic.ready_head = qp.next_ready
+        line.head = qp.next_ready
     else:
         transport.qps[ahead].next_ready = qp.next_ready
-    if nic.ready_tail == qp.index:
-        nic.ready_tail = ahead
+    if line.tail == qp.index:
+        line.tail = ahead
     qp.is_ready = 0
-    nic.ready_qps -= 1
+    line.count -= 1
 
 
 @inline
 def prefetch_line(transport: Transport, nic: Nic) -> None:
     """Start to fetch what the next two QPs in line will need."""
-    if nic.ready_qps > 1:
-        coming = transport.qps[nic.ready_head]
+    if nic.ready.count > 1:
+        coming = transport.qps[nic.ready.head]
         pools.prefetch_for_sending(transport, coming)
         prefetch_all(transport.qps[coming.next_ready])
 

@@ -3,6 +3,14 @@
 from twin.jit import F64, I8, I16, I32, I64, Record
 
 
+class Line(Record):
+    """QPs that take turns, linked by `next_ready`. The ends mean nothing while it is empty."""
+
+    head: I32
+    tail: I32
+    count: I32
+
+
 class Nic(Record):
     """Times are those of its next event of each kind, or NEVER."""
 
@@ -25,9 +33,7 @@ class Nic(Record):
     """The number by which its peers know its first QP."""
     reconnections: I32
     job: I32
-    ready_head: I32
-    ready_tail: I32
-    ready_qps: I32
+    ready: Line
     completion_head: I32
     completion_tail: I32
     receiving_qps: I32

@@ -1,23 +1,17 @@
 """What a switch holds for each port that packets come in by, and what it tells the neighbour."""
 
-from twin.fabric import arrivals, link_frames, outbox
+from twin.fabric import arrivals, hops, link_frames, outbox
 from twin.fabric.gates import CREDITS, OPEN, PAUSED, charge
 from twin.fabric.switch_state import Switches
 from twin.jit import NONE, apart, inline, kernel
 from twin.jit.slots import give, take
 
-FRAME, REMINDER = -2, -3
-"""The targets of arrivals that go no further: a neighbour's frame, and a port's own timer."""
+REMINDER = hops.FRAME - 1
+"""The target of an arrival that is a port's own timer."""
 
 _RESUME_BELOW_BYTES = 3072
 """How far under the threshold a paused port must be to resume."""
 _GRANTS_PER_BUFFER = 8
-
-
-@inline
-def expect_frame(switches: Switches, slot: int) -> None:
-    index = switches.arrivals.packets[slot].port - switches.links.first_port
-    arrivals.expect(switches.arrivals, slot, switches.switch_of_port[index], index, FRAME)
 
 
 @apart
@@ -36,7 +30,7 @@ def tell(switches: Switches, index: int, now_ps: int) -> None:
     if is_owed:
         remind(switches, index, now_ps)
     if gets_across and switches.links.ports[index].peer_switch != NONE:
-        expect_frame(switches, slot)
+        hops.expect_frame(switches, slot)
         return
     if gets_across:
         leaving = switches.outbox

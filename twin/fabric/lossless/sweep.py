@@ -7,28 +7,11 @@ served in one order of time. A packet that leaves at the instant of an arrival h
 from twin.fabric import arrivals, hops, link_frames, queues, routing_switch
 from twin.fabric.arrivals import Arrival
 from twin.fabric.lossless import ingress, turns
-from twin.fabric.packet import LINK_FRAME, Packet
 from twin.fabric.switch_state import Switches
-from twin.jit import I64, NEVER, NONE, U8, Table, apart, entry, inline, kernel
+from twin.jit import I64, NEVER, NONE, Table, apart, entry, inline, kernel
 from twin.jit.slots import give
 
 _DEEPEST_QUEUE_BYTES = 2**31 - 2**16
-
-
-@entry
-def admit(switches: Switches, packets: Table[Packet], payloads: Table[U8]) -> int:
-    """Take those of the packets that are for these switches. Returns how many."""
-    count = 0
-    for index in range(len(packets)):
-        port = packets[index].port - switches.links.first_port
-        if 0 <= port < len(switches.switch_of_port):
-            slot = arrivals.hold(switches.arrivals, packets, payloads, index)
-            if packets[index].opcode == LINK_FRAME:
-                ingress.expect_frame(switches, slot)
-            else:
-                hops.route(switches, switches.switch_of_port[port], slot)
-            count += 1
-    return count
 
 
 @inline

@@ -62,7 +62,7 @@ def reconnect(transport: Transport, card: Nic, first_psn: int, now_ps: int) -> N
     while card.completion_ps != NEVER:
         pools.give_message(transport, nic.poll(transport, card))
     card.send_ps = card.timer_ps = NEVER
-    card.ready_qps = card.receiving_qps = card.status_id = 0
+    card.ready.count = card.receiving_qps = card.status_id = 0
     # A new QP takes all its peer's ports to be up until it is told otherwise.
     if card.live_planes != (1 << transport.settings.planes) - 1:
         card.announce_ps = min(card.announce_ps, now_ps + transport.settings.port_status_delay_ps)

@@ -183,24 +183,24 @@ def _free_planes(transport: Transport, nic: Nic, now_ps: int) -> tuple[int, int]
 def transmit(transport: Transport, nic: Nic, now_ps: int) -> None:
     """Send one packet, for the first QP in line that can use a free port."""
     free, nic.send_ps = _free_planes(transport, nic, now_ps)
-    ahead, index = NONE, nic.ready_head
-    for _ in range(nic.ready_qps if free else 0):
+    ahead, index = NONE, nic.ready.head
+    for _ in range(nic.ready.count if free else 0):
         qp = transport.qps[index]
         planes = sender.planes_for_next(transport, qp) if readiness.may_send(transport, qp) else 0
         if planes & free:
-            turns.leave_turns(transport, nic, qp, ahead)
+            turns.leave_turns(transport, nic.ready, qp, ahead)
             turns.prefetch_line(transport, nic)
             turns.touch(transport, nic, qp, now_ps)
             if sender.send_next(transport, qp, planes & free, now_ps):
-                turns.join_turns(transport, nic, qp)
+                turns.join_turns(transport, nic.ready, qp)
             used_ps = transport.links.ports[nic.first_port + qp.last_plane].busy_until_ps
             nic.send_ps = min(nic.send_ps, used_ps) if free == 1 << qp.last_plane else now_ps
             break
         if planes:
             ahead = index
         else:
-            turns.leave_turns(transport, nic, qp, ahead)
+            turns.leave_turns(transport, nic.ready, qp, ahead)
             readiness.set_timers(transport, qp, now_ps)
         index = qp.next_ready
-    if nic.ready_qps == 0:
+    if nic.ready.count == 0:
         nic.send_ps = NEVER

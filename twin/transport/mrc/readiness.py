@@ -80,7 +80,7 @@ def wake(transport: Transport, qp: Qp, now_ps: int) -> None:
     """Give a QP a turn if it has become READY."""
     if not qp.is_ready and may_send(transport, qp):
         card = transport.nics[qp.nic]
-        nic.join_turns(transport, card, qp)
+        nic.join_turns(transport, card.ready, qp)
         card.send_ps = now_ps
     if transport.uet.has_credits:
         spending.request_if_unasked(transport, qp, now_ps)

@@ -82,7 +82,7 @@ def planes_for_next(transport: Transport, qp: Qp) -> int:
 def _needs_sack(transport: Transport, qp: Qp) -> bool:
     """Whether the packets that would make the responder send one may be long in coming."""
     settings = transport.settings
-    is_crowded = transport.nics[qp.nic].ready_qps >= settings.crowded_qps
+    is_crowded = transport.nics[qp.nic].ready.count >= settings.crowded_qps
     return is_crowded or qp.cwnd_bytes < settings.sack_threshold_bytes
 
 

@@ -4,7 +4,7 @@ from twin.fabric.packet import GAP_BYTES
 from twin.jit import I64, table
 from twin.scenario import Scenario
 from twin.transport import pools
-from twin.transport.roce.state import ADDRESS_BYTES, Connection, Dcqcn, Line, Roce
+from twin.transport.roce.state import ADDRESS_BYTES, Connection, Dcqcn, PortLine, Roce
 from twin.transport.state import Transport
 
 
@@ -38,7 +38,7 @@ def equip(transport: Transport, scenario: Scenario) -> None:
         first_wait_ps=keys.early_timeout_ps or keys.ack_timeout_ps,
         dcqcn=_dcqcn(scenario),
         connections=table(Connection, len(transport.qps)),
-        lines=table(Line, len(transport.links.ports)),
+        lines=table(PortLine, len(transport.links.ports)),
     )
     settings.timeout_ps, settings.retry_limit = keys.ack_timeout_ps, keys.ib_retry_count
     settings.bitmap_words = 1 << (keys.window // 64 * keys.places_out_of_order).bit_length()

@@ -122,15 +122,15 @@ def _is_open(transport: Transport, nic: Nic, port: int, now_ps: int) -> bool:
 def _serve_line(transport: Transport, nic: Nic, port: int, now_ps: int) -> None:
     """Send one packet, for the first QP in line whose rate allows it."""
     line = transport.roce.lines[port]
-    ahead, index, line.wake_ps = NONE, line.head, NEVER
-    for _ in range(line.count if _is_open(transport, nic, port, now_ps) else 0):
+    ahead, index, line.wake_ps = NONE, line.qps.head, NEVER
+    for _ in range(line.qps.count if _is_open(transport, nic, port, now_ps) else 0):
         qp, paced_ps = transport.qps[index], transport.roce.connections[index].paced_ps
         if not readiness.may_send(transport, qp):
-            readiness.leave(transport, line, qp, ahead)
+            turns.leave_turns(transport, line.qps, qp, ahead)
         elif paced_ps > now_ps:
             ahead, line.wake_ps = index, min(line.wake_ps, paced_ps)
         else:
-            readiness.leave(transport, line, qp, ahead)
+            turns.leave_turns(transport, line.qps, qp, ahead)
             turns.touch(transport, nic, qp, now_ps)
             frame_bytes = sender.send_next(transport, qp, now_ps)
             if transport.links.gates.mode != OFF and link_frames.count_sent(
@@ -149,14 +149,14 @@ def transmit(transport: Transport, nic: Nic, now_ps: int) -> None:
     lines, ports = transport.roce.lines, transport.links.ports
     first, last = nic.first_port, nic.first_port + transport.settings.planes
     for port in range(first, last):
-        if lines[port].count and max(lines[port].wake_ps, ports[port].busy_until_ps) <= now_ps:
+        if lines[port].qps.count and max(lines[port].wake_ps, ports[port].busy_until_ps) <= now_ps:
             _serve_line(transport, nic, port, now_ps)
             break
-    while nic.ready_qps:
-        qp = transport.qps[nic.ready_head]
-        turns.leave_turns(transport, nic, qp, NONE)
+    while nic.ready.count:
+        qp = transport.qps[nic.ready.head]
+        turns.leave_turns(transport, nic.ready, qp, NONE)
         readiness.join(transport, qp, now_ps)
     nic.send_ps = NEVER
     for port in range(first, last):
-        if lines[port].count:
+        if lines[port].qps.count:
             nic.send_ps = min(nic.send_ps, max(lines[port].wake_ps, ports[port].busy_until_ps))

@@ -13,7 +13,7 @@ def post(transport: Transport, qp: Qp, index: int, now_ps: int) -> None:
     if qp.sending == NONE:
         qp.sending = index
     if not qp.is_ready:
-        nic.join_turns(transport, transport.nics[qp.nic], qp)
+        nic.join_turns(transport, transport.nics[qp.nic].ready, qp)
         transport.nics[qp.nic].send_ps = now_ps
     if qp.timeout_ps == NEVER:
         qp.waiting_since_ps, qp.timeout_ps = now_ps, now_ps + transport.roce.first_wait_ps

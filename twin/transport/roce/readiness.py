@@ -4,7 +4,6 @@ from twin.fabric import routing
 from twin.jit import NEVER, NONE, apart, inline, kernel, lowest_bit
 from twin.transport import nic, pools
 from twin.transport.records import ACKED, Qp
-from twin.transport.roce.state import Line
 from twin.transport.state import Transport
 
 
@@ -63,23 +62,8 @@ def join(transport: Transport, qp: Qp, now_ps: int) -> None:
         _choose_plane(transport, qp)
     line = transport.roce.lines[transport.nics[qp.nic].first_port + flow.plane]
     wake_ps = max(now_ps, flow.paced_ps)
-    if line.count:
-        transport.qps[line.tail].next_ready, line.wake_ps = qp.index, min(line.wake_ps, wake_ps)
-    else:
-        line.head, line.wake_ps = qp.index, wake_ps
-    line.tail, line.count, qp.is_ready = qp.index, line.count + 1, 1
-
-
-@inline
-def leave(transport: Transport, line: Line, qp: Qp, ahead: int) -> None:
-    """Take a QP out of a line, given the one ahead of it or NONE."""
-    if ahead == NONE:
-        line.head = qp.next_ready
-    else:
-        transport.qps[ahead].next_ready = qp.next_ready
-    if line.tail == qp.index:
-        line.tail = ahead
-    line.count, qp.is_ready = line.count - 1, 0
+    line.wake_ps = min(line.wake_ps, wake_ps) if line.qps.count else wake_ps
+    nic.join_turns(transport, line.qps, qp)
 
 
 @inline
@@ -101,5 +85,5 @@ def set_timers(transport: Transport, qp: Qp) -> None:
 @kernel
 def wake(transport: Transport, qp: Qp, now_ps: int) -> None:
     if not qp.is_ready and may_send(transport, qp):
-        nic.join_turns(transport, transport.nics[qp.nic], qp)
+        nic.join_turns(transport, transport.nics[qp.nic].ready, qp)
         transport.nics[qp.nic].send_ps = now_ps

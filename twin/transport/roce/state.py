@@ -1,6 +1,7 @@
 """What these NICs keep beside the state that all kinds share. A new QP's is all zero."""
 
 from twin.jit import F64, I8, I32, I64, Record, State, Table
+from twin.transport.records import Line
 
 ADDRESS_BYTES = 16
 """The RETH."""
@@ -40,14 +41,12 @@ class Connection(Record):
     """In alpha's current period."""
 
 
-class Line(Record):
+class PortLine(Record):
     """The QPs that take turns on one port."""
 
     wake_ps: I64
     """Only while there are any."""
-    head: I32
-    tail: I32
-    count: I32
+    qps: Line
 
 
 class Dcqcn(State):
@@ -82,4 +81,4 @@ class Roce(State):
     dcqcn: Dcqcn
     counts: Counts
     connections: Table[Connection]
-    lines: Table[Line]
+    lines: Table[PortLine]
