@@ -21,6 +21,7 @@ from twin.jit import (
     Table,
     inline,
     kernel,
+    random,
     remainder,
     shift_right,
 )
@@ -136,6 +137,15 @@ def path_ports(
     row = uplink // parallel * t0s + home.t0
     out[2] = first_t1_port + row * parallel + remainder(uplink, parallel)
     return 4
+
+
+@kernel
+def route_key(paths: Paths, source: int, destination: int, plane: int, path: int) -> int:
+    """The same for all the numbers of one path."""
+    key = 0
+    for hop in range(path_ports(paths, source, destination, plane, path, paths.route)):
+        key = random.draw(key, paths.route[hop])
+    return key
 
 
 @kernel

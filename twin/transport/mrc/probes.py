@@ -1,8 +1,10 @@
 """Reliability probes: they bring retired EVs back, and ask after the tail of a quiet QP."""
 
+from twin.fabric import srv6
 from twin.fabric.packet import ACK_REQUEST, NO_TRIM, PROBE, PROBE_BYTES, TRIMMABLE
+from twin.fabric.routing import SRV6
 from twin.fabric.scope import bin_at
-from twin.jit import NEVER, NONE, inline, kernel
+from twin.jit import NEVER, NONE, apart, inline, kernel
 from twin.transport import nic
 from twin.transport.mrc import control, evs, readiness, spraying, wire
 from twin.transport.records import Qp
@@ -12,6 +14,8 @@ _TAIL_PROBE_IDS = 0x7FFF
 _PROBATION_PASSES = 16
 _MOST_RELAPSES = 6
 _MOST_ANSWERS = 127
+_FIRST_PROBE, _LATER_PROBE = 1, 2
+"""What an EV awaits an answer to, of the probes since its last answer."""
 
 
 @kernel
@@ -72,8 +76,32 @@ def retire(transport: Transport, qp: Qp, place: int, now_ps: int) -> None:
 
 
 @inline
+def _route_key(transport: Transport, qp: Qp, place: int) -> int:
+    source, plane = transport.nics[qp.nic].number, place & evs.PLANE_MASK
+    return srv6.route_key(transport.paths, source, qp.peer, plane, evs.path_of(qp, place))
+
+
+@apart
+def _retire_path(transport: Transport, qp: Qp, dead: int, now_ps: int) -> None:
+    """Retire the other EVs that name the same path.
+
+    In a graph half of a plane's EVs can, and one switch can serve several planes. If each EV had to
+    lose a packet of its own, a resend could meet the same fault at timeout after timeout.
+    """
+    key = _route_key(transport, qp, dead)
+    for position in range(evs.per_plane(transport, qp)):
+        place = position << evs.PLANE_BITS | dead & evs.PLANE_MASK
+        is_in_use = evs.state_of(transport, qp, place) <= evs.SKIP
+        if is_in_use and _route_key(transport, qp, place) == key:
+            retire(transport, qp, place, now_ps)
+
+
+@inline
 def _probe_ev(transport: Transport, qp: Qp, plane: int, position: int, now_ps: int) -> None:
     ev, place = evs.record(transport, qp, plane, position), position << evs.PLANE_BITS | plane
+    knows_graph = transport.paths.is_graph and transport.routes.mode == SRV6
+    if knows_graph and ev.awaits_answer == _FIRST_PROBE:
+        _retire_path(transport, qp, place, now_ps)
     if ev.awaits_answer:
         qp.recovering_evs -= ev.answered_probes > 0
         ev.answered_probes = 0
@@ -83,7 +111,7 @@ def _probe_ev(transport: Transport, qp: Qp, plane: int, position: int, now_ps: i
             transport.recovery.evs_retired_for_good += 1
             evs.signal(transport, qp, place, evs.PROBES_FAILED)
             return
-    ev.awaits_answer = 1
+    ev.awaits_answer = _LATER_PROBE if ev.awaits_answer else _FIRST_PROBE
     transport.recovery.ev_probes += 1
     _send(transport, qp, place, wire.RETIRED_EV_PROBE_ID, now_ps)
 
