@@ -3,9 +3,11 @@
 import pytest
 
 import twin
+from tests import sim
 from tests.fabric.test_graphs import SHAPES
 from tests.pcap.captures import dissect
 from tests.scenario.test_topologies import table
+from twin.transport.nic import TICK_PS
 
 
 def run(folder, fabric, faults=(), transport=None, size="400kB", **layout):
@@ -64,3 +66,26 @@ def test_results_name_the_devices_of_a_cabling_table(tmp_path):
     run(tmp_path / "run", table(tmp_path, gpus_per_node=2), faults, mixed_actors=2)
     assert ",spine-1," in (tmp_path / "run" / "faults.csv").read_text()
     assert "Leaf-0/spine-0:" in (tmp_path / "run" / "links.csv").read_text()
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_a_zcube_leaves_a_dead_switch_before_its_timer_backs_off(seed):
+    """The switch serves both ports' paths, and a QP has a dozen EVs or more for each of them."""
+    faults = [{"kind": "down", "target": "p0-t1-1", "at": "40us"}]
+    step = {"op": "all_to_all", "size": "1MB"}
+    job = sim.scenario(step, fabric=SHAPES["zcube"], steps=10, faults=faults, seed=seed)
+    durations_ps = sim.simulate(job).durations_ps
+    timeout_ps = TICK_PS << job.transport.timeout
+    assert timeout_ps < max(durations_ps) < job.transport.linear_retries * timeout_ps
+    assert max(durations_ps[-3:]) < timeout_ps
+
+
+@pytest.mark.parametrize(("peer", "links", "overhead"), [(1, 2, 162), (4, 6, 162), (23, 8, 186)])
+def test_only_a_path_that_outgrows_the_address_pays_for_an_srh(peer, links, overhead):
+    fabric = SHAPES["clos4"] | {"link_rate": "100Gb/s"}
+    short, long = (
+        sim.scenario(sim.flows((0, peer, f"{4096 * n}B")), fabric=fabric) for n in (500, 1500)
+    )
+    further_ps = (sim.simulate(long).end_ps - sim.simulate(short).end_ps) / 1000
+    assert further_ps == pytest.approx((4096 + overhead) * 80, rel=1e-3)
+    assert long.transport.overhead_over(links) == overhead

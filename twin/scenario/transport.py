@@ -25,8 +25,13 @@ class Transport(uet.UetKeys, roce.RoceKeys, RoutingKeys, MrcKeys):
 
     @property
     def overhead_bytes(self) -> int:
-        """What a full data packet takes on the wire beyond its payload."""
-        return KINDS[self.kind].overhead_bytes(self)
+        """What a full data packet takes on the wire beyond its payload, across two tiers."""
+        return self.overhead_over(_TWO_TIER_LINKS)
+
+    def overhead_over(self, links: int) -> int:
+        """The same on any path. SRv6 takes a uSID for each link, and an SRH if they do not fit."""
+        has_srh = self.is_source_routed and links > self.usids_per_address
+        return KINDS[self.kind].overhead_bytes(self) + _SRH_BYTES * has_srh
 
     @property
     def has_rc(self) -> bool:
@@ -65,7 +70,7 @@ class Kind(NamedTuple):
 
 _SRH_BYTES = 24
 _OUTER_HEADER_BYTES = 40
-_LONGEST_PATH_USIDS = 4
+_TWO_TIER_LINKS = 4
 
 KINDS: dict[str, Kind] = {
     "mrc": Kind(
@@ -74,9 +79,7 @@ KINDS: dict[str, Kind] = {
         ("nscc", "none"),
         sprays=True,
         overhead_bytes=lambda transport: (
-            DATA_OVERHEAD_BYTES
-            + _SRH_BYTES * (transport.usids_per_address < _LONGEST_PATH_USIDS)
-            - _OUTER_HEADER_BYTES * (not transport.is_source_routed)
+            DATA_OVERHEAD_BYTES - _OUTER_HEADER_BYTES * (not transport.is_source_routed)
         ),
     ),
     "roce": Kind(
