@@ -1,6 +1,7 @@
 # What does an incast under PFC, with and without DCQCN, cost a flow to the receiver's neighbour?
-# Scaled down: the incast lasts under 10 ms.
+# Scaled down: the incast lasts under 40 ms.
 #
+# The switches can hold 40 MB of each flow, so much shorter ones only fill and empty the buffers.
 # Figures 18a, 18b, A3b and A3c of arXiv:2605.04333, on cluster D. Try --set
 # transport.congestion_control=none, --set transport.qps_per_peer=8, and other seeds.
 format: 1
@@ -17,11 +18,11 @@ workload:
   step:
     - op: flows
       list:
-        - {from: 11, to: 1, size: 400MB} # the victim
-        - {from: 4, to: 0, size: 50MB}
-        - {from: 5, to: 0, size: 50MB}
-        - {from: 6, to: 0, size: 50MB}
-        - {from: 7, to: 0, size: 50MB}
-        - {from: 8, to: 0, size: 50MB}
-        - {from: 9, to: 0, size: 50MB}
-        - {from: 10, to: 0, size: 50MB}
+        - {from: 11, to: 1, size: 2GB} # the victim
+        - {from: 4, to: 0, size: 250MB}
+        - {from: 5, to: 0, size: 250MB}
+        - {from: 6, to: 0, size: 250MB}
+        - {from: 7, to: 0, size: 250MB}
+        - {from: 8, to: 0, size: 250MB}
+        - {from: 9, to: 0, size: 250MB}
+        - {from: 10, to: 0, size: 250MB}

@@ -18,6 +18,14 @@ def test_an_incast_loses_nothing_and_keeps_the_link_busy(kind, latency):
     assert 8000 * 28e6 / result.end_ps > 360
 
 
+def test_pauses_hold_a_victim_to_the_rate_of_the_flow_beside_it():
+    """Both cross one link into a T0, where the flow from 4 gets a third of a port."""
+    step = flows((8, 2, "400MB"), (4, 0, "400MB"), (1, 0, "400MB"), (3, 0, "400MB"))
+    fabric = {"t1_per_plane": 1, "links_per_pair": 1}
+    victim, *_ = sorted(run("pfc", step, fabric=fabric).flows, key=lambda flow: -flow.source)
+    assert 8000 * victim.size_bytes / victim.finish_ps == pytest.approx(392 / 3, rel=0.1)
+
+
 def test_the_default_headroom_is_needed():
     fabric = {"queue": "100kB"}
     assert run("pfc", INCAST, fabric=fabric).packets["lost"] == 0

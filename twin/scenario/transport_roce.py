@@ -27,8 +27,8 @@ class ConnectionKeys(RoutingKeys):
     ack_every: Annotated[int, integer(1, 1024)] = 4
     """Packets from one request for an ACK to the next. Assumed."""
     window: Annotated[int, integer(1, _MOST_WINDOW_PACKETS)] = DERIVED
-    """The packets that a QP may have unacknowledged. By default 4096, or with selective repeat on
-    one path a round trip's worth. Assumed."""
+    """The packets that a QP may have unacknowledged. By default 4096 for InfiniBand. For RoCE it is
+    65536, more than the switches can hold, or with selective repeat a round trip's worth. Assumed."""
     reorder_wait_ps: Annotated[int, time(US)] = MS
     """With adaptive routing, how long a gap lasts before the receiver reports it. Assumed."""
 
@@ -121,6 +121,8 @@ def resolve_roce(transport: R, fabric: Fabric, problems: Problems) -> R:
     _check_effects(transport, problems)
     link_bps, mtu_bytes = fabric.link_rate_bps, transport.mtu_bytes
     window = _WINDOW_PACKETS
+    if transport.kind == "roce" and not transport.places_out_of_order:
+        window = _MOST_WINDOW_PACKETS  # one that the buffers could hold would act before PFC does
     if transport.retransmission == "selective_repeat" and not transport.expects_disorder:
         window = fabric.plane_bdp_bytes(mtu_bytes) // mtu_bytes + 1 + transport.ack_every
     transport = transport.with_defaults(window=min(window, _MOST_WINDOW_PACKETS))
