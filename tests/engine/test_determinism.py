@@ -68,6 +68,23 @@ def test_so_does_any_sharding_down_to_one_device_each(alone, layout):
     assert simulate(stormy(), **layout).digest == alone.digest
 
 
+@pytest.mark.parametrize("own", ["0,9", "1,8"])
+def test_two_jobs_that_fail_at_one_instant_are_both_counted_on_any_shards(own):
+    step = {"op": "all_to_all", "size": "8kB"}
+    job = scenario(
+        step,
+        fabric={"planes": 1, "gpus_per_t0": 4},
+        workload={"nodes": own},
+        other_jobs={"other": {"nodes": "1,8" if own == "0,9" else "0,9", "step": [step]}},
+        transport={"exponential_retries": 0},
+        faults=[{"kind": "blackhole", "target": "p0-t1-*", "at": "0us"}],
+    )
+    whole, cut = simulate(job), simulate(job, mixed_actors=2)
+    assert whole.digest == cut.digest
+    first, second = (event.time_ps for event in cut.events if event.event == "qp_failure")
+    assert (first, cut.outcome.qp_failures) == (second, 4)
+
+
 def test_neither_rounds_nor_pauses_show(alone, monkeypatch):
     monkeypatch.setattr(partition, "lookahead_ps", lambda *_: US // 3 + 1)
     monkeypatch.setattr(driver, "_PAUSE_EVERY_S", 0.001)

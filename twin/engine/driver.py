@@ -181,8 +181,8 @@ class Driver:
 
     def _handle_failures(self) -> _End | None:
         """In order of time. A shard tells of its next once the job of its first is halted."""
-        while found := sorted(report.failure for report in self._reports if report.failure):
-            first, done_ps = found[0], self._done_ps()
+        while found := [report.failure for report in self._reports if report.failure]:
+            first, done_ps = min(found, key=QpFailure.turn), self._done_ps()
             if done_ps is not None and first.job and first.time_ps > done_ps:
                 return None
             at_once = (f for f in found if (f.time_ps, f.job) == (first.time_ps, first.job))

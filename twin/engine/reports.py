@@ -34,6 +34,10 @@ class QpFailure(NamedTuple):
     """QPs of its shard and job that failed at that same instant, itself included."""
     job: int = 0
 
+    def turn(self) -> tuple[int, int, int]:
+        """At one instant all shards must tell of the same job. Job 0 is last: it ends the run."""
+        return self.time_ps, -self.job, self.rank
+
 
 @dataclass
 class Report:
@@ -68,7 +72,7 @@ def _report_nics(part: NicPart) -> Report:
     endings = ledger.merged(ranks.log[: ranks.log_count])
     ranks.log_count = 0
     failed = np.flatnonzero(ranks.jobs["failed_ps"] < NEVER).tolist()
-    failure = min((_failure(part, job) for job in failed), default=None)
+    failure = min((_failure(part, job) for job in failed), key=QpFailure.turn, default=None)
     progress_ps = max(counts.pop("progress_ps"), ranks.progress_ps)
     farthest = counts.pop("reordered_max_psns")
     return Report(counts, endings, farthest, progress_ps, ranks.settled_ps, failure)
