@@ -16,8 +16,8 @@ from twin.scenario.units import SECOND, US
 from twin.study.options import Options
 from twin.study.watcher import Result
 from twin.study.zoom import ZoomWatcher
-from twin.study.zoom_replay import BIN_PS, TIMELINE, Counts
-from twin.study.zoom_scene import Scene
+from twin.study.zoom.replay import BIN_PS, TIMELINE, Counts
+from twin.study.zoom.scene import Scene
 from twin.telemetry.folder import CAPTURE, REPORT
 from twin.telemetry.tally import Tally
 from twin.telemetry.wording import counted

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from twin.engine.flow.moment import Connection, Traffic
 from twin.fabric.topology import Topology
 from twin.scenario import Fabric
-from twin.study.zoom_faults import Strike
+from twin.study.zoom.faults import Strike
 
 
 def _exposures(traffic: Traffic, strikes: Sequence[Strike], fabric: Fabric) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""Replays one moment of a hybrid run, packet by packet."""
+"""Checks a request for a zoom, finds its moment and has it replayed."""
 
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -13,9 +13,9 @@ from twin.scenario.units import TIME, US
 from twin.study.capture import watch_for
 from twin.study.options import CaptureOptions, Options, blaming
 from twin.study.watcher import Result, Watcher
-from twin.study.zoom_moment import find_moment
-from twin.study.zoom_replay import Counts, replay
-from twin.study.zoom_scene import Scene, scene_of
+from twin.study.zoom.moment import find_moment
+from twin.study.zoom.replay import Counts, replay
+from twin.study.zoom.scene import Scene, scene_of
 from twin.telemetry.backfill.recorded import RecordedRun, read_run
 from twin.telemetry.errors import OptionError
 from twin.telemetry.folder import SCENARIO

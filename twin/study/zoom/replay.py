@@ -20,7 +20,7 @@ from twin.study.memory import require_room
 from twin.study.options import Options
 from twin.study.sitting import Sitting
 from twin.study.watcher import Result, Watcher
-from twin.study.zoom_scene import Scene
+from twin.study.zoom.scene import Scene
 from twin.telemetry.folder import RunFolder
 from twin.telemetry.seconds import exact_seconds
 

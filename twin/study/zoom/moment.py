@@ -9,7 +9,7 @@ from twin.engine.flow.shard import FlowShard
 from twin.engine.layout import Layout
 from twin.engine.simulation import Simulation
 from twin.scenario import format_time
-from twin.study.zoom_faults import History
+from twin.study.zoom.faults import History
 from twin.telemetry.backfill.recorded import RecordedRun
 from twin.telemetry.errors import OptionError
 
