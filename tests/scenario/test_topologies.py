@@ -65,7 +65,8 @@ def test_a_saved_scenario_loads_as_it_was(tmp_path, entries):
     [
         ({"gpus": 16, "n": 4}, "n: is a key of zcube, not of multiplane"),
         ({"kind": "zcube", "n": 4, "gpus": 15}, r"gpus: is 16 in ZCube\(4, 2\)"),
-        ({"kind": "zcube", "gpus": 15}, "n: is missing"),
+        ({"kind": "zcube"}, "n: is missing"),
+        ({"kind": "zcube", "gpus": 15}, "such as 16, and cannot have 15"),
         ({"kind": "zcube", "n": 4, "detours": "33%"}, "multiple of 5%"),
         ({"kind": "clos3", "gpus": 200, "radix": 8}, "p0-t2-0 needs 13 ports, and has 8"),
         ({"kind": "clos3", "gpus": 2**17, "switch": "tomahawk-5"}, "a tomahawk-5 has 64"),

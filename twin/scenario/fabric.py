@@ -27,25 +27,23 @@ from twin.scenario.notation import (
     text,
     time,
 )
-from twin.scenario.problems import Problems
-from twin.scenario.units import NS, SECOND, SIZE, US, format_rate
+from twin.scenario.units import NS, SECOND, US
 
 MAX_GPUS = 2**22
 # On the wire, with preamble and gap.
 DATA_OVERHEAD_BYTES = 162
 SACK_BYTES = 178
 
-_MAX_QUEUE_BYTES = 512 * 10**6
-_PORTS_DOWN = 256  # half of a 512-port switch
+MAX_QUEUE_BYTES = 512 * 10**6
+PRESET_BUFFER = 0
+"""What `shared_buffer: preset` is read as, until the switch model is known."""
+
 _LATENCY = time(0, 500 * US)
-
-
 _BUFFER = size(1, 64 * 10**9)
-_PRESET_BUFFER = 0
 
 
 def _read_shared_buffer(value: object, reading: Reading | None) -> int:
-    return _PRESET_BUFFER if value == "preset" else int(_BUFFER.read(value, reading))
+    return PRESET_BUFFER if value == "preset" else int(_BUFFER.read(value, reading))
 
 
 _RATIO = number(1 / 64, 1024)
@@ -158,10 +156,10 @@ class Fabric(Model):
     """The time through a NIC, once on the way out and once on the way in."""
     trimming: Annotated[bool, boolean()] = True
     """Whether a full data queue cuts a packet down to its headers, rather than dropping it."""
-    queue_bytes: Annotated[int, size(1, _MAX_QUEUE_BYTES)] = DERIVED
+    queue_bytes: Annotated[int, size(1, MAX_QUEUE_BYTES)] = DERIVED
     """The data queue of one switch port. By default 1 plane BDP, or 5 without trimming, and at
     least 8 full packets. With a shared buffer, by default as much as that allows."""
-    trim_min_bytes: Annotated[int, size(1, _MAX_QUEUE_BYTES)] = DERIVED
+    trim_min_bytes: Annotated[int, size(1, MAX_QUEUE_BYTES)] = DERIVED
     """The queue depth from which the chance that a packet is trimmed, or without trimming dropped,
     rises to certainty at a full queue. By default 80% of the queue. Assumed."""
     shared_buffer_bytes: Annotated[
@@ -176,14 +174,14 @@ class Fabric(Model):
     By default each port has its own."""
     shared_buffer_alpha: Annotated[float, number(0.001, 1000)] = 1.0
     """A queue may hold this many times what is free of the shared buffer. Assumed."""
-    control_queue_bytes: Annotated[int, size(256, 2 * _MAX_QUEUE_BYTES)] = DERIVED
+    control_queue_bytes: Annotated[int, size(256, 2 * MAX_QUEUE_BYTES)] = DERIVED
     """The control queue of one switch port. By default twice the data queue."""
     control_burst: Annotated[int, integer(1, 127)] = 64
     """Control packets that a port sends in a row before a waiting data packet gets a turn."""
-    ecn_min_bytes: Annotated[int, size(0, _MAX_QUEUE_BYTES)] = DERIVED
+    ecn_min_bytes: Annotated[int, size(0, MAX_QUEUE_BYTES)] = DERIVED
     """The queue depth at which ECN marking starts. By default 20% of the plane BDP or of the
     queue, whichever is smaller."""
-    ecn_max_bytes: Annotated[int, size(1, _MAX_QUEUE_BYTES)] = DERIVED
+    ecn_max_bytes: Annotated[int, size(1, MAX_QUEUE_BYTES)] = DERIVED
     """The queue depth from which every packet is marked. By default 80% of the plane BDP or of
     the queue, whichever is smaller."""
     ecn_last_hop: Annotated[bool, boolean()] = False
@@ -366,196 +364,3 @@ class Fabric(Model):
 
 def divide_up(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
-
-
-def _power_of_two_from(least: float) -> int:
-    return 1 << (math.ceil(least) - 1).bit_length()
-
-
-def _default_gpus_per_t0(fabric: Fabric) -> int:
-    gpus = fabric.gpus
-    if gpus <= 2 or fabric.t1_per_plane == 0:
-        return gpus
-    # A small cluster keeps two T0s or more, so that it has paths to spray over.
-    small = min(_power_of_two_from(2 * math.sqrt(gpus)), divide_up(gpus, 2), _PORTS_DOWN)
-    # Two tiers of switches with 2k ports hold 2k^2 NICs.
-    fitting = _power_of_two_from(max(math.sqrt(gpus / 2), gpus / 2**fabric.usid_index_bits))
-    ports = max(small, fitting)
-    if fabric.switch:
-        ports = max(1, min(ports, SWITCHES[fabric.switch].radix(fabric.link_rate_bps) // 2))
-    if fabric.given("t1_per_plane") and fabric.given("links_per_pair"):
-        ports = min(ports, fabric.uplinks)
-    return _in_whole_nodes(fabric, ports)
-
-
-def _in_whole_nodes(fabric: Fabric, ports: int) -> int:
-    """Fewer NICs on a T0, unless that makes more T0s than a T1 can reach."""
-    whole, most_t0s = ports - ports % fabric.gpus_per_node, 2**fabric.usid_index_bits
-    if fabric.switch:
-        most_t0s = min(most_t0s, SWITCHES[fabric.switch].radix(fabric.uplink_rate_bps))
-    return whole if whole * most_t0s >= fabric.gpus else ports
-
-
-def check_nodes(fabric: Fabric, problems: Problems) -> None:
-    if fabric.gpus % fabric.gpus_per_node:
-        message = f"{fabric.gpus} GPUs do not make whole nodes of {fabric.gpus_per_node}"
-        problems.add(("fabric", "gpus_per_node"), message)
-    for name, key in (("nvlink_rate_bps", "nvlink_rate"), ("nvlink_latency_ps", "nvlink_latency")):
-        if fabric.given(name) and name in fabric.unused():
-            problems.add(("fabric", key), "has no effect with one GPU per node; leave it out")
-
-
-def resolve_two_tiers(fabric: Fabric, problems: Problems) -> Fabric:
-    """Fills in the numbers of switches and links, and checks them."""
-    fabric = split_nic(fabric, problems)
-    fabric = fabric.with_defaults(
-        uplink_rate_bps=fabric.link_rate_bps,
-        uplink_latency_ps=fabric.link_latency_ps,
-        t1_latency_ps=fabric.switch_latency_ps,
-    )
-    fabric = fabric.with_defaults(gpus_per_t0=_default_gpus_per_t0(fabric))
-    down_bps = fabric.gpus_per_t0 * fabric.link_rate_bps
-    needed = math.ceil(down_bps / (fabric.ratio(0) * fabric.uplink_rate_bps))
-    if len(fabric.ratios or ()) > 1:
-        problems.add(("fabric", "oversubscription"), "takes one ratio, since there are two tiers")
-    elif fabric.ratios and fabric.given("t1_per_plane"):
-        problems.add(("fabric", "oversubscription"), "give either this or t1_per_plane, not both")
-    elif fabric.ratios and fabric.t0_per_plane == 1:
-        problems.add(("fabric", "oversubscription"), "has no effect with one T0; leave it out")
-    needed *= fabric.t0_per_plane > 1
-    if fabric.given("links_per_pair"):
-        fabric = fabric.with_defaults(t1_per_plane=divide_up(needed, fabric.links_per_pair))
-    else:
-        fabric = fabric.with_defaults(t1_per_plane=needed)
-        links = divide_up(needed, fabric.t1_per_plane) if fabric.t1_per_plane else 1
-        fabric = fabric.with_defaults(links_per_pair=max(links, 1))
-
-    if fabric.t1_per_plane == 0 and fabric.t0_per_plane > 1:
-        problems.add(
-            ("fabric", "t1_per_plane"),
-            f"must be at least 1, to join the {fabric.t0_per_plane} T0s of a plane",
-        )
-    elif fabric.t1_per_plane == 0 and fabric.links_per_pair > 1:
-        problems.add(("fabric", "links_per_pair"), "has no effect without T1s; leave it out")
-    check_nodes(fabric, problems)
-    _check_usids(fabric, problems)
-    _check_radix(fabric, problems)
-    check_hops(fabric, problems)
-    return fabric.model_copy(update={"ratios": None})
-
-
-def check_hops(fabric: Fabric, problems: Problems) -> None:
-    if fabric.link_latency_ps + min(fabric.switch_latency_ps, fabric.nic_latency_ps) == 0:
-        other = "nic_latency" if fabric.switch_latency_ps else "switch_latency"
-        problems.add(
-            ("fabric", "link_latency"),
-            f"this and {other} cannot both be zero: a hop must take some time",
-        )
-        return
-    for tier, key in ((1, "uplink_latency"), (2, "core_latency")):
-        pipeline_ps = min(fabric.pipeline_ps(tier - 1), fabric.pipeline_ps(tier))
-        if fabric.latency_below_ps(tier) + pipeline_ps == 0:
-            message = "this and a switch's latency cannot both be zero: a hop must take some time"
-            problems.add(("fabric", key), message)
-            return
-
-
-def split_nic(fabric: Fabric, problems: Problems) -> Fabric:
-    if fabric.nic is None:
-        return fabric
-    for planes, rate_bps in NICS[fabric.nic].splits:
-        split = fabric.with_defaults(planes=planes, link_rate_bps=rate_bps)
-        if (split.planes, split.link_rate_bps) == (planes, rate_bps):
-            return split
-    problems.add(
-        ("fabric", "nic"), f"planes and link_rate must fit the {NICS[fabric.nic].describe()}"
-    )
-    return fabric
-
-
-def _check_radix(fabric: Fabric, problems: Problems) -> None:
-    if fabric.switch is None:
-        return
-    model, rate_bps = SWITCHES[fabric.switch], max(fabric.link_rate_bps, fabric.uplink_rate_bps)
-    t1_ports = fabric.t0_per_plane * fabric.links_per_pair * (fabric.t1_per_plane > 0)
-    for tier, down, up in (("T0", fabric.gpus_per_t0, fabric.uplinks), ("T1", 0, t1_ports)):
-        needed_bps = down * fabric.link_rate_bps + up * fabric.uplink_rate_bps
-        is_too_fast = rate_bps > model.fastest_port_bps or needed_bps > model.capacity_bps
-        if is_too_fast or down + up > model.most_ports:
-            problems.add(
-                ("fabric", "switch"),
-                f"a {tier} needs {down + up} ports of {format_rate(rate_bps)}, and a "
-                f"{fabric.switch} has {model.radix(rate_bps)}; use a larger switch, slower links "
-                "or fewer of them",
-            )
-
-
-def _resolve_shared_buffer(fabric: Fabric, problems: Problems) -> Fabric:
-    if fabric.shared_buffer_bytes == _PRESET_BUFFER:
-        published = SWITCHES[fabric.switch].buffer_bytes if fabric.switch else None
-        fabric = fabric.model_copy(update={"shared_buffer_bytes": published})
-        if published is None:
-            known = ", ".join(name for name, model in SWITCHES.items() if model.buffer_bytes)
-            message = f"`preset` needs a switch whose buffer is published ({known}); give a size"
-            problems.add(("fabric", "shared_buffer"), message)
-    elif fabric.shared_buffer_bytes is None and fabric.given("shared_buffer_alpha"):
-        message = "has no effect without shared_buffer; leave it out"
-        problems.add(("fabric", "shared_buffer_alpha"), message)
-    return fabric
-
-
-def _check_usids(fabric: Fabric, problems: Problems) -> None:
-    most = 2**fabric.usid_index_bits
-    t1_ports = fabric.t0_per_plane * fabric.links_per_pair
-    for key, ports, what, remedy in (
-        ("gpus_per_t0", fabric.gpus_per_t0, "NICs on a T0", "lower gpus_per_t0"),
-        ("t1_per_plane", fabric.uplinks, "uplinks on a T0", "lower t1_per_plane or links_per_pair"),
-        ("gpus_per_t0", t1_ports, "ports on a T1", "raise gpus_per_t0 or lower links_per_pair"),
-    ):
-        if ports > most:
-            problems.add(
-                ("fabric", key),
-                f"{ports} {what} are more than the {most} that a uSID can number "
-                f"with {fabric.planes} planes; {remedy}",
-            )
-
-
-def resolve_queues(fabric: Fabric, mtu_bytes: int, problems: Problems) -> Fabric:
-    """Fills in the queue sizes and ECN thresholds, and checks them."""
-    packet = mtu_bytes + DATA_OVERHEAD_BYTES
-    bdp = fabric.plane_bdp_bytes(mtu_bytes)
-    wanted = max(bdp if fabric.trimming else 5 * bdp, 8 * packet)
-    fabric = _resolve_shared_buffer(fabric, problems)
-    if fabric.shared_buffer_bytes:
-        alpha = fabric.shared_buffer_alpha
-        wanted = int(fabric.shared_buffer_bytes * alpha / (1 + alpha))
-        if wanted < packet:
-            problems.add(
-                ("fabric", "shared_buffer"), f"leaves a queue less than a packet, {packet}B"
-            )
-            return fabric
-    fabric = fabric.with_defaults(queue_bytes=min(wanted, _MAX_QUEUE_BYTES))
-    queue = fabric.queue_bytes
-    if queue < packet:
-        problems.add(("fabric", "queue"), f"must hold one full packet, which is {packet}B")
-        return fabric
-
-    fabric = fabric.with_defaults(trim_min_bytes=max(queue * 4 // 5, packet))
-    if not packet <= fabric.trim_min_bytes <= queue:
-        message = f"must be from one full packet, {packet}B, to the queue, {SIZE.write(queue)}"
-        problems.add(("fabric", "trim_min"), message)
-
-    # A threshold that is given moves the other's default out of its way.
-    low, high = min(bdp, queue) // 5, min(bdp, queue) * 4 // 5
-    if fabric.given("ecn_max_bytes") and fabric.ecn_max_bytes <= low:
-        low = fabric.ecn_max_bytes // 4
-    if fabric.given("ecn_min_bytes") and fabric.ecn_min_bytes >= high:
-        high = min(4 * fabric.ecn_min_bytes, queue)
-    fabric = fabric.with_defaults(
-        control_queue_bytes=2 * queue, ecn_min_bytes=low, ecn_max_bytes=high
-    )
-    for name, limit in (("queue", queue), ("ecn_max", fabric.ecn_max_bytes)):
-        if fabric.ecn_min_bytes > limit:
-            problems.add(("fabric", "ecn_min"), f"must be at most {name}, {SIZE.write(limit)}")
-            break
-    return fabric

@@ -1,7 +1,8 @@
 """The switches' buffers and ECN thresholds under RoCEv2 and InfiniBand."""
 
-from twin.scenario.fabric import Fabric, resolve_queues
+from twin.scenario.fabric import Fabric
 from twin.scenario.problems import Problems
+from twin.scenario.queues import resolve_queues
 from twin.scenario.transport_roce import MOST_BUFFER_BYTES, RoceKeys, loop_bytes, packet_bytes
 from twin.scenario.units import SIZE
 

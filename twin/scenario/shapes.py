@@ -2,18 +2,11 @@
 
 import numpy as np
 
-from twin.scenario.fabric import (
-    MAX_GPUS,
-    OWN_KEYS,
-    Fabric,
-    check_hops,
-    check_nodes,
-    divide_up,
-    resolve_two_tiers,
-    split_nic,
-)
+from twin.scenario.fabric import MAX_GPUS, OWN_KEYS, Fabric, divide_up
+from twin.scenario.fabric_checks import check_hops, check_nodes, split_nic
 from twin.scenario.hardware import NICS, SWITCHES
 from twin.scenario.problems import Problems
+from twin.scenario.two_tiers import resolve_two_tiers
 from twin.scenario.units import format_rate
 
 _NIC_BPS = 800 * 10**9
@@ -67,8 +60,12 @@ def _refuse_foreign_keys(fabric: Fabric, problems: Problems) -> None:
 def _count_zcube(fabric: Fabric, problems: Problems) -> Fabric:
     k = fabric.k or 2
     n = fabric.n or round(max(fabric.gpus, 0) ** (1 / k))
-    if fabric.n is None and (n < 2 or n**k != fabric.gpus):
+    if fabric.n is None and not fabric.given("gpus"):
         problems.add(_key("n"), "is missing. ZCube(n, k) has n^k GPUs, such as `n: 32, k: 2`.")
+    elif fabric.n is None and (n < 2 or n**k != fabric.gpus):
+        n = max(n, 2)
+        message = f"a ZCube has n^{k} GPUs, such as {n**k:,}, and cannot have {fabric.gpus:,}"
+        problems.add(_key("gpus"), message)
     elif n**k > MAX_GPUS:
         problems.add(_key("n"), f"ZCube({n}, {k}) has more than the {MAX_GPUS:,} GPUs that can be")
     else:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 from twin.scenario import roce_queues
 from twin.scenario import transport_roce as roce
 from twin.scenario import transport_uet as uet
-from twin.scenario.fabric import DATA_OVERHEAD_BYTES, Fabric, resolve_queues
+from twin.scenario.fabric import DATA_OVERHEAD_BYTES, Fabric
 from twin.scenario.model import DERIVED
 from twin.scenario.problems import Problems, closest
+from twin.scenario.queues import resolve_queues
 from twin.scenario.routing import RoutingKeys, resolve_routing
 from twin.scenario.transport_mrc import MrcKeys, resolve_mrc
 from twin.scenario.units import SIZE

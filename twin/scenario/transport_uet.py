@@ -2,9 +2,10 @@
 
 from typing import Annotated, Literal
 
-from twin.scenario.fabric import Fabric, resolve_queues
+from twin.scenario.fabric import Fabric
 from twin.scenario.notation import choice, size
 from twin.scenario.problems import Problems
+from twin.scenario.queues import resolve_queues
 from twin.scenario.transport_common import CommonKeys
 
 PathChoice = Literal["oblivious", "bitmap", "reps", "mixed"]
