@@ -16,6 +16,11 @@ _joined_as: list[str] = []
 """The address as the caller wrote it. Ray keeps only what the host's name resolved to."""
 
 
+def refuse_both(local: bool, address: str | None) -> None:
+    if local and address is not None:
+        raise ClusterError("a local run cannot also use a Ray cluster")
+
+
 @contextmanager
 def joined_ray(address: str) -> Iterator[None]:
     """Be a driver of the cluster at `host:port`, or of the one that Ray finds for `auto`.

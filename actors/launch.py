@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
 from actors import embedded
-from actors.cluster import joined_ray
+from actors.cluster import joined_ray, refuse_both
 from actors.connection import ray_is_running
-from actors.errors import ClusterError, attempt
+from actors.errors import attempt
 from actors.group import Group, Spec, Warm, load_kernels
 from actors.local import LocalGroup
 
@@ -30,8 +30,7 @@ def open_group(
     """
     if not specs or lookahead_ps <= 0:
         raise ValueError("a group needs at least one shard and a positive lookahead")
-    if local and ray_address is not None:
-        raise ClusterError("a local run cannot also use a Ray cluster")
+    refuse_both(local, ray_address)
     if local:
         yield LocalGroup(specs, lookahead_ps, warm)
         return

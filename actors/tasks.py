@@ -7,9 +7,9 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from actors import embedded
-from actors.cluster import free_cpus, joined_ray
+from actors.cluster import free_cpus, joined_ray, refuse_both
 from actors.connection import head_answers
-from actors.errors import ActorError, ClusterError, attempt
+from actors.errors import ActorError, attempt
 
 if TYPE_CHECKING:
     from actors.placement import Seat
@@ -47,8 +47,7 @@ def open_pool(
     most: int, room_bytes: int, *, local: bool, ray_address: str | None = None
 ) -> Iterator[Pool]:
     """A place for a task on each CPU, up to `most`. `room_bytes` is this machine's free memory."""
-    if local and ray_address is not None:
-        raise ClusterError("a local run cannot also use a Ray cluster")
+    refuse_both(local, ray_address)
     if local:
         yield _LocalPool()
         return

@@ -7,9 +7,9 @@ import typer
 
 from twin.cli.common import plain_errors
 from twin.cli.terminal import Terminal
+from twin.telemetry.backfill import BACKFILL
 from twin.telemetry.errors import OptionError
 
-DEFAULT_FILE = "metrics.om"
 _SHORTEST_VISIBLE_MS = 10_000
 
 
@@ -21,7 +21,7 @@ def backfill(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a finished run.")],
     out: Annotated[
         Path | None,
-        _option("--out", "FILE", f"The OpenMetrics file. Default: RUN/{DEFAULT_FILE}.", "-o"),
+        _option("--out", "FILE", f"The OpenMetrics file. Default: RUN/{BACKFILL}.", "-o"),
     ] = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace the file that --out names.")
@@ -92,7 +92,7 @@ def backfill(
             receiver.send(table)
             terminal.say(f"Sent {size}, {times.describe()}.")
         else:
-            path = out or run / DEFAULT_FILE
+            path = out or run / BACKFILL
             openmetrics.write(table, path)
             terminal.say(f"Wrote {size}, {times.describe()}. To import them:")
             command = "promtool tsdb create-blocks-from openmetrics"

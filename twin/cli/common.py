@@ -11,6 +11,7 @@ import typer
 from twin.telemetry.errors import OptionError
 
 if TYPE_CHECKING:
+    from twin.engine.layout import Layout
     from twin.scenario import Scenario
 
 
@@ -55,6 +56,19 @@ def read_settings(settings: list[str] | None, example: str = "fabric.gpus=128") 
         changes.pop(key, None)  # A repeated key takes effect where it was last given.
         changes[key] = value
     return changes
+
+
+def read_layout(
+    local: bool, nics: int | None, switches: int | None, mixed: int | None, ray: str | None
+) -> "Layout":
+    from twin.engine.layout import Layout
+
+    if local and (nics, switches, mixed) != (None, None, None):
+        raise OptionError(
+            "--local cannot go with --nic-actors, --switch-actors or --mixed-actors: "
+            "it runs in this process, without actors"
+        )
+    return Layout(local, nics, switches, mixed, ray)
 
 
 def load_scenario(source: str, settings: list[str] | None) -> "Scenario":

@@ -17,6 +17,7 @@ from twin.cli.common import (
     SwitchActors,
     load_scenario,
     plain_errors,
+    read_layout,
     read_settings,
 )
 from twin.cli.terminal import Terminal
@@ -90,7 +91,6 @@ def run(
 ) -> None:
     """Run a scenario and write its results."""
     with plain_errors():
-        from twin.engine.layout import Layout
         from twin.study.options import CaptureOptions, Options, wall_seconds
 
         if resume is not None:
@@ -105,18 +105,14 @@ def run(
             )
         elif source is None:
             raise OptionError("name a SCENARIO to run, such as t1-reboot, or give --resume DIR")
-        if local and (nic_actors, switch_actors, mixed_actors) != (None, None, None):
-            raise OptionError(
-                "--local cannot go with --nic-actors, --switch-actors or --mixed-actors: "
-                "it runs in this process, without actors"
-            )
+        layout = read_layout(local, nic_actors, switch_actors, mixed_actors, ray)
         every_s = None
         if checkpoint_every is not None:
             every_s = wall_seconds("--checkpoint-every", checkpoint_every)
         options = Options(
             out,
             overwrite,
-            Layout(local, nic_actors, switch_actors, mixed_actors, ray),
+            layout,
             _endpoint(metrics_host, metrics_port, linger, no_metrics),
             CaptureOptions(tuple(pcap or ()), pcap_from, pcap_to, pcap_limit),
             pace=pace,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from twin.cli.terminal import Terminal
 from twin.study import validation
-from twin.telemetry.errors import OptionError, OutputError
+from twin.telemetry.errors import OptionError, writing
 
 
 def run_validation(
@@ -19,10 +19,8 @@ def run_validation(
     table = validation.markdown(validation.validate(only, local, _show_row, htsim))
     terminal.say(table.rstrip("\n"))
     if file is not None:
-        try:
+        with writing(file):
             file.write_text(table, encoding="utf-8")
-        except OSError as error:
-            raise OutputError(f"cannot write {file}: {error.strerror or error}") from error
 
 
 def _check_writable(file: Path) -> None:

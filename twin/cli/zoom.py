@@ -13,9 +13,9 @@ from twin.cli.common import (
     RayAddress,
     SwitchActors,
     plain_errors,
+    read_layout,
 )
 from twin.cli.terminal import Terminal
-from twin.telemetry.errors import OptionError
 
 
 def zoom(
@@ -56,21 +56,12 @@ def zoom(
     """Replay one moment of a hybrid run, packet by packet."""
     with plain_errors():
         from twin.cli.zooming import ZoomProgress
-        from twin.engine.layout import Layout
         from twin.study import zoom as zooms
         from twin.study.options import Options
 
-        if local and (nic_actors, switch_actors, mixed_actors) != (None, None, None):
-            raise OptionError(
-                "--local cannot go with --nic-actors, --switch-actors or --mixed-actors: "
-                "it runs in this process, without actors"
-            )
-        options = Options(
-            out, overwrite, Layout(local, nic_actors, switch_actors, mixed_actors, ray)
-        )
+        layout = read_layout(local, nic_actors, switch_actors, mixed_actors, ray)
+        options = Options(out, overwrite, layout)
         capture = tuple(pcap or ()), pcap_from, pcap_to, pcap_limit
-        request, progress = (
-            zooms.Request(run, at, window, packets, *capture),
-            ZoomProgress(Terminal()),
-        )
+        request = zooms.Request(run, at, window, packets, *capture)
+        progress = ZoomProgress(Terminal())
         progress.show_ending(*zooms.zoom(request, options, progress))

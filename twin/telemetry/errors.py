@@ -1,5 +1,9 @@
 """What can go wrong around a run, apart from its scenario and its actors."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
 
 class OptionError(ValueError):
     """The run cannot start as asked: options contradict, or a folder or a port is taken."""
@@ -7,3 +11,11 @@ class OptionError(ValueError):
 
 class OutputError(OSError):
     """The run folder could not be written, for example because the disk is full."""
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(f"cannot write {path}: {error.strerror or error}") from error

@@ -19,7 +19,8 @@ import numpy as np
 
 from twin.engine.results import Event, OtherStep, Update
 from twin.scenario import Scenario, save
-from twin.telemetry.errors import OptionError, OutputError
+from twin.telemetry.backfill import BACKFILL
+from twin.telemetry.errors import OptionError, OutputError, writing
 from twin.telemetry.insight import FILES as INSIGHT_FILES
 from twin.telemetry.seconds import exact_seconds
 from twin.telemetry.summary import Summary
@@ -40,7 +41,6 @@ CHECKPOINT = "checkpoint.pickle"
 
 _WRITTEN_LAST = (SUMMARY, REPORT, PAYLOAD, *INSIGHT_FILES)
 _APPENDED = (CAPTURE, SAMPLES, EVENTS, FLOWS, OTHER_STEPS, STEPS)
-BACKFILL = "metrics.om"
 EXPLANATION = "explain.html"
 OWN_FILES = (BACKFILL, EXPLANATION, PLAN, CHECKPOINT, CONTROL, SCENARIO, *_WRITTEN_LAST, *_APPENDED)
 
@@ -58,7 +58,7 @@ class RunFolder:
         except OSError as error:
             raise _unusable(out or Path("runs"), error) from error
         self.begin(scenario)
-        with _writing(self.path / SCENARIO):
+        with writing(self.path / SCENARIO):
             save(scenario, self.path)
 
     @classmethod
@@ -82,7 +82,7 @@ class RunFolder:
         sizes = {}
         for name in _APPENDED:
             if (path := self.path / name).exists():
-                with _writing(path), path.open("ab") as file:
+                with writing(path), path.open("ab") as file:
                     os.fsync(file.fileno())
                     sizes[name] = file.tell()
         return sizes
@@ -93,16 +93,16 @@ class RunFolder:
             if name not in sizes:
                 self.remove(name)
                 continue
-            with _writing(self.path / name), (self.path / name).open("ab") as file:
+            with writing(self.path / name), (self.path / name).open("ab") as file:
                 file.truncate(sizes[name])
 
     def remove(self, name: str) -> None:
-        with _writing(self.path / name):
+        with writing(self.path / name):
             _remove(self.path, name)
 
     def scenario_text(self, scenario: Scenario) -> str:
         """What scenario.yaml would hold for a scenario that names the same files as the run's."""
-        with _writing(self.path / SCENARIO), tempfile.TemporaryDirectory() as scratch:
+        with writing(self.path / SCENARIO), tempfile.TemporaryDirectory() as scratch:
             # The copies that are there decide what names the copies get.
             for path in self.path.iterdir():
                 if path.name.endswith((".cm", ".model.json", ".ranks")) and path.is_file():
@@ -160,7 +160,7 @@ class RunFolder:
         """All of it or none, so that a full disk leaves no half row or frame."""
         path = self.path / name
         unwritten = memoryview(content)
-        with _writing(path), path.open("ab", buffering=0) as file:
+        with writing(path), path.open("ab", buffering=0) as file:
             size = file.tell()
             try:
                 while unwritten:
@@ -173,7 +173,7 @@ class RunFolder:
     def replacing(self, name: str, mode: int = 0o666) -> Iterator[BinaryIO]:
         """A reader finds the whole file or no file."""
         path, partial = self.path / name, _partial(self.path, name)
-        with _writing(path):
+        with writing(path):
             try:
                 partial.unlink(missing_ok=True)
                 partial.touch(mode, exist_ok=False)
@@ -242,14 +242,6 @@ def _unusable(path: Path, error: OSError) -> Exception:
     """A path that the user may not write to is bad input. A disk that fails is not."""
     kind = OutputError if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO) else OptionError
     return kind(f"cannot write to {path}: {error.strerror or error}")
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise OutputError(f"cannot write {path}: {error.strerror or error}") from error
 
 
 def _other_step_lines(steps: Iterable[OtherStep]) -> str:

@@ -2,7 +2,7 @@
 
 from importlib.resources import files
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from twin.scenario import Scenario, format_size, format_time
 from twin.telemetry import verdict
@@ -56,9 +56,10 @@ def plotly_script() -> str:
     return (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
 
 
-def templates() -> Environment:
+def templates(*packages: str) -> Environment:
+    """Those of this package, and of any others."""
     environment = Environment(
-        loader=PackageLoader("twin.telemetry"),
+        loader=ChoiceLoader([PackageLoader(each) for each in (*packages, "twin.telemetry")]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

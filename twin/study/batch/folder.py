@@ -17,7 +17,7 @@ from actors.version import source_hasher
 from twin.scenario import Scenario, save
 from twin.study.batch.runs import STEPS, Measured, Run, Steps
 from twin.study.lock import locked
-from twin.telemetry.errors import OptionError, OutputError
+from twin.telemetry.errors import OptionError, writing
 from twin.telemetry.summary import Summary
 
 MARK = "study.json"
@@ -62,20 +62,20 @@ class StudyFolder:
 
     def keep(self, key: str, run: Run, summary: Summary, steps: Steps) -> Measured:
         folder = self.save(f"runs/{key}", run.scenario).parent
-        with _writing(folder):
+        with writing(folder):
             np.save(folder / STEPS, steps)
         self.write_json(f"runs/{key}/{_RESULT}", summary)
         return Measured(summary, folder)
 
     def save(self, name: str, scenario: Scenario) -> Path:
-        with _writing(self.path / name):
+        with writing(self.path / name):
             return save(scenario, self.path / name)
 
     def write(self, name: str, text: str) -> Path:
         """A reader finds the whole file or no file."""
         path = self.path / name
         partial = path.with_name(f".{path.name}.partial")
-        with _writing(path):
+        with writing(path):
             partial.write_text(text, encoding="utf-8")
             partial.replace(path)
         return path
@@ -89,14 +89,6 @@ class StudyFolder:
         writer.writeheader()
         writer.writerows(rows)
         return self.write(name, text.getvalue())
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise OutputError(f"cannot write {path}: {error.strerror or error}") from error
 
 
 @contextmanager

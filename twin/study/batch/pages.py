@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from importlib.resources import files
 from typing import Any, NamedTuple
 
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
-
 from twin.study.batch.intervals import Interval
+from twin.telemetry.report import plotly_script, templates
 from twin.telemetry.wording import format_seconds
 
 MISSING = "\N{EN DASH}"
@@ -71,19 +69,10 @@ def columns_of(name: str, value: Interval | None) -> dict[str, float | None]:
 
 
 def render(findings: Findings) -> str:
-    templates = Environment(
-        loader=ChoiceLoader([PackageLoader("twin.study.batch"), PackageLoader("twin.telemetry")]),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
     plots = [plot for plot in findings.plots if any(plot.series.values())]
-    return templates.get_template("study.html").render(
-        findings=findings,
-        charts=[_chart(plot) for plot in plots],
-        plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"),
-    )
+    page = templates("twin.study.batch").get_template("study.html")
+    charts = [_chart(plot) for plot in plots]
+    return page.render(findings=findings, charts=charts, plotly=plotly_script())
 
 
 def _scale(plot: Plot) -> tuple[float, str]:
