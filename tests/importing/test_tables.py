@@ -101,6 +101,12 @@ def test_grafanas_export_for_excel(desk):
     assert desk.log(f'"Time"\t"leaf1:9116 - Ethernet8"{rows}'.encode("utf-16")) == FLAP
 
 
+def test_a_spreadsheets_error_is_one_missing_sample(desk):
+    states = enumerate(["1", "1", "2", "#DIV/0!", "1"])
+    rows = "".join(f"\n{TEN + timedelta(seconds=15 * n)},{state}" for n, state in states)
+    assert desk.log(f"Time,leaf1 Ethernet8{rows}".encode()) == FLAP
+
+
 @pytest.mark.parametrize(
     ("spine", "leaf", "faults"),
     [

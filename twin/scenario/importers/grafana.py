@@ -18,7 +18,7 @@ _WORDS = {
     **dict.fromkeys(["up", "ok", "true", "on"], UP),
     **dict.fromkeys(["down", "false", "off", "lowerlayerdown", "notpresent", "dormant"], DOWN),
 }
-_NO_VALUE = {"", "-", "null", "none", "na", "n/a", "#n/a", "nodata", "undefined", "unknown"}
+_NO_VALUE = {"", "-", "null", "none", "na", "n/a", "nodata", "undefined", "unknown"}
 _NO_STATE = -1.0
 _LABEL = re.compile(r'(\w+)\s*=\s*"((?:[^"\\]|\\.)*)"')
 _LEGEND = re.compile(r"([^\s:/,|]+(?::[0-9]+(?=[\s:/,|]))?)[\s:/,|-]+\(?([A-Za-z][^\s()]*)\)?")
@@ -60,7 +60,8 @@ def _value(cell: str) -> float:
     try:
         return _WORDS.get(word) or float(word.replace(",", "."))
     except ValueError:
-        return math.nan if word in _NO_VALUE else _NO_STATE
+        is_sheet_error = word.startswith("#")
+        return math.nan if word in _NO_VALUE or is_sheet_error else _NO_STATE
 
 
 def _series(legend: str, times_us: "array[int]", values: "array[float]") -> Series:
