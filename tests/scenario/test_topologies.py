@@ -60,6 +60,14 @@ def test_a_saved_scenario_loads_as_it_was(tmp_path, entries):
     assert load(saved) == scenario
 
 
+def test_only_source_routing_has_detours(tmp_path):
+    entries = {"fabric": {"kind": "zcube", "n": 4}, "workload": WORKLOAD}
+    scenario = load(entries, {"transport.kind": "roce"})
+    assert load(save(scenario, tmp_path)) == scenario
+    with pytest.raises(ScenarioError, match="detours: has no effect"):
+        load(entries, {"transport.kind": "roce", "fabric.detours": "25%"})
+
+
 @pytest.mark.parametrize(
     ("entries", "words"),
     [

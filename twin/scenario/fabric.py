@@ -95,7 +95,7 @@ class Fabric(Model):
     """The levels of a ZCube, and the ports of its NICs. By default 2."""
     detours: Annotated[float | None, fraction()] = None
     """Where the shortest path arrives on another port than it left by: the share of a QP's EVs
-    that go the longer way, to the same port. By default 50%. Assumed."""
+    that go the longer way, to the same port. Only with SRv6, and by default 50%. Assumed."""
     tiers: Annotated[int | None, integer(2, 3)] = None
     """The tiers of a rail-optimised fabric. By default 2, if its switches reach that far."""
     radix: Annotated[int | None, integer(2, 2**14)] = None

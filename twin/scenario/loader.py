@@ -208,7 +208,16 @@ def _read_network(
     if transport is not None and not problems.under("transport", "mtu"):
         fabric = KINDS[transport.kind].resolve_queues(transport, fabric, problems)
         transport = resolve_transport(transport, fabric, problems)
+    if transport is not None and not transport.is_source_routed:
+        fabric = _without_detours(fabric, data["fabric"], problems)
     return fabric, transport
+
+
+def _without_detours(fabric: Fabric, entries: Mapping[str, object], problems: Problems) -> Fabric:
+    if entries.get("detours") is not None:
+        message = "has no effect without MRC's `routing: srv6`, as switches take shortest paths"
+        problems.add(("fabric", "detours"), f"{message}; leave it out")
+    return fabric.model_copy(update={"detours": None})
 
 
 _SHAPE_KEYS = (
