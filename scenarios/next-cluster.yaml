@@ -1,5 +1,8 @@
-# Which network should a cluster of 16,384 GPUs have, to train Llama 3 405B?
+# Which network should a cluster of 16,384 GPUs have? Assumed: a job that leans on it. Llama 3 70B is
+# trained on B200s, one sequence to a node, by a scheduler that takes nodes wherever they are.
+#
 # Try `twin search next-cluster`, or `twin compare next-cluster --fabrics multiplane,clos3,zcube`.
+# With --set workload.placement=in_order, little leaves its T0, and the cheapest fabric will do.
 format: 1
 name: next-cluster
 fidelity: hybrid
@@ -10,7 +13,9 @@ fabric:
   links_per_pair: 8
 workload:
   steps: 6
-  model: llama3-405b
-  parallel: {tp: 8, pp: 16, dp: 128}
+  model: llama3-70b
+  parallel: {tp: 8, dp: 2048}
   global_batch: 2048
   sequence: 8192
+  gpu: b200
+  placement: random

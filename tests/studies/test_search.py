@@ -80,7 +80,7 @@ def test_it_checks_its_front_writes_scenarios_and_resumes(twin_command, small, m
 
 
 def test_limits_and_scaling_down():
-    original, prices = Original("next-cluster", {"workload.global_batch": 128}), load_prices()
+    original, prices = Original("next-cluster", {}), load_prices()
     design = Design({"kind": "multiplane", "planes": 4, "oversubscription": 2}, {"evs": 32})
     candidate = Gate(original, Limits(), prices).admit(design)
     for limits in (Limits(switch_ports=64), Limits(nic_ports=2), Limits(budget=1e6)):
@@ -101,6 +101,10 @@ def test_the_shipped_space_loads():
         ("fabric: []", [], "did you mean fabrics"),
         ("fabrics: [{plane: [1, 2]}]", [], "space.yaml:1: fabrics.0.plane: unknown key"),
         ("fabrics: [{gpus: [8, 16]}]", [], "cannot vary"),
+        ("fabrics: [{planes: [2, four]}]", [], "space.yaml:1: fabrics.0.planes"),
+        ("transports: [{kind: [mrc, rocee]}]", [], "did you mean roce"),
+        ("transports: [{fabric.queue: [2x, 100]}]", [], "transports.0.fabric.queue"),
+        ("transports: [{congestion_control: 2x}]", [], "transports.0.congestion_control"),
         ("fabrics: [{planes: []}]", [], "at least one"),
         ("fabrics: [{planes: [1, 2]}]", ["--budget", "10"], "costs more than $10"),
         ("fabrics: []", ["--budget", "lots"], "--budget"),

@@ -25,8 +25,9 @@ def search(
         str | None, typer.Option(metavar="COST", help="The most a network may cost, such as 90M.")
     ] = None,
     switch_ports: Annotated[
-        int, typer.Option(metavar="N", help="The most ports on a switch.")
-    ] = 512,
+        int | None,
+        typer.Option(metavar="N", help="The most ports on a switch: fabric.switch's, or 512."),
+    ] = None,
     nic_ports: Annotated[int, typer.Option(metavar="N", help="The most ports on a NIC.")] = 8,
     no_check: Annotated[
         bool, typer.Option("--no-check", help="Leave out the packet-level check of the front.")

@@ -9,6 +9,7 @@ import numpy as np
 
 from twin.engine.estimate import estimate
 from twin.scenario import Scenario, ScenarioError
+from twin.scenario.hardware import SWITCHES
 from twin.scenario.model import fields_by_key, notation_of
 from twin.scenario.prices import Bill, Prices, bill
 from twin.scenario.saving import entries_of
@@ -17,22 +18,17 @@ from twin.scenario.units import NS, SECOND, TIME
 from twin.study.batch.folder import fingerprint
 from twin.study.batch.pages import dollars
 from twin.study.compare.variants import Keys, Original
-from twin.study.search.space import FABRIC_PREFIX, Design
+from twin.study.search.space import FABRIC_PREFIX, TIMES_DEFAULT, Design
 from twin.telemetry.errors import OptionError
 
 STEPS = 6
-USUAL_SCRIPT = (
-    ({"kind": "reboot", "target": "p0-t1-0"}, 2.25, None),
-    ({"kind": "down", "target": "p0-t0-0/p0-t1-1:0"}, 3.25, None),
-    ({"kind": "down", "target": "nic0/p0"}, 4.25, 1),
-)
-"""Each with when it strikes and how long it lasts, in steps."""
-_TIMES_DEFAULT = re.compile(r"([0-9]+\.?[0-9]*)x")
+_USUAL_PORTS = 512
 
 
 @dataclass(frozen=True)
 class Limits:
-    switch_ports: int = 512
+    switch_ports: int | None = None
+    """By default those of the scenario's switch model."""
     nic_ports: int = 8
     budget: float | None = None
 
@@ -53,19 +49,31 @@ def has_script(scenario: Scenario) -> bool:
     return any(fault.at_ps is not None for fault in scenario.faults)
 
 
+def _usual_faults(scenario: Scenario) -> list[tuple[dict[str, Any], float, float | None]]:
+    """Each with when it strikes and how long it lasts, in steps.
+
+    The NIC is the last, since in a ZCube the first has its other port on the rebooted switch.
+    """
+    return [
+        ({"kind": "reboot", "target": "p0-t1-0"}, 2.25, None),
+        ({"kind": "down", "target": "p0-t0-0/p0-t1-1:0"}, 3.25, None),
+        ({"kind": "down", "target": f"nic{scenario.fabric.gpus - 1}/p0"}, 4.25, 1),
+    ]
+
+
 def _usual_script(original: Scenario, step_s: float) -> list[dict[str, Any]]:
     def written(steps: float | None) -> str | None:
         return TIME.write(max(1, round(steps * step_s * SECOND / NS)) * NS) if steps else None
 
     script = [entries_of(fault) for fault in original.faults]
-    for fault, at, lasts in USUAL_SCRIPT:
+    for fault, at, lasts in _usual_faults(original):
         script.append(fault | {"at": written(at), "for": written(lasts)})
     return script
 
 
 def require_script(scenario: Scenario) -> None:
     try:
-        for fault, _, _ in () if has_script(scenario) else USUAL_SCRIPT:
+        for fault, _, _ in () if has_script(scenario) else _usual_faults(scenario):
             select(fault["target"], scenario.fabric)
     except ValueError as reason:
         raise OptionError(
@@ -97,7 +105,7 @@ def _absolute(keys: Keys, defaults: Any) -> dict[str, Any]:
     """`2x` is twice what a key would be without it. With no defaults, such keys are left out."""
     found = {}
     for key, value in keys.items():
-        if not (times := _TIMES_DEFAULT.fullmatch(str(value))):
+        if not (times := TIMES_DEFAULT.fullmatch(str(value))):
             found[key] = value
         elif defaults is not None:
             field = fields_by_key(type(defaults))[key]
@@ -114,6 +122,8 @@ class Gate:
 
     def __init__(self, original: Original, limits: Limits, prices: Prices) -> None:
         self._original, self._limits, self._prices = original, limits, prices
+        model = SWITCHES.get(original.scenario.fabric.switch or "")
+        self._switch_ports = limits.switch_ports or (model.most_ports if model else _USUAL_PORTS)
         self._fingerprints: set[str] = set()
         self._bad_shapes: dict[str, str] = {}
         self.refusals: dict[str, str] = {}
@@ -140,8 +150,8 @@ class Gate:
             fabric = self._original.network(_absolute(design.fabric, None), transport, "hybrid")
             if fabric.planes > limits.nic_ports:
                 raise ScenarioError(f"its NICs need more ports than {limits.nic_ports}")
-            if np.diff(fabric.graph.first_ports).max() > limits.switch_ports:
-                raise ScenarioError(f"its switches need more ports than {limits.switch_ports}")
+            if np.diff(fabric.graph.first_ports).max() > self._switch_ports:
+                raise ScenarioError(f"its switches need more ports than {self._switch_ports}")
             hardware = bill(fabric, self._prices)
             if limits.budget is not None and hardware.cost > limits.budget:
                 raise ScenarioError(f"it costs more than {dollars(limits.budget)}")

@@ -3,18 +3,23 @@
 import itertools
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
+
+from pydantic.fields import FieldInfo
 
 from twin.scenario import Fabric, Transport
 from twin.scenario.document import Document
-from twin.scenario.model import as_list, as_mapping, fields_by_key
+from twin.scenario.model import as_list, as_mapping, fields_by_key, notation_of
+from twin.scenario.notation import Reading
 from twin.scenario.problems import Key, Problems, advice
 
 SHIPPED = Path(__file__).with_name("space.yaml")
 FABRIC_PREFIX = "fabric."
 """Queues go with the transport, so a transport's entry may set the fabric's keys."""
+TIMES_DEFAULT = re.compile(r"([0-9]+\.?[0-9]*)x")
 _SECTIONS = ("fabrics", "transports")
 _FIXED = ("gpus", "gpus_per_node", "link_rate", "file")
 
@@ -95,8 +100,10 @@ def read_space(path: str | os.PathLike[str] | None = None) -> Space:
     problems = document.problems
     for name in document.data.keys() - _SECTIONS:
         problems.add((name,), f"unknown key; {advice(name, _SECTIONS)}")
-    fabric_keys = list(fields_by_key(Fabric))
-    transport_keys = [*fields_by_key(Transport), *(FABRIC_PREFIX + key for key in fabric_keys)]
+    fabric_keys = fields_by_key(Fabric)
+    transport_keys = fields_by_key(Transport) | {
+        FABRIC_PREFIX + key: field for key, field in fabric_keys.items()
+    }
     fabrics, transports = (
         [
             _family(item, (name, index), known, problems)
@@ -108,14 +115,28 @@ def read_space(path: str | os.PathLike[str] | None = None) -> Space:
     return Space(fabrics or [{}], transports or [{}])
 
 
-def _family(item: object, key: Key, known: Sequence[str], problems: Problems) -> Family:
+def _family(item: object, key: Key, known: Mapping[str, FieldInfo], problems: Problems) -> Family:
     family = {}
     for name, value in (as_mapping(item, key, problems) or {}).items():
+        family[name] = value if isinstance(value, list) else [value]
         if name not in known:
             problems.add((*key, name), f"unknown key; {advice(name, known)}")
         elif name.removeprefix(FABRIC_PREFIX) in _FIXED:
             problems.add((*key, name), "cannot vary: every design has the scenario's GPUs and NICs")
         elif value in ([], ""):
             problems.add((*key, name), "needs at least one value")
-        family[name] = value if isinstance(value, list) else [value]
+        else:
+            try:
+                family[name] = [_checked(each, known[name]) for each in family[name]]
+            except ValueError as refusal:
+                problems.add((*key, name), str(refusal))
     return family
+
+
+def _checked(value: Any, field: FieldInfo) -> Any:
+    """A mistyped value would otherwise only thin out the search. A word gets its usual spelling."""
+    notation, is_number = notation_of(field), int in (field.annotation, *get_args(field.annotation))
+    if value is None or notation is None or (is_number and TIMES_DEFAULT.fullmatch(str(value))):
+        return value
+    read = notation.read(value, Reading())
+    return read if isinstance(read, str) else value
