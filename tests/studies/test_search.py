@@ -57,6 +57,14 @@ def test_invalid_designs_cost_nothing_and_a_small_space_is_exhausted():
     assert len(set(map(str, designs))) == len(designs) == 16
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_family_with_few_valid_designs_is_tried_at_once(seed):
+    def is_valid(design):
+        return design.fabric["kind"] == "a" or design.fabric["x"] == 3
+
+    assert {design.fabric["kind"] for design in explored(2, seed, is_valid)} == {"a", "b"}
+
+
 def test_it_checks_its_front_writes_scenarios_and_resumes(twin_command, small, monkeypatch):
     Path("space.yaml").write_text(
         "fabrics: [{planes: [2, 3, 16], t1_per_plane: [2, 4]}]\n"

@@ -18,7 +18,7 @@ from twin.study.search.space import Design, Genes, Space
 OBJECTIVES = 3
 _MOST_IN_GENERATION, _LEAST_IN_GENERATION, _LEAST_GENERATIONS = 20, 4, 5
 _MATINGS = 20
-_DRAWS = 2000
+_DRAWS, _DRAWS_OF_A_FAMILY = 2000, 50
 _MOST_ENUMERATED = 20_000
 
 T = TypeVar("T")
@@ -59,7 +59,8 @@ def evolve(
     """
     size = min(max(budget // _LEAST_GENERATIONS, _LEAST_IN_GENERATION), _MOST_IN_GENERATION)
     algorithm, seen = _algorithm(space, size, seed), set[str]()
-    draws = _draws(space, np.random.default_rng(seed))
+    generator = np.random.default_rng(seed)
+    draws = _draws(space, generator)
 
     def fresh(rows: Iterable[Genes]) -> Iterator[tuple[Genes, T]]:
         for genes in rows:
@@ -69,12 +70,14 @@ def evolve(
                 if (admitted := admit(design)) is not None:
                     yield genes, admitted
 
+    # One of each pair of families. Mere draws would favour those with the fewest invalid designs.
+    founders = (
+        each for rows in _by_families(space, generator) for each in itertools.islice(fresh(rows), 1)
+    )
     while budget > 0:
-        matings = range(_MATINGS if algorithm.is_initialized else 0)
-        offspring = (genes for _ in matings for genes in algorithm.ask().get("X"))
-        generation = list(
-            itertools.islice(fresh(itertools.chain(offspring, draws)), min(size, budget))
-        )
+        offspring = (genes for _ in range(_MATINGS) for genes in algorithm.ask().get("X"))
+        first = fresh(offspring) if algorithm.is_initialized else founders
+        generation = list(itertools.islice(itertools.chain(first, fresh(draws)), min(size, budget)))
         if not generation:
             return
         budget -= len(generation)
@@ -99,9 +102,18 @@ def _population(rows: Sequence[Genes], scores: Sequence[Scores]) -> Population:
     return Population.new(X=np.array(rows, np.int64), F=objectives, G=violations, H=nothing)
 
 
+def _by_families(space: Space, generator: np.random.Generator) -> Iterator[list[Genes]]:
+    """Draws for each fabric's family with each transport's. The first few pairs span them all."""
+    fabrics, transports = space.choices[:2]
+    for shift, fabric in itertools.product(range(transports), range(fabrics)):
+        rows = generator.integers(space.choices, size=(_DRAWS_OF_A_FAMILY, len(space.choices)))
+        rows[:, :2] = fabric, (fabric + shift) % transports
+        yield rows.tolist()
+
+
 def _draws(space: Space, generator: np.random.Generator) -> Iterator[Genes]:
-    """For the first generation, and for when mating finds nothing new. Families are equally likely,
-    whatever their size. A small space is at last gone through, so that nothing is missed."""
+    """To fill the first generation, and for when mating finds nothing new. A small space is at last
+    gone through, so that nothing is missed."""
     yield from generator.integers(space.choices, size=(_DRAWS, len(space.choices))).tolist()
     if space.size <= _MOST_ENUMERATED:
         yield from space.everything()
