@@ -61,16 +61,9 @@ def _twin(
     """A packet-level digital twin of an AI training cluster. Try `twin run t1-reboot`."""
 
 
-app.command()(run)
-app.command()(inject)
-app.command()(zoom)
-app.command()(backfill)
-app.command()(sweep)
-app.command()(whatif)
-app.command()(compare)
-app.command()(search)
-app.command()(explain)
-app.command("import")(import_)
+for _command in (run, inject, zoom, backfill, import_, explain, whatif, sweep, compare, search):
+    # Without a short_help, the list of commands would cut each description at the line's end.
+    app.command(_command.__name__.removesuffix("_"), short_help=_command.__doc__)(_command)
 
 
 @app.command()
@@ -156,7 +149,7 @@ def validate(
 
 @app.command("list")
 def list_(what: Annotated[Listing, typer.Argument()] = Listing.SCENARIOS) -> None:
-    """List the scenarios, models or hardware presets that come with the twin."""
+    """List the shipped scenarios, models or hardware presets."""
     with plain_errors():
         from twin.cli import listing
 
