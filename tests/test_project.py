@@ -62,3 +62,18 @@ def test_the_readmes_scenario_loads(tmp_path):
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [each for each in targets if not Path(page.parent, each).exists()] == []
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+def test_links_lead_to_headings():
+    broken = [
+        (page.name, file, anchor)
+        for page in PAGES
+        for file, anchor in re.findall(r"\]\(([\w./]*)#([^)]+)\)", page.read_text("utf-8"))
+        if anchor not in anchors(page.parent / file if file else page)
+    ]
+    assert broken == []
