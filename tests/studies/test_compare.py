@@ -111,3 +111,13 @@ def test_single_path_transports_get_one_port_at_the_nics_whole_rate():
         assert each.scenario.transport.mtu_bytes == 2048
         assert sorted(each.left_out) == ["fabric.queue", "transport.evs"]
         assert each.moved["nic7/p2"] == ["nic7/p0"]
+
+
+def test_a_rail_fabric_brings_no_nvlink_of_its_own():
+    rail, _ = contenders(["t1-reboot"], {"fabric.gpus_per_node": 4}, [], ["rail", "clos3"])
+    assert rail.scenario.fabric.gpus_per_node == 4
+    with pytest.raises(ScenarioError, match=r"rail: fabric\.gpus_per_node: must be above 1"):
+        contenders(["t1-reboot"], {}, [], ["rail", "clos3"])
+    railed = {"fabric": {"kind": "rail", "gpus": 64}, "faults": None}
+    _, clos = contenders(["t1-reboot"], railed, [], ["rail", "clos3"])
+    assert clos.scenario.fabric.gpus_per_node == 8

@@ -35,6 +35,7 @@ class Plot:
     """`s` and `%` are scaled to what people read."""
     style: str = "lines"
     """lines, markers or bars."""
+    is_x_logarithmic: bool = False
 
 
 @dataclass(frozen=True)
@@ -98,5 +99,6 @@ def _chart(plot: Plot) -> dict[str, Any]:
     y_title = f"{plot.y_title} ({unit})" if unit else plot.y_title
     return {"title": plot.title, "x": plot.x_title, "y": y_title} | {
         "style": plot.style,
+        "log": plot.is_x_logarithmic,
         "series": series,
     }

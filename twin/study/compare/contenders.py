@@ -27,7 +27,7 @@ class Contender(NamedTuple):
         return notes + [left_out] * bool(self.left_out)
 
 
-def _keys(flag: str, text: str | None) -> dict[str, Any]:
+def keys_of(flag: str, text: str | None) -> dict[str, Any]:
     """Of `KIND` or `KIND:KEY=VALUE:KEY=VALUE`."""
     if text is None:
         return {}
@@ -77,7 +77,7 @@ def _variants(
     variants, refusals = dict[str, Variant](), list[str]()
     for transport, fabric in itertools.product(_or_none(transports), _or_none(fabrics)):
         label = " on ".join(filter(None, (transport, fabric)))
-        keys = _keys("--fabrics", fabric), _keys("--transports", transport)
+        keys = keys_of("--fabrics", fabric), keys_of("--transports", transport)
         try:
             variants[label] = original.variant(*keys)
         except ScenarioError as refusal:

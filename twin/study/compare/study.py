@@ -1,7 +1,8 @@
 """Runs a comparison, and writes its table and its page."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from twin.scenario.prices import Bill, Prices, bill
 from twin.study.batch.folder import fingerprint
 from twin.study.batch.intervals import CONFIDENCE, Interval, interval
 from twin.study.batch.pages import (
+    MISSING,
     Findings,
     Plot,
     Point,
@@ -26,12 +28,17 @@ from twin.study.compare.contenders import Contender
 from twin.study.compare.measures import figures
 from twin.telemetry.wording import format_seconds
 
+
+def _hours(hours: float) -> str:
+    return f"{hours:,.0f}" if hours >= 100 else f"{Decimal(f'{hours:.3g}'):f}"
+
+
 _MEASURES: dict[str, tuple[str, str, Callable[[float], str]]] = {
     "step_p50_s": ("Step p50", "s", format_seconds),
     "step_p99_s": ("Step p99", "s", format_seconds),
     "link_utilisation": ("Link use", "%", percent),
     "recovery_s": ("Recovery", "s", format_seconds),
-    "lost_gpu_hours": ("GPU-hours lost", "", lambda h: f"{h:,.0f}" if h >= 100 else f"{h:.3g}"),
+    "lost_gpu_hours": ("GPU-hours lost", "", _hours),
 }
 _MEANINGS = (
     "Link use is payload over what the NICs' links could carry in the whole run. Recovery is the "
@@ -60,6 +67,11 @@ class Standing:
         scenario, fabric = self.contender.scenario, self.contender.scenario.fabric
         ports = f"{fabric.planes} x {format_rate(fabric.link_rate_bps)}"
         return f"{scenario.transport.kind}, {fabric.kind}, {ports}"
+
+    def fate(self, seeds: int) -> str:
+        if not self.samples:
+            return MISSING
+        return f"{self.survived}/{len(self.samples)}" if seeds > 1 else ("no", "yes")[self.survived]
 
     def over_seeds(self, measure: str) -> Interval | None:
         values = [value for sample in self.samples if (value := sample[measure]) is not None]
@@ -132,16 +144,18 @@ def _findings(name: str, standings: Sequence[Standing], seeds: int) -> Findings:
             each.contender.label,
             each.network,
             *(spread(each.over_seeds(m), form) for m, (_, _, form) in _MEASURES.items()),
-            f"{each.survived}/{len(each.samples)}" if seeds > 1 else ("no", "yes")[each.survived],
+            each.fate(seeds),
             dollars(each.bill.cost),
         ]
         for each in standings
     ]
+    by_label = {each.contender.label: each for each in standings}
     plots = [
-        _bars(title, unit, standings, [each.over_seeds(measure) for each in standings])
-        for measure, (title, unit, _) in _MEASURES.items()
+        _bars(*look, {label: each.over_seeds(measure) for label, each in by_label.items()})
+        for measure, look in _MEASURES.items()
     ]
-    plots.append(_bars("Cost", "$", standings, [interval([e.bill.cost]) for e in standings]))
+    costs = {label: interval([each.bill.cost]) for label, each in by_label.items()}
+    plots.append(_bars("Cost", "$", dollars, costs))
     lead = "Each figure is of one seed; --seeds N gives confidence intervals."
     if seeds > 1:
         lead = f"Each figure is the mean of {seeds} seeds, with its {CONFIDENCE:.0%} interval."
@@ -151,20 +165,28 @@ def _findings(name: str, standings: Sequence[Standing], seeds: int) -> Findings:
 
 
 def _bars(
-    title: str, unit: str, standings: Sequence[Standing], values: Sequence[Interval | None]
+    title: str,
+    unit: str,
+    form: Callable[[float], str],
+    values: Mapping[str, Interval | None],
 ) -> Plot:
-    pairs = zip(standings, values, strict=True)
-    points = [Point(each.contender.label, value) for each, value in pairs if value]
-    return Plot(title, "", title, {"": points}, unit, "bars")
+    """Each bar shows its figure, since one may be a millionth of another."""
+    points = [
+        Point(label, value or interval([0.0]), form(value.mean) if value else MISSING)
+        for label, value in values.items()
+    ]
+    return Plot(title, "", title, {"": points if any(values.values()) else []}, unit, "bars")
 
 
 def _notes(standings: Sequence[Standing]) -> list[str]:
-    notes = [_MEANINGS]
+    notes, warned = [_MEANINGS], dict[str, list[str]]()
     for each in standings:
         label = each.contender.label
         notes += each.contender.notes()
         notes += [f"In {label} the job failed. {failure}" for failure in each.failures[:1]]
-        notes += [f"In {label}, {warning}." for warning in each.warnings[:3]]
+        for warning in each.warnings[:3]:
+            warned.setdefault(warning, []).append(label)
+    notes += [f"In {' and '.join(labels)}, {warning}." for warning, labels in warned.items()]
     if any(v is not None for each in standings for _, v in each.contender.scenario.expect):
         notes.append("A comparison does not judge `expect`; `twin run` and `twin sweep` do.")
     return notes

@@ -57,6 +57,18 @@ class Original:
         script, moved = self._script(network, changes.pop("faults", None))
         return Variant(self._load(sections | script | changes), moved, left_out)
 
+    def rebuilt(self, fabric: Keys, transport: Keys, changes: Keys) -> Scenario:
+        """Like `variant`, but any faults in `changes` name elements of the new fabric."""
+        own = {"names": None, "faults": None, **self._fitted_compute, **changes}
+        return self._load(self._sections(fabric, transport) | own)
+
+    def ports_under(self, transport: Keys) -> dict[str, Any]:
+        """The fabric's keys that keep a NIC's ports in a Clos of another depth."""
+        old, kind = self.scenario.fabric, transport.get("kind", self.scenario.transport.kind)
+        return (
+            {"planes": old.planes} if old.kind == "multiplane" and kind not in _SINGLE_PATH else {}
+        )
+
     def network(self, fabric: Keys, transport: Keys, fidelity: str) -> Fabric:
         """The variant's fabric alone, which is quick to load."""
         rest = {"workload": _SMALLEST_JOB, "fidelity": fidelity}
@@ -98,6 +110,8 @@ class Original:
         if kind != old.kind or self._has_file:
             kept = _only(written, _HARDWARE) | {"gpus": old.gpus}
             kept |= _only(entries_of(old), _SHAPE) if kind == old.kind else {}
+            if old.gpus_per_node > 1 or kind == "rail":  # A rail's default is nodes of 8.
+                kept["gpus_per_node"] = old.gpus_per_node
         elif is_single != was_single:
             kept = {key: value for key, value in written.items() if not _QUEUES.search(key)}
         else:

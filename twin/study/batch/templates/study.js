@@ -3,10 +3,14 @@ const COLOURS = [BLUE, RED, TEAL, ORANGE, PURPLE, GREY];
 function traceOf(chart, series, index) {
   const color = COLOURS[index % COLOURS.length];
   const shape = chart.style === "bars"
-    ? { type: "bar" }
+    ? { type: "bar", text: series.text, textposition: "outside", cliponaxis: false }
     : { type: "scatter", mode: chart.style === "lines" ? "lines+markers" : "markers" };
-  const errors = { type: "data", array: series.margin, thickness: 1.2, color: chart.style === "bars" ? "#1c2430" : color };
+  const errors = { type: "data", array: series.margin, visible: series.margin.some(Boolean), thickness: 1.2, color: chart.style === "bars" ? "#1c2430" : color };
   return { ...shape, name: series.name, x: series.x, y: series.y, hovertext: series.text, marker: { color, size: 8 }, error_y: errors };
+}
+
+function logarithmic(values) {
+  return { type: "log", tickvals: values, tickformat: ",d" };
 }
 
 data.forEach((chart, index) => {
@@ -15,7 +19,7 @@ data.forEach((chart, index) => {
     height: 340,
     showlegend: chart.series.length > 1,
     legend: { orientation: "h", y: 1.02, yanchor: "bottom" },
-    xaxis: axis(chart.x, named ? { type: "category" } : {}),
+    xaxis: axis(chart.x, named ? { type: "category" } : chart.log ? logarithmic(chart.series[0].x) : {}),
     yaxis: axis(chart.y, chart.style === "markers" ? {} : { rangemode: "tozero" }),
   });
 });
