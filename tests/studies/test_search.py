@@ -97,6 +97,21 @@ def test_limits_and_scaling_down():
     fabric = small.fabric
     assert (small.fidelity, small.transport.evs, len(small.faults)) == ("packet", 32, 3)
     assert (fabric.gpus, fabric.planes, fabric.oversubscription) == (256, 4, 2)
+    assert small.workload.placement == "random"
+
+
+@pytest.mark.parametrize(
+    ("ports", "shape", "t1s"),
+    [
+        (None, {"gpus_per_t0": 256}, 16_384 // 1024),
+        (512, {"gpus_per_t0": 256}, 16_384 // 512),
+        (None, {"gpus_per_t0": 768, "oversubscription": 3}, 8),  # 6 or 7 do not divide 256 ports
+    ],
+)
+def test_a_switch_that_is_paid_for_whole_is_filled(ports, shape, t1s):
+    gate = Gate(Original("next-cluster", {}), Limits(switch_ports=ports), load_prices())
+    design = Design({"kind": "multiplane", "planes": 8} | shape, {})
+    assert gate.admit(design).scenario.fabric.t1_per_plane == t1s
 
 
 def test_the_shipped_space_loads():

@@ -105,7 +105,9 @@ def scaled_down(original: Original, design: Design, full: Scenario) -> Scenario:
     packets = cost.data_packets / old_steps * steps * min(GPUS, old.fabric.gpus) / old.fabric.gpus
     share = min(1.0, _MOST_PACKETS / max(packets, 1))
     step = [_op(op, gpus, share) for op in old.workload.step] if is_plain(old) else None
-    workload = {"steps": steps, "step": step or _stand_in(old, gpus, share)}
+    workload: dict[str, Any] = {"steps": steps, "step": step or _stand_in(old, gpus, share)}
+    if step or old.workload.placement == "random":  # A model's `rail` is not a step's.
+        workload["placement"] = old.workload.placement
     shape = dict(design.fabric)
     if gpus != full.fabric.gpus:
         ratio = {"oversubscription": full.fabric.oversubscription} if full.fabric.is_clos else {}

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from twin.engine.estimate import estimate
-from twin.scenario import Scenario, ScenarioError
+from twin.scenario import Fabric, Scenario, ScenarioError
+from twin.scenario.fabric import divide_up
 from twin.scenario.hardware import SWITCHES
 from twin.scenario.model import fields_by_key, notation_of
 from twin.scenario.prices import Bill, Prices, bill
@@ -23,6 +24,8 @@ from twin.telemetry.errors import OptionError
 
 STEPS = 6
 _USUAL_PORTS = 512
+_RESIZING = {"oversubscription", "gpus_per_t0"}
+"""A design with one of these does not keep the scenario's T1s."""
 
 
 @dataclass(frozen=True)
@@ -134,7 +137,7 @@ class Gate:
         try:
             if shape in self._bad_shapes:
                 raise ScenarioError(self._bad_shapes[shape])
-            hardware = self._hardware(design, shape)
+            design, hardware = self._hardware(design, shape)
             scenario = scenario_of(self._original, design, {})
         except ScenarioError as refusal:
             self.refusals[str(design)] = str(refusal).splitlines()[0]
@@ -144,10 +147,13 @@ class Gate:
         self._fingerprints.add(mark)
         return Candidate(design, scenario, hardware)
 
-    def _hardware(self, design: Design, shape: str) -> Bill:
-        limits, transport = self._limits, {k: v for k, v in design.transport.items() if k == "kind"}
+    def _hardware(self, design: Design, shape: str) -> tuple[Design, Bill]:
+        limits = self._limits
         try:
-            fabric = self._original.network(_absolute(design.fabric, None), transport, "hybrid")
+            fabric = self._network(design)
+            if links := self._links_that_fill_t1s(design, fabric):
+                design = design._replace(fabric=design.fabric | {"links_per_pair": links})
+                fabric = self._network(design)
             if fabric.planes > limits.nic_ports:
                 raise ScenarioError(f"its NICs need more ports than {limits.nic_ports}")
             if np.diff(fabric.graph.first_ports).max() > self._switch_ports:
@@ -158,7 +164,25 @@ class Gate:
         except ScenarioError as refusal:
             self._bad_shapes[shape] = str(refusal)
             raise
-        return hardware
+        return design, hardware
+
+    def _network(self, design: Design) -> Fabric:
+        transport = {key: value for key, value in design.transport.items() if key == "kind"}
+        return self._original.network(_absolute(design.fabric, None), transport, "hybrid")
+
+    def _links_that_fill_t1s(self, design: Design, fabric: Fabric) -> int | None:
+        """A switch model is paid for whole, so one link for each pair would buy idle ports."""
+        keys = design.fabric.keys()
+        is_open = keys & _RESIZING and not keys & {"links_per_pair", "t1_per_plane"}
+        if not (is_open and fabric.switch and fabric.is_two_tier and fabric.uplinks):
+            return None
+        ports = min(self._switch_ports, SWITCHES[fabric.switch].radix(fabric.uplink_rate_bps))
+        fewest = divide_up(fabric.uplinks, max(1, ports // fabric.t0_per_plane))
+        for t1s in range(fewest, fabric.uplinks):
+            links = divide_up(fabric.uplinks, t1s)
+            if fabric.gpus_per_t0 + t1s * links <= ports:  # Uplinks are rounded up.
+                return links
+        return None
 
     def commonest(self, count: int) -> list[str]:
         """Reasons that differ only in their numbers are counted as one."""

@@ -4,7 +4,6 @@ fabrics:
     planes: [1, 2, 4, 8]
     oversubscription: [1, 1.5, 2, 3]
     gpus_per_t0: [null, 32, 64, 128, 192, 256, 384, 512, 768]   # the radix split
-    links_per_pair: [1, 2, 4, 8, 16, 32]
   - kind: clos3
     planes: [1, 2, 4]
     oversubscription: [1, 2, 3]
