@@ -13,13 +13,21 @@ function logarithmic(values) {
   return { type: "log", tickvals: values, tickformat: ",d" };
 }
 
+// A few points far out would squeeze all the others into a corner.
+function scatter(chart, name) {
+  const values = chart.series.flatMap((series) => series[name]);
+  const least = Math.min(...values);
+  const isWide = chart.style === "markers" && least > 0 && Math.max(...values) > 4 * least;
+  return isWide ? { type: "log", dtick: Math.max(...values) > 1000 * least ? 1 : "D2", minorloglabels: "complete" } : {};
+}
+
 data.forEach((chart, index) => {
   const named = typeof chart.series[0].x[0] === "string";
   draw(`plot${index}`, chart.series.map((series, n) => traceOf(chart, series, n)), {
     height: 340,
     showlegend: chart.series.length > 1,
     legend: { orientation: "h", y: 1.02, yanchor: "bottom" },
-    xaxis: axis(chart.x, named ? { type: "category" } : chart.log ? logarithmic(chart.series[0].x) : {}),
-    yaxis: axis(chart.y, chart.style === "markers" ? {} : { rangemode: "tozero" }),
+    xaxis: axis(chart.x, named ? { type: "category" } : chart.log ? logarithmic(chart.series[0].x) : scatter(chart, "x")),
+    yaxis: axis(chart.y, chart.style === "markers" ? scatter(chart, "y") : { rangemode: "tozero" }),
   });
 });
