@@ -10,7 +10,7 @@ fabric:
   gpus: 16384
   gpus_per_node: 8
   switch: tomahawk-6
-  links_per_pair: 8
+  links_per_pair: 16
 workload:
   steps: 6
   model: llama3-70b
