@@ -82,7 +82,7 @@ def test_a_packet_takes_the_ports_that_were_foretold(shape, mode):
         {"kind": "down", "target": "p0-t1-1", "at": "0s"},
         {"kind": "drain", "target": "p0-t0-0", "at": "2ms"},
     ]
-    net = Net(mode, SHAPES[shape], faults)
+    net = Net(mode, SHAPES[shape] | {"detours": None}, faults)
     planes, dice = net.topology.fabric.planes, np.random.default_rng(1)
     for time_ps in (-1, MS, 2 * MS, 500 * MS):
         net.at(time_ps)
