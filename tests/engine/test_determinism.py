@@ -4,6 +4,7 @@ import msgpack
 import pytest
 
 from actors import embedded_ray
+from tests.fabric.test_graphs import SHAPES
 from tests.sim import US, flows, follow, scenario, simulate
 from twin.engine import driver, partition
 from twin.engine.layout import Layout
@@ -61,6 +62,29 @@ def ray():
 def test_ray_actors_give_the_digest_of_one_process(alone, ray, nics, switches):
     run = simulate(stormy(), local=False, nic_actors=nics, switch_actors=switches)
     assert run.digest == alone.digest
+
+
+@pytest.mark.parametrize(
+    ("shape", "transport", "counted"),
+    [
+        ("zcube", {"kind": "infiniband", "early_timeout": "50us"}, "credit_packets"),
+        ("rail", {"kind": "uet", "congestion_control": "both"}, "nacks"),
+        ("clos4", {"usids_per_address": 2}, "evs_retired"),
+    ],
+)
+def test_the_headers_of_other_transports_and_fabrics_cross_between_actors(
+    ray, shape, transport, counted
+):
+    job = scenario(
+        flows(*[(source, 0, "600kB") for source in range(9, 16)]),
+        fabric=SHAPES[shape] | {"queue": "200kB"},
+        transport=transport,
+        faults=[{"kind": "loss", "target": "nic15", "rate": "5%"}],
+    )
+    run = simulate(job, local=False, mixed_actors=2)
+    assert run.outcome.status == "completed"
+    assert min(run.packets["lost"], run.recovery[counted]) > 0
+    assert run.digest == simulate(job).digest
 
 
 @pytest.mark.parametrize("layout", [{"mixed_actors": 3}, {"nic_actors": 16, "switch_actors": 14}])

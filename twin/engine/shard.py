@@ -102,8 +102,8 @@ class PacketShard:
         if not scenario.transport.is_source_routed:
             bounds["ev"] = (0, 2**31 - 1)
         usids, kept = max(4, fabric.longest_path_links), scenario.transport.usids_per_address
-        needs = {"usids_tail": min(usids, kept) > 4, "srh": usids > kept}
-        needs["srh_tail"] = usids > kept + 4
+        needs = {"srh": usids > kept, "srh_tail": usids > kept + 4}
+        needs["usids_tail"] = min(usids, kept) > 4 or needs["srh_tail"]  # which moves into it
         if not scenario.transport.is_source_routed:  # UET's credits have the SRH's bytes
             needs = dict.fromkeys(needs, False) | {"srh": scenario.transport.kind == "uet"}
         unused = [name for name, is_needed in needs.items() if not is_needed]
