@@ -2,6 +2,7 @@
 
 from tests.sim import follow, scenario
 from twin.engine import plan
+from twin.engine.closeups.findings import Stretches
 from twin.engine.driver import Driver
 from twin.engine.flow.shard import FlowShard
 
@@ -13,7 +14,7 @@ class Bare:
     def __init__(self, setting):
         program = plan.program_of(setting)
         self._driver = Driver(setting, program, None)
-        self._driver.group = FlowShard(setting, program, 1.0)
+        self._driver.group = FlowShard(setting, program, Stretches())
 
     def updates(self):
         self.outcome = yield from self._driver.run()

@@ -4,6 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from twin.engine.results import Closeup
 
 
@@ -14,6 +17,15 @@ class Setting(NamedTuple):
     """The standard deviation of its ranks' starts, in times that a NIC needs for its bytes."""
     is_alone: bool
     """Whether they have no other op to bring them back into step."""
+
+
+class Stretches(NamedTuple):
+    """What the bare flow model runs with."""
+
+    by_op: NDArray[np.float64] | float = 1.0
+    """A row like `Usual.stretches` for each op, or one number for all."""
+    by_step: NDArray[np.float64] = np.ones(1)
+    """See `Model.step_factors`."""
 
 
 class Usual(NamedTuple):
@@ -35,6 +47,8 @@ class Effect:
     counts: Counter[Any] = field(default_factory=Counter)
     """Beyond those of as many healthy rounds."""
     drag: float = 0.0
+    first_stall_ps: float = 0.0
+    """What the first two rounds took beyond the flow model's time."""
     last_lost_packets: float = 0.0
     loop_packets: float = 0.0
     spent_packets: float = 0.0

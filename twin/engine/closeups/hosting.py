@@ -1,4 +1,4 @@
-"""Fits a miniature to the actors that a run has."""
+"""Fits a close-up to the actors that a run has."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,29 +6,29 @@ from functools import partial
 
 from actors import Spec
 from twin.engine import partition
-from twin.engine.closeups.miniature import Miniature
+from twin.engine.closeups.stage import Take
 from twin.engine.layout import Layout
 from twin.engine.partition import Share
 from twin.engine.shard import PacketShard
 from twin.fabric.topology import Topology
 
 
-def _shares_like(actors: Sequence[Share], miniature: Miniature) -> list[Share]:
+def _shares_like(actors: Sequence[Share], take: Take) -> list[Share]:
     """Actors that it is too small for get nothing. Making it larger would change its results."""
-    fabric, counts = miniature.scenario.fabric, Counter(share.role for share in actors)
+    fabric, counts = take.scenario.fabric, Counter(share.role for share in actors)
     layout = Layout(
         nic_actors=min(counts["nic"], fabric.nodes) or None,
         switch_actors=min(counts["switch"], fabric.planes) or None,
         mixed_actors=min(counts["mixed"], fabric.nodes, fabric.planes) or None,
     )
-    busy = partition.shares_of(Topology(fabric), layout, miniature.program)
+    busy = partition.shares_of(Topology(fabric), layout, take.program)
     left = {role: iter([share for share in busy if share.role == role]) for role in counts}
     return [next(left[each.role], Share(each.role, range(0), range(0))) for each in actors]
 
 
-def specs_for(miniature: Miniature, actors: Sequence[Share]) -> tuple[list[Spec], int]:
+def specs_for(take: Take, actors: Sequence[Share]) -> tuple[list[Spec], int]:
     """With the lookahead."""
-    shares = _shares_like(actors, miniature)
-    build = partial(PacketShard, miniature.scenario, miniature.program, shares, None)
+    shares = _shares_like(actors, take)
+    build = partial(PacketShard, take.scenario, take.program, shares, None)
     specs = [Spec(share.role, partial(build, index)) for index, share in enumerate(shares)]
-    return specs, partition.lookahead_ps(Topology(miniature.scenario.fabric), shares)
+    return specs, partition.lookahead_ps(Topology(take.scenario.fabric), shares)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from twin.engine.closeups.samples import on_gpus
+from twin.engine.closeups.stage import Take
 from twin.engine.flow.health import is_pooled, sprays
 from twin.engine.flow.wiring import rows_of
 from twin.scenario import Fabric, Scenario, Selection, Transition, Workload
@@ -22,6 +23,7 @@ from workloads.program import Numbers
 from workloads.transfers import ordinals
 
 _REST_RTTS = 20
+_ENDLESS = 10**9
 
 
 def _renumbered(gpus: Numbers, fabric: Fabric) -> tuple[Numbers, int]:
@@ -34,21 +36,34 @@ def _renumbered(gpus: Numbers, fabric: Fabric) -> tuple[Numbers, int]:
     return new_t0s * per_t0 + slots[cell_of] * fabric.gpus_per_node + ordinals(cell_of), per_t0
 
 
+def alone(scenario: Scenario, key: Hashable, steps: int | None) -> Scenario:
+    """Without its faults and jobs. The seed comes from its own and the key, unless the seed decides
+    the paths.
+    """
+    update: dict[str, Any] = {
+        "workload": Workload(steps=steps or _ENDLESS),
+        "other_jobs": {},
+        "faults": (),
+    }
+    if sprays(scenario):
+        update["seed"] = zlib.crc32(repr((scenario.seed, key)).encode())
+    return scenario.model_copy(update=update)
+
+
 class Miniature:
     def __init__(self, scenario: Scenario, sample: Node, key: Hashable, load: float = 1) -> None:
-        """Its T0s keep `load` of their uplinks. Its seed comes from the scenario's and the key,
-        unless the seed decides the paths.
-        """
+        """Its T0s keep `load` of their uplinks."""
         self._real, self._is_compact, rows = scenario.fabric, is_pooled(scenario), rows_of(sample)
         self.real_gpus = self.gpus = np.unique(rows)
-        update: dict[str, Any] = {"workload": Workload(steps=1), "other_jobs": {}, "faults": ()}
-        if sprays(scenario):
-            update["seed"] = zlib.crc32(repr((scenario.seed, key)).encode())
+        self.scenario = alone(scenario, key, 1)
         if self._is_compact:
-            update["fabric"] = self._compacted(load)
+            self.scenario = self.scenario.model_copy(update={"fabric": self._compacted(load)})
         self.node = on_gpus(sample, self.gpus[np.searchsorted(self.real_gpus, rows)])
         self.program = Program.in_order([self.node])
-        self.scenario = scenario.model_copy(update=update)
+
+    @property
+    def take(self) -> Take:
+        return Take(self.scenario, self.program)
 
     def _compacted(self, load: float) -> Fabric:
         real = self._real

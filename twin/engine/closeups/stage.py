@@ -2,27 +2,37 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from actors import Steppable
 from twin.engine.ranks.state import STEP_ENDED
 from twin.engine.reports import QpFailure, Report
 from twin.jit import NEVER
 from twin.scenario import Scenario, Transition
+from workloads import Program
 
 _PAUSE_RTTS = 4
 _FIRST_LOOK = 32
 """In pauses. After that, a round is looked at whenever it has lasted twice as long."""
-_OTHERS_PER_PACKET, _SPARE_PACKETS = 10, 20_000
-"""The budget for all but first transmissions."""
+_OTHERS_PER_PACKET = 10
 _ANY_ROUNDS = 2**60
+
+
+class Take(NamedTuple):
+    """What a stage runs."""
+
+    scenario: Scenario
+    program: Program
 
 
 class Stage:
     """Either engine can be the group. Its first round has begun."""
 
+    spare_packets = 20_000
+    """With ten for each first transmission: the budget for all other packets."""
+
     def __init__(self, group: Steppable, scenario: Scenario) -> None:
-        self.group, self._pause_ps = group, _PAUSE_RTTS * scenario.base_rtt_ps
+        self.group, self.pause_ps = group, _PAUSE_RTTS * scenario.base_rtt_ps
         self.now_ps = self.began_ps = 0
         self._rounds = 1
         self.counts: Counter[Any] = Counter()
@@ -34,6 +44,8 @@ class Stage:
         self.is_abandoned = False
         """Whether the budget ended the round, which would have taken longer still."""
         self.step_ends_ps: dict[int, int] = {}
+        self.ranks_ended: Counter[int] = Counter()
+        """These two are by step."""
 
     def schedule(self, changes: Sequence[Transition]) -> None:
         self.group.call("schedule", changes)
@@ -50,7 +62,8 @@ class Stage:
         for report in reports:
             self.counts.update(report.counts)
             ended = report.endings[report.endings["kind"] == STEP_ENDED]
-            for step, end_ps in ended[["step", "end_ps"]].tolist():
+            for step, end_ps, ranks in ended[["step", "end_ps", "count"]].tolist():
+                self.ranks_ended[step] += ranks
                 self.step_ends_ps[step] = max(end_ps, self.step_ends_ps.get(step, 0))
         self.reordered_max_psns = max(report.reordered_max_psns for report in reports)
         self.failure = min((report.failure for report in reports if report.failure), default=None)
@@ -59,11 +72,11 @@ class Stage:
         return None if standing.unfinished else max(report.settled_ps for report in reports)
 
     def pause(self) -> None:
-        self._run_to(self.now_ps + self._pause_ps, stop_when_done=False)
+        self._run_to(self.now_ps + self.pause_ps, stop_when_done=False)
 
     def _is_thrashing(self) -> bool:
         others = self.counts["control"] + self.counts["retransmitted"]
-        return others > _OTHERS_PER_PACKET * self.counts["data"] + _SPARE_PACKETS
+        return others > _OTHERS_PER_PACKET * self.counts["data"] + self.spare_packets
 
     @property
     def can_go_on(self) -> bool:
@@ -74,11 +87,11 @@ class Stage:
         depend on the sharding.
         """
         while self.took_ps is None and self.now_ps < time_ps:
-            look_ps = self.now_ps + max(self.now_ps - self.began_ps, _FIRST_LOOK * self._pause_ps)
+            look_ps = self.now_ps + max(self.now_ps - self.began_ps, _FIRST_LOOK * self.pause_ps)
             end_ps = self._run_to(min(look_ps, time_ps), True)
             if end_ps is not None:
                 self.took_ps = end_ps - self.began_ps
-                self._run_to(end_ps + self._pause_ps, stop_when_done=False)
+                self._run_to(end_ps + self.pause_ps, stop_when_done=False)
             elif self._is_thrashing():
                 self.took_ps, self.is_abandoned = self.now_ps - self.began_ps, True
         return self.took_ps is not None

@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actors import Group, Steppable
-from twin.engine.closeups import takes
-from twin.engine.closeups.findings import Effect, Outage, Setting, Usual
+from twin.engine import plan
+from twin.engine.closeups import rehearsals, takes
+from twin.engine.closeups.findings import Effect, Outage, Setting, Stretches, Usual
 from twin.engine.closeups.hosting import specs_for
-from twin.engine.closeups.miniature import Miniature
+from twin.engine.closeups.miniature import Miniature, alone
 from twin.engine.closeups.samples import Scores, cost, sample_of
-from twin.engine.closeups.stage import Stage
+from twin.engine.closeups.stage import Stage, Take
 from twin.engine.flow.health import is_pooled
 from twin.engine.flow.pooled import Pooled
 from twin.engine.flow.sizes import HUGE_PACKETS, sizes_of, wire_time_ps
@@ -36,12 +37,32 @@ class Budget(NamedTuple):
 
 USUAL = Budget(1_000_000, 300_000, 80_000, 12)
 FAULT = Budget(400_000, 100_000, 40_000, 24)
+TELLING_FAULT = Budget(400_000, 450_000, 40_000, 24)
+_MOST_RETAKEN_PACKETS = 150_000
+"""In a round. Where there are more, luck evens out by itself."""
 _MOST_OUTAGE_BYTES = 8 * 2**20
-_OUTAGES_PER_DOUBLING = 16
+_SIZES_PER_DOUBLING, _OUTAGES_PER_DOUBLING = 2, 16
 _PATIENCE_PS = 3600 * 10**12
 
-OpenFlow = Callable[[Scenario, Program, float], Steppable]
-"""Gives the bare flow model, with one stretch for every op."""
+OpenFlow = Callable[[Scenario, Program, Stretches], Steppable]
+"""Gives the bare flow model."""
+
+
+class Blow(NamedTuple):
+    """A fault on an op."""
+
+    node: Node
+    seats: NDArray[Any]
+    changes: Sequence[Transition]
+    background: Sequence[Transition]
+    """Earlier faults on the same NICs."""
+    expose: Callable[[NDArray[Any]], Scores]
+    """How much of it some seats meet."""
+    phase: float
+
+
+def _rounded(value: float, per_doubling: int) -> int:
+    return int(2 ** (round(per_doubling * math.log2(max(1, value))) / per_doubling))
 
 
 def _crowding(node: Node, seats: NDArray[Any]) -> Scores:
@@ -73,17 +94,22 @@ class Studio:
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "group"}
 
-    def _stage(self, miniature: Miniature) -> Stage:
-        self.group.reload(*specs_for(miniature, self._shares))
-        return Stage(self.group, miniature.scenario)
+    def _stage(self, take: Take) -> Stage:
+        self.group.reload(*specs_for(take, self._shares))
+        return Stage(self.group, take.scenario)
 
-    def _flow_stage(self, miniature: Miniature, stretch: float = 1.0) -> Stage:
-        flow = self._open_flow(miniature.scenario, miniature.program, stretch)
-        return Stage(flow, miniature.scenario)
+    def _flow_stage(self, take: Take, stretches: Stretches) -> Stage:
+        return Stage(self._open_flow(*take, stretches), take.scenario)
 
-    def _flow_ps(self, miniature: Miniature, changes: Sequence[Transition] = ()) -> int | None:
+    def _flow_ps(
+        self,
+        miniature: Miniature,
+        background: Sequence[Transition],
+        changes: Sequence[Transition] = (),
+    ) -> int | None:
         """How long the flow model alone takes over a round, if it ever ends."""
-        stage = self._flow_stage(miniature)
+        stage = self._flow_stage(miniature.take, Stretches())
+        stage.schedule(miniature.changes(background, 0, True))
         stage.schedule(miniature.changes(changes, 0, True))
         stage.run_to(_PATIENCE_PS)
         return stage.took_ps
@@ -114,8 +140,26 @@ class Studio:
         miniature = Miniature(scenario, sample, key, load)
         steps, rounds = (rounds, 1) if setting.is_alone else (1, rounds)
         miniature.repeat(steps, spread_ps)
-        stretched_flow = partial(self._flow_stage, miniature)
-        return takes.take_usual(self._stage(miniature), stretched_flow, rounds)
+        stretched_flow = partial(self._flow_stage, miniature.take)
+        return takes.take_usual(self._stage(miniature.take), stretched_flow, rounds)
+
+    def rehearsal(self) -> Take | None:
+        """Job 0, if its first steps fit the budget."""
+        scenario = self._scenario
+        take = Take(
+            alone(scenario, "rehearsal", scenario.workload.steps), plan.job_programs(scenario)[0]
+        )
+        return take if rehearsals.fits(take) else None
+
+    def rehearse(
+        self, take: Take, by_op: NDArray[np.float64]
+    ) -> tuple[NDArray[np.float64], Usual] | None:
+        """Each step's factor, and the job's counts. `by_op` has what its ops' close-ups found."""
+        stage = self._stage(take)
+        factors = rehearsals.step_factors(
+            stage, partial(self._flow_stage, take), by_op, len(take.program.ranks())
+        )
+        return None if factors is None else (factors, takes.usual_of(stage, (1.0, 1.0)))
 
     def _uplinks_kept(self, sample: Node) -> float:
         """A QP's EVs cover few of a large T0's uplinks, so a small sample could miss a fault on one
@@ -130,27 +174,35 @@ class Studio:
         )
         return float(kept) if kept <= 1 / 2 else 1.0
 
-    def fault(
-        self,
-        key: Hashable,
-        node: Node,
-        seats: NDArray[Any],
-        changes: Sequence[Transition],
-        expose: Callable[[NDArray[Any]], Scores],
-        phase: float,
-    ) -> tuple[Effect, Effect]:
-        """Of its strike, and of its repair. `expose` says how much of it some seats meet."""
-        sample, rounds = self._sample(node, seats, expose(seats), FAULT)
-        if not (exposure := float(expose(self._seats(sample)).sum())):
+    def fault(self, key: Hashable, blow: Blow, telling_ps: float) -> tuple[Effect, Effect]:
+        """Of its strike, and of its repair. A stall of more than `telling_ps` is measured with more
+        care: on the whole op if that fits, and as the middle one of three takes if they are small.
+        """
+        found = [self._fault(key, blow, FAULT)]
+        if abs(found[0][0].first_stall_ps) > telling_ps:
+            packets, budget = cost(blow.node, self._scenario, blow.seats), FAULT
+            if FAULT.round_packets < packets <= TELLING_FAULT.round_packets:
+                found, budget = [], TELLING_FAULT
+            count = 1 if budget is TELLING_FAULT and packets > _MOST_RETAKEN_PACKETS else 3
+            found += [self._fault((key, n), blow, budget) for n in range(len(found), count)]
+        return sorted(found, key=lambda each: each[0].first_stall_ps)[len(found) // 2]
+
+    def _fault(self, key: Hashable, blow: Blow, budget: Budget) -> tuple[Effect, Effect]:
+        sample, rounds = self._sample(blow.node, blow.seats, blow.expose(blow.seats), budget)
+        if not (exposure := float(blow.expose(self._seats(sample)).sum())):
             return takes.no_effect(), takes.no_effect()
         miniature = Miniature(self._scenario, sample, key, self._uplinks_kept(sample))
         if miniature.scenario.fabric.uplinks < self._scenario.fabric.uplinks:
-            exposure = _exposure_in(miniature, changes[0])
-        healthy_ps, faulted_ps = self._flow_ps(miniature), self._flow_ps(miniature, changes)
-        if not (healthy_ps and faulted_ps):  # being cut off is an outage's matter
+            exposure = _exposure_in(miniature, blow.changes[0])
+        before_ps = self._flow_ps(miniature, blow.background)
+        faulted_ps = self._flow_ps(miniature, blow.background, blow.changes)
+        if not (before_ps and faulted_ps):  # being cut off is an outage's matter
             return takes.no_effect(), takes.no_effect()
-        stage, slowdown = self._stage(miniature), faulted_ps / healthy_ps
-        return takes.take_fault(stage, miniature, changes, slowdown, exposure, phase, rounds)
+        stage, slowdown = self._stage(miniature.take), faulted_ps / before_ps
+        stage.schedule(miniature.changes(blow.background, 0, True))
+        return takes.take_fault(
+            stage, miniature, blow.changes, slowdown, exposure, blow.phase, rounds
+        )
 
     def outage(
         self,
@@ -161,10 +213,8 @@ class Studio:
         lasts_ps: int | None,
     ) -> Outage:
         """Of two GPUs that each have so much for the other."""
-        size_bytes = 2 ** round(math.log2(min(max(size_bytes, 1), _MOST_OUTAGE_BYTES)))
-        if lasts_ps is not None:
-            steps = round(_OUTAGES_PER_DOUBLING * math.log2(max(1, lasts_ps)))
-            lasts_ps = int(2 ** (steps / _OUTAGES_PER_DOUBLING))
+        size_bytes = _rounded(min(size_bytes, _MOST_OUTAGE_BYTES), _SIZES_PER_DOUBLING)
+        lasts_ps = None if lasts_ps is None else _rounded(lasts_ps, _OUTAGES_PER_DOUBLING)
         ends = np.array(pair)
         sample = Transfers("send", ends, ends[::-1], np.full(2, size_bytes), 0 * ends)
         effects = Miniature(self._scenario, sample, None).changes(changes, 0, True)
@@ -180,6 +230,6 @@ class Studio:
             miniature = Miniature(self._scenario, sample, key)
             patience_ps = max(self._scenario.workload.timeout_ps, 2 * (lasts_ps or 0))
             self._outages[key] = takes.take_outage(
-                self._stage(miniature), miniature, changes, is_busy, lasts_ps, patience_ps
+                self._stage(miniature.take), miniature, changes, is_busy, lasts_ps, patience_ps
             )
         return self._outages[key]

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.engine import watching
-from twin.engine.closeups.findings import Effect, Outage, Usual
+from twin.engine.closeups.findings import Effect, Outage, Stretches, Usual
 from twin.engine.closeups.miniature import Miniature
 from twin.engine.closeups.stage import Stage
 from twin.engine.flow.health import kills
@@ -24,6 +24,8 @@ from twin.scenario import Transition
 _LOOKS = (1 / 32, 1 / 8, 1 / 3)
 """Where in what is left of a struck round the losses are counted, since most come early."""
 _ROUNDS_AFTER_REPAIR = 2
+_OUTAGE_PACKETS = 5_000_000
+"""Probes go on for as long as an outage does, and only its end gives the verdict."""
 _REFINEMENTS, _NUDGE, _LEAST_STRETCH = 2, 1.1, 0.5
 
 
@@ -49,13 +51,13 @@ def _step_times_ps(stage: Stage, rounds: int) -> NDArray[np.float64]:
     return np.diff([0.0, *(stage.step_ends_ps[step] for step in sorted(stage.step_ends_ps))])
 
 
-def take_usual(stage: Stage, stretched_flow: Callable[[float], Stage], rounds: int) -> Usual:
+def take_usual(stage: Stage, stretched_flow: Callable[[Stretches], Stage], rounds: int) -> Usual:
     """Finds the stretches at which the flow model's steps take as long as the packets' do."""
     times_ps, first, stretch = _step_times_ps(stage, rounds), 1.0, 1.0
     later = slice(len(times_ps) // 3 or 1, None)
     for _ in range(_REFINEMENTS * stage.can_go_on):  # Bad settings can make it fail.
         flow_ps, longer_ps = (
-            _step_times_ps(stretched_flow(stretch * k), rounds) for k in (1, _NUDGE)
+            _step_times_ps(stretched_flow(Stretches(stretch * k)), rounds) for k in (1, _NUDGE)
         )
         slopes_ps = np.maximum(longer_ps - flow_ps, 1) / (stretch * (_NUDGE - 1))
         first, stretch = (
@@ -65,10 +67,13 @@ def take_usual(stage: Stage, stretched_flow: Callable[[float], Stage], rounds: i
             )
             for steps in (slice(1), later)
         )
-    per_packet = {
-        name: count / max(1, stage.counts["data"]) for name, count in stage.counts.items()
-    }
-    return Usual((first, stretch), per_packet, stage.reordered_max_psns)
+    return usual_of(stage, (first, stretch))
+
+
+def usual_of(stage: Stage, stretches: tuple[float, float]) -> Usual:
+    data = max(1, stage.counts["data"])
+    per_packet = {name: count / data for name, count in stage.counts.items()}
+    return Usual(stretches, per_packet, stage.reordered_max_psns)
 
 
 @dataclass
@@ -122,10 +127,19 @@ class _Curve:
             drag = max(0.0, fmean(self.excesses_ps[loop_round:]) / self.round_ps)
         counts = stage.counts - self.before
         counts -= Counter({name: count * len(self.excesses_ps) for name, count in usual.items()})
-        counts["lost"], loop = self.lost[-1], self.ends[loop_round]
+        loop = self.ends[loop_round]
         last_lost = self.ages[self.lost.index(self.lost[-1])]
         last_lost = spent if self.lost[-1] > self.lost[loop] else last_lost
-        return Effect(self._points(drag), exposure, counts, drag, last_lost, self.ages[loop], spent)
+        return Effect(
+            self._points(drag),
+            exposure,
+            counts,
+            drag,
+            sum(self.excesses_ps[:2]),
+            last_lost,
+            self.ages[loop],
+            spent,
+        )
 
 
 def _struck_round(stage: Stage, curve: _Curve, changes: list[Transition], part: float) -> None:
@@ -211,6 +225,7 @@ def take_outage(
     patience_ps: int,
 ) -> Outage:
     """Repaired after `lasts_ps`, or never. Nobody waits longer than `patience_ps` for the end."""
+    stage.spare_packets = _OUTAGE_PACKETS
     (usual_ps,), usual = _healthy_rounds(stage, 1)
     before = stage.counts + usual
     stage.schedule(miniature.changes(changes, stage.now_ps + is_busy * usual_ps // 3, True))

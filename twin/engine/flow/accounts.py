@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.engine import watching
+from twin.engine.closeups.findings import Usual
 from twin.engine.flow import state
 from twin.engine.flow.health import Health
 from twin.engine.flow.state import MOVING, Model
@@ -78,7 +79,9 @@ class Accounts:
         tolls, self._tolls = list(self._tolls.values()), {}
         return tolls
 
-    def counts(self, now_ps: int, strikes: Strikes | None, more: Counter[Any]) -> Counter[Any]:
+    def counts(
+        self, now_ps: int, usuals: dict[int, Usual], strikes: Strikes | None, more: Counter[Any]
+    ) -> Counter[Any]:
         """As a packet shard reports them. `more` is what outages have cost."""
         model, (streams, done) = self._model, self._moving(now_ps)
         flows, packets = model.flows[streams["flow"]], model.shapes["packets"].copy()
@@ -87,7 +90,7 @@ class Accounts:
         sums: dict[Any, float] = dict(more)
         if strikes:
             parts: list[tuple[Mapping[Any, float], float]]
-            parts = [(usual.per_packet, packets[shape]) for shape, usual in strikes.usual.items()]
+            parts = [(usual.per_packet, packets[shape]) for shape, usual in usuals.items()]
             parts += zip(
                 (each.counts for each in strikes.effects), model.profiles["taken"], strict=True
             )

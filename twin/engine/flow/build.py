@@ -179,6 +179,7 @@ def build(scenario: Scenario, program: Program, fabric_resources: int) -> Built:
         jobs=table(state.Job, 1 + len(scenario.other_jobs)),
         resources=table(state.Resource, resources),
         doubted_resources=table(I32, resources),
+        step_factors=table_of(F64, [1.0]),
         log=table(Ending, 1024),
     )
     model.jobs["blocked_ps"] = NEVER

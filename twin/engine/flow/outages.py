@@ -8,7 +8,7 @@ import numpy as np
 from twin.engine.closeups.findings import Outage
 from twin.engine.closeups.studio import Studio
 from twin.engine.flow.health import Connections, Health, is_dead, kills
-from twin.engine.flow.state import MOVING, TREE, Model
+from twin.engine.flow.state import DIRECT, MOVING, TREE, Model
 from twin.engine.reports import QpFailure
 from twin.jit import NEVER, NONE
 from twin.scenario import Transition
@@ -38,16 +38,26 @@ class Outages:
         """Those not yet taken: the cause, the packets, and when the last was lost."""
 
     def _size_bytes(self, bundle: int) -> float:
-        """What a connection can have waiting, in full packets: a lap's worth in a ring, and in a
-        tree what goes up.
+        """What a connection can have waiting, in full packets: a lap's worth in a ring, and one
+        phase of a direct op.
         """
         model, flows = self._model, np.flatnonzero(self._model.flows["bundle"] == bundle)
         if (transfer := model.flows["transfer"][flows[0]]) != NONE:
             return float(model.transfers["payload_bytes"][transfer])
         ops = model.ops[model.flows["op"][flows]]
-        parts = np.ceil(ops["hops"] / ops["group_size"]) * (1 + (ops["pattern"] == TREE))
+        laps = np.ceil(ops["hops"] / ops["group_size"])
+        parts = np.where(ops["pattern"] == DIRECT, ops["hops"], laps)
         mtu_bytes = model.network.packet_bytes - model.network.overhead_bytes
         return float((ops["packets"] / parts).mean()) * mtu_bytes
+
+    def _sending_share(self, bundle: int) -> float:
+        """Of its cut connections. Nothing comes down a tree until all has gone up, and a rank that
+        is cut off in an earlier op never gets to this one.
+        """
+        model = self._model
+        flows = model.flows[model.flows["bundle"] == bundle]
+        is_tree = (model.ops["pattern"][flows["op"]] == TREE).all()
+        return 0.5 if is_tree or flows["arrived"].any() else 1.0
 
     def _open(self, bundle: int, health: Health, struck_ps: int) -> _Case:
         cut, since_ps = (
@@ -71,10 +81,20 @@ class Outages:
                 self._cases[job] = self._open(bundle, health, struck_ps)
             jobs["blocked_ps"][job] = self._cases[job].since_ps
 
-    def _count(self, case: _Case, outage: Outage, bundles: Any) -> None:
-        ends = self._cuts.sources << 32 | self._cuts.destinations
-        pairs = len(np.unique(ends[np.isin(self._cuts.bundles, bundles)])) / 2
-        self.counts.update({name: count * pairs for name, count in outage.counts.items()})
+    def _count(self, case: _Case, lasts_ps: int | None, bundles: Any) -> None:
+        """A connection that several bundles share counts for the first."""
+        cuts, counts = self._cuts, Counter[Any]()
+        is_theirs = np.isin(cuts.bundles, bundles)
+        firsts = np.unique((cuts.sources << 32 | cuts.destinations)[is_theirs], return_index=True)[
+            1
+        ]
+        owners, connections = np.unique(cuts.bundles[is_theirs][firsts], return_counts=True)
+        for bundle, count in zip(owners.tolist(), connections.tolist(), strict=True):
+            setting = case.pair, self._size_bytes(bundle), case.causes, case.is_busy
+            pairs = count / 2 * self._sending_share(bundle)
+            found = self._studio.outage(*setting, lasts_ps).counts
+            counts.update({name: each * pairs for name, each in found.items()})
+        self.counts.update(counts)
         cause = max(
             case.causes,
             key=lambda change: (
@@ -83,7 +103,7 @@ class Outages:
                 change.time_ps,
             ),
         )
-        self.losses.append((cause, outage.counts["lost"] * pairs, self._model.now_ps))
+        self.losses.append((cause, counts["lost"], self._model.now_ps))
 
     def update(self, cuts: Connections) -> None:
         """Once the bundles have their new paces, and before their streams are retuned."""
@@ -96,6 +116,7 @@ class Outages:
                 setting = case.pair, case.size_bytes, case.causes, case.is_busy
                 outage = self._studio.outage(*setting, lasts_ps)
                 if outage.fails_after_ps is None:
+                    self._count(case, lasts_ps, mended)
                     self._resume(job, mended, outage)
                 else:
                     self._doomed.add(job)
@@ -108,7 +129,6 @@ class Outages:
 
     def _resume(self, job: int, mended: Any, outage: Outage) -> None:
         model, case = self._model, self._cases[job]
-        self._count(case, outage, mended)
         model.bundles["blocked_ps"][mended] = NEVER
         waited = np.isin(model.flows["bundle"][model.streams["flow"]], mended)
         model.streams["owed_ps"][waited & (model.streams["state"] == MOVING)] += outage.lag_ps
@@ -128,6 +148,6 @@ class Outages:
         bundles = self._model.bundles
         blocked = np.flatnonzero((bundles["blocked_ps"] < NEVER) & (bundles["job"] == job))
         if case := self._cases.pop(job, None):
-            self._count(case, case.unrepaired, blocked)
+            self._count(case, None, blocked)
         bundles["blocked_ps"][blocked], self._model.jobs["blocked_ps"][job] = NEVER, NEVER
         self._doomed.discard(job)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from actors import Group, Standing
 from twin.engine import ledger
+from twin.engine.closeups.findings import Stretches
 from twin.engine.closeups.studio import Studio
 from twin.engine.flow import entries
 from twin.engine.flow.accounts import Accounts
@@ -21,6 +22,7 @@ from twin.engine.flow.outages import Outages
 from twin.engine.flow.pooled import Pooled
 from twin.engine.flow.state import COMPUTE, MOVING, RUNNING
 from twin.engine.flow.strikes import Strikes
+from twin.engine.flow.usuals import Usuals, stretch
 from twin.engine.partition import Share
 from twin.engine.reports import QpFailure, Report
 from twin.engine.results import Closeup, Survey
@@ -39,19 +41,20 @@ def _traced(scenario: Scenario) -> Health:
 
 
 class FlowShard:
-    """With a stretch in place of a studio it is the bare flow model, which takes no close-ups."""
+    """With stretches in place of a studio it is the bare flow model, which takes no close-ups."""
 
-    def __init__(self, scenario: Scenario, program: Program, studio: Studio | float) -> None:
+    def __init__(self, scenario: Scenario, program: Program, studio: Studio | Stretches) -> None:
         self.health: Health = Pooled(scenario) if is_pooled(scenario) else _traced(scenario)
         self.built = build(scenario, program, len(self.health.rates_bps))
         self.model = model = self.built.model
         self._accounts = Accounts(scenario, model)
-        self.studio, self._strikes, self._outages = None, None, None
+        self.studio, self._usuals, self._strikes, self._outages = None, None, None, None
         if isinstance(studio, Studio):
             self.studio, self._outages = studio, Outages(model, studio)
+            self._usuals = Usuals(self.built, program, studio)
             self._strikes = Strikes(self.built, program, studio)
         else:
-            model.shapes["first_stretch"] = model.shapes["stretch"] = studio
+            stretch(model, studio)
         self._changes: deque[Transition] = deque()
         self._failures: dict[int, QpFailure] = {}
         self._launched_ps = [0] * len(model.jobs)
@@ -98,6 +101,8 @@ class FlowShard:
     def _attend(self, why: int) -> None:
         if why == entries.SHORT:
             make_room(self.model)
+        elif why == entries.WANTING and self._usuals and self.model.wanted_hit == NONE:
+            self._usuals.supply()
         elif why == entries.WANTING and self._strikes:
             self._strikes.supply(self.health)
         elif self._outages:
@@ -189,11 +194,13 @@ class FlowShard:
             self._outages.losses, more = [], self._outages.counts
         streams = model.streams[(model.streams["state"] == MOVING) & (model.streams["rate"] > 0)]
         is_moving = (model.bundles["job"][model.flows["bundle"][streams["flow"]]] == 0).any()
-        usual = self._strikes.usual.values() if self._strikes else ()
+        usuals = self._usuals.by_shape if self._usuals else {}
         return Report(
-            counts=self._accounts.counts(self.now_ps, self._strikes, more),
+            counts=self._accounts.counts(self.now_ps, usuals, self._strikes, more),
             endings=endings,
-            reordered_max_psns=max((each.reordered_max_psns for each in usual), default=0),
+            reordered_max_psns=max(
+                (each.reordered_max_psns for each in usuals.values()), default=0
+            ),
             progress_ps=max(int(model.jobs["progress_ps"][0]), self.now_ps * bool(is_moving)),
             settled_ps=int(model.jobs["settled_ps"][0]),
             failure=min(self._failures.values(), default=None),

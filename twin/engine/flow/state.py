@@ -354,6 +354,9 @@ class Model(State):
 
     ops: Table[Op]
     shapes: Table[Shape]
+    step_factors: Table[F64]
+    """What job 0's stretches are multiplied by in its first steps. Later ones have those of the
+    last two thirds over again, in another order each time."""
     shares: Table[F64]
     places: Table[Place]
     successors: Table[I32]

@@ -16,7 +16,7 @@ from twin.engine.flow.state import (
     Model,
     Stream,
 )
-from twin.jit import NEVER, NONE, inline, kernel
+from twin.jit import NEVER, NONE, inline, kernel, random
 from twin.jit.slots import give, take
 
 
@@ -133,14 +133,31 @@ def _lay(model: Model, index: int) -> None:
     loads.lay(model, index, stream.wire_bytes - stream.packets * model.network.overhead_bytes)
 
 
+@inline
+def _step_factor(model: Model, step: int) -> float:
+    known = len(model.step_factors)
+    if step < known:
+        return model.step_factors[step]
+    settled = known - known // 3
+    lap, place = divmod(step - known, settled)
+    shift = random.below(model.seed, lap, settled)
+    return model.step_factors[known - 1 - (place + shift) % settled]
+
+
+@inline
+def _stretch(model: Model, flow: Flow, step: int) -> float:
+    shape = model.shapes[model.ops[flow.op].shape]
+    stretch = shape.stretch if step else shape.first_stretch
+    return stretch if model.bundles[flow.bundle].job else stretch * _step_factor(model, step)
+
+
 @kernel
 def begin(model: Model, index: int) -> bool:
     """False, with nothing done, if it needs a close-up first."""
     stream = model.streams[index]
     flow = model.flows[stream.flow]
     op, is_on_fabric = model.ops[flow.op], model.bundles[flow.bundle].reach != IN_NODE
-    shape = model.shapes[op.shape]
-    if is_on_fabric and shape.stretch == 0:
+    if is_on_fabric and model.shapes[op.shape].stretch == 0:
         model.wanted_stream, model.wanted_hit = index, NONE
         return False
     if not hits.find_drag(model, index):
@@ -150,9 +167,7 @@ def begin(model: Model, index: int) -> bool:
         transfer = model.transfers[flow.transfer]
         payload_bytes, stream.packets = transfer.payload_bytes, transfer.packets
     stream.wire_bytes = payload_bytes + stream.packets * model.network.overhead_bytes
-    stream.stretch = (
-        (shape.stretch if stream.step else shape.first_stretch) if is_on_fabric else 1.0
-    )
+    stream.stretch = _stretch(model, flow, stream.step) if is_on_fabric else 1.0
     stream.state = MOVING
     stream.left = stream.charged_left = 1.0
     stream.rate = stream.owed_ps = 0.0

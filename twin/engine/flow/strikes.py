@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from twin.engine.closeups.findings import Effect, Usual
-from twin.engine.closeups.studio import Studio
+from twin.engine.closeups.findings import Effect
+from twin.engine.closeups.studio import Blow, Studio
 from twin.engine.flow import entries
 from twin.engine.flow.build import Built
 from twin.engine.flow.health import Health, Shares, Values, kills
@@ -29,18 +29,22 @@ _PHASES = (0.0, 0.05, 0.3, 0.55, 0.8)
 """How far a close-up's op has come at the strike. The first stands for being idle."""
 _STEADY_PHASE, _STEADY_PACKETS = 2, 200
 """In a huge op with more than this on each connection, any moment is like any other."""
+_MOST_BACKGROUND = 2
+_TELLING_SHARE = 0.05
+"""Of a step: the stall from which one take's luck shows in the step time."""
 
 
 class Situation(NamedTuple):
     fault: Hashable
     phase: float
-    is_repaired: bool
 
 
 @dataclass
 class Strike:
     changes: list[Transition]
     """Its stages so far."""
+    background: list[Transition]
+    """What the same NICs already suffered."""
     first_situation: int
     shares: list[tuple[Any, Any, int]]
     """Its `Shares`, each as where it is not zero, what it is there, and its length."""
@@ -48,6 +52,12 @@ class Strike:
     @property
     def change(self) -> Transition:
         return self.changes[-1]
+
+
+def _kind(stages: list[Transition]) -> tuple[Any, ...]:
+    first, effects = stages[0], (each.effect for each in stages)
+    extent = (first.selection.kind, *map(len, first.selection.axes))
+    return (*effects, first.value, first.direction, *extent)
 
 
 class Strikes:
@@ -73,17 +83,13 @@ class Strikes:
         """The times and the first situations of the first strikes."""
         self.effects: list[Effect] = []
         """For each of the model's profiles."""
-        self.usual: dict[int, Usual] = {}
-        """By shape."""
 
-    def _first_situation(self, changes: list[Transition]) -> int:
+    def _first_situation(self, changes: list[Transition], background: list[Transition]) -> int:
         """Each kind of fault has a situation for each phase, and then the same after its repair."""
-        change, effects = changes[0], (each.effect for each in changes)
-        extent = (change.selection.kind, *map(len, change.selection.axes))
-        fault = (*effects, change.value, change.direction, *extent)
+        fault = (*_kind(changes), *sorted({_kind([each]) for each in background}))
         if fault not in self._first_situations:
             self._first_situations[fault] = len(self._situations)
-            added = [Situation(fault, phase, after) for after in (False, True) for phase in _PHASES]
+            added = [Situation(fault, phase) for phase in 2 * _PHASES]
             self._situations += added
             unknown = np.full(len(added) * len(self._model.shapes), NONE)
             self._model.profile_of = table_of(I32, np.append(self._model.profile_of[:], unknown))
@@ -105,8 +111,9 @@ class Strikes:
             return
         if change.detected and change.effect in ("down", "blackhole"):
             change = replace(change, effect="deny", direction="both")
-        first, self._struck = self._first_situation([change]), self._struck + 1
-        self._strikes[self._struck] = Strike([change], first, [*map(_sparse, shares)])
+        background = self._background(shares)
+        first, self._struck = self._first_situation([change], background), self._struck + 1
+        self._strikes[self._struck] = Strike([change], background, first, [*map(_sparse, shares)])
         self._in_force[change.key] = self._struck
         if len(self._shown) < MOST_CLOSEUPS and not change.detected:
             self._shown.append((change.time_ps, first))
@@ -114,6 +121,12 @@ class Strikes:
         hits["bundle"], hits["exposure"], hits["strike"] = bundles, exposures[bundles], self._struck
         hits["situation"] = first + self._phases()[bundles]
         model.hits = table_of(Hit, np.append(model.hits[:], hits))
+
+    def _background(self, shares: Shares) -> list[Transition]:
+        """The faults in force on those NICs. Elsewhere a fabric has paths to spare."""
+        earlier = (self._strikes[number] for number in self._in_force.values())
+        sharing = [each for each in earlier if shares.nics[each.shares[0][0]].any()]
+        return [change for each in sharing[-_MOST_BACKGROUND:] for change in each.changes]
 
     def _phases(self) -> Numbers:
         """For each bundle, the nearest."""
@@ -130,7 +143,7 @@ class Strikes:
         if number := self._in_force.get((*change.key[:3], 0, change.key[4])):
             strike = self._strikes[number]
             strike.changes.append(change)
-            strike.first_situation = self._first_situation(strike.changes)
+            strike.first_situation = self._first_situation(strike.changes, strike.background)
             hits = self._model.hits
             hits["situation"][hits["strike"] == number] = strike.first_situation
 
@@ -166,21 +179,17 @@ class Strikes:
         model = self._model
         op = int(model.flows["op"][model.streams["flow"][model.wanted_stream]])
         shape, node = int(model.ops["shape"][op]), self._nodes[op]
-        (key, setting), seats = self._built.shapes[shape], self._built.wiring_of_op[op].seats
-        if model.wanted_hit == NONE:
-            self.usual[shape] = usual = self._studio.usual(key, node, seats, setting)
-            model.shapes["first_stretch"][shape], model.shapes["stretch"][shape] = usual.stretches
-            return
+        (key, _), seats = self._built.shapes[shape], self._built.wiring_of_op[op].seats
         strike = self._strikes[model.hits["strike"][model.wanted_hit]]
         situation = strike.first_situation + model.hits["situation"][model.wanted_hit] % len(
             _PHASES
         )
-        fault, phase, _ = self._situations[situation]
+        fault, phase = self._situations[situation]
         shares = Shares(*(_dense(*each) for each in strike.shares))
         expose = partial(health.exposures, algorithm=algorithm_of(node), shares=shares)
-        effects = self._studio.fault(
-            (key, fault, phase), node, seats, strike.changes, expose, phase
-        )
+        blow = Blow(node, seats, strike.changes, strike.background, expose, phase)
+        step_ps = model.now_ps / max(1, model.streams["step"][model.wanted_stream])
+        effects = self._studio.fault((key, fault, phase), blow, _TELLING_SHARE * step_ps)
         for row, effect in zip((situation, situation + len(_PHASES)), effects, strict=True):
             model.profile_of[row * len(model.shapes) + shape] = self._add_profile(effect)
 
