@@ -83,10 +83,12 @@ def step_factors(
         return _step_times_ps(flow(Stretches(by_op, factors)), ranks, steps)
 
     numbers = np.arange(steps)
-    common, common_ps = _fitted(np.ones(steps), flow_ps, packet_ps, np.minimum(numbers, 1))
+    common, common_ps = _fitted(np.ones(steps), flow_ps, packet_ps, 0 * numbers)
     factors, fitted_ps = _fitted(common, flow_ps, packet_ps, numbers)
     if abs(fitted_ps - packet_ps).sum() > _FITTED * abs(common_ps - packet_ps).sum():
-        return common  # Ranks are in different steps at one time, so no step has a pace of its own.
+        # Ranks are in different steps at one time, so no step has a pace of its own.
+        fits = (common, common_ps), _fitted(common, flow_ps, packet_ps, np.minimum(numbers, 1))
+        return min(fits, key=lambda fit: abs(np.sort(fit[1]) - np.sort(packet_ps)).sum())[0]
     for part in np.split(numbers, [1, max(1, steps // 3)]):
         if len(part):
             factors[part] = _calmed(factors[part], packet_ps[part], common_ps[part])

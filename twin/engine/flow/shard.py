@@ -22,6 +22,7 @@ from twin.engine.flow.outages import Outages
 from twin.engine.flow.pooled import Pooled
 from twin.engine.flow.state import COMPUTE, MOVING, RUNNING
 from twin.engine.flow.strikes import Strikes
+from twin.engine.flow.timeouts import Timeouts
 from twin.engine.flow.usuals import Usuals, stretch
 from twin.engine.partition import Share
 from twin.engine.reports import QpFailure, Report
@@ -47,6 +48,7 @@ class FlowShard:
         self.health: Health = Pooled(scenario) if is_pooled(scenario) else _traced(scenario)
         self.built = build(scenario, program, len(self.health.rates_bps))
         self.model = model = self.built.model
+        self._timeouts = Timeouts(model, scenario.transport)
         self._accounts = Accounts(scenario, model)
         self.studio, self._usuals, self._strikes, self._outages = None, None, None, None
         if isinstance(studio, Studio):
@@ -128,8 +130,10 @@ class FlowShard:
 
     def _apply_changes(self, now_ps: int) -> None:
         model, strikes = self.model, self._strikes
-        model.now_ps = self._struck_ps = now_ps
+        model.now_ps = now_ps
         entries.charge_all(model)
+        self._timeouts.note(self._struck_ps)
+        self._struck_ps = now_ps
         if strikes:
             self._accounts.toll(strikes.losses(), are_final=True)
             model.hits["lost"] = 0
@@ -150,6 +154,7 @@ class FlowShard:
         index = 0
         while (index := entries.retune_from(model, index)) != NONE:
             self._attend(entries.SHORT if model.wanted_stream == NONE else entries.WANTING)
+        self._timeouts.settle()
         model.bundles["is_rerouted"] = False
         self._attend(entries.BLOCKED)
 
