@@ -172,3 +172,38 @@ def test_roce_waits_out_its_timeout_when_its_one_path_dies():
     assert max(packet.durations_ps) > 4000 * MS
     assert_alike(packet, hybrid)
     assert "known only for MRC" in hybrid.outcome.warnings[-1]
+
+
+def test_adaptive_infiniband_waits_out_its_timeout_after_a_short_flap():
+    fault = {"kind": "down", "target": "p0-t1-1", "at": "1ms", "for": "500us"}
+    network = {"transport": {"kind": "infiniband"}, "fabric": {"planes": 1, "link_rate": "800Gb/s"}}
+    packet, hybrid = both(
+        COMPUTE, {"op": "all_to_all", "size": "1MB"}, steps=8, faults=[fault], **network
+    )
+    assert max(packet.durations_ps) > 4000 * MS
+    assert max(hybrid.durations_ps) == pytest.approx(max(packet.durations_ps), rel=0.1)
+    assert hybrid.packets["lost"] > 0
+
+
+def test_small_messages_to_a_lost_nic_fail_the_job_too():
+    fault = {"kind": "blackhole", "target": "nic3", "at": "500us", "for": "5s"}
+    shape = {"gpus": 64, "fabric": {"planes": 8, "gpus_per_t0": 32}}
+    packet, hybrid = both(
+        COMPUTE, {"op": "all_to_all", "size": "1MB"}, steps=6, faults=[fault], **shape
+    )
+    assert hybrid.outcome.status == packet.outcome.status == "job_failed"
+
+
+def test_a_combine_is_measured_with_the_head_starts_that_its_dispatch_gives():
+    fabric = {"planes": 2, "link_rate": "400Gb/s", "gpus_per_t0": 32, "t1_per_plane": 8}
+    moe = {"op": "moe", "tokens": 77, "hidden": 4096, "experts": 128, "top_k": 2, "skew": 1.1}
+    packet, hybrid = both(COMPUTE, moe, gpus=64, steps=24, fabric=fabric | {"links_per_pair": 1})
+    assert_alike(packet, hybrid)
+
+
+def test_loss_on_a_nics_last_port_costs_more_than_on_one_of_two():
+    loss = {"kind": "loss", "target": "nic2/p0", "rate": "5%", "at": "2ms"}
+    hole = {"kind": "blackhole", "target": "nic2/p1", "at": "1us"}
+    step, fabric = (COMPUTE, {"op": "all_to_all", "size": "512kB"}), {"planes": 2}
+    packet, hybrid = both(*step, steps=40, fabric=fabric, faults=[hole, loss])
+    assert hybrid.end_ps == pytest.approx(packet.end_ps, rel=0.25)
