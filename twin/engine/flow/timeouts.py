@@ -29,9 +29,9 @@ class Timeouts:
 
     def _lose(self, index: int) -> None:
         """What the close-up lost for each of its timeouts."""
-        model, stream = self._model, self._model.streams[index]
-        flow = model.flows[stream["flow"]]
-        bundle, shape = model.bundles[flow["bundle"]], model.ops["shape"][flow["op"]]
+        model, stream = self._model, self._model.streams[:][index]
+        flow = model.flows[:][stream["flow"]]
+        bundle, shape = model.bundles[:][flow["bundle"]], model.ops["shape"][flow["op"]]
         hits = model.hits[bundle["first_hit"] :][: bundle["hits"]]
         rows = model.profile_of[:][hits["situation"] * len(model.shapes) + shape]
         timeouts = max(1, 1 / (stream["top_rate"] * self._timeout_ps))
