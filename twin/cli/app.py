@@ -14,6 +14,7 @@ from twin.cli.backfill import backfill
 from twin.cli.common import Exit, Settings, Source, load_scenario, plain_errors
 from twin.cli.compare import compare
 from twin.cli.explain import explain
+from twin.cli.goodput import goodput
 from twin.cli.importing import import_
 from twin.cli.inject import inject
 from twin.cli.run import run
@@ -61,7 +62,8 @@ def _twin(
     """A packet-level digital twin of an AI training cluster. Try `twin run t1-reboot`."""
 
 
-for _command in (run, inject, zoom, backfill, import_, explain, whatif, sweep, compare, search):
+_STUDIES = (explain, whatif, sweep, compare, search, goodput)
+for _command in (run, inject, zoom, backfill, import_, *_STUDIES):
     # Without a short_help, the list of commands would cut each description at the line's end.
     app.command(_command.__name__.removesuffix("_"), short_help=_command.__doc__)(_command)
 

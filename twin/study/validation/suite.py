@@ -12,6 +12,7 @@ from twin.scenario.problems import closest
 from twin.study.validation import (
     collectives,
     congestion,
+    goodput,
     healthy,
     incidents,
     lossless,
@@ -70,6 +71,7 @@ BASELINES = {
     "nic-link-40s": Experiment("by design", outage.nic_link_40s, _EXPECTED),
     "ecmp-permutation": Experiment("a claim", roce.ecmp_permutation, _PRESS),
     "all-to-all-32k": Experiment("a claim", press.all_to_all, _PRESS),
+    "growing-cluster": Experiment("table 5", goodput.interruptions, goodput.PAPER),
 }
 """Those that set other transports beside MRC."""
 INCIDENTS = {

@@ -5,8 +5,10 @@ function traceOf(chart, series, index) {
   const shape = chart.style === "bars"
     ? { type: "bar", text: series.text, textposition: "outside", cliponaxis: false }
     : { type: "scatter", mode: chart.style === "lines" ? "lines+markers" : "markers" };
+  // The first line's markers show from behind any line that coincides with it.
+  const size = chart.style === "lines" && index === 0 && chart.series.length > 1 ? 13 : 8;
   const errors = { type: "data", array: series.margin, visible: series.margin.some(Boolean), thickness: 1.2, color: chart.style === "bars" ? "#1c2430" : color };
-  return { ...shape, name: series.name, x: series.x, y: series.y, hovertext: series.text, marker: { color, size: 8 }, error_y: errors };
+  return { ...shape, name: series.name, x: series.x, y: series.y, hovertext: series.text, marker: { color, size }, error_y: errors };
 }
 
 function logarithmic(values) {

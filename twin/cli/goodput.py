@@ -1,0 +1,64 @@
+"""`twin goodput` and its flags."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from twin.cli.common import Settings, plain_errors, read_settings
+from twin.cli.study_flags import Local, Out, Ray, Seeds, listed
+from twin.telemetry.errors import OptionError
+
+_TRANSPORTS = ("mrc", "roce", "uet", "infiniband")
+_SIZES = tuple(2**power for power in range(10, 18))
+_FAULTS_ON = (1024, 4096)
+
+
+def goodput(
+    source: Annotated[
+        str, typer.Argument(metavar="[SCENARIO]", help="A YAML file, or a shipped name.")
+    ] = "growing-cluster",
+    gpus: Annotated[
+        list[str] | None,
+        typer.Option(metavar="N,M,...", help="The sizes. By default 1024 to 131072, doubling."),
+    ] = None,
+    transports: Annotated[
+        list[str] | None,
+        typer.Option(metavar="A,B,...", help=f"By default {','.join(_TRANSPORTS)}."),
+    ] = None,
+    rates: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Your own failure rates.")
+    ] = None,
+    faults_on: Annotated[
+        list[str] | None,
+        typer.Option(metavar="N,M,...", help="The sizes to simulate faults at: 1024,4096."),
+    ] = None,
+    seeds: Seeds = 3,
+    settings: Settings = None,
+    out: Out = None,
+    local: Local = False,
+    ray: Ray = None,
+) -> None:
+    """Plot goodput against cluster size for each transport, at published failure rates."""
+    with plain_errors():
+        from twin.cli.studies import hosted, show_findings
+        from twin.study import goodput as study
+
+        question = study.Question(
+            listed(transports) or _TRANSPORTS,
+            _sizes("--gpus", gpus) or _SIZES,
+            _sizes("--faults-on", faults_on) or _FAULTS_ON,
+            study.load_rates(rates),
+            seeds,
+        )
+        with hosted(out, local, ray) as hosting:
+            answer = study.goodput(source, read_settings(settings), question, hosting)
+        show_findings(answer.findings, answer.folder)
+
+
+def _sizes(flag: str, options: list[str] | None) -> list[int]:
+    for text in listed(options):
+        if not re.fullmatch("[1-9][0-9]{0,8}", text):
+            raise OptionError(f"{flag} takes sizes between commas, as in 1024,16384, not {text!r}")
+    return list(map(int, listed(options)))

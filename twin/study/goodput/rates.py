@@ -1,0 +1,68 @@
+"""How often each kind of element fails, and which elements a fabric has."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+
+from twin.scenario import Fabric
+from twin.scenario.document import Document
+from twin.scenario.graphs.graph import Numbers
+from twin.scenario.model import Model, read_model
+from twin.scenario.notation import choice, number, time
+
+SHIPPED = Path(__file__).with_name("rates.yaml")
+OF_HOSTS = ("gpu", "nic")
+"""A restart replaces these by spares. All other elements are the network's."""
+_ELEMENTS = (*OF_HOSTS, "nic_link", "switch_link", "t0", "upper_switch")
+
+
+class Rate(Model):
+    element: Annotated[str, choice(*_ELEMENTS)]
+    """What goes down: gpu, nic, nic_link, switch_link, t0 or upper_switch."""
+    mtbf_hours: Annotated[float, number(0.001, 1e12)]
+    """The mean time between the failures of one element."""
+    lasts_ps: Annotated[int | None, time(1)] = None
+    """Until the repair. Without it, the element stays down until a restart replaces it."""
+
+
+def load_rates(path: str | os.PathLike[str] | None = None) -> dict[str, Rate]:
+    """By the user's name for each kind of fault. Raises ScenarioError."""
+    noun = (
+        "a list of rates, which is a YAML mapping such as `host: {element: gpu, mtbf_hours: 5e4}`"
+    )
+    document = Document.read(SHIPPED if path is None else Path(path), noun)
+    rates, problems = {}, document.problems
+    for name, entry in document.data.items():
+        if rate := read_model(Rate, entry, (name,), problems):
+            rates[name] = rate
+            if not (rate.lasts_ps or rate.element in OF_HOSTS or problems.under(name)):
+                problems.add((name, "lasts"), f"is missing; no spare replaces a {rate.element}")
+    if not document.data:
+        problems.add((), f"is empty; it must be {noun}")
+    problems.raise_any()
+    return rates
+
+
+def elements(fabric: Fabric, element: str) -> Numbers:
+    """The numbers of those GPUs, ports or switches."""
+    graph = fabric.graph
+    if element in OF_HOSTS:
+        return np.arange(graph.gpus)
+    if element == "nic_link":
+        return np.arange(graph.nic_ports)
+    if element == "switch_link":
+        ports = np.arange(graph.nic_ports, len(graph.peers))
+        return ports[graph.peers[ports] > ports]
+    has_nics = np.isin(np.arange(graph.switches), graph.leaves)
+    return np.flatnonzero(has_nics == (element == "t0"))
+
+
+def target(fabric: Fabric, element: str, number: int) -> str:
+    if element in OF_HOSTS:
+        return f"{element}{number}"
+    if element == "nic_link":
+        return f"nic{number // fabric.planes}/p{number % fabric.planes}"
+    graph = fabric.graph
+    return graph.link_name(number) if element == "switch_link" else graph.switch_name(number)

@@ -1,0 +1,102 @@
+"""The table, the plots, and the answer in words."""
+
+from collections.abc import Callable, Sequence
+from itertools import takewhile
+
+from twin.scenario.units import SECOND
+from twin.study.batch.intervals import CONFIDENCE, Interval
+from twin.study.batch.pages import Findings, Plot, Point, Table, percent, spread
+from twin.study.goodput.standings import Standing
+from twin.telemetry.wording import format_seconds
+
+_PAYS = 0.01
+"""The least lead in goodput that counts."""
+_HEADER = (
+    *("GPUs", "Transport", "Network", "Healthy step", "Goodput", "Lost to the network"),
+    *("Restarts a day: hosts", "network", "Steps an hour"),
+)
+_Curves = dict[str, list[Standing]]
+
+
+def findings_of(
+    name: str, standings: Sequence[Standing], faults_on: Sequence[int], warnings: Sequence[str]
+) -> Findings:
+    curves: _Curves = {}
+    for each in standings:
+        curves.setdefault(each.cluster.transport, []).append(each)
+    first, *others = curves.values()
+    lead = " ".join(verdict(first, other) for other in others)
+    plots = [
+        _plot("Goodput", "%", curves, lambda each: each.goodput),
+        _plot("Goodput lost to the network", "%", curves, lambda e: e.lost_to(e.of_network)),
+        _plot("Steps an hour", "", curves, lambda each: each.steps_per_hour),
+    ]
+    notes = _method(standings[-1], faults_on) + [f"Note: {each}." for each in warnings[:3]]
+    table = Table(_HEADER, list(map(_cells, standings)), 3)
+    lead = lead or "Name several --transports to see which leads."
+    return Findings(f"Goodput of {name} against its size", lead, table, plots, notes)
+
+
+def pays_from(own: Sequence[Standing], other: Sequence[Standing]) -> int | None:
+    """The size from which on `own` leads."""
+    pairs = zip(reversed(own), reversed(other), strict=True)
+    ahead = list(takewhile(lambda p: p[0].goodput.mean - p[1].goodput.mean >= _PAYS, pairs))
+    return ahead[-1][0].cluster.gpus if ahead else None
+
+
+def verdict(own: Sequence[Standing], other: Sequence[Standing]) -> str:
+    mine, theirs = own[-1], other[-1]
+    names = mine.cluster.transport, theirs.cluster.transport
+    end = f"{percent(mine.goodput.mean)} against {percent(theirs.goodput.mean)}"
+    speed = mine.steps_per_hour.mean / theirs.steps_per_hour.mean
+    end += f" on {mine.cluster.gpus:,} GPUs, where it makes {speed:.2f} times as many steps."
+    if gpus := pays_from(own, other):
+        return f"{names[0]} leads {names[1]} by a point or more from {gpus:,} GPUs: {end}"
+    return f"{names[0]} does not lead {names[1]} by a point: {end}"
+
+
+def _cells(standing: Standing) -> list[str]:
+    return [
+        f"{standing.cluster.gpus:,}",
+        standing.cluster.transport,
+        standing.network,
+        format_seconds(standing.step_s),
+        spread(standing.goodput, _points),
+        spread(standing.lost_to(standing.of_network), _points),
+        f"{standing.restarts_per_day(standing.of_hosts):,.2f}",
+        f"{standing.restarts_per_day(standing.of_network):,.2f}",
+        f"{standing.steps_per_hour.mean:,.0f}",
+    ]
+
+
+def _points(share: float) -> str:
+    return f"{share:z.1%}"
+
+
+def _plot(title: str, unit: str, curves: _Curves, of: Callable[[Standing], Interval]) -> Plot:
+    series = {
+        name: [Point(each.cluster.gpus, of(each), each.network) for each in standings]
+        for name, standings in curves.items()
+    }
+    return Plot(title, "GPUs", title, series, unit, is_x_logarithmic=True)
+
+
+def _method(largest: Standing, faults_on: Sequence[int]) -> list[str]:
+    job = largest.cluster.scenario.workload
+    every, takes = (
+        format_seconds((time_ps or 0) / SECOND)
+        for time_ps in (job.checkpoint_every_ps, job.restart_takes_ps)
+    )
+    sizes = " and ".join(f"{gpus:,}" for gpus in faults_on)
+    return [
+        "Goodput is the share of the time that the steps which are kept would take on the same "
+        "network without faults. Steps an hour also has the speed of that network. Lost to the "
+        "network is what goodput would gain if no link or switch failed.",
+        "Whole days were not simulated. The healthy step was, at each size. What each kind of "
+        f"fault costs each transport was simulated on {sizes} GPUs. Each cluster takes "
+        "that from the largest that is not above its own size, and weights it by how often the "
+        "fault comes at its own; faults.csv has both. The job takes a checkpoint every "
+        f"{every}, and a restart takes {takes}.",
+        f"With several seeds, the bounds are the {CONFIDENCE:.0%} interval over when and where the "
+        "faults struck. They leave out any error in the rates.",
+    ]
