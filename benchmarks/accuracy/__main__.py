@@ -2,104 +2,103 @@
 
 import json
 import tempfile
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
-from statistics import median
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated
+from unittest.mock import patch
 
 import numpy as np
 import typer
 
-import twin
 from benchmarks.accuracy.cases import Entries, draw
+from benchmarks.accuracy.errors import Pair, Result, result_of
+from twin.scenario import Scenario, ScenarioError
+from twin.study.compare.contenders import keys_of
+from twin.study.compare.variants import Keys, Original
 
-_MEDIAN_BOUND, _WORST_BOUND, _LOST_FACTOR, _LOST_SLACK = 0.03, 0.10, 2, 20
-
-
-class Result(NamedTuple):
-    median_s: float
-    worst_s: float
-    lost: int
-    status: str
+_NUDGE_PS = 1000
+_QUANTILES = {"Half": 0.5, "Three quarters": 0.75, "Nine tenths": 0.9, "All": 1.0}
 
 
-class Pair(NamedTuple):
-    case: Entries
-    packet: Result
-    hybrid: Result
-
-    @property
-    def median_error(self) -> float:
-        return self.hybrid.median_s / self.packet.median_s - 1
-
-    @property
-    def worst_error(self) -> float:
-        return self.hybrid.worst_s / self.packet.worst_s - 1
-
-    def bounds_met(self) -> dict[str, bool]:
-        fewer, more = sorted((self.packet.lost, self.hybrid.lost))
-        median_met, worst_met = (
-            abs(self.median_error) <= _MEDIAN_BOUND,
-            abs(self.worst_error) <= _WORST_BOUND,
-        )
-        return {
-            "Median step within 3%": median_met,
-            "Worst step within 10%": worst_met,
-            "Both": median_met and worst_met,
-            "Lost packets within 2 x or 20": more <= max(_LOST_FACTOR * fewer, fewer + _LOST_SLACK),
-            "Same verdict": self.packet.status == self.hybrid.status,
-        }
-
-    def row(self) -> str:
-        fabric, step = self.case["fabric"], self.case["workload"]["step"]
-        ops = ", ".join(f"{op.get('algorithm', '')} {op['op']}".strip() for op in step[1:])
-        faults = ", ".join(f"{each['kind']} `{each['target']}`" for each in self.case["faults"])
-        ratio = fabric["gpus_per_t0"] // fabric["t1_per_plane"]
-        cells = (
-            *(self.case["seed"], f"{fabric['gpus']}, {ratio}:1", ops, faults),
-            *(f"{self.median_error:+.1%}", f"{self.worst_error:+.1%}"),
-            f"{self.packet.lost} / {self.hybrid.lost}",
-            " / ".join(dict.fromkeys((self.packet.status, self.hybrid.status))),
-        )
-        return f"| {' | '.join(map(str, cells))} |"
+def _print_row(cells: Iterable[object]) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
-def _result(case: Entries, fidelity: str) -> Result:
+def _print_head(*names: str) -> None:
+    print()
+    _print_row(names)
+    print("|---" * len(names) + "|")
+
+
+def _print_case(case: Entries, pair: Pair) -> None:
+    fabric, step = case["fabric"], case["workload"]["step"]
+    ops = ", ".join(f"{op.get('algorithm', '')} {op['op']}".strip() for op in step[1:])
+    faults = ", ".join(f"{each['kind']} `{each['target']}`" for each in case["faults"])
+    size = f"{fabric['gpus']}, {fabric['gpus_per_t0'] // fabric['t1_per_plane']}:1"
+    errors = f"{pair.median_error:+.1%}", f"{pair.worst_error:+.1%}"
+    lost = f"{pair.packet.lost} / {pair.other.lost}"
+    verdict = " / ".join(dict.fromkeys((pair.packet.status, pair.other.status)))
+    _print_row((case["seed"], size, ops, faults, *errors, lost, verdict))
+
+
+def _print_totals(runs: dict[str, list[Pair]]) -> None:
+    bounds = list(runs["hybrid"][0].bounds_met())
+    _print_head("Against packet", "Cases", *bounds)
+    for name, pairs in runs.items():
+        met = (sum(pair.bounds_met()[bound] for pair in pairs) for bound in bounds)
+        _print_row((name, len(pairs), *met))
+    _print_head("Size of the error", *_QUANTILES)
+    for name, pairs in runs.items():
+        for step in ("median", "worst"):
+            errors = [abs(getattr(pair, f"{step}_error")) for pair in pairs]
+            sizes = np.quantile(errors, [*_QUANTILES.values()], method="inverted_cdf")
+            _print_row((f"{name}, {step} step", *(f"{size:.1%}" for size in sizes)))
+
+
+def _scenario(case: Entries, fabric: Keys, transport: Keys) -> Scenario:
     with tempfile.TemporaryDirectory() as folder:
-        out = Path(folder, "run")
-        summary = twin.run(twin.load(case | {"fidelity": fidelity}), out=out, local=True).summary
-        lines = (out / "steps.csv").read_text().splitlines()[1:]
-    steps_s = [float(line.split(",")[2]) for line in lines] or [summary["simulated_s"]]
-    return Result(median(steps_s), max(steps_s), summary["packets"]["lost"], summary["status"])
+        path = Path(folder, "case.yaml")
+        path.write_text(json.dumps(case))
+        return Original(str(path), {}).variant(fabric, transport).scenario
 
 
-def _print_totals(pairs: list[Pair]) -> None:
-    print("\n| Bound | Met in |\n|---|---|")
-    for bound in pairs[0].bounds_met():
-        print(f"| {bound} | {sum(pair.bounds_met()[bound] for pair in pairs)} of {len(pairs)} |")
-    print(
-        "\n| Size of the error | Half | Three quarters | Nine tenths | All |\n|---|---|---|---|---|"
-    )
-    for name in ("median", "worst"):
-        errors = [abs(getattr(pair, f"{name}_error")) for pair in pairs]
-        sizes = np.quantile(errors, [0.5, 0.75, 0.9, 1], method="inverted_cdf")
-        print(f"| {name.title()} step | {' | '.join(f'{size:.1%}' for size in sizes)} |")
+def _others(packet: Scenario, with_controls: bool) -> dict[str, Result]:
+    hybrid = packet.model_copy(update={"fidelity": "hybrid"})
+    results = {"hybrid": result_of(hybrid)}
+    if with_controls:
+        with patch("twin.engine.closeups.rehearsals.fits", return_value=False):
+            results["hybrid, unrehearsed"] = result_of(hybrid)
+        later = {"link_latency_ps": packet.fabric.link_latency_ps + _NUDGE_PS}
+        nudged = packet.model_copy(update={"fabric": packet.fabric.model_copy(update=later)})
+        results["packet, links 1 ns longer"] = result_of(nudged)
+    return results
 
 
 def main(
-    first: Annotated[int, typer.Argument(help="Seeds below 1000 were used in development.")] = 1000,
-    count: Annotated[int, typer.Argument(min=1)] = 48,
-    transport: Annotated[str, typer.Option(help="The section, as JSON.")] = "{}",
+    first: Annotated[int, typer.Argument(help="Seeds below 2000 were used in development.")] = 2000,
+    count: Annotated[int, typer.Argument(min=1)] = 60,
+    transport: Annotated[str | None, typer.Option(help="One, as for twin compare.")] = None,
+    fabric: Annotated[str | None, typer.Option(help="One, as for twin compare.")] = None,
+    controls: Annotated[bool, typer.Option(help="Add two other runs to the totals.")] = False,
 ) -> None:
-    """Run each seed's scenario at both fidelities. A pair takes about six seconds."""
-    settings: dict[str, Any] = {"transport": json.loads(transport)}
-    print("| Seed | GPUs | Ops | Faults | Median | Worst | Lost: packet / hybrid | Job |")
-    print("|---|---|---|---|---|---|---|---|")
-    pairs = []
-    for seed in range(first, first + count):
-        case = draw(seed) | settings
-        pairs.append(Pair(case, _result(case, "packet"), _result(case, "hybrid")))
-        print(pairs[-1].row(), flush=True)
-    _print_totals(pairs)
+    """Run each seed's scenario at both fidelities. A pair takes about ten seconds."""
+    network = keys_of("--fabric", fabric), keys_of("--transport", transport)
+    runs, refusals = defaultdict[str, list[Pair]](list), []
+    _print_head("Seed", "GPUs", "Ops", "Faults", "Median", "Worst", "Lost: packet / hybrid", "Job")
+    for case in map(draw, range(first, first + count)):
+        try:
+            scenario = _scenario(case, *network)
+        except ScenarioError as refusal:
+            refusals.append(f"Seed {case['seed']} was not run: {refusal}")
+            continue
+        packet = result_of(scenario)
+        for name, result in _others(scenario, controls).items():
+            runs[name].append(Pair(packet, result))
+        _print_case(case, runs["hybrid"][-1])
+    if runs:
+        _print_totals(runs)
+    print("", *refusals, sep="\n")
 
 
 typer.run(main)
