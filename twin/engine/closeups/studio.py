@@ -16,11 +16,12 @@ from twin.engine.closeups.hosting import specs_for
 from twin.engine.closeups.miniature import Miniature, alone
 from twin.engine.closeups.samples import Scores, cost, sample_of
 from twin.engine.closeups.stage import Stage, Take
-from twin.engine.flow.health import is_pooled
+from twin.engine.flow.health import is_pooled, sprays
 from twin.engine.flow.pooled import Pooled
 from twin.engine.flow.sizes import HUGE_PACKETS, sizes_of, wire_time_ps
 from twin.engine.flow.wiring import algorithm_of, busiest_t0, rows_of, seats_of
 from twin.engine.partition import Share
+from twin.engine.ranks.build import participants
 from twin.scenario import Scenario, Transition
 from workloads import Node, Program, Transfers
 
@@ -157,7 +158,7 @@ class Studio:
         """Each step's factor, and the job's counts. `by_op` has what its ops' close-ups found."""
         stage = self._stage(take)
         factors = rehearsals.step_factors(
-            stage, partial(self._flow_stage, take), by_op, len(take.program.ranks())
+            stage, partial(self._flow_stage, take), by_op, len(participants(take.program))
         )
         return None if factors is None else (factors, takes.usual_of(stage, (1.0, 1.0)))
 
@@ -183,7 +184,8 @@ class Studio:
             packets, budget = cost(blow.node, self._scenario, blow.seats), FAULT
             if FAULT.round_packets < packets <= TELLING_FAULT.round_packets:
                 found, budget = [], TELLING_FAULT
-            count = 1 if budget is TELLING_FAULT and packets > _MOST_RETAKEN_PACKETS else 3
+            is_dear = budget is TELLING_FAULT and packets > _MOST_RETAKEN_PACKETS
+            count = 3 if sprays(self._scenario) and not is_dear else 1  # One path has one seed.
             found += [self._fault((key, n), blow, budget) for n in range(len(found), count)]
         return sorted(found, key=lambda each: each[0].first_stall_ps)[len(found) // 2]
 

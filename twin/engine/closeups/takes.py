@@ -19,6 +19,7 @@ from twin.engine.closeups.miniature import Miniature
 from twin.engine.closeups.stage import Stage
 from twin.engine.flow.health import kills
 from twin.engine.flow.sizes import sizes_of
+from twin.engine.flow.timeouts import long_timeout_ps
 from twin.scenario import Transition
 
 _LOOKS = (1 / 32, 1 / 8, 1 / 3)
@@ -84,6 +85,7 @@ class _Curve:
     round_ps: float
     """What the flow model expects of a whole one."""
     before: Counter[Any]
+    timeout_ps: float = math.inf
     ages: list[float] = field(default_factory=lambda: [0.0])
     lost: list[int] = field(default_factory=lambda: [0])
     ends: list[int] = field(default_factory=lambda: [0])
@@ -118,13 +120,18 @@ class _Curve:
             stall_ps += excess_ps
         return points
 
+    def _lasting_ps(self, excesses_ps: list[float]) -> float:
+        """A timeout that only some rounds have is a stall, and no drag."""
+        quick_ps = [each for each in excesses_ps if each < self.timeout_ps / 2]
+        return fmean(quick_ps or excesses_ps)
+
     def effect(
         self, stage: Stage, usual: Counter[Any], exposure: float, loop_round: int, spent: float
     ) -> Effect:
         """The rounds from `loop_round` on repeat until the age `spent`, and may have a drag."""
         drag = 0.0
         if spent == math.inf:
-            drag = max(0.0, fmean(self.excesses_ps[loop_round:]) / self.round_ps)
+            drag = max(0.0, self._lasting_ps(self.excesses_ps[loop_round:]) / self.round_ps)
         counts = stage.counts - self.before
         counts -= Counter({name: count * len(self.excesses_ps) for name, count in usual.items()})
         loop = self.ends[loop_round]
@@ -186,8 +193,11 @@ def take_fault(
     if not stage.can_go_on:
         return no_effect(), no_effect()
     usual_ps = fmean(times_ps[1:] or times_ps)
-    round_packets = sizes_of(miniature.node, miniature.scenario.transport).packets
-    curve = _Curve(round_packets, usual_ps * slowdown, stage.counts)
+    transport = miniature.scenario.transport
+    round_packets = sizes_of(miniature.node, transport).packets
+    curve = _Curve(
+        round_packets, usual_ps * slowdown, stage.counts, long_timeout_ps(transport) or math.inf
+    )
     struck_ps = stage.now_ps + int(phase * usual_ps)
     _struck_round(stage, curve, miniature.changes(changes, struck_ps, True), 1 - phase)
     while len(curve.excesses_ps) < rounds and stage.can_go_on:

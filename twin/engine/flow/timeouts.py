@@ -12,10 +12,15 @@ _LEAST_DRAG = 10
 """Resending alone does not slow a stream this much."""
 
 
+def long_timeout_ps(transport: Transport) -> int:
+    """0 for a transport that tries again soon."""
+    is_patient = transport.kind in ("roce", "infiniband") and not transport.early_timeout_ps
+    return transport.ack_timeout_ps if is_patient else 0
+
+
 class Timeouts:
     def __init__(self, model: Model, transport: Transport) -> None:
-        is_patient = transport.kind in ("roce", "infiniband") and not transport.early_timeout_ps
-        self._model, self._timeout_ps = model, transport.ack_timeout_ps if is_patient else 0
+        self._model, self._timeout_ps = model, long_timeout_ps(transport)
         self._since_ps: dict[tuple[int, int], int] = {}
         """By stream and its beginning."""
 
