@@ -121,3 +121,10 @@ def test_a_rail_fabric_brings_no_nvlink_of_its_own():
     railed = {"fabric": {"kind": "rail", "gpus": 64}, "faults": None}
     _, clos = contenders(["t1-reboot"], railed, [], ["rail", "clos3"])
     assert clos.scenario.fabric.gpus_per_node == 8
+
+
+def test_detours_stay_behind_where_switches_do_the_routing():
+    original = Original("zcube", {"fabric.n": 4, "fabric.detours": "25%"})
+    assert original.variant({}, {"kind": "mrc"}).scenario.fabric.detours == 0.25
+    for transport in ({"kind": "uet"}, {"routing": "ecmp"}):
+        assert "fabric.detours" in original.variant({}, transport).left_out

@@ -49,4 +49,4 @@ def test_the_all_to_all_claim_is_judged_by_the_larger_gain(rows_of):
     small = {"fabric.gpus": 64, "workload.step.0.size": "256kB", "workload.step.0.group_size": 16}
     near, _, spread, _, claim = rows_of("all-to-all-32k", small)
     assert figure(claim) == max(figure(near), figure(spread))
-    assert claim.scaled_down.startswith("No. Assumed: groups of 64")
+    assert claim.scaled_down.startswith("nothing, but these are assumed: groups of 64")

@@ -83,7 +83,11 @@ class Original:
 
     def _sections(self, fabric: Keys, transport: Keys) -> dict[str, Any]:
         kind = transport.get("kind", self.scenario.transport.kind)
-        return {"transport": self._transport(transport), "fabric": self._fabric(fabric, kind)}
+        sections = {"transport": self._transport(transport), "fabric": self._fabric(fabric, kind)}
+        is_routed = kind != "mrc" or sections["transport"].get("routing", "srv6") != "srv6"
+        if is_routed and "detours" not in fabric:
+            sections["fabric"] = _without(sections["fabric"], ("detours",))
+        return sections
 
     def _load(self, changes: Keys) -> Scenario:
         settings = {key: value for key, value in self._settings.items() if key not in changes}

@@ -42,7 +42,8 @@ names. The figures here are from its commit 40ccb05, run as `htsim_uec -tm X.cm 
 [UET](uet.md) with htsim's packet sizes, and the others run MRC. In long runs at full load MRC's
 last finish depends on the seed: for `perm1024-32mb.cm`, seeds 2 and 3 put it 7% and 21% after
 htsim's, with the same mean. `reverse_evs` was chosen with that row in view: with one, it is 18%
-late.
+late. In `a2a32.cm`, htsim's last finish is one flow of 992 that waits out a 73 µs timeout; its 99th
+percentile is 529 µs, as is that of the twin's UET.
 - **A miss stays in the table**, with its explanation.
 - **Most results were published in words**, and no value was read off a plot. The tolerances are \
 this project's reading of those words: {NO_EFFECT}% for no effect, {SMALL_EFFECT}% for a small \

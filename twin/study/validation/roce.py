@@ -47,13 +47,14 @@ def all_reduce(bench: Bench) -> Iterator[Row]:
     mrc = _bus_gbps(bench, _MRC | _FOUR_PLANES)
     one, eight, sixteen = (_bus_gbps(bench, {"transport.qps_per_peer": n}) for n in (1, 8, 16))
     in_order = _bus_gbps(bench, {"workload.step.0.ranks": None})
-    share = 100 * one / mrc
-    yield near(
-        "RoCE with 1 QP, of MRC's bandwidth", "about half", share, PERCENT, 50, ABOUT
-    ).noting(
-        f"MRC gets {GBPS.show(mrc)}. The ring runs at the pace of its most crowded link, so this "
-        f"turns on the wiring, which is not published: in rank order it is "
-        f"{PERCENT.show(100 * in_order / mrc)}."
+    by_seed = (one, *(_bus_gbps(bench, {"seed": seed}) for seed in _SEEDS[1:]))
+    shares = [100 * each / mrc for each in by_seed]
+    quantity = "RoCE with 1 QP, of MRC's bandwidth"
+    yield near(quantity, "about half", fmean(shares), PERCENT, 50, ABOUT).noting(
+        f"MRC gets {GBPS.show(mrc)}, and by seed RoCE {', '.join(map(PERCENT.show, shares))} of "
+        "that. A ring runs at the pace of its most crowded link, which by chance most often has "
+        "three QPs. The paper gives neither its wiring nor NCCL's number of channels, each of "
+        f"which has QPs of its own. In rank order it is {PERCENT.show(100 * in_order / mrc)}."
     )
     first, further = 100 * (eight / one - 1), 100 * (sixteen / eight - 1)
     yield holds("Gain from 1 QP to 8", "they help", PERCENT.show(first), first > ABOUT, "over 10%")

@@ -130,7 +130,7 @@ def validate(
 def _scaled_down(name: str) -> str:
     comment = first_comment(shipped()[name])
     if "? Assumed: " in comment:
-        return f"No. Assumed: {comment.partition('Assumed: ')[2]}"
+        return f"nothing, but these are assumed: {comment.partition('Assumed: ')[2]}"
     return comment.partition("Scaled down: ")[2]
 
 
