@@ -1,8 +1,8 @@
 """What close-ups find."""
 
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,6 +58,11 @@ class Effect:
     """Its cause, and its retries."""
     scope: Closeup | None = None
     """With its start counted from the strike."""
+
+    def scaled(self, factor: float) -> Self:
+        """In the time that it costs."""
+        points = [(age, factor * stall_ps, share) for age, stall_ps, share in self.points]
+        return replace(self, points=points, drag=factor * self.drag)
 
 
 class Outage(NamedTuple):

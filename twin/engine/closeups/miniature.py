@@ -18,6 +18,7 @@ from twin.engine.closeups.stage import Take
 from twin.engine.flow.health import is_pooled, sprays
 from twin.engine.flow.wiring import rows_of
 from twin.scenario import Fabric, Scenario, Selection, Transition, Workload
+from twin.scenario.timeline import Event
 from workloads import Compute, Node, Program
 from workloads.program import Numbers
 from workloads.transfers import ordinals
@@ -48,6 +49,12 @@ def alone(scenario: Scenario, key: Hashable, steps: int | None) -> Scenario:
     if sprays(scenario):
         update["seed"] = zlib.crc32(repr((scenario.seed, key)).encode())
     return scenario.model_copy(update=update)
+
+
+def retimed(change: Transition, time_ps: int, begins: bool) -> Transition:
+    """As the one fault of a close-up."""
+    event: Event = "fault" if begins else "repair"
+    return replace(change, time_ps=time_ps, begins=begins, fault=0, event=event, detected=False)
 
 
 class Miniature:
@@ -111,15 +118,7 @@ class Miniature:
     def changes(self, real: Iterable[Transition], time_ps: int, begins: bool) -> list[Transition]:
         """What those transitions do here."""
         return [
-            replace(
-                change,
-                time_ps=time_ps,
-                begins=begins,
-                selection=selection,
-                fault=0,
-                event="fault" if begins else "repair",
-                detected=False,
-            )
+            replace(retimed(change, time_ps, begins), selection=selection)
             for change in real
             for selection in self._selections(change.selection)
         ]

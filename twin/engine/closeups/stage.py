@@ -31,6 +31,9 @@ class Stage:
     spare_packets = 20_000
     """With ten for each first transmission: the budget for all other packets."""
 
+    draws_afresh = True
+    """Otherwise each round has the jitter and the loads of the first, and so can be held to it."""
+
     def __init__(self, group: Steppable, scenario: Scenario) -> None:
         self.group, self.pause_ps = group, _PAUSE_RTTS * scenario.base_rtt_ps
         self.now_ps = self.began_ps = 0
@@ -51,7 +54,8 @@ class Stage:
         self.group.call("schedule", changes)
 
     def begin(self) -> None:
-        self.group.call("launch", 0, self._rounds, self._rounds, self.now_ps)
+        step = self._rounds * self.draws_afresh
+        self.group.call("launch", 0, step, step, self.now_ps)
         self.began_ps, self.took_ps, self._rounds = self.now_ps, None, self._rounds + 1
 
     def _run_to(self, time_ps: int, stop_when_done: bool) -> int | None:

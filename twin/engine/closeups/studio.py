@@ -13,7 +13,7 @@ from twin.engine import plan
 from twin.engine.closeups import rehearsals, takes
 from twin.engine.closeups.findings import Effect, Outage, Setting, Stretches, Usual
 from twin.engine.closeups.hosting import specs_for
-from twin.engine.closeups.miniature import Miniature, alone
+from twin.engine.closeups.miniature import Miniature, alone, retimed
 from twin.engine.closeups.samples import Scores, cost, sample_of
 from twin.engine.closeups.stage import Stage, Take
 from twin.engine.flow.health import is_pooled, sprays
@@ -103,15 +103,11 @@ class Studio:
         return Stage(self._open_flow(*take, stretches), take.scenario)
 
     def _flow_ps(
-        self,
-        miniature: Miniature,
-        background: Sequence[Transition],
-        changes: Sequence[Transition] = (),
+        self, take: Take, changes: Sequence[Transition], stretches: Stretches
     ) -> int | None:
         """How long the flow model alone takes over a round, if it ever ends."""
-        stage = self._flow_stage(miniature.take, Stretches())
-        stage.schedule(miniature.changes(background, 0, True))
-        stage.schedule(miniature.changes(changes, 0, True))
+        stage = self._flow_stage(take, stretches)
+        stage.schedule(changes)
         stage.run_to(_PATIENCE_PS)
         return stage.took_ps
 
@@ -196,15 +192,32 @@ class Studio:
         miniature = Miniature(self._scenario, sample, key, self._uplinks_kept(sample))
         if miniature.scenario.fabric.uplinks < self._scenario.fabric.uplinks:
             exposure = _exposure_in(miniature, blow.changes[0])
-        before_ps = self._flow_ps(miniature, blow.background)
-        faulted_ps = self._flow_ps(miniature, blow.background, blow.changes)
+        background, changes = (
+            miniature.changes(c, 0, True) for c in (blow.background, blow.changes)
+        )
+        before_ps = self._flow_ps(miniature.take, background, Stretches())
+        faulted_ps = self._flow_ps(miniature.take, background + changes, Stretches())
         if not (before_ps and faulted_ps):  # being cut off is an outage's matter
             return takes.no_effect(), takes.no_effect()
         stage, slowdown = self._stage(miniature.take), faulted_ps / before_ps
-        stage.schedule(miniature.changes(blow.background, 0, True))
+        stage.schedule(background)
         return takes.take_fault(
             stage, miniature, blow.changes, slowdown, exposure, blow.phase, rounds
         )
+
+    def step_stall(self, key: Hashable, blow: Blow, stretches: Stretches) -> float | None:
+        """What a fault's `first_stall_ps` comes to when a round is job 0's whole step."""
+        take = Take(alone(self._scenario, key, 1), plan.job_programs(self._scenario)[0])
+        background, changes = (
+            [retimed(c, 0, True) for c in some] for some in (blow.background, blow.changes)
+        )
+        before_ps = self._flow_ps(take, background, stretches)
+        faulted_ps = self._flow_ps(take, background + changes, stretches)
+        if not (before_ps and faulted_ps):
+            return None
+        stage = self._stage(take)
+        stage.schedule(background)
+        return takes.take_first_stall(stage, changes, faulted_ps - before_ps)
 
     def outage(
         self,

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from twin.engine import watching
 from twin.engine.closeups.findings import Effect, Outage, Stretches, Usual
-from twin.engine.closeups.miniature import Miniature
+from twin.engine.closeups.miniature import Miniature, retimed
 from twin.engine.closeups.stage import Stage
 from twin.engine.flow.health import kills
 from twin.engine.flow.sizes import sizes_of
@@ -24,7 +24,7 @@ from twin.scenario import Transition
 
 _LOOKS = (1 / 32, 1 / 8, 1 / 3)
 """Where in what is left of a struck round the losses are counted, since most come early."""
-_ROUNDS_AFTER_REPAIR = 2
+_FIRST_ROUNDS = _ROUNDS_AFTER_REPAIR = 2
 _OUTAGE_PACKETS = 5_000_000
 """Probes go on for as long as an outage does, and only its end gives the verdict."""
 _REFINEMENTS, _NUDGE, _LEAST_STRETCH = 2, 1.1, 0.5
@@ -142,7 +142,7 @@ class _Curve:
             exposure,
             counts,
             drag,
-            sum(self.excesses_ps[:2]),
+            sum(self.excesses_ps[:_FIRST_ROUNDS]),
             last_lost,
             self.ages[loop],
             spent,
@@ -189,6 +189,7 @@ def take_fault(
     """The strike's effect and the repair's. The flow model expects a round to take `slowdown` times
     as long, and the strike comes when `phase` of one has passed.
     """
+    stage.draws_afresh = False
     times_ps, usual = _healthy_rounds(stage, 2 + rounds // 6)
     if not stage.can_go_on:
         return no_effect(), no_effect()
@@ -215,11 +216,28 @@ def take_fault(
         return strike, no_effect()
     wake = _Curve(round_packets, usual_ps, stage.counts)
     stage.schedule(miniature.changes(changes, stage.now_ps, False))
+    stage.pause()
     for _ in range(min(_ROUNDS_AFTER_REPAIR, rounds // 2)):
         if stage.can_go_on:
             stage.begin()
             wake.finish_round(stage)
     return strike, wake.effect(stage, usual, exposure, 0, wake.ages[-1])
+
+
+def take_first_stall(stage: Stage, changes: Sequence[Transition], slower_ps: float) -> float | None:
+    """As `Effect.first_stall_ps`, for a strike between two rounds that the flow model expects to
+    make each so much slower. None if the rounds do not come to their end.
+    """
+    stage.draws_afresh = False
+    times_ps, _ = _healthy_rounds(stage, 1 + _FIRST_ROUNDS)
+    stage.schedule([retimed(change, stage.now_ps, True) for change in changes])
+    stage.pause()
+    if stage.can_go_on:
+        stage.begin()
+        struck_ps, _ = _healthy_rounds(stage, _FIRST_ROUNDS)
+    if not stage.can_go_on:
+        return None
+    return sum(struck_ps) - sum(times_ps[1:]) - _FIRST_ROUNDS * slower_ps
 
 
 def no_effect() -> Effect:

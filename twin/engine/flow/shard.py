@@ -103,10 +103,11 @@ class FlowShard:
     def _attend(self, why: int) -> None:
         if why == entries.SHORT:
             make_room(self.model)
-        elif why == entries.WANTING and self._usuals and self.model.wanted_hit == NONE:
-            self._usuals.supply()
-        elif why == entries.WANTING and self._strikes:
-            self._strikes.supply(self.health)
+        elif why == entries.WANTING and self._usuals and self._strikes:
+            if self.model.wanted_hit == NONE:
+                self._usuals.supply()
+            else:
+                self._strikes.supply(self.health, self._usuals.chain)
         elif self._outages:
             self._outages.review(self.health, self._struck_ps)
         else:

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from twin.engine.closeups.findings import Effect
-from twin.engine.closeups.studio import Blow, Studio
+from twin.engine.closeups.studio import Studio
 from twin.engine.flow import entries
 from twin.engine.flow.build import Built
+from twin.engine.flow.costs import Costs, Struck
 from twin.engine.flow.health import Health, Shares, Values, kills
 from twin.engine.flow.sizes import HUGE_PACKETS
 from twin.engine.flow.state import MOVING, Hit, Point, Profile
-from twin.engine.flow.wiring import algorithm_of
+from twin.engine.flow.usuals import Chain
 from twin.engine.reports import QpFailure
 from twin.engine.results import Closeup
 from twin.engine.watching import MOST_CLOSEUPS
@@ -30,8 +31,6 @@ _PHASES = (0.0, 0.05, 0.3, 0.55, 0.8)
 _STEADY_PHASE, _STEADY_PACKETS = 2, 200
 """In a huge op with more than this on each connection, any moment is like any other."""
 _MOST_BACKGROUND = 2
-_TELLING_SHARE = 0.05
-"""Of a step: the stall from which one take's luck shows in the step time."""
 
 
 class Situation(NamedTuple):
@@ -62,12 +61,7 @@ def _kind(stages: list[Transition]) -> tuple[Any, ...]:
 
 class Strikes:
     def __init__(self, built: Built, program: Program, studio: Studio) -> None:
-        self._built, self._model, self._nodes, self._studio = (
-            built,
-            built.model,
-            program.nodes,
-            studio,
-        )
+        self._model, self._costs = built.model, Costs(built, program, studio)
         connections = np.zeros(len(built.model.ops))
         connections[[*built.wiring_of_op]] = [
             each.connections for each in built.wiring_of_op.values()
@@ -174,24 +168,24 @@ class Strikes:
         hits = self._model.hits
         hits["age_packets"][self._model.bundles["job"][hits["bundle"]] == job] = 0
 
-    def supply(self, health: Health) -> None:
+    def supply(self, health: Health, chain: Chain | None) -> None:
         """Take the close-up that the model wants."""
-        model = self._model
-        op = int(model.flows["op"][model.streams["flow"][model.wanted_stream]])
-        shape, node = int(model.ops["shape"][op]), self._nodes[op]
-        (key, _), seats = self._built.shapes[shape], self._built.wiring_of_op[op].seats
+        model, stream = self._model, self._model.streams[:][self._model.wanted_stream]
+        op = int(model.flows["op"][stream["flow"]])
         strike = self._strikes[model.hits["strike"][model.wanted_hit]]
         situation = strike.first_situation + model.hits["situation"][model.wanted_hit] % len(
             _PHASES
         )
-        fault, phase = self._situations[situation]
         shares = Shares(*(_dense(*each) for each in strike.shares))
-        expose = partial(health.exposures, algorithm=algorithm_of(node), shares=shares)
-        blow = Blow(node, seats, strike.changes, strike.background, expose, phase)
-        step_ps = model.now_ps / max(1, model.streams["step"][model.wanted_stream])
-        effects = self._studio.fault((key, fault, phase), blow, _TELLING_SHARE * step_ps)
+        expose = partial(health.exposures, shares=shares)
+        step_ps = model.now_ps / max(1, stream["step"])
+        struck = Struck(strike.changes, strike.background, expose, step_ps)
+        fault, phase = self._situations[situation]
+        effects = self._costs.effects(op, fault, phase, struck, chain)
         for row, effect in zip((situation, situation + len(_PHASES)), effects, strict=True):
-            model.profile_of[row * len(model.shapes) + shape] = self._add_profile(effect)
+            model.profile_of[row * len(model.shapes) + model.ops["shape"][op]] = self._add_profile(
+                effect
+            )
 
     def _add_profile(self, effect: Effect) -> int:
         model, profile = self._model, np.zeros(1, Profile.dtype)

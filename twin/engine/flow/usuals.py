@@ -1,5 +1,7 @@
 """Has the healthy close-ups taken that streams wait for, and stretches the model's ops by them."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from twin.engine.closeups.findings import Stretches, Usual
@@ -19,11 +21,24 @@ def stretch(model: Model, stretches: Stretches) -> None:
     model.step_factors = table_of(F64, stretches.by_step)
 
 
+class Chain(NamedTuple):
+    """A rehearsed job in which every rank goes through several ops on the fabric, in turn."""
+
+    ops: list[int]
+    stretches: Stretches
+
+
+def _is_chain(program: Program) -> bool:
+    role, *others = program.roles
+    return not others and all(place - 1 in after for place, after in enumerate(role.after) if place)
+
+
 class Usuals:
     def __init__(self, built: Built, program: Program, studio: Studio) -> None:
         self._built, self._model, self._studio = built, built.model, studio
         self._nodes, self._is_rehearsed = program.nodes, False
         self.by_shape: dict[int, Usual] = {}
+        self.chain: Chain | None = None
 
     def supply(self) -> None:
         """Take the close-up that the model wants."""
@@ -52,4 +67,6 @@ class Usuals:
         if ops and (found := self._studio.rehearse(take, by_op)):
             factors, usual = found
             self._model.step_factors = table_of(F64, factors)
+            if len(ops) > 1 and _is_chain(take.program):
+                self.chain = Chain(ops, Stretches(by_op[:, 1:] * factors.mean()))
             self.by_shape |= dict.fromkeys(self._model.ops["shape"][ops].tolist(), usual)
