@@ -26,7 +26,7 @@ def main(
         ),
     ] = None,
 ) -> None:
-    """Measure speed and memory on Linux. It takes ten minutes, on a machine that is
+    """Measure speed and memory on Linux. It takes half an hour, on a machine that is
     otherwise idle.
     """
     if unknown := set(only or ()) - set(CASES):

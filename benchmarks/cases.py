@@ -279,6 +279,12 @@ def hybrid_scale(bench: Bench) -> Iterator[Figure]:
     yield _at_most(work, 5, _pace(small) / _pace(large), "x", detail)
 
 
+def search(bench: Bench) -> Iterator[Figure]:
+    took_s, scored = measure.search("next-cluster", 200)
+    work = f"A search of {scored} designs for 16,384 GPUs, without the packet check"
+    yield _at_most(work, 20, took_s / 60, "min")
+
+
 def estimates(bench: Bench) -> Iterator[Figure]:
     """Over the runs on Ray of the benchmarks before."""
     quantities: dict[str, Callable[[Measured], float]] = {
@@ -307,6 +313,7 @@ CASES = {
         telemetry,
         hybrid,
         hybrid_scale,
+        search,
         estimates,
     )
 }

@@ -1,5 +1,6 @@
 """Runs the twin's own command, or htsim, and measures the whole tree of processes."""
 
+import csv
 import json
 import os
 import re
@@ -81,6 +82,19 @@ def twin(
             raise RuntimeError(f"twin run exited with {process.returncode}:\n{log.read()}")
         summary = json.loads((out / "summary.json").read_text())
     return Measured(summary, total_s, peak_bytes, estimate(load(scenario)))
+
+
+def search(scenario: str, designs: int) -> tuple[float, int]:
+    """The whole command's seconds without the packet check, and the designs that it scored."""
+    with tempfile.TemporaryDirectory() as folder:
+        out = Path(folder, "search")
+        flags = ("--designs", str(designs), "--no-check", "--out", str(out))
+        command = [sys.executable, "-m", "twin", "search", scenario, *flags]
+        began_s = time.monotonic()
+        subprocess.run(command, stdout=sys.stderr, check=True)
+        took_s = time.monotonic() - began_s
+        with (out / "designs.csv").open(newline="") as file:
+            return took_s, len(list(csv.DictReader(file)))
 
 
 def htsim_rate(binary: Path, matrix: Path, topology: Path) -> float:
