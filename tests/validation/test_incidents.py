@@ -61,4 +61,5 @@ def test_an_incident_is_measured_and_its_misses_explained(rows_of, name):
     rows = rows_of(name)
     assert [row for row in rows if row.quantity == "The experiment runs"] == []
     assert [row for row in rows if row.met is False and not row.note] == []
-    assert "Assumed: " in markdown(rows)
+    assumed = first_comment(shipped()[name]).partition("Assumed: ")[2].removesuffix(".")
+    assert f"these are assumed: {assumed} |" in markdown(rows)
