@@ -17,6 +17,7 @@ from twin.engine.ranks.state import Ending
 from twin.jit import F64, I32, NEVER, NONE, grown, table, table_of
 from twin.scenario import Scenario
 from twin.scenario.fabric import DATA_OVERHEAD_BYTES, SACK_BYTES
+from twin.transport.nic import TICK_PS
 from workloads import Compute, Program, Role
 from workloads.program import Numbers
 from workloads.transfers import ordinals
@@ -54,6 +55,7 @@ def _network(scenario: Scenario, cohorts: int) -> Network:
         packet_bytes=transport.mtu_bytes + overhead_bytes,
         overhead_bytes=overhead_bytes,
         sack_bytes=SACK_BYTES,
+        timeout_ps=transport.ack_timeout_ps if transport.has_rc else TICK_PS << transport.timeout,
         latencies_ps=table_of(F64, [fabric.nvlink_latency_ps, near_ps, far_ps]),
         trunks=trunks,
         first_pool=state.PER_COHORT * cohorts,

@@ -1,8 +1,9 @@
 """Joins tasks to their flows: a flow falls due when its senders are ready, and ends their tasks."""
 
-from twin.engine.flow import endings, latency, streams, timers
+from twin.engine.flow import endings, hits, latency, streams, timers
 from twin.engine.flow.state import (
     IN_NODE,
+    MOVING,
     RING,
     RUNNING,
     TRANSFERS,
@@ -126,6 +127,9 @@ def finish(model: Model, index: int) -> None:
     """Its last byte has left."""
     stream = model.streams[index]
     flow, stream.left = model.flows[stream.flow], 0.0
+    if stream.state == MOVING and hits.coming_stall_ps(model, stream) > model.network.timeout_ps:
+        streams.stall(model, index)
+        return
     streams.close(model, index)
     bundle = model.bundles[flow.bundle]
     end_ps = max(model.now_ps, timers.later(model.now_ps + stream.tail_ps, stream.owed_ps))

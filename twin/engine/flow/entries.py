@@ -1,7 +1,7 @@
 """What Python asks of the flow model's kernels."""
 
 from twin.engine.flow import deliveries, endings, hits, sharing, streams, tasks, timers
-from twin.engine.flow.state import DUE, FREE, MOVING, Model
+from twin.engine.flow.state import DUE, FREE, MOVING, STALLED, Model
 from twin.jit import F64, I64, NONE, Table, entry, inline
 
 REACHED, TIRED, SHORT, WANTING, BLOCKED = range(5)
@@ -78,7 +78,7 @@ def charge_all(model: Model) -> None:
     """Before the hits change."""
     for index in range(len(model.streams)):
         stream = model.streams[index]
-        if stream.state == MOVING:
+        if stream.state in (MOVING, STALLED):
             hits.charge(model, stream)
             if stream.rate > 0:
                 job = model.jobs[model.bundles[model.flows[stream.flow].bundle].job]
@@ -90,7 +90,7 @@ def retune_from(model: Model, first: int) -> int:
     """Returns the stream that needs a close-up, or more room, before it can be retuned; or NONE."""
     model.wanted_stream = NONE
     for index in range(first, len(model.streams)):
-        if model.streams[index].state == MOVING and (
+        if model.streams[index].state in (MOVING, STALLED) and (
             _is_short(model) or not streams.retune(model, index)
         ):
             return index

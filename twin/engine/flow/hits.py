@@ -1,14 +1,17 @@
 """Charges streams what the close-ups found that faults cost.
 
 A connection meets a fault only by sending, so a profile is a curve over the packets that each has
-sent since the fault. That is how one that was idle pays when it next sends.
+sent since the fault. That is how one that was idle pays when it next sends. A stall cannot
+outlast its fault by more than a timeout, so the packets that it held up are left for what follows.
 """
 
 import math
 
 from twin.engine.flow import sharing
-from twin.engine.flow.state import Hit, Model, Profile, Stream
+from twin.engine.flow.state import STALLED, Hit, Model, Profile, Stream
 from twin.jit import NONE, inline, kernel
+
+_HALVINGS = 20
 
 
 @inline
@@ -46,35 +49,90 @@ def _up_to(model: Model, profile: Profile, age_packets: float) -> tuple[float, f
     return stall_ps + laps * (last.stall_ps - loop_ps), share + laps * (last.share - loop_share)
 
 
+@inline
+def _is_costly(model: Model, hit: Hit, row: int) -> bool:
+    """A bundle that is cut has no profile."""
+    return row != NONE and hit.age_packets < model.profiles[row].spent_packets
+
+
 @kernel
-def _charge_hit(model: Model, hit: Hit, profile: Profile, stream: Stream, packets: float) -> float:
-    """Returns the stall."""
-    before_ps, share_before = _up_to(model, profile, hit.age_packets)
-    after_ps, share_after = _up_to(model, profile, hit.age_packets + packets)
+def _stall_ps(model: Model, stream: Stream, packets: float) -> float:
+    """What so many more would cost. Stalls overlap, so the longest counts."""
+    bundle, stall_ps = model.bundles[model.flows[stream.flow].bundle], -math.inf
+    for place in range(bundle.first_hit, bundle.first_hit + bundle.hits * (packets > 0)):
+        hit = model.hits[place]
+        row = _profile_row(model, hit, stream)
+        if _is_costly(model, hit, row):
+            before_ps = _up_to(model, model.profiles[row], hit.age_packets)[0]
+            after_ps = _up_to(model, model.profiles[row], hit.age_packets + packets)[0]
+            stall_ps = max(stall_ps, after_ps - before_ps)
+    return stall_ps if stall_ps > -math.inf else 0.0
+
+
+@inline
+def _uncharged_packets(stream: Stream) -> float:
+    return (stream.charged_left - stream.left) * stream.packets
+
+
+@inline
+def coming_stall_ps(model: Model, stream: Stream) -> float:
+    """For what it has sent, if no fault changes."""
+    return _stall_ps(model, stream, _uncharged_packets(stream))
+
+
+@kernel
+def _packets_within(model: Model, stream: Stream, most_ps: float) -> float:
+    """Those of the uncharged ones that get through in such a stall."""
+    low, high = 0.0, _uncharged_packets(stream)
+    for _ in range(_HALVINGS):
+        middle = (low + high) / 2
+        if _stall_ps(model, stream, middle) > most_ps:
+            high = middle
+        else:
+            low = middle
+    return low
+
+
+@kernel
+def _count_losses(model: Model, hit: Hit, profile: Profile, stream: Stream, packets: float) -> None:
+    share_before = _up_to(model, profile, hit.age_packets)[1]
+    share_after = _up_to(model, profile, hit.age_packets + packets)[1]
     taken = (share_after - share_before) * hit.exposure / profile.exposure
     profile.taken += taken
     if taken * profile.lost > 0:
         hit.lost += taken * profile.lost
         part = min(1.0, max(0.0, profile.last_lost_packets - hit.age_packets) / packets)
         hit.last_lost_ps = stream.charged_ps + int(part * (model.now_ps - stream.charged_ps))
-    return after_ps - before_ps
+
+
+@kernel
+def _age_hits(model: Model, stream: Stream, packets: float) -> None:
+    bundle = model.bundles[model.flows[stream.flow].bundle]
+    for place in range(bundle.first_hit, bundle.first_hit + bundle.hits * (packets > 0)):
+        hit = model.hits[place]
+        row = _profile_row(model, hit, stream)
+        if _is_costly(model, hit, row):
+            _count_losses(model, hit, model.profiles[row], stream, packets)
+        hit.age_packets += packets
 
 
 @kernel
 def charge(model: Model, stream: Stream) -> None:
-    """For what it has sent since it was last charged. Stalls overlap, so the longest counts."""
+    """For what it has sent since it was last charged, less the time that it has already waited."""
+    waited_ps = (model.now_ps - stream.updated_ps) * (stream.state == STALLED)
     sharing.catch_up(model, stream)
-    bundle = model.bundles[model.flows[stream.flow].bundle]
-    packets, stall_ps = (stream.charged_left - stream.left) * stream.packets, -math.inf
-    for row in range(bundle.first_hit, bundle.first_hit + bundle.hits * (packets > 0)):
-        hit = model.hits[row]
-        profile = model.profiles[_profile_row(model, hit, stream)]
-        if hit.age_packets < profile.spent_packets:
-            stall_ps = max(stall_ps, _charge_hit(model, hit, profile, stream, packets))
-        hit.age_packets += packets
-    if stall_ps > -math.inf:
-        stream.owed_ps += stall_ps
-    stream.charged_left, stream.charged_ps = stream.left, model.now_ps
+    packets, stall_ps, left = (
+        _uncharged_packets(stream),
+        coming_stall_ps(model, stream),
+        stream.left,
+    )
+    most_ps = model.now_ps - stream.charged_ps + model.network.timeout_ps
+    if stall_ps > most_ps:
+        packets, stall_ps = _packets_within(model, stream, most_ps), most_ps
+        left = stream.charged_left - packets / stream.packets
+    _age_hits(model, stream, packets)
+    stream.owed_ps += stall_ps - waited_ps
+    stream.charged_left, stream.charged_ps = left, model.now_ps
 
 
 @kernel

@@ -8,7 +8,7 @@ import numpy as np
 from twin.engine.closeups.findings import Outage
 from twin.engine.closeups.studio import Studio
 from twin.engine.flow.health import Connections, Health, is_dead, kills
-from twin.engine.flow.state import DIRECT, MOVING, TREE, Model
+from twin.engine.flow.state import DIRECT, MOVING, RING, TREE, Model
 from twin.engine.reports import QpFailure
 from twin.jit import NEVER, NONE
 from twin.scenario import Transition
@@ -37,9 +37,16 @@ class Outages:
         self.losses: list[tuple[Transition, float, int]] = []
         """Those not yet taken: the cause, the packets, and when the last was lost."""
 
+    def _cuts_in_a_ring(self, bundle: int) -> float:
+        """In each of its groups that has any."""
+        model, sources = self._model, self._cuts.sources[self._cuts.bundles == bundle]
+        first, count = model.bundles["first_seat"][bundle], model.bundles["seats"][bundle]
+        seats = model.seats[first : first + count]
+        return len(sources) / max(1, len(np.unique(seats["group"][np.isin(seats["gpu"], sources)])))
+
     def _size_bytes(self, bundle: int) -> float:
-        """What a connection can have waiting, in full packets: a lap's worth in a ring, and one
-        phase of a direct op.
+        """What a connection can have waiting, in full packets: one phase of a direct op, and in a
+        ring a lap's worth, which the pairs of connections that are cut share.
         """
         model, flows = self._model, np.flatnonzero(self._model.flows["bundle"] == bundle)
         if (transfer := model.flows["transfer"][flows[0]]) != NONE:
@@ -47,6 +54,9 @@ class Outages:
         ops = model.ops[model.flows["op"][flows]]
         laps = np.ceil(ops["hops"] / ops["group_size"])
         parts = np.where(ops["pattern"] == DIRECT, ops["hops"], laps)
+        parts = parts * np.where(
+            ops["pattern"] == RING, max(1, self._cuts_in_a_ring(bundle) / 2), 1
+        )
         mtu_bytes = model.network.packet_bytes - model.network.overhead_bytes
         return float((ops["packets"] / parts).mean()) * mtu_bytes
 

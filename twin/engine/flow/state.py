@@ -175,7 +175,8 @@ class Gate(Record):
     end: I32
 
 
-FREE, DUE, MOVING = range(3)
+FREE, DUE, MOVING, STALLED = range(4)
+"""A stalled stream has given back its resources, and waits for as long as its faults cost it."""
 
 
 class Stream(Record):
@@ -333,6 +334,8 @@ class Network(State):
     packet_bytes: int
     overhead_bytes: int
     sack_bytes: int
+    timeout_ps: int
+    """The longest that a connection waits before it sends again."""
     latencies_ps: Table[F64]
     """One way, by reach, for no bytes."""
     trunks: int

@@ -9,6 +9,7 @@ from twin.engine.flow.state import (
     IN_NODE,
     MOVING,
     RING,
+    STALLED,
     TRANSFERS,
     TREE,
     Bundle,
@@ -178,11 +179,23 @@ def begin(model: Model, index: int) -> bool:
 
 
 @kernel
+def _wait_out(model: Model, index: int) -> None:
+    stream = model.streams[index]
+    end_ps = timers.later(model.now_ps, max(0.0, hits.coming_stall_ps(model, stream)))
+    timers.set_timer(model.timers, sharing.stream_timer(model, index), end_ps)
+    job = model.jobs[model.bundles[model.flows[stream.flow].bundle].job]
+    job.progress_ps = max(job.progress_ps, end_ps)
+
+
+@kernel
 def retune(model: Model, index: int) -> bool:
     """After a change of capacities or hits. False, with nothing done, if it needs a close-up."""
     if not hits.find_drag(model, index):
         return False
     stream = model.streams[index]
+    if stream.state == STALLED:
+        _wait_out(model, index)
+        return True
     if model.bundles[model.flows[stream.flow].bundle].is_rerouted:
         sharing.release(model, index, 0.0)
         _lay(model, index)
@@ -191,17 +204,34 @@ def retune(model: Model, index: int) -> bool:
 
 
 @kernel
-def close(model: Model, index: int) -> None:
-    """Count what it has sent, and give it back. Its fields can be read until the next is opened."""
+def _stop_moving(model: Model, index: int) -> None:
+    """Count what it has sent."""
     stream = model.streams[index]
-    flow = model.flows[stream.flow]
-    bundle, done = model.bundles[flow.bundle], 1 - stream.left
-    if stream.state == MOVING:
+    flow, done = model.flows[stream.flow], 1 - stream.left
+    connections = model.bundles[flow.bundle].connections
+    sharing.release(model, index, done)
+    model.delivered_bytes += done * stream.fabric_bytes
+    model.shapes[model.ops[flow.op].shape].packets += done * stream.packets * connections
+
+
+@kernel
+def stall(model: Model, index: int) -> None:
+    """It has sent all, and owes so long a stall that a repair could still shorten it."""
+    stream = model.streams[index]
+    _stop_moving(model, index)
+    stream.state, stream.rate, stream.updated_ps = STALLED, 0.0, model.now_ps
+    _wait_out(model, index)
+
+
+@kernel
+def close(model: Model, index: int) -> None:
+    """Give it back. Its fields can be read until the next is opened."""
+    stream = model.streams[index]
+    if stream.state != DUE:
         hits.charge(model, stream)
-        sharing.release(model, index, done)
-        model.delivered_bytes += done * stream.fabric_bytes
-        model.shapes[model.ops[flow.op].shape].packets += done * stream.packets * bundle.connections
+    if stream.state == MOVING:
+        _stop_moving(model, index)
     stream.state = FREE
-    model.jobs[bundle.job].unfinished -= 1
+    model.jobs[model.bundles[model.flows[stream.flow].bundle].job].unfinished -= 1
     timers.cancel(model.timers, sharing.stream_timer(model, index))
     give(model.stream_slots, index)
