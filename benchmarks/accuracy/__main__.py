@@ -76,8 +76,8 @@ def _others(packet: Scenario, with_controls: bool) -> dict[str, Result]:
 
 
 def main(
-    first: Annotated[int, typer.Argument(help="Seeds below 4000 were used in development.")] = 4000,
-    count: Annotated[int, typer.Argument(min=1)] = 60,
+    first: Annotated[int, typer.Argument(help="Seeds below 5000 were used in development.")] = 5000,
+    count: Annotated[int, typer.Argument(min=1)] = 100,
     transport: Annotated[str | None, typer.Option(help="One, as for twin compare.")] = None,
     fabric: Annotated[str | None, typer.Option(help="One, as for twin compare.")] = None,
     controls: Annotated[bool, typer.Option(help="Add two other runs to the totals.")] = False,

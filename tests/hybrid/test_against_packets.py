@@ -207,3 +207,34 @@ def test_loss_on_a_nics_last_port_costs_more_than_on_one_of_two():
     step, fabric = (COMPUTE, {"op": "all_to_all", "size": "512kB"}), {"planes": 2}
     packet, hybrid = both(*step, steps=40, fabric=fabric, faults=[hole, loss])
     assert hybrid.end_ps == pytest.approx(packet.end_ps, rel=0.25)
+
+
+def test_a_stall_ends_with_its_fault():
+    # Left to itself, the ring would need several milliseconds to find all its dead paths.
+    fault = {"kind": "blackhole", "target": "p0-t0-0", "at": "1.9ms", "for": "1.5ms"}
+    compute, ring = {"op": "compute", "time": "1ms"}, {"op": "reduce_scatter", "size": "100kB"}
+    fabric = {"planes": 4, "link_rate": "200Gb/s", "gpus_per_t0": 64}
+    packet, hybrid = both(compute, ring, gpus=64, fabric=fabric, steps=5, faults=[fault])
+    assert max(packet.durations_ps) > 1.5 * median(packet.durations_ps)
+    # Hybrid may wait out a whole timeout after the repair, and runs the ring's lap as well.
+    timeout_ps, lap_ps = 263 * US, min(packet.durations_ps) - MS
+    assert max(hybrid.durations_ps) == pytest.approx(
+        max(packet.durations_ps), abs=timeout_ps + lap_ps
+    )
+    assert packet.packets["lost"] / 2 < hybrid.packets["lost"] < 2 * packet.packets["lost"]
+
+
+def test_a_ring_that_is_cut_everywhere_loses_one_lap():
+    fault = {"kind": "blackhole", "target": "p0-t0-0", "at": "500us", "for": "1ms"}
+    network = {"transport": {"kind": "roce"}, "fabric": {"planes": 1, "gpus_per_t0": 32}}
+    ring = {"op": "all_gather", "size": "128kB"}
+    packet, hybrid = both(COMPUTE, ring, gpus=32, steps=5, faults=[fault], **network)
+    assert packet.packets["lost"] > 20
+    assert_alike(packet, hybrid)
+
+
+def test_a_dead_plane_loses_what_nics_have_in_flight_however_many_peers_they_have():
+    fault = {"kind": "down", "target": "p0", "at": "200us"}
+    op = {"op": "all_to_all", "size": "32MB"}
+    packet, hybrid = both(op, gpus=128, fabric={"gpus_per_t0": 32}, faults=[fault])
+    assert packet.packets["lost"] / 2 < hybrid.packets["lost"] < 2 * packet.packets["lost"]

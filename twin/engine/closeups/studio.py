@@ -83,6 +83,14 @@ def _exposure_in(miniature: Miniature, real: Transition) -> float:
     return sum(float(health.exposures(seats, algorithm, each).sum()) for each in shares)
 
 
+def _is_seen_at_once(blow: Blow, scenario: Scenario) -> bool:
+    """Whether NICs lose carrier and tell their peers, so that only what was in flight is lost."""
+    return scenario.transport.kind == "mrc" and all(
+        change.effect == "down" and change.selection.kind in ("nic_link", "t0", "plane")
+        for change in blow.changes
+    )
+
+
 class Studio:
     """It can be pickled, without its group."""
 
@@ -192,6 +200,9 @@ class Studio:
         miniature = Miniature(self._scenario, sample, key, self._uplinks_kept(sample))
         if miniature.scenario.fabric.uplinks < self._scenario.fabric.uplinks:
             exposure = _exposure_in(miniature, blow.changes[0])
+        if _is_seen_at_once(blow, self._scenario) and algorithm_of(sample) == "direct":
+            # A NIC has as much in flight to few peers as to many.
+            exposure *= blow.seats["nic_out"].max() / self._seats(sample)["nic_out"].max()
         background, changes = (
             miniature.changes(c, 0, True) for c in (blow.background, blow.changes)
         )
