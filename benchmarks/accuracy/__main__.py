@@ -76,7 +76,7 @@ def _others(packet: Scenario, with_controls: bool) -> dict[str, Result]:
 
 
 def main(
-    first: Annotated[int, typer.Argument(help="Seeds below 5000 were used in development.")] = 5000,
+    first: Annotated[int, typer.Argument(help="Seeds below 6000 were used in development.")] = 6000,
     count: Annotated[int, typer.Argument(min=1)] = 100,
     transport: Annotated[str | None, typer.Option(help="One, as for twin compare.")] = None,
     fabric: Annotated[str | None, typer.Option(help="One, as for twin compare.")] = None,

@@ -209,19 +209,19 @@ def test_loss_on_a_nics_last_port_costs_more_than_on_one_of_two():
     assert hybrid.end_ps == pytest.approx(packet.end_ps, rel=0.25)
 
 
-def test_a_stall_ends_with_its_fault():
+@pytest.mark.parametrize("others", [0, 4], ids=["alone", "among-other-faults"])
+def test_a_stall_ends_with_its_fault(others):
     # Left to itself, the ring would need several milliseconds to find all its dead paths.
     fault = {"kind": "blackhole", "target": "p0-t0-0", "at": "1.9ms", "for": "1.5ms"}
     compute, ring = {"op": "compute", "time": "1ms"}, {"op": "reduce_scatter", "size": "100kB"}
     fabric = {"planes": 4, "link_rate": "200Gb/s", "gpus_per_t0": 64}
-    packet, hybrid = both(compute, ring, gpus=64, fabric=fabric, steps=5, faults=[fault])
+    idle = [
+        {"kind": "slow", "target": "gpu0", "factor": "99%", "at": f"{2.5 + n / 5}ms", "for": "50us"}
+        for n in range(others)
+    ]
+    packet, hybrid = both(compute, ring, gpus=64, fabric=fabric, steps=5, faults=[fault, *idle])
     assert max(packet.durations_ps) > 1.5 * median(packet.durations_ps)
-    # Hybrid may wait out a whole timeout after the repair, and runs the ring's lap as well.
-    timeout_ps, lap_ps = 263 * US, min(packet.durations_ps) - MS
-    assert max(hybrid.durations_ps) == pytest.approx(
-        max(packet.durations_ps), abs=timeout_ps + lap_ps
-    )
-    assert packet.packets["lost"] / 2 < hybrid.packets["lost"] < 2 * packet.packets["lost"]
+    assert_alike(packet, hybrid)
 
 
 def test_a_ring_that_is_cut_everywhere_loses_one_lap():

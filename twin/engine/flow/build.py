@@ -15,7 +15,7 @@ from twin.engine.flow.wiring import Wiring
 from twin.engine.ranks.build import participants
 from twin.engine.ranks.state import Ending
 from twin.jit import F64, I32, NEVER, NONE, grown, table, table_of
-from twin.scenario import Scenario
+from twin.scenario import Scenario, Transport
 from twin.scenario.fabric import DATA_OVERHEAD_BYTES, SACK_BYTES
 from twin.transport.nic import TICK_PS
 from workloads import Compute, Program, Role
@@ -38,6 +38,16 @@ class Built:
     gpu_needs: NDArray[Any]
 
 
+def _recovery_ps(transport: Transport) -> int:
+    """Only MRC has tail probes."""
+    if transport.has_rc:
+        return transport.ack_timeout_ps
+    timeout_ps = TICK_PS << transport.timeout
+    if transport.kind == "mrc":
+        return min(timeout_ps, transport.tail_probe_after_ps + transport.loss_margin_ps)
+    return timeout_ps
+
+
 def _network(scenario: Scenario, cohorts: int) -> Network:
     fabric, transport = scenario.fabric, scenario.transport
     near_ps = 2 * (fabric.nic_latency_ps + fabric.link_latency_ps) + fabric.switch_latency_ps
@@ -55,7 +65,7 @@ def _network(scenario: Scenario, cohorts: int) -> Network:
         packet_bytes=transport.mtu_bytes + overhead_bytes,
         overhead_bytes=overhead_bytes,
         sack_bytes=SACK_BYTES,
-        timeout_ps=transport.ack_timeout_ps if transport.has_rc else TICK_PS << transport.timeout,
+        recovery_ps=_recovery_ps(transport),
         latencies_ps=table_of(F64, [fabric.nvlink_latency_ps, near_ps, far_ps]),
         trunks=trunks,
         first_pool=state.PER_COHORT * cohorts,

@@ -127,12 +127,14 @@ def finish(model: Model, index: int) -> None:
     """Its last byte has left."""
     stream = model.streams[index]
     flow, stream.left = model.flows[stream.flow], 0.0
-    if stream.state == MOVING and hits.coming_stall_ps(model, stream) > model.network.timeout_ps:
-        streams.stall(model, index)
-        return
+    if stream.state == MOVING:
+        stream.updated_ps = model.now_ps
+        if hits.outlasts_a_recovery(model, stream):
+            streams.stall(model, index)
+            return
     streams.close(model, index)
     bundle = model.bundles[flow.bundle]
-    end_ps = max(model.now_ps, timers.later(model.now_ps + stream.tail_ps, stream.owed_ps))
+    end_ps = max(model.now_ps, timers.later(stream.updated_ps + stream.tail_ps, stream.owed_ps))
     job = model.jobs[bundle.job]
     job.progress_ps, job.settled_ps = max(job.progress_ps, end_ps), model.now_ps
     if model.ops[flow.op].pattern == TRANSFERS:

@@ -1,14 +1,14 @@
 """Charges streams what the close-ups found that faults cost.
 
 A connection meets a fault only by sending, so a profile is a curve over the packets that each has
-sent since the fault. That is how one that was idle pays when it next sends. A stall cannot
-outlast its fault by more than a timeout, so the packets that it held up are left for what follows.
+sent since the fault. That is how one that was idle pays when it next sends. A stall outlasts
+its fault by one recovery at most, so the packets that it still held up are left for what follows.
 """
 
 import math
 
 from twin.engine.flow import sharing
-from twin.engine.flow.state import STALLED, Hit, Model, Profile, Stream
+from twin.engine.flow.state import MOVING, Hit, Model, Profile, Stream
 from twin.jit import NONE, inline, kernel
 
 _HALVINGS = 20
@@ -80,16 +80,35 @@ def coming_stall_ps(model: Model, stream: Stream) -> float:
     return _stall_ps(model, stream, _uncharged_packets(stream))
 
 
+@inline
+def outlasts_a_recovery(model: Model, stream: Stream) -> bool:
+    """For one that has just sent all: whether a repair could still shorten its stall."""
+    coming_ps = coming_stall_ps(model, stream)
+    return coming_ps > 0 and stream.owed_ps + coming_ps > model.network.recovery_ps
+
+
+@inline
+def _is_through(model: Model, stream: Stream, packets: float) -> bool:
+    """Whether so many of the uncharged ones have left within one recovery from now, stalls
+    and all.
+    """
+    behind = (_uncharged_packets(stream) - packets) / (stream.packets * (1 - stream.left))
+    sent_ps = stream.updated_ps - behind * (stream.updated_ps - stream.begun_ps)
+    late_ps = stream.owed_ps + _stall_ps(model, stream, packets)
+    return sent_ps + late_ps <= model.now_ps + model.network.recovery_ps
+
+
 @kernel
-def _packets_within(model: Model, stream: Stream, most_ps: float) -> float:
-    """Those of the uncharged ones that get through in such a stall."""
+def _packets_through(model: Model, stream: Stream) -> float:
     low, high = 0.0, _uncharged_packets(stream)
+    if high <= 0 or _is_through(model, stream, high):
+        return high
     for _ in range(_HALVINGS):
         middle = (low + high) / 2
-        if _stall_ps(model, stream, middle) > most_ps:
-            high = middle
-        else:
+        if _is_through(model, stream, middle):
             low = middle
+        else:
+            high = middle
     return low
 
 
@@ -118,20 +137,15 @@ def _age_hits(model: Model, stream: Stream, packets: float) -> None:
 
 @kernel
 def charge(model: Model, stream: Stream) -> None:
-    """For what it has sent since it was last charged, less the time that it has already waited."""
-    waited_ps = (model.now_ps - stream.updated_ps) * (stream.state == STALLED)
-    sharing.catch_up(model, stream)
-    packets, stall_ps, left = (
-        _uncharged_packets(stream),
-        coming_stall_ps(model, stream),
-        stream.left,
-    )
-    most_ps = model.now_ps - stream.charged_ps + model.network.timeout_ps
-    if stall_ps > most_ps:
-        packets, stall_ps = _packets_within(model, stream, most_ps), most_ps
+    """For what has got through since it was last charged."""
+    if stream.state == MOVING:
+        sharing.catch_up(model, stream)
+    packets, left = _uncharged_packets(stream), stream.left
+    if coming_stall_ps(model, stream) > 0:
+        packets = _packets_through(model, stream)
         left = stream.charged_left - packets / stream.packets
+    stream.owed_ps += _stall_ps(model, stream, packets)
     _age_hits(model, stream, packets)
-    stream.owed_ps += stall_ps - waited_ps
     stream.charged_left, stream.charged_ps = left, model.now_ps
 
 

@@ -181,7 +181,7 @@ FREE, DUE, MOVING, STALLED = range(4)
 
 class Stream(Record):
     left: F64
-    """The share of it that was still to go at `updated_ps`."""
+    """The share of it that was still to go at `updated_ps`, which stands still in a stall."""
     rate: F64
     """Its share per picosecond."""
     top_rate: F64
@@ -334,8 +334,8 @@ class Network(State):
     packet_bytes: int
     overhead_bytes: int
     sack_bytes: int
-    timeout_ps: int
-    """The longest that a connection waits before it sends again."""
+    recovery_ps: int
+    """What a connection needs to notice that a packet was lost."""
     latencies_ps: Table[F64]
     """One way, by reach, for no bytes."""
     trunks: int

@@ -181,7 +181,8 @@ def begin(model: Model, index: int) -> bool:
 @kernel
 def _wait_out(model: Model, index: int) -> None:
     stream = model.streams[index]
-    end_ps = timers.later(model.now_ps, max(0.0, hits.coming_stall_ps(model, stream)))
+    stall_ps = stream.owed_ps + hits.coming_stall_ps(model, stream)
+    end_ps = max(model.now_ps, timers.later(stream.updated_ps, stall_ps))
     timers.set_timer(model.timers, sharing.stream_timer(model, index), end_ps)
     job = model.jobs[model.bundles[model.flows[stream.flow].bundle].job]
     job.progress_ps = max(job.progress_ps, end_ps)
@@ -216,10 +217,10 @@ def _stop_moving(model: Model, index: int) -> None:
 
 @kernel
 def stall(model: Model, index: int) -> None:
-    """It has sent all, and owes so long a stall that a repair could still shorten it."""
+    """It has sent all, and now waits for what its faults cost."""
     stream = model.streams[index]
     _stop_moving(model, index)
-    stream.state, stream.rate, stream.updated_ps = STALLED, 0.0, model.now_ps
+    stream.state, stream.rate = STALLED, 0.0
     _wait_out(model, index)
 
 
