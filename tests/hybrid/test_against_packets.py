@@ -171,7 +171,7 @@ def test_roce_waits_out_its_timeout_when_its_one_path_dies():
     packet, hybrid = both(COMPUTE, op, steps=8, faults=[fault], **network)
     assert max(packet.durations_ps) > 4000 * MS
     assert_alike(packet, hybrid)
-    assert "known only for MRC" in hybrid.outcome.warnings[-1]
+    assert "misses its accuracy bounds more often" in hybrid.outcome.warnings[-1]
 
 
 def test_adaptive_infiniband_waits_out_its_timeout_after_a_short_flap():

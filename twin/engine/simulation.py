@@ -22,9 +22,10 @@ from twin.fabric.topology import Topology
 from twin.jit import Entry
 from twin.scenario import Scenario
 
-_UNPROVEN = (
-    "hybrid's error is known only for MRC over SRv6 on two tiers, and can be far larger on this "
-    "network, above all under faults; check a smaller version with `fidelity: packet`"
+_ROUGH = (
+    "hybrid misses its accuracy bounds more often on this network than for MRC over SRv6 on two "
+    "tiers, above all in the slowest step and the packets lost under faults; check a smaller "
+    "version with `fidelity: packet`"
 )
 _ROLES = {"nic": "NIC", "switch": "switch", "mixed": "mixed"}
 
@@ -156,7 +157,7 @@ class Simulation:
         self.outcome = yield from self._driver.run()
         fabric, transport = self._scenario.fabric, self._scenario.transport
         if self._is_hybrid and not (fabric.is_two_tier and transport.is_source_routed):
-            self.outcome.warnings.append(_UNPROVEN)
+            self.outcome.warnings.append(_ROUGH)
 
     def hold_at(self, time_ps: int) -> None:
         """Let the next updates go no further than this, though the run's end may."""
