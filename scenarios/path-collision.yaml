@@ -5,7 +5,7 @@
 # T1s until the drain leaves NIC 2 only the first. They meet on that T1's link to the receivers' T0.
 format: 1
 fabric:
-  switch: spectrum-4
+  switch: spectrum-5
   gpus: 6
   planes: 1
   link_rate: 100Gb/s

@@ -5,7 +5,7 @@
 format: 1
 fabric:
   nic: connectx-8       # 8 x 100Gb/s
-  switch: spectrum-4    # the radix of Spectrum-5, which has no preset
+  switch: spectrum-5
   gpus: 32
   gpus_per_t0: 16
   t1_per_plane: 16

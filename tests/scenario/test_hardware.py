@@ -35,7 +35,6 @@ def test_a_nic_sets_what_is_left_out(keys, planes, gbps):
         ({"switch": "tomahawk-5", "gpus": 131073}, "a T1 needs 513 ports"),
         ({"switch": "spectrum-4", "link_rate": "1600Gb/s"}, "has 0"),
         ({"shared_buffer": "preset"}, "tomahawk-6"),
-        ({"shared_buffer": "preset", "switch": "spectrum-4"}, "give a size"),
         ({"shared_buffer": "8kB"}, "less than a packet"),
         ({"shared_buffer_alpha": 2}, "no effect without shared_buffer"),
     ],

@@ -40,12 +40,14 @@ class SwitchModel:
 _SPLITS_800G = ((8, 100 * _G), (4, 200 * _G), (2, 400 * _G), (1, 800 * _G))
 
 NICS = {
+    "connectx-7": NicModel("NVIDIA ConnectX-7", ((1, 400 * _G), (2, 200 * _G), (4, 100 * _G))),
     "connectx-8": NicModel("NVIDIA ConnectX-8", _SPLITS_800G),
     "pollara": NicModel("AMD Pensando Pollara 400", ((4, 100 * _G), (2, 200 * _G), (1, 400 * _G))),
     "thor-ultra": NicModel("Broadcom Thor Ultra", _SPLITS_800G),
 }
 SWITCHES = {
-    "spectrum-4": SwitchModel("NVIDIA Spectrum-4", 51_200 * _G, 512, 800 * _G, None),
-    "tomahawk-5": SwitchModel("Broadcom Tomahawk 5", 51_200 * _G, 512, 800 * _G, None),
+    "spectrum-4": SwitchModel("NVIDIA Spectrum-4", 51_200 * _G, 512, 800 * _G, 158 * 10**6),
+    "spectrum-5": SwitchModel("NVIDIA Spectrum-5", 51_200 * _G, 512, 800 * _G, 136 * 10**6),
+    "tomahawk-5": SwitchModel("Broadcom Tomahawk 5", 51_200 * _G, 512, 800 * _G, 167 * 10**6),
     "tomahawk-6": SwitchModel("Broadcom Tomahawk 6", 102_400 * _G, 1024, 1600 * _G, 267 * 10**6),
 }
