@@ -16,19 +16,22 @@ class Listing(StrEnum):
     SCENARIOS = "scenarios"
     MODELS = "models"
     HARDWARE = "hardware"
+    SYSTEMS = "systems"
 
 
 def list_(
     what: Annotated[
-        Listing, typer.Argument(metavar="WHAT", help="One of scenarios, models and hardware.")
+        Listing,
+        typer.Argument(metavar="WHAT", help="One of scenarios, models, hardware and systems."),
     ] = Listing.SCENARIOS,
 ) -> None:
-    """List the shipped scenarios, models or hardware presets."""
+    """List the shipped scenarios, models, hardware presets or systems."""
     with plain_errors():
         {
             Listing.SCENARIOS: _show_scenarios,
             Listing.MODELS: _show_models,
             Listing.HARDWARE: _show_hardware,
+            Listing.SYSTEMS: _show_systems,
         }[what](Terminal())
 
 
@@ -56,6 +59,13 @@ def _show_hardware(terminal: Terminal) -> None:
     terminal.columns({name: model.describe() for name, model in SWITCHES.items()})
     terminal.say("\nGPUs, for workload.gpu", "bold")
     terminal.columns({name: _describe_gpu(gpu) for name, gpu in GPUS.items()})
+
+
+def _show_systems(terminal: Terminal) -> None:
+    from twin.scenario.fabric.systems import SYSTEMS
+
+    terminal.say("Systems, for fabric.system", "bold")
+    terminal.columns({name: system.describe() for name, system in SYSTEMS.items()})
 
 
 def _describe_gpu(gpu: "Gpu") -> str:

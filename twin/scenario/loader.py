@@ -8,6 +8,7 @@ from typing import Any
 
 from twin.errors import ScenarioError
 from twin.io.text import read_bytes
+from twin.scenario import stored
 from twin.scenario.catalog import find_scenario
 from twin.scenario.clustermapper import read_clustermapper
 from twin.scenario.document import Document, plain_data
@@ -67,7 +68,7 @@ def load_migrated(
     that its fabric has without a job, as in 0.1.0."""
     document, settings = _document(source, set), dict(set or {})
     gpu, fabric = gpu_of(document.data), document.data.get("fabric")
-    is_open = isinstance(fabric, Mapping) and fabric.get("gpus_per_node") is None
+    is_open = isinstance(fabric, Mapping) and all(fabric.get(key) is None for key in _NODE_KEYS)
     try:
         scenario = _read(document, gpu.per_node if gpu else None)
         if document.path:
@@ -98,8 +99,11 @@ def _document(
         document = Document(plain_data(source))
     else:
         document = Document.read(find_scenario(source))
+    is_stored = stored.is_of_release(document.data)
     for option, value in (set or {}).items():
         document.override(option, value)
+    if is_stored:
+        stored.restore(document.data)
     return document
 
 
@@ -244,10 +248,11 @@ def _read_network(
     return fabric, transport
 
 
+_NODE_KEYS = ("gpus_per_node", "gpus_per_host", "system")
 _SHAPE_KEYS = (
     *("kind", "gpus", "planes", "gpus_per_t0", "t1_per_plane", "links_per_pair"),
     *("n", "k", "tiers", "radix", "oversubscription", "gpus_per_pod", "gpus_per_group"),
-    "gpus_per_node",
+    *_NODE_KEYS,
 )
 
 

@@ -10,7 +10,7 @@ from twin.errors import ScenarioError
 from twin.io.text import read_bytes
 from twin.scenario.fabric.cabling_table import read_cables
 from twin.scenario.fabric.graph import DetouringFabric
-from twin.scenario.fabric.section import node_size
+from twin.scenario.fabric.section import MOST_PLANES, node_size
 from twin.scenario.notation import text
 from twin.scenario.problems import Problems
 from twin.topology.cabled import Cabled, Cabling, Devices, by_device, cabling_of
@@ -18,7 +18,6 @@ from twin.units import format_rate
 from workloads.training.gpus import SERVER_GPUS
 
 _HOSTS = "nic*|gpu*|host*|node*|server*|dgx*|hgx*"
-_MOST_PLANES = 32
 
 
 class CabledFabric(DetouringFabric):
@@ -117,10 +116,10 @@ def _planes(fabric: CabledFabric, hosts: Devices) -> int:
     is_node = not name.startswith("nic") and len(cables) % fabric.gpus_per_node == 0
     planes = len(cables) // fabric.gpus_per_node if is_node else len(cables)
     planes = fabric.planes if fabric.given("planes") else planes
-    if len(cables) % planes or planes > _MOST_PLANES:
+    if len(cables) % planes or planes > MOST_PLANES:
         raise ValueError(
             f"the {len(cables)} ports of {cables[0].near.device} do not make NICs of {planes}; "
-            f"give the ports of one NIC, {_MOST_PLANES} at most, as fabric.planes"
+            f"give the ports of one NIC, {MOST_PLANES} at most, as fabric.planes"
         )
     return planes
 

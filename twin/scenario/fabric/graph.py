@@ -30,9 +30,8 @@ class GraphFabric(Fabric):
             fabric = fabric.with_defaults(planes=self.usual_planes)
         fabric = fabric._split_nic(problems)
         ports, rate_bps = NICS[fabric.nic].splits[0] if fabric.nic else (1, _NIC_BPS)
-        fabric = fabric.with_defaults(
-            link_rate_bps=ports * rate_bps // fabric.planes, gpus_per_node=self.usual_gpus_per_node
-        )._with_uplinks()
+        fabric = fabric.with_defaults(link_rate_bps=ports * rate_bps // fabric.planes)
+        fabric = fabric._with_uplinks()
         fabric._check_nodes(problems)
         fabric._check_hops(problems)
         if problems.count == before:

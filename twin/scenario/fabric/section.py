@@ -4,12 +4,13 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from itertools import pairwise
-from math import gcd
+from math import gcd, prod
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import ConfigDict, Field, InstanceOf
 
 from twin.scenario.fabric.hardware import NICS, SWITCHES
+from twin.scenario.fabric.systems import SYSTEMS
 from twin.scenario.frames import DATA_OVERHEAD_BYTES, SACK_WIRE_BYTES
 from twin.scenario.model import DERIVED, SettingsModel, gives
 from twin.scenario.notation import (
@@ -31,6 +32,7 @@ from twin.units import NS, SECOND, US
 from workloads.training.gpus import SERVER_GPUS
 
 MAX_GPUS = 2**22
+MOST_PLANES = 32
 MAX_QUEUE_BYTES = 512 * 10**6
 PRESET_BUFFER = 0
 """What `shared_buffer: preset` is read as, until the switch model is known."""
@@ -60,11 +62,14 @@ class Fabric(SettingsModel):
     """The number of GPUs, each with its own NIC."""
     cabling: Annotated[InstanceOf[Cabling] | None, FILE, Field(alias="file")] = None
     """An htsim topology (.topo) or a cabling table (.csv), in place of the shape and the links."""
+    system: Annotated[str | None, choice(*SYSTEMS)] = None
+    """A server or rack from `twin list systems`. It gives the defaults of gpus_per_node,
+    gpus_per_host, nvlink_rate, nic and the jobs' `gpu`."""
     nic: Annotated[str | None, choice(*NICS)] = None
     """A NIC model, which sets or checks planes and link_rate."""
     switch: Annotated[str | None, choice(*SWITCHES)] = None
     """A switch model, whose radix the T0s and T1s must fit."""
-    planes: Annotated[int, integer(1, 32)] = 8
+    planes: Annotated[int, integer(1, MOST_PLANES)] = 8
     """The number of planes, which is also the number of ports on a NIC. A Clos and a rail-optimised
     fabric have 1 by default."""
     link_rate_bps: Annotated[int, rate()] = 100 * 10**9
@@ -73,8 +78,11 @@ class Fabric(SettingsModel):
     uplink_rate_bps: Annotated[int, rate()] = DERIVED
     """The rate of the links between T0s and T1s. By default link_rate."""
     gpus_per_node: Annotated[int, integer(1, 1024)] = 1
-    """GPUs in one NVLink domain. Traffic between them stays off the fabric. By default the usual
-    node of the job's GPU, or else 1 (8 for rail)."""
+    """GPUs in one NVLink domain. Traffic between them stays off the fabric. By default the
+    system's, or the usual node of the job's GPU, or a host, or else 1 (8 for rail)."""
+    gpus_per_host: Annotated[int, integer(1, 1024)] = DERIVED
+    """GPUs in one server or tray, which fails and is replaced whole. It divides gpus_per_node. By
+    default the system's, or else gpus_per_node."""
     nvlink_rate_bps: Annotated[int, rate()] = 3600 * 10**9
     """What one GPU can send, and receive, within its node. By default an H100's 450GB/s."""
     nvlink_latency_ps: Annotated[int, time(100 * NS, 500 * US)] = 2 * US
@@ -141,9 +149,33 @@ class Fabric(SettingsModel):
         before, fabric = problems.count, self._counted(problems)
         if problems.count > before:
             return None
+        fabric = fabric._with_system()
         if usual_node:
-            fabric = fabric.with_defaults(gpus_per_node=node_size(usual_node, fabric.gpus))
-        return fabric._shaped(problems)
+            size = node_size(usual_node, fabric.gpus)
+            if not fabric.given("gpus_per_host") or size % fabric.gpus_per_host == 0:
+                fabric = fabric.with_defaults(gpus_per_node=size)
+        if fabric.given("gpus_per_host"):
+            fabric = fabric.with_defaults(gpus_per_node=fabric.gpus_per_host)
+        fabric = fabric.with_defaults(gpus_per_node=self.usual_gpus_per_node)
+        return fabric.with_defaults(gpus_per_host=fabric.gpus_per_node)._shaped(problems)
+
+    def _with_system(self) -> Self:
+        if self.system is None:
+            return self
+        system = SYSTEMS[self.system]
+        fabric = self.with_defaults(gpus_per_node=min(system.gpus_per_node, self.gpus))
+        fabric = fabric.with_defaults(gpus_per_host=gcd(system.gpus_per_host, fabric.gpus_per_node))
+        if fabric.gpus_per_node > 1:
+            fabric = fabric.with_defaults(nvlink_rate_bps=system.nvlink_rate_bps)
+        with_nic, misfits = fabric.with_defaults(nic=system.nic), Problems()
+        with_nic._split_nic(misfits)
+        if self.nic or not misfits.count:
+            return with_nic
+        # The links that were given win. They share the rate of the system's NIC, if they can.
+        nic_bps = prod(NICS[system.nic].splits[0])
+        if self.given("planes"):
+            return fabric.with_defaults(link_rate_bps=nic_bps // self.planes)
+        return fabric.with_defaults(planes=min(max(nic_bps // self.link_rate_bps, 1), MOST_PLANES))
 
     def resolve(self, problems: Problems, usual_node: int | None) -> Self | None:
         """The fabric with its sizes, or None if they are too unsound to check anything against."""
@@ -224,9 +256,16 @@ class Fabric(SettingsModel):
         return self
 
     def _check_nodes(self, problems: Problems) -> None:
-        if self.gpus % self.gpus_per_node:
-            message = f"{self.gpus} GPUs do not make whole nodes of {self.gpus_per_node}"
+        node, host = self.gpus_per_node, self.gpus_per_host
+        if spare := self.gpus % node:
+            message = f"{self.gpus} GPUs do not make whole nodes of {node}"
+            if self.system and self.gpus > node:
+                whole = self.gpus - spare
+                message += f"; give {whole} or {whole + node} GPUs, or another gpus_per_node"
             problems.add(("fabric", "gpus_per_node"), message)
+        if node % host:
+            message = f"must divide gpus_per_node, {node}: an NVLink domain holds whole hosts"
+            problems.add(("fabric", "gpus_per_host"), message)
         for name in ("nvlink_rate_bps", "nvlink_latency_ps"):
             if self.given(name) and name in self.unused():
                 problems.add(self.key_of(name), "has no effect with one GPU per node; leave it out")

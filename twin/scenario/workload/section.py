@@ -7,6 +7,7 @@ from pydantic import ConfigDict, InstanceOf
 
 from twin.errors import ScenarioError
 from twin.scenario.fabric.section import Fabric
+from twin.scenario.fabric.systems import SYSTEMS
 from twin.scenario.model import as_mapping, gives, read_model
 from twin.scenario.notation import FILE, NOT_EMPTY, integer, shown, time
 from twin.scenario.problems import Key, Problems, dotted
@@ -127,6 +128,9 @@ def _read_job(
         return None
     job = job.with_defaults(**_read_files(entries, key, fabric, find_file, problems))
     gpus = None
+    if fabric and fabric.system and not job.given("gpu"):
+        job = job.model_copy(update={"gpu": SYSTEMS[fabric.system].gpu})
+        job.model_fields_set.remove("gpu")  # Only a key that was written can be refused as unused.
     if fabric:
         check_placement(job, key, fabric, problems)
         if not any(problems.under(*key, name) for name in ("nodes", "rank_map")):

@@ -44,8 +44,8 @@ class Training(SettingsModel):
     sequence: Annotated[int, integer(1, 2**24)] = 4096
     """The tokens of one sequence, a multiple of cp."""
     gpu: Annotated[str, choice(*GPUS)] = "h100"
-    """The GPU whose peak rate gives the compute time. It also sets the defaults of the fabric's
-    `gpus_per_node` and `nvlink_rate`."""
+    """The GPU whose peak rate gives the compute time. By default that of `fabric.system`. Without
+    one, it also sets the defaults of the fabric's `gpus_per_node` and `nvlink_rate`."""
     precision: Literal["bf16", "fp8", "fp4"] = "bf16"
     """The precision of the layers' matrix products, or of all of a trace's operations. Traffic does
     not change with it."""

@@ -24,7 +24,8 @@ Keys = Mapping[str, Any]
 _SINGLE_PATH = [name for name, kind in TRANSPORTS.items() if not kind.sprays]
 _SOURCE_ROUTED = [name for name, kind in TRANSPORTS.items() if kind.routings[0] == "srv6"]
 _HARDWARE = (
-    *("gpus", "gpus_per_node", "nvlink_rate", "nvlink_latency", "nic", "switch"),
+    *("gpus", "system", "gpus_per_node", "gpus_per_host"),
+    *("nvlink_rate", "nvlink_latency", "nic", "switch"),
     *("link_latency", "switch_latency", "nic_latency", "uplink_latency"),
 )
 _SHAPE = ("gpus_per_t0", "t1_per_plane", "links_per_pair", "oversubscription", "n", "k", "tiers")

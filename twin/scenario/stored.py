@@ -1,0 +1,70 @@
+"""Keeps a run folder of release 0.1.0 the cluster that it was.
+
+A folder's scenario.yaml has every default spelt out, so only keys that are newer than the folder
+can change what it simulates. `ROWS` has each such key, with the value that 0.1.0 behaved as.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal, NamedTuple
+
+Section = dict[str, Any]
+
+
+class Row(NamedTuple):
+    section: Literal["fabric", "transport", "job"]
+    """`job` is the workload and each of the other jobs."""
+    key: str
+    """Within the section, with dots, as in `parallel.order`."""
+    value: object
+    """As a file has it."""
+    applies: Callable[[Section], object] = lambda section: True
+    """Whether a section, as it was written, takes the key: a key without effect is refused."""
+
+
+def of_kind(*kinds: str) -> Callable[[Section], bool]:
+    return lambda section: section.get("kind") in kinds
+
+
+def having(key: str) -> Callable[[Section], bool]:
+    return lambda section: section.get(key) is not None
+
+
+ROWS: tuple[Row, ...] = ()
+
+_ALWAYS_WRITTEN = {
+    "fabric": (
+        *("kind", "gpus", "planes", "link_rate", "gpus_per_node"),
+        *("link_latency", "switch_latency", "uplink_latency", "nic_latency"),
+    ),
+    "transport": ("kind", "mtu", "qps_per_peer", "max_write", "first_psn"),
+}
+
+
+def is_of_release(data: Mapping[str, object]) -> bool:
+    """Whether 0.1.0 saved this scenario. It spelt out far more than a person does, and it could not
+    write `fabric.gpus_per_host`, which every later version does."""
+    sections = {name: each for name, each in data.items() if isinstance(each, Mapping)}
+    return (
+        data.keys() >= {"format", "name", "seed", "fidelity", "payload"}
+        and all(key in sections.get(name, ()) for name, ks in _ALWAYS_WRITTEN.items() for key in ks)
+        and "gpus_per_host" not in sections["fabric"]
+    )
+
+
+def restore(data: Section) -> None:
+    """Adds the keys of `ROWS` to a scenario that 0.1.0 saved. Any that it has already win."""
+    for row in ROWS:
+        *outer, key = row.key.split(".")
+        for section in filter(row.applies, _sections(data, row.section)):
+            holder: Any = section
+            for name in outer:
+                holder = holder.get(name) if isinstance(holder, dict) else None
+            if isinstance(holder, dict):
+                holder.setdefault(key, row.value)
+
+
+def _sections(data: Section, name: str) -> Iterator[Section]:
+    found = [data.get("workload" if name == "job" else name)]
+    if name == "job" and isinstance(others := data.get("other_jobs"), dict):
+        found += others.values()
+    return (each for each in found if isinstance(each, dict))
