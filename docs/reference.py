@@ -1,4 +1,4 @@
-"""Writes the reference of keys, of flags and the JSON Schema: `python docs/reference.py`."""
+"""Writes the reference of keys, constants and flags, and the schema: `python docs/reference.py`."""
 
 import json
 import math
@@ -13,9 +13,12 @@ from pydantic.fields import FieldInfo
 
 from twin.cli.app import app
 from twin.scenario import Scenario, json_schema
+from twin.scenario.constants import TABLE, Assumed, Calibrated, Constant, Published
 from twin.scenario.kinds import Kinds
 from twin.scenario.model import SettingsModel, fields_by_key, notation_of, one_line, written_default
 from twin.scenario.notation import rate
+from twin.scenario.saving import entries_of
+from twin.study.goodput.rates import load_rates
 from twin.units import MAX_SIZE_BYTES, MAX_TIME_PS
 
 DOCS = Path(__file__).parent
@@ -30,7 +33,9 @@ Row = Sequence[str]
 def pages() -> dict[Path, str]:
     """Each file as it should be. A page keeps what stands above its notice."""
     texts = {DOCS / "scenario.schema.json": json.dumps(json_schema(), indent=2) + "\n"}
-    for name, blocks in (("keys.md", _keys("", {"": Scenario}, [])), ("commands.md", _commands())):
+    keys = _keys("", {"": Scenario}, [])
+    written = {"keys.md": keys, "constants.md": _constants(), "commands.md": _commands()}
+    for name, blocks in written.items():
         by_hand = (DOCS / name).read_text(encoding="utf-8").partition(_NOTICE)[0]
         texts[DOCS / name] = by_hand + "\n".join([_NOTICE, *blocks])
     return texts
@@ -151,6 +156,54 @@ def _number(value: float) -> str:
 
 def _meaning(field: FieldInfo) -> str:
     return str(_DOCSTRING.findall(one_line(field.description))[0][0])
+
+
+def models_of(section: str) -> Section:
+    """The models of a top-level section, by kind."""
+    field = Scenario.model_fields[section]
+    return _section_in([*field.metadata, field.annotation]) or {}
+
+
+def _constants() -> Iterator[str]:
+    for title, constants in TABLE.items():
+        yield f"## {title}\n"
+        rows = (
+            (_key_of(each), _default_of(each), each.standing, *_grounds(each)) for each in constants
+        )
+        yield _table(("Key", "Default", "Standing", "Range", "Grounds"), rows)
+
+
+def _key_of(constant: Constant) -> str:
+    under = f" ({', '.join(constant.under)})" * bool(constant.under)
+    return f"`{constant.key.removeprefix('rates.')}`{under}"
+
+
+def _default_of(constant: Constant) -> str:
+    if (kind := constant.section.removeprefix("rates.")) != constant.section:
+        value = entries_of(load_rates()[kind])[constant.name]
+        return value if isinstance(value, str) else f"{value:,.0f}"
+    fields = {
+        kind: field
+        for kind, model in models_of(constant.section).items()
+        if (field := fields_by_key(model).get(constant.name))
+        and (constant.section != "transport" or constant.holds_under(kind))
+    }
+    if not fields:
+        raise KeyError(f"twin/scenario/constants.py has a row for {constant.key}, which is no key")
+
+    def fixed(field: FieldInfo) -> str:
+        default = written_default(field)
+        return "derived" if default is None else json.dumps(default).strip('"')
+
+    return _by_kind(fields, fixed)
+
+
+def _grounds(constant: Constant) -> tuple[str, str]:
+    """The range, and where the default comes from."""
+    if isinstance(constant, Assumed):
+        return f"{constant.low} to {constant.high}", constant.why
+    assert isinstance(constant, Published | Calibrated)
+    return "", constant.source if isinstance(constant, Published) else constant.measurement
 
 
 def _commands() -> Iterator[str]:
