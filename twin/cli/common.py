@@ -74,6 +74,12 @@ _Plugins = Annotated[
         help="Add this file's policy to transport.path_choice, under the file's name. Repeatable.",
     ),
 ]
+NoAssumptions = Annotated[
+    bool,
+    typer.Option(
+        "--no-assumptions", help="Save the runs that show whether an assumed constant decides."
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 

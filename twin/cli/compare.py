@@ -8,6 +8,7 @@ import typer
 from twin.cli.common import (
     Exit,
     Json,
+    NoAssumptions,
     PriceList,
     RayAddress,
     Seeds,
@@ -43,6 +44,7 @@ def compare(
     seeds: Seeds = 1,
     settings: Settings = None,
     prices: PriceList = None,
+    no_assumptions: NoAssumptions = False,
     as_json: Json = False,
     out: StudyOut = None,
     local: StudyLocal = False,
@@ -57,9 +59,11 @@ def compare(
         changes = read_settings(settings)
         variants = study.variants_of(sources, changes, listed(transports), listed(fabrics))
         with hosted(out, local, ray) as hosting:
-            compared = study.compare(variants, seeds, load_prices(prices), hosting)
+            facts, compared = study.compare(
+                variants, seeds, load_prices(prices), hosting, not no_assumptions
+            )
         if as_json:
-            Terminal().say(json.dumps(study.facts(compared.rows, compared.folder), indent=2))
+            Terminal().say(json.dumps(facts, indent=2))
         else:
             show_findings(compared.findings, compared.folder)
     if compared.findings.problems:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from twin.cli.common import (
+    NoAssumptions,
     RayAddress,
     Seeds,
     Settings,
@@ -53,6 +54,7 @@ def goodput(
     ] = None,
     seeds: Seeds = 3,
     settings: Settings = None,
+    no_assumptions: NoAssumptions = False,
     out: StudyOut = None,
     local: StudyLocal = False,
     ray: RayAddress = None,
@@ -69,6 +71,7 @@ def goodput(
             _sizes("--faults-on", faults_on) or _FAULTS_ON,
             study.load_rates(rates),
             seeds,
+            not no_assumptions,
         )
         with hosted(out, local, ray) as hosting:
             answer = study.goodput(source, read_settings(settings), question, hosting)

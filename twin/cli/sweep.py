@@ -1,11 +1,13 @@
 """`twin sweep` and its flags."""
 
+import json
 from typing import Annotated
 
 import typer
 
 from twin.cli.common import (
     Exit,
+    Json,
     RayAddress,
     Seeds,
     Settings,
@@ -15,6 +17,8 @@ from twin.cli.common import (
     plain_errors,
     read_settings,
 )
+from twin.errors import OptionError
+from twin.io.terminal import Terminal
 
 
 def sweep(
@@ -27,8 +31,17 @@ def sweep(
             "stays in its value. Repeatable.",
         ),
     ] = None,
+    assumptions: Annotated[
+        bool,
+        typer.Option(
+            "--assumptions",
+            help="In place of --vary: move each assumed constant that the scenario uses to the "
+            "ends of its range, one at a time.",
+        ),
+    ] = False,
     seeds: Seeds = 3,
     settings: Settings = None,
+    as_json: Json = False,
     out: StudyOut = None,
     local: StudyLocal = False,
     ray: RayAddress = None,
@@ -38,10 +51,24 @@ def sweep(
         from twin.study import sweep as study
         from twin.study.batch.console import hosted, show_findings
 
-        axes = study.read_axes(vary or [])
+        if assumptions and vary:
+            raise OptionError(
+                "--assumptions cannot go with --vary: it moves one constant at a time from one "
+                "scenario; give that scenario's values with --set"
+            )
+        axes, changes = study.read_axes(vary or []), read_settings(settings)
         with hosted(out, local, ray) as hosting:
-            swept = study.sweep(source, read_settings(settings), axes, seeds, hosting)
-        show_findings(swept.findings, swept.folder)
+            if assumptions:
+                found, swept = study.sweep_assumptions(source, changes, seeds, hosting)
+                facts = found.facts()
+            else:
+                swept = study.sweep(source, changes, axes, seeds, hosting)
+                facts = {"rows": [each.row() for each in swept.rows]}
+        if as_json:
+            rest = {"errors": swept.findings.problems, "folder": str(swept.folder)}
+            Terminal().say(json.dumps(facts | rest, indent=2))
+        else:
+            show_findings(swept.findings, swept.folder)
     if any(point.crashed for point in swept.rows):
         raise typer.Exit(Exit.TWIN_FAILED)
     if any(point.met < len(point.samples) for point in swept.rows):

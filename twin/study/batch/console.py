@@ -35,10 +35,13 @@ def show_findings(findings: Findings, folder: Path) -> None:
     terminal, table = Terminal(), findings.table
     terminal.say(findings.title, "bold")
     terminal.paragraph(findings.lead)
+    for caution in findings.cautions:
+        terminal.paragraph(caution, "yellow")
     terminal.say()
-    for number, line in enumerate(aligned([table.header, *table.rows], table.words)):
-        terminal.say(line, None if number else "bold")
-    terminal.say()
+    if table.rows:
+        for number, line in enumerate(aligned([table.header, *table.rows], table.words)):
+            terminal.say(line, None if number else "bold")
+        terminal.say()
     for note in findings.notes:
         terminal.paragraph(note)
     for problem in findings.problems:

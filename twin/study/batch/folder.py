@@ -86,6 +86,10 @@ class StudyFolder:
             draft.write_text(text, encoding="utf-8")
         return path
 
+    def remove(self, name: str) -> None:
+        with writing(self.path / name):
+            (self.path / name).unlink(missing_ok=True)
+
     def report(self, rows: list[T], findings: Findings) -> StudyResult[T]:
         self.write(REPORT, render(findings))
         return StudyResult(rows, findings, self.path)

@@ -47,8 +47,10 @@ class Plot:
     y_unit: str = ""
     """`s` and `%` are scaled to what people read."""
     style: str = "lines"
-    """lines, markers or bars."""
+    """lines, markers, bars or tornado. A tornado's bars lie on their side, the first on top."""
     is_x_logarithmic: bool = False
+    band: float = 0.0
+    """A tornado shades this far on both sides of zero."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ class Findings:
     plots: Sequence[Plot] = ()
     notes: Sequence[str] = ()
     problems: Sequence[str] = ()
+    cautions: Sequence[str] = ()
+    """What qualifies the lead."""
 
 
 def percent(share: float, digits: int = FEWEST_DIGITS) -> str:
@@ -122,5 +126,6 @@ def _chart(plot: Plot) -> dict[str, Any]:
     return {"title": plot.title, "x": plot.x_title, "y": y_title} | {
         "style": plot.style,
         "log": plot.is_x_logarithmic,
+        "band": plot.band / worth,
         "series": series,
     }

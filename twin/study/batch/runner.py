@@ -73,6 +73,11 @@ class Runner:
         self._warmed: set[Entry[Any, Any]] = set()
         stack.enter_context(self.interrupts.allowed())
 
+    @property
+    def count(self) -> int:
+        """The different runs that the study has asked for so far."""
+        return len(self._outcomes)
+
     def run(self, runs: Sequence[Run]) -> list[FinishedRun | CrashedRun]:
         """The outcomes in the order given. Equal runs are made once in a study."""
         keys = [key_of(run) for run in runs]

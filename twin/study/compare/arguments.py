@@ -8,6 +8,7 @@ from twin.errors import OptionError
 from twin.scenario import Fabric, Scenario, ScenarioError
 from twin.scenario.document import Document
 from twin.scenario.fabric.hardware import SWITCHES
+from twin.study.assumptions.moves import Movable
 from twin.study.compare.variants import SIZES, Keys, Original
 
 _MOST_MOVES_SHOWN = 12
@@ -15,7 +16,7 @@ _MOST_MOVES_SHOWN = 12
 
 class Variant(NamedTuple):
     label: str
-    scenario: Scenario
+    movable: Movable
     moved: Mapping[str, Sequence[str]] = {}
     left_out: Sequence[str] = ()
     sized: Mapping[str, Any] = {}
@@ -24,6 +25,10 @@ class Variant(NamedTuple):
     """The keys that were chosen for its price, where the scenario names no switch."""
     bought: Fabric | None = None
     """The fabric that `priced_with` makes."""
+
+    @property
+    def scenario(self) -> Scenario:
+        return self.movable.scenario
 
     @property
     def has_more_tiers(self) -> bool:
@@ -118,8 +123,15 @@ def _variant(
         if bought.tier_count > original.network(keys, transport, "hybrid").tier_count:
             keys = usual
     if as_written and not keys:
-        return Variant(label, original.scenario, priced_with=priced_with, bought=bought)
-    return Variant(label, *original.variant(keys, transport), chosen(keys), priced_with, bought)
+        movable = Movable(original.scenario, original.written, original.changed)
+        return Variant(label, movable, priced_with=priced_with, bought=bought)
+    scenario, moved, left_out = original.variant(keys, transport)
+    movable = Movable(
+        scenario,
+        original.written_with(keys, transport),
+        lambda changes: original.variant(keys, transport, changes).scenario,
+    )
+    return Variant(label, movable, moved, left_out, chosen(keys), priced_with, bought)
 
 
 def _variants(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from twin.scenario import Scenario
-from twin.study.batch.runs import FinishedRun, gaps_ps
+from twin.study.batch.runs import FinishedRun, Run, gaps_ps
 from twin.telemetry.goodput import job_gpus
 from twin.units import SECOND
 
@@ -17,6 +17,13 @@ class Pair(NamedTuple):
     scenario: Scenario
     run: FinishedRun
     healthy: FinishedRun
+
+
+def runs_of(scenario: Scenario, label: str) -> tuple[Run, Run]:
+    """The run without faults and the run with them. Neither has an `expect`."""
+    healthy = scenario.without_faults()
+    faulted = healthy.model_copy(update={"faults": scenario.faults})
+    return Run(healthy, f"{label} without faults"), Run(faulted, label)
 
 
 def figures(pairs: Sequence[Pair]) -> list[dict[str, float | None]]:
@@ -61,13 +68,13 @@ def _lost_gpu_hours(pairs: Sequence[Pair]) -> list[float]:
     def gpu_hours(pair: Pair, time_s: float) -> float:
         return job_gpus(pair.scenario) * time_s / _S_PER_HOUR
 
-    longest_s = max((max(_took_s(p), p.healthy.summary["simulated_s"]) for p in pairs), default=0)
-    lived = {n: gpu_hours(pair, _lost_s(pair)) for n, pair in enumerate(pairs) if pair.run.survived}
+    longest_s = max((max(took_s(p), p.healthy.summary["simulated_s"]) for p in pairs), default=0)
+    lived = {n: gpu_hours(pair, lost_s(pair)) for n, pair in enumerate(pairs) if pair.run.survived}
     worst = max(lived.values(), default=0.0)
     return [lived.get(n, max(worst, gpu_hours(pair, longest_s))) for n, pair in enumerate(pairs)]
 
 
-def _took_s(pair: Pair) -> float:
+def took_s(pair: Pair) -> float:
     """A `duration` may end while the job is down, and the rest of that restart is lost as well."""
     summary, restart_ps = pair.run.summary, pair.scenario.workload.restart_takes_ps
     if pair.run.survived and restart_ps and summary["down_since_ps"] is not None:
@@ -75,9 +82,9 @@ def _took_s(pair: Pair) -> float:
     return float(summary["simulated_s"])
 
 
-def _lost_s(pair: Pair) -> float:
+def lost_s(pair: Pair) -> float:
     """The time beyond what the steps that were kept take without faults."""
     healthy, kept = pair.healthy.summary, pair.run.summary["kept_steps"]
     if not (count := healthy["steps"]["count"]):
-        return _took_s(pair)
-    return float(max(0.0, _took_s(pair) - kept / count * healthy["simulated_s"]))
+        return took_s(pair)
+    return float(max(0.0, took_s(pair) - kept / count * healthy["simulated_s"]))

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from twin.scenario import format_rate
 from twin.scenario.fabric.prices import Bill, Prices, bill
+from twin.study.assumptions.dependence import CSV, AssumptionCheck
 from twin.study.batch.folder import StudyResult, fingerprint
 from twin.study.batch.intervals import CONFIDENCE, Interval, interval
 from twin.study.batch.pages import (
@@ -20,9 +20,11 @@ from twin.study.batch.pages import (
     spreads,
 )
 from twin.study.batch.runner import Hosting, Runner, seeded, studying
-from twin.study.batch.runs import CrashedRun, Run
+from twin.study.batch.runs import CrashedRun
 from twin.study.compare.arguments import Variant
-from twin.study.compare.measures import Pair, figures
+from twin.study.compare.assumptions import WinnerCheck
+from twin.study.compare.measures import Pair, figures, runs_of
+from twin.study.compare.winners import Winners, describe
 from twin.telemetry.wording import counted, distinct
 
 _MEASURES = {
@@ -55,6 +57,9 @@ class VariantResult:
     crashed: list[CrashedRun] = field(default_factory=list)
     run: str | None = None
     """The folder of its first run."""
+    pairs: list[Pair] = field(default_factory=list)
+    depends_on: str = ""
+    """The assumed constants on which its survival, or its place as a winner, depends."""
 
     @property
     def survived(self) -> int:
@@ -91,7 +96,11 @@ class VariantResult:
             row |= columns_of(measure, self.over_seeds(measure))
         hardware = {"cost": self.bill.cost, "power_w": self.bill.power_w}
         hardware |= {"switches": self.bill.switches, "optics": self.bill.optics}
-        return row | hardware | {"tiers": self.tiers, "restarts": self.restarts}
+        return (
+            row
+            | hardware
+            | {"tiers": self.tiers, "restarts": self.restarts, "depends_on": self.depends_on}
+        )
 
     def facts(self) -> dict[str, Any]:
         changes = {"moved": self.variant.moved, "left_out": self.variant.left_out}
@@ -100,13 +109,14 @@ class VariantResult:
         return self.row() | changes | trouble | {"run": self.run}
 
 
-def facts(rows: Sequence[VariantResult], folder: Path) -> dict[str, Any]:
-    return {"rows": [each.facts() for each in rows], "folder": str(folder)}
-
-
 def compare(
-    variants: Sequence[Variant], seeds: int, prices: Prices, hosting: Hosting
-) -> StudyResult[VariantResult]:
+    variants: Sequence[Variant],
+    seeds: int,
+    prices: Prices,
+    hosting: Hosting,
+    checks_assumptions: bool = True,
+) -> tuple[dict[str, Any], StudyResult[VariantResult]]:
+    """Returns what compare.json has, and the result."""
     for each in variants:
         seeded(each.scenario, seeds)
         hosting.require_room(each.scenario)
@@ -117,25 +127,43 @@ def compare(
     parts = [fingerprint(each.scenario) for each in variants]
     with studying(hosting, "comparison", name, parts, 2 * seeds * len(parts)) as runner:
         _measure(runner, results, seeds)
+        winners, check = _judge(runner, results, checks_assumptions)
+        facts: dict[str, Any] = {"rows": [each.facts() for each in results], "winners": winners}
+        facts |= {"assumptions": check and check.facts(), "folder": str(runner.folder.path)}
         runner.folder.write_csv("compare.csv", [each.row() for each in results])
-        runner.folder.write_json("compare.json", facts(results, runner.folder.path))
-        return runner.folder.report(results, _findings(name, results, seeds))
+        runner.folder.write_json("compare.json", facts)
+        return facts, runner.folder.report(results, _findings(name, results, seeds, winners, check))
+
+
+def _judge(
+    runner: Runner, results: Sequence[VariantResult], checks_assumptions: bool
+) -> tuple[Winners, AssumptionCheck | None]:
+    """There are no winners while the twin has failed on a run."""
+    runner.folder.remove(CSV)
+    if any(each.crashed for each in results):
+        return {}, None
+    by_label = {each.variant.label: each for each in results}
+    judged = WinnerCheck(runner, {k: (r.variant.movable, r.pairs) for k, r in by_label.items()})
+    if not checks_assumptions:
+        return judged.winners, None
+    check = judged.run()
+    for label, each in by_label.items():
+        each.depends_on = check.keys_for(label)
+        each.crashed += judged.crashed[label]
+    runner.folder.write_csv(CSV, list(check.rows()))
+    return judged.winners, check
 
 
 def _measure(runner: Runner, results: Sequence[VariantResult], seeds: int) -> None:
     trials = [(each, one) for each in results for one in seeded(each.variant.scenario, seeds)]
-    runs = []
-    for result, scenario in trials:
-        label = f"{result.variant.label} seed={scenario.seed}"
-        healthy = scenario.without_faults()
-        faulted = healthy.model_copy(update={"faults": scenario.faults})
-        runs.append((Run(healthy, f"{label} without faults"), Run(faulted, label)))
+    runs = [runs_of(one, f"{result.variant.label} seed={one.seed}") for result, one in trials]
     paired: list[tuple[VariantResult, Pair]] = []
     for (result, scenario), pair in zip(trials, runner.run_pairs(runs), strict=True):
         if isinstance(pair, CrashedRun):
             result.crashed.append(pair)
             continue
-        paired.append((result, Pair(scenario, run := pair.faulted, pair.healthy)))
+        result.pairs.append(Pair(scenario, run := pair.faulted, pair.healthy))
+        paired.append((result, result.pairs[-1]))
         is_restarting = run.survived and run.summary["down_since_ps"] is not None
         result.restarts += run.summary["restarts"] + is_restarting
         result.failures += filter(None, [run.summary["failure"]])
@@ -166,7 +194,13 @@ def _table(results: Sequence[VariantResult], seeds: int) -> ResultTable:
     return ResultTable(columns, 2)
 
 
-def _findings(name: str, results: Sequence[VariantResult], seeds: int) -> Findings:
+def _findings(
+    name: str,
+    results: Sequence[VariantResult],
+    seeds: int,
+    winners: Winners,
+    check: AssumptionCheck | None,
+) -> Findings:
     by_label = {each.variant.label: each for each in results}
     plots = [
         _bars(*look, {label: each.over_seeds(measure) for label, each in by_label.items()})
@@ -178,8 +212,11 @@ def _findings(name: str, results: Sequence[VariantResult], seeds: int) -> Findin
     if seeds > 1:
         lead = f"Each figure is the mean of {seeds} seeds, with its {CONFIDENCE:.0%} interval."
     problems = [f"The twin failed on {crashed}" for each in results for crashed in each.crashed]
-    table = _table(results, seeds)
-    return Findings(f"Comparison of {name}", lead, table, plots, _notes(results), problems)
+    if winners:
+        lead += f" {describe(winners)}{check.verdict() if check else ''}"
+    table, notes = _table(results, seeds), [*_notes(results), *(check.notes() if check else ())]
+    cautions = list(map(str, check.dependences)) if check else []
+    return Findings(f"Comparison of {name}", lead, table, plots, notes, problems, cautions)
 
 
 def _bars(title: str, unit: str, values: Mapping[str, Interval | None]) -> Plot:

@@ -146,6 +146,14 @@ class Original:
         own = {"names": None, "faults": None, **self._fitted_compute, **changes}
         return self._load(self._sections(fabric, transport) | own)
 
+    def changed(self, changes: Keys) -> Scenario:
+        """The scenario itself, with these keys set."""
+        return self._load(changes)
+
+    def written_with(self, fabric: Keys, transport: Keys) -> dict[str, Any]:
+        """A variant's sections, without their defaults."""
+        return self.written | self._sections(fabric, transport)
+
     def network(self, fabric: Keys, transport: Keys, fidelity: str) -> Fabric:
         """The variant's fabric alone, which is quick to load."""
         rest = {"workload": _SMALLEST_JOB, "fidelity": fidelity}

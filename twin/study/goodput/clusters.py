@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from textwrap import indent
 
 from twin.scenario import Scenario, ScenarioError
+from twin.study.assumptions.moves import Movable
 from twin.study.compare.arguments import keys_of
 from twin.study.compare.variants import Keys, Original
 from twin.telemetry.goodput import job_gpus
@@ -28,6 +29,10 @@ class SizedCluster:
     def changed(self, changes: Keys) -> Scenario:
         keys = keys_of("--transports", self.transport)
         return self.original.rebuilt(self.fabric, keys, changes)
+
+    def movable(self) -> Movable:
+        written = self.original.written_with(self.fabric, keys_of("--transports", self.transport))
+        return Movable(self.scenario, written, self.changed)
 
 
 def cluster(original: Original, transport: str, gpus: int) -> SizedCluster:

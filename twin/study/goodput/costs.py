@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from twin.study.batch.runs import FinishedRun, Run, gaps_ps
+from twin.study.compare.variants import Keys
 from twin.study.goodput.clusters import SizedCluster
 from twin.study.goodput.rates import Rate, elements, target
 from twin.units import SECOND, TIME
@@ -43,14 +44,15 @@ class FaultTrial(NamedTuple):
     def occurrences(self) -> int:
         return _BRIEF_OCCURRENCES if self.is_brief() else 1
 
-    def runs(self, name: str) -> tuple[Run, Run]:
-        """The run without the faults, and the run with them."""
+    def runs(self, name: str, keys: Keys | None = None, remark: str = "") -> tuple[Run, Run]:
+        """The run without the faults, and the run with them. Both have `keys` set."""
         job = {
+            **(keys or {}),
             "seed": self.seed,
             "workload.steps": _FEW_STEPS - 1 + self.occurrences,
             "workload.checkpoint_every": _AFTER_EVERY_STEP,
         }
-        label = f"{self.cluster.label} seed={self.seed}"
+        label = f"{self.cluster.label} seed={self.seed}{remark}"
         faulted = self.cluster.changed(job | {"faults": self._faults(name)})
         return Run(self.cluster.changed(job), f"{label} healthy"), Run(faulted, f"{label} {name}")
 

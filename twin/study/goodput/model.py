@@ -69,14 +69,16 @@ class GoodputModel:
         fabric = cluster.scenario.fabric
         self._counts = {name: len(elements(fabric, rates[name].element)) for name in costs}
         self._by_seed = [
-            {name: self._process(name, cost) for name, cost in zip(costs, sample, strict=True)}
+            {
+                name: self._process(name, rates[name], cost)
+                for name, cost in zip(costs, sample, strict=True)
+            }
             for sample in zip(*costs.values(), strict=True)
         ] or [{}]
         self.of_hosts = [name for name in costs if rates[name].element in OF_HOSTS]
         self.of_network = [name for name in costs if name not in self.of_hosts]
 
-    def _process(self, name: str, cost: FaultCost) -> FaultProcess:
-        rate = self._rates[name]
+    def _process(self, name: str, rate: Rate, cost: FaultCost) -> FaultProcess:
         per_s = self._counts[name] / rate.mtbf_hours / _S_PER_HOUR
         return FaultProcess(per_s, (rate.lasts_ps or 0) / SECOND, cost)
 
@@ -87,13 +89,20 @@ class GoodputModel:
 
     def shares(self, without: Sequence[str] = ()) -> list[float]:
         """The goodput by seed, if those kinds of fault never came."""
-        every_s = (self.cluster.scenario.workload.checkpoint_every_ps or 0) / SECOND
         return [
-            useful_share(
-                [h for n, h in processes.items() if n not in without], self.step_s, every_s
-            )
+            self._share([h for n, h in processes.items() if n not in without])
             for processes in self._by_seed
         ]
+
+    def _share(self, processes: Sequence[FaultProcess]) -> float:
+        every_s = (self.cluster.scenario.workload.checkpoint_every_ps or 0) / SECOND
+        return useful_share(processes, self.step_s, every_s)
+
+    def shift(self, costs: Mapping[str, FaultCost], rates: Mapping[str, Rate]) -> float:
+        """What the first seed's goodput gains, if some kinds have these costs or rates instead."""
+        usual, rates = self._by_seed[0], {**self._rates, **rates}
+        moved = [self._process(n, rates[n], costs.get(n, each.cost)) for n, each in usual.items()]
+        return self._share(moved) - self._share(list(usual.values()))
 
     @property
     def goodput(self) -> Interval:

@@ -3,19 +3,24 @@
 from collections.abc import Callable, Sequence
 from itertools import takewhile
 
+from twin.study.assumptions.dependence import AssumptionCheck
 from twin.study.batch.intervals import CONFIDENCE, Interval
 from twin.study.batch.pages import Findings, Plot, PlotPoint, ResultTable, percent, spreads
 from twin.study.goodput.model import GoodputModel
 from twin.telemetry.wording import distinct, format_points, format_seconds
 from twin.units import SECOND
 
-_LEAST_LEAD = 0.01
+LEAST_LEAD = 0.01
 """The least lead in goodput that counts."""
 _Curves = dict[str, list[GoodputModel]]
 
 
 def findings_of(
-    name: str, models: Sequence[GoodputModel], faults_on: Sequence[int], warnings: Sequence[str]
+    name: str,
+    models: Sequence[GoodputModel],
+    faults_on: Sequence[int],
+    warnings: Sequence[str],
+    check: AssumptionCheck | None,
 ) -> Findings:
     curves: _Curves = {}
     for each in models:
@@ -30,13 +35,17 @@ def findings_of(
     notes = _method(models[-1], faults_on) + [f"Note: {each}." for each in warnings[:3]]
     table = ResultTable(_columns(models), 3)
     lead = lead or "Name several --transports to see which leads."
-    return Findings(f"Goodput of {name} against its size", lead, table, plots, notes)
+    cautions = []
+    if check:
+        lead, notes = lead + check.verdict(), [*notes, *check.notes()]
+        cautions = list(map(str, check.dependences))
+    return Findings(f"Goodput of {name} against its size", lead, table, plots, notes, (), cautions)
 
 
 def leads_from(own: Sequence[GoodputModel], other: Sequence[GoodputModel]) -> int | None:
     """The size from which on `own` leads."""
     pairs = zip(reversed(own), reversed(other), strict=True)
-    ahead = list(takewhile(lambda p: p[0].goodput.mean - p[1].goodput.mean >= _LEAST_LEAD, pairs))
+    ahead = list(takewhile(lambda p: p[0].goodput.mean - p[1].goodput.mean >= LEAST_LEAD, pairs))
     return ahead[-1][0].cluster.gpus if ahead else None
 
 

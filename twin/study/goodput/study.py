@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 from twin.errors import OptionError
 from twin.scenario import Scenario, ScenarioError
+from twin.study.assumptions.dependence import CSV
 from twin.study.batch.folder import StudyResult, fingerprint
 from twin.study.batch.runner import Hosting, Runner, all_finished, seeded, studying
 from twin.study.batch.runs import Run
 from twin.study.compare.arguments import refuse_repeats
 from twin.study.compare.variants import Original
+from twin.study.goodput.assumptions import Contender, LeadCheck, Measured
 from twin.study.goodput.clusters import SizedCluster, cluster
-from twin.study.goodput.costs import FaultCost, FaultTrial
+from twin.study.goodput.costs import FaultTrial
 from twin.study.goodput.model import GoodputModel
 from twin.study.goodput.rates import Rate, elements
 from twin.study.goodput.results import findings_of
@@ -19,8 +21,8 @@ from twin.units import SECOND
 
 _Key = tuple[str, int]
 """A transport and a size."""
-_Costs = dict[str, list[FaultCost]]
-"""The costs of each kind of fault, by seed."""
+_Trials = dict[str, list[Measured]]
+"""The trials of each kind of fault, by seed."""
 _CHOSEN_HERE = {
     "fabric.gpus": "give --gpus",
     "workload.steps": "each run is as long as its faults need",
@@ -35,6 +37,7 @@ class GoodputQuestion(NamedTuple):
     """The sizes at which faults are simulated."""
     rates: Mapping[str, Rate]
     seeds: int
+    checks_assumptions: bool = True
 
     def measured_size(self, gpus: int) -> int:
         """The size from which a cluster takes what its faults cost: never one above its own."""
@@ -60,7 +63,11 @@ def goodput(
     with studying(hosting, "goodput", name, parts, len(clusters) * len(question.rates)) as runner:
         steps_ps, warnings = _healthy_steps_ps(runner, clusters)
         faulted = {key: each for key, each in clusters.items() if key[1] in measured_sizes.values()}
-        costs = _costs(runner, faulted, steps_ps, question.rates, seeds)
+        trials = _trials(runner, faulted, steps_ps, question.rates, seeds)
+        costs = {
+            key: {name: [m.trial.cost(*m.pair) for m in by_seed] for name, by_seed in own.items()}
+            for key, own in trials.items()
+        }
         models = [
             GoodputModel(
                 each, steps_ps[key] / SECOND, question.rates, costs[key[0], measured_sizes[key[1]]]
@@ -68,8 +75,20 @@ def goodput(
             for key, each in clusters.items()
             if key[1] in sizes
         ]
-        findings = findings_of(name, models, sorted({*measured_sizes.values()}), warnings)
-        runner.folder.write_csv("goodput.csv", [each.row() for each in models])
+        check, rows = None, [each.row() for each in models]
+        runner.folder.remove(CSV)
+        if question.checks_assumptions and len(question.transports) > 1:
+            largest = {each.cluster.transport: each for each in models}
+            contenders = {
+                label: Contender(model, trials[label, measured_sizes[sizes[-1]]])
+                for label, model in largest.items()
+            }
+            check = LeadCheck(runner, contenders, question.rates, seeds[0]).run()
+            runner.folder.write_csv(CSV, list(check.rows()))
+            for label, row in zip(largest, rows[-len(largest) :], strict=True):
+                row["depends_on"] = check.keys_for(label)
+        findings = findings_of(name, models, sorted({*measured_sizes.values()}), warnings, check)
+        runner.folder.write_csv("goodput.csv", rows)
         runner.folder.write_csv("faults.csv", [r for each in models for r in each.fault_rows()])
         return runner.folder.report(models, findings)
 
@@ -104,13 +123,13 @@ def _healthy_steps_ps(
     return steps_ps, list(dict.fromkeys(warnings))
 
 
-def _costs(
+def _trials(
     runner: Runner,
     clusters: Mapping[_Key, SizedCluster],
     steps_ps: Mapping[_Key, int],
     rates: Mapping[str, Rate],
     seeds: Sequence[int],
-) -> dict[_Key, _Costs]:
+) -> dict[_Key, _Trials]:
     """Measures every kind of fault on every cluster that has an element of that kind."""
     trials = [
         (key, name, FaultTrial(each, rate, seed, steps_ps[key]))
@@ -120,7 +139,7 @@ def _costs(
         for seed in seeds
     ]
     pairs = all_finished(runner.run_pairs(trial.runs(name) for _, name, trial in trials))
-    costs: dict[_Key, _Costs] = {key: {} for key in clusters}
+    measured: dict[_Key, _Trials] = {key: {} for key in clusters}
     for (key, name, trial), pair in zip(trials, pairs, strict=True):
-        costs[key].setdefault(name, []).append(trial.cost(*pair))
-    return costs
+        measured[key].setdefault(name, []).append(Measured(trial, pair))
+    return measured

@@ -18,10 +18,11 @@ _MOST_REFUSALS = 5
 class GridPoint(NamedTuple):
     values: dict[str, str]
     scenario: Scenario
+    title: str = ""
 
     @property
     def label(self) -> str:
-        return label_of(self.values) or self.scenario.name
+        return self.title or label_of(self.values) or self.scenario.name
 
 
 def label_of(values: Mapping[str, str]) -> str:

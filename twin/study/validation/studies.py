@@ -25,7 +25,9 @@ _PART = 8
 
 
 def interruptions(runner: ScenarioRunner) -> Iterator[Row]:
-    question = GoodputQuestion(["roce", "mrc"], [_GPUS], [_FAULTS_ON], load_rates(), seeds=1)
+    question = GoodputQuestion(
+        ["roce", "mrc"], [_GPUS], [_FAULTS_ON], load_rates(), seeds=1, checks_assumptions=False
+    )
     with tempfile.TemporaryDirectory() as folder:
         hosting = Hosting(Path(folder), runner.local)
         models = goodput(str(shipped()[runner.name]), {}, question, hosting).rows

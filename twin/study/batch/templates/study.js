@@ -23,7 +23,31 @@ function scatter(chart, name) {
   return isWide ? { type: "log", dtick: Math.max(...values) > 1000 * least ? 1 : "D2", minorloglabels: "complete" } : {};
 }
 
+function tornado(id, chart) {
+  const traces = chart.series.map((series, n) => ({
+    type: "bar", orientation: "h", name: series.name, y: series.x, x: series.y, marker: { color: [BLUE, ORANGE][n] },
+    text: series.text, textposition: "auto", constraintext: "none", textangle: 0, cliponaxis: false,
+    hovertemplate: "%{y}: %{x:+.2f}%",
+  }));
+  const reach = [chart.band, -chart.band, ...chart.series.flatMap((series) => series.y)];
+  const [least, most] = [Math.min(...reach), Math.max(...reach)];
+  const span = most - least || 1;
+  // A label beside a bar of no length needs room too.
+  const hasWords = chart.series.some((series) => series.text.some((text) => text.includes(":")));
+  const band = { type: "rect", layer: "below", yref: "paper", y0: 0, y1: 1, x0: -chart.band, x1: chart.band, fillcolor: "#e4e8ee", line: { width: 0 } };
+  draw(id, traces, {
+    height: 110 + 30 * chart.series[0].x.length,
+    showlegend: true,
+    legend: { orientation: "h", y: 1, yanchor: "bottom" },
+    bargap: 0.2,
+    shapes: [band, upright(0, { dash: "solid" })],
+    xaxis: axis(chart.y, { range: [least - 0.15 * span, Math.max(most + 0.15 * span, hasWords ? span : 0)] }),
+    yaxis: axis("", { type: "category", autorange: "reversed", ticksuffix: "  " }),
+  });
+}
+
 data.forEach((chart, index) => {
+  if (chart.style === "tornado") return tornado(`plot${index}`, chart);
   const named = typeof chart.series[0].x[0] === "string";
   draw(`plot${index}`, chart.series.map((series, n) => traceOf(chart, series, n)), {
     height: 340,

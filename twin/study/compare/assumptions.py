@@ -1,0 +1,151 @@
+"""Whether a comparison's winners depend on an assumed constant."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from twin.scenario import Scenario
+from twin.scenario.constants import Need
+from twin.study.assumptions.dependence import AssumptionCheck, Change, Untried
+from twin.study.assumptions.moves import Movable, Move, Moves, Use
+from twin.study.assumptions.needs import OF_FAULTS, has_lost_packets, needs_met
+from twin.study.batch.runner import Runner
+from twin.study.batch.runs import CrashedRun, Run
+from twin.study.compare.measures import Pair, runs_of
+from twin.study.compare.winners import FASTEST, Score, changes_between, score_of, winners_of
+
+_REACH = 0.1
+"""A lead in speed beyond which the constants of a healthy network are not tried."""
+
+
+class Contender:
+    """One variant, at the seed that is run again."""
+
+    def __init__(self, movable: Movable, pair: Pair) -> None:
+        self.movable, self.pair, self.score = movable, pair, score_of([pair])
+        self.needs = needs_met(pair.scenario, [pair.run])
+        self._has_losses = bool(pair.scenario.faults) or has_lost_packets(pair.run)
+
+    def is_about_losses(self, use: Use) -> bool:
+        return self._has_losses and use.constant.need in OF_FAULTS
+
+    def takes(self, move: Move) -> bool:
+        return move.use.constant.need in self.needs and self.movable.value(move) is not None
+
+    def bound(self, of_losses: bool, is_better: bool) -> Score:
+        """The furthest that such constants are taken to move its score."""
+        score = self.score
+        if not of_losses:
+            return score._replace(step_s=score.step_s * (1 - _REACH if is_better else 1 + _REACH))
+        if is_better:
+            step_s = 0 if has_lost_packets(self.pair.healthy) else score.healthy_step_s
+            return score._replace(deaths=0, step_s=min(step_s, score.step_s), lost_gpu_s=0)
+        deaths = 1 if Need.SILENCE in self.needs else score.deaths
+        return score._replace(deaths=deaths, step_s=math.inf, lost_gpu_s=math.inf)
+
+
+class WinnerCheck:
+    def __init__(
+        self, runner: Runner, variants: Mapping[str, tuple[Movable, Sequence[Pair]]]
+    ) -> None:
+        """Each variant has a pair for each seed. The first seed whose winners are those of the
+        means is the one that is run again."""
+        self._runner = runner
+        by_seed = list(zip(*(pairs for _, pairs in variants.values()), strict=True))
+        self._has_faults = any(pair.scenario.faults for pair in by_seed[0])
+        means = {label: score_of(pairs) for label, (_, pairs) in variants.items()}
+        self.winners = winners_of(means, self._has_faults)
+
+        def differs(pairs: Sequence[Pair]) -> bool:
+            scores = {label: score_of([p]) for label, p in zip(variants, pairs, strict=True)}
+            return winners_of(scores, self._has_faults) != self.winners
+
+        pairs = min(by_seed, key=differs)
+        self._contenders = {
+            label: Contender(movable, pair)
+            for (label, (movable, _)), pair in zip(variants.items(), pairs, strict=True)
+        }
+        self._usual = {label: each.score for label, each in self._contenders.items()}
+        self._check = AssumptionCheck(pairs[0].scenario.seed)
+        self.crashed = defaultdict[str, list[CrashedRun]](list)
+
+    def run(self) -> AssumptionCheck:
+        before = self._runner.count
+        self._check.search(list(self._corners()), self._judge)
+        self._check.runs = self._runner.count - before
+        return self._check
+
+    def _groups(self) -> dict[tuple[str | None, bool], dict[Use, None]]:
+        """The constants that may be tried: by transport, and by whether they are about losses."""
+        jobs = [each.pair.scenario for each in self._contenders.values()]
+        is_one_job = all(
+            (each.workload, each.fabric.gpus_per_node)
+            == (jobs[0].workload, jobs[0].fabric.gpus_per_node)
+            for each in jobs
+        )
+        groups = defaultdict[tuple[str | None, bool], dict[Use, None]](dict)
+        for each in self._contenders.values():
+            for use in each.movable.defaults:
+                why = Untried.DECIDED
+                if each.movable.is_given(use):
+                    why = Untried.GIVEN
+                elif use.constant.need not in each.needs:
+                    why = Untried.IDLE
+                elif use.transport is None and is_one_job:
+                    why = Untried.ALIKE
+                elif use.constant.better is None:
+                    why = Untried.UNDIRECTED
+                else:
+                    groups[use.transport, each.is_about_losses(use)][use] = None
+                    why = why if each.is_about_losses(use) else Untried.HEALTHY
+                self._check.pass_over(use, why)
+        return groups
+
+    def _corners(self) -> Iterator[Moves]:
+        fastest = winners_of(self._usual, self._has_faults)[FASTEST]
+        for (_, of_losses), uses in self._groups().items():
+            for is_better in (False, True):
+                moves = [use.towards(is_better) for use in uses]
+                users = {k: c for k, c in self._contenders.items() if any(map(c.takes, moves))}
+                # A healthy network's constants are only moved against a winner.
+                if not of_losses and (fastest is None or (fastest in users) == is_better):
+                    continue
+                bounds = ({label: c.bound(of_losses, is_better)} for label, c in users.items())
+                if any(self._changes(bound) for bound in bounds):
+                    yield tuple(m for m in moves if any(c.takes(m) for c in users.values()))
+
+    def _changes(self, scores: Mapping[str, Score]) -> list[Change]:
+        return changes_between(self._usual, {**self._usual, **scores}, self._has_faults)
+
+    def _judge(self, sets: Sequence[Moves]) -> list[list[Change]]:
+        reruns = [
+            (number, label, own, *self._rerun(label, own))
+            for number, moves in enumerate(sets)
+            for label, each in self._contenders.items()
+            if (own := [move for move in moves if each.takes(move)])
+        ]
+        outcomes = self._runner.run_pairs(runs for *_, runs in reruns)
+        scores = [dict[str, Score]() for _ in sets]
+        for (number, label, own, scenario, _), pair in zip(reruns, outcomes, strict=True):
+            if isinstance(pair, CrashedRun):
+                self.crashed[label].append(pair)
+                continue
+            score, each = (
+                score_of([Pair(scenario, pair.faulted, pair.healthy)]),
+                self._contenders[label],
+            )
+            if not each.is_about_losses(own[0].use) and score.deaths == each.score.deaths:
+                score = each.score._replace(step_s=score.step_s)  # The healthy run is the old one.
+            scores[number][label] = score
+        return list(map(self._changes, scores))
+
+    def _rerun(self, label: str, moves: Sequence[Move]) -> tuple[Scenario, tuple[Run, Run]]:
+        each = self._contenders[label]
+        scenario, refused = each.movable.moved(moves)
+        self._check.note_tried(moves, refused)
+        scenario = scenario.model_copy(update={"seed": self._check.seed})
+        what = str(moves[0]) if len(moves) == 1 else f"{len(moves)} assumed constants moved"
+        healthy, faulted = runs_of(scenario, f"{label} with {what}")
+        if not (each.is_about_losses(moves[0].use) and has_lost_packets(each.pair.healthy)):
+            healthy, _ = runs_of(each.pair.scenario, label)
+        return scenario, (healthy, faulted)
