@@ -42,6 +42,10 @@ class Move(NamedTuple):
 Moves = tuple[Move, ...]
 
 
+def label_of(moves: Sequence[Move]) -> str:
+    return str(moves[0]) if len(moves) == 1 else f"{len(moves)} assumed constants moved"
+
+
 def value_at(settings: SettingsModel, constant: Assumed, end: End) -> str | None:
     """An end of the range as a file has it, or None if the settings are at that end already."""
     text, model = constant.end_for(settings, end), type(settings)

@@ -2,12 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from twin.scenario import Scenario
 from twin.scenario.constants import Need
 from twin.study.assumptions.dependence import AssumptionCheck, Change, Untried
-from twin.study.assumptions.moves import Movable, Move, Moves, Use
+from twin.study.assumptions.moves import Movable, Move, Moves, Use, label_of
 from twin.study.assumptions.needs import OF_FAULTS, has_lost_packets, needs_met
 from twin.study.batch.runner import Runner
 from twin.study.batch.runs import CrashedRun, Run
@@ -103,7 +103,13 @@ class WinnerCheck:
 
     def _corners(self) -> Iterator[Moves]:
         fastest = winners_of(self._usual, self._has_faults)[FASTEST]
-        for (_, of_losses), uses in self._groups().items():
+        for (transport, of_losses), group in self._groups().items():
+            uses = list(group)
+            if of_losses and self._restarts_under(transport):
+                # A patient QP outlives more flaps, but is also slower to give a dead host away.
+                if patience := [use for use in uses if use.constant.need is Need.SILENCE]:
+                    yield from (self._taken(u.towards(b) for u in patience) for b in (False, True))
+                uses = [use for use in uses if use not in patience]
             for is_better in (False, True):
                 moves = [use.towards(is_better) for use in uses]
                 users = {k: c for k, c in self._contenders.items() if any(map(c.takes, moves))}
@@ -112,7 +118,14 @@ class WinnerCheck:
                     continue
                 bounds = ({label: c.bound(of_losses, is_better)} for label, c in users.items())
                 if any(self._changes(bound) for bound in bounds):
-                    yield tuple(m for m in moves if any(c.takes(m) for c in users.values()))
+                    yield self._taken(moves)
+
+    def _taken(self, moves: Iterable[Move]) -> Moves:
+        return tuple(m for m in moves if any(c.takes(m) for c in self._contenders.values()))
+
+    def _restarts_under(self, transport: str | None) -> bool:
+        scenarios = (each.pair.scenario for each in self._contenders.values())
+        return any(s.workload.restart_takes_ps for s in scenarios if s.transport.kind == transport)
 
     def _changes(self, scores: Mapping[str, Score]) -> list[Change]:
         return changes_between(self._usual, {**self._usual, **scores}, self._has_faults)
@@ -144,8 +157,7 @@ class WinnerCheck:
         scenario, refused = each.movable.moved(moves)
         self._check.note_tried(moves, refused)
         scenario = scenario.model_copy(update={"seed": self._check.seed})
-        what = str(moves[0]) if len(moves) == 1 else f"{len(moves)} assumed constants moved"
-        healthy, faulted = runs_of(scenario, f"{label} with {what}")
+        healthy, faulted = runs_of(scenario, f"{label} with {label_of(moves)}")
         if not (each.is_about_losses(moves[0].use) and has_lost_packets(each.pair.healthy)):
             healthy, _ = runs_of(each.pair.scenario, label)
         return scenario, (healthy, faulted)

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from twin.scenario.constants import ENDS, RATES, TABLE, Assumed
+from twin.scenario.constants import ENDS, RATES, TABLE, Assumed, Need
 from twin.scenario.notation import Reading
 from twin.scenario.saving import entries_of
 from twin.study.assumptions.dependence import AssumptionCheck, Change, Untried
-from twin.study.assumptions.moves import Move, Moves, Use, value_at
+from twin.study.assumptions.moves import Move, Moves, Use, label_of, value_at
 from twin.study.assumptions.needs import OF_FAULTS, OF_THE_JOB, has_lost_packets, needs_met
 from twin.study.batch.runner import Runner, all_finished
 from twin.study.batch.runs import Run, RunPair
@@ -30,6 +30,13 @@ class Measured(NamedTuple):
     pair: RunPair
 
 
+class Rerun(NamedTuple):
+    name: str
+    moves: Sequence[Move]
+    trial: FaultTrial
+    runs: tuple[Run, Run]
+
+
 class Contender:
     """One transport at the largest size, with the first seed's trial of each kind of fault."""
 
@@ -42,6 +49,9 @@ class Contender:
             name: needs_met(self.runs[name][1].scenario, [each.pair.faulted]) & OF_FAULTS
             for name, each in trials.items()
         }
+        for name in model.of_hosts:
+            if not trials[name].trial.rate.lasts_ps:  # It kills the job, sooner or later.
+                self.needs[name] &= {Need.SILENCE}
         self._slight = defaultdict[str, list[set[Move]]](list)
 
     def moves_for(self, name: str, moves: Moves) -> list[Move]:
@@ -61,16 +71,14 @@ class Contender:
         # A QP that outlives a brief fault may not, with less patience.
         return own if trial.is_brief() or _GROWTH * gain >= _SLIGHT else []
 
-    def note(self, name: str, moves: Sequence[Move], cost: FaultCost) -> None:
-        if abs(self.model.shift({name: cost}, {})) < _SLIGHT:
-            self._slight[name].append(set(moves))
-
-
-class Rerun(NamedTuple):
-    name: str
-    moves: Sequence[Move]
-    trial: FaultTrial
-    runs: tuple[Run, Run]
+    def cost_of(self, rerun: Rerun, pair: RunPair) -> FaultCost:
+        usual, cost = self.trials[rerun.name], rerun.trial.cost(*pair)
+        if usual.trial.occurrences > rerun.trial.occurrences:
+            # A fault that is now long comes once, which says little about the mean stall.
+            cost = cost._replace(stall_s=usual.trial.cost(*usual.pair).stall_s)
+        if abs(self.model.shift({rerun.name: cost}, {})) < _SLIGHT:
+            self._slight[rerun.name].append(set(rerun.moves))
+        return cost
 
 
 class LeadCheck:
@@ -93,7 +101,9 @@ class LeadCheck:
         return self._check
 
     def _corners(self) -> Iterator[Moves]:
-        groups = defaultdict[str | None, dict[Use, None]](dict)
+        """The time to failure has corners of its own, at both ends: a patient QP outlives more
+        flaps, but is also slower to give a dead host away."""
+        groups = defaultdict[tuple[str | None, bool], dict[Use, None]](dict)
         for each in self._contenders.values():
             for use in each.movable.defaults:
                 need, why = use.constant.need, Untried.DECIDED
@@ -106,15 +116,15 @@ class LeadCheck:
                 elif use.constant.better is None:
                     why = Untried.UNDIRECTED
                 else:
-                    groups[use.transport][use] = None
+                    groups[use.transport, need is Need.SILENCE][use] = None
                 self._check.pass_over(use, why)
-        for uses in groups.values():
+        for (_, cuts_both_ways), uses in groups.items():
             for is_better in (False, True):
                 moves = tuple(use.towards(is_better) for use in uses)
                 taken = {
                     move
                     for label, each in self._contenders.items()
-                    if self._changes({label: float(is_better)})
+                    if cuts_both_ways or self._changes({label: float(is_better)})
                     for name in each.trials
                     for move in each.moves_for(name, moves)
                 }
@@ -157,8 +167,7 @@ class LeadCheck:
                 _, refused = each.movable.moved(own)
                 self._check.note_tried(own, refused)
                 keys = each.movable.keys([move for move in own if move not in refused])
-                what = str(own[0]) if len(own) == 1 else f"{len(own)} assumed constants moved"
-                healthy, faulted = trial.runs(name, keys, f" with {what}")
+                healthy, faulted = trial.runs(name, keys, f" with {label_of(own)}")
                 healthy = healthy if has_lost_packets(pair.healthy) else each.runs[name][0]
                 yield Rerun(name, own, trial, (healthy, faulted))
             elif name in rates and rates[name].lasts_ps != trial.rate.lasts_ps:
@@ -177,8 +186,7 @@ class LeadCheck:
         pairs = all_finished(self._runner.run_pairs(rerun.runs for *_, rerun in reruns))
         costs = defaultdict[tuple[int, str], dict[str, FaultCost]](dict)
         for (number, label, rerun), pair in zip(reruns, pairs, strict=True):
-            cost = costs[number, label][rerun.name] = rerun.trial.cost(*pair)
-            self._contenders[label].note(rerun.name, rerun.moves, cost)
+            costs[number, label][rerun.name] = self._contenders[label].cost_of(rerun, pair)
         return [
             self._changes(
                 {

@@ -52,9 +52,10 @@ class FaultTrial(NamedTuple):
             "workload.steps": _FEW_STEPS - 1 + self.occurrences,
             "workload.checkpoint_every": _AFTER_EVERY_STEP,
         }
-        label = f"{self.cluster.label} seed={self.seed}{remark}"
+        label = f"{self.cluster.label} seed={self.seed}"
         faulted = self.cluster.changed(job | {"faults": self._faults(name)})
-        return Run(self.cluster.changed(job), f"{label} healthy"), Run(faulted, f"{label} {name}")
+        healthy = Run(self.cluster.changed(job), f"{label} healthy{remark}")
+        return healthy, Run(faulted, f"{label} {name}{remark}")
 
     def _faults(self, name: str) -> list[dict[str, object]]:
         fabric, element = self.cluster.scenario.fabric, self.rate.element
