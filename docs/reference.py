@@ -13,7 +13,7 @@ from pydantic.fields import FieldInfo
 
 from twin.cli.app import app
 from twin.scenario import Scenario, json_schema
-from twin.scenario.constants import TABLE, Assumed, Calibrated, Constant, Published
+from twin.scenario.constants import CONSTANTS, TABLE, Assumed, Calibrated, Constant, Published
 from twin.scenario.kinds import Kinds
 from twin.scenario.model import SettingsModel, fields_by_key, notation_of, one_line, written_default
 from twin.scenario.notation import rate
@@ -24,6 +24,7 @@ from twin.units import MAX_SIZE_BYTES, MAX_TIME_PS
 DOCS = Path(__file__).parent
 _NOTICE = "<!-- From here on, `python docs/reference.py` writes this page from the code. -->\n"
 _DOCSTRING = re.compile(r"^(.*?)(?: By default ((?:(?!\. ).)*)\.)?( Assumed\.)?$")
+_MARKS = {"assumed": "†", "calibrated": "‡"}
 
 Section = Mapping[str, type[SettingsModel]]
 """The models of a section by kind. One without kinds has the kind ""."""
@@ -70,7 +71,7 @@ def _keys(path: str, section: Section, seen: list[Section]) -> Iterator[str]:
         yield _table((f"`{section.tag}`", "Meaning"), _kind_rows(section))
     else:
         yield one_line(section[""].__doc__) + "\n"
-    yield _table(("Key", "Default", "Values", "Meaning"), _key_rows(fields, section))
+    yield _table(("Key", "Default", "Values", "Meaning"), _key_rows(path, fields, section))
     for key, by_kind in fields.items():
         field = next(iter(by_kind.values()))
         if (inner := _section_in([*field.metadata, field.annotation])) and inner not in seen:
@@ -94,7 +95,9 @@ def _kind_rows(section: Kinds[Any]) -> Iterator[Row]:
         yield _code(kinds) + ", the default" * (section.default in kinds), one_line(model.__doc__)
 
 
-def _key_rows(fields: Mapping[str, Mapping[str, FieldInfo]], kinds: Section) -> Iterator[Row]:
+def _key_rows(
+    path: str, fields: Mapping[str, Mapping[str, FieldInfo]], kinds: Section
+) -> Iterator[Row]:
     """A row for each key: first those of every kind, and then the others under their kinds."""
     groups = _grouped((tuple(by_kind), key) for key, by_kind in fields.items())
     for owners in sorted(groups, key=lambda owners: -len(owners)):
@@ -107,8 +110,20 @@ def _key_rows(fields: Mapping[str, Mapping[str, FieldInfo]], kinds: Section) -> 
             )
             yield "", "", "", f"**{which}:**"
         for key in groups[owners]:
-            cells = (_by_kind(fields[key], cell) for cell in (_default, _values, _meaning))
-            yield f"`{key}`", *cells
+            default, *rest = (_by_kind(fields[key], cell) for cell in (_default, _values, _meaning))
+            yield f"`{key}`", f"{default} {_marks(f'{path}.{key}')}".strip(), *rest
+
+
+def _marks(key: str) -> str:
+    """A key's standing, with the transports for which it holds if it has several."""
+    rows = [each for each in CONSTANTS if each.key == key]
+    is_mixed = len({each.standing for each in rows}) > 1
+    marks = (
+        _MARKS[each.standing] + f" ({', '.join(each.under)})" * is_mixed
+        for each in rows
+        if each.standing in _MARKS
+    )
+    return " ".join(dict.fromkeys(marks))
 
 
 def _by_kind(fields: Mapping[str, FieldInfo], cell: Callable[[FieldInfo], str]) -> str:
@@ -123,10 +138,9 @@ def _default(field: FieldInfo) -> str:
     """The fixed default, or else the rule that ends the docstring as "By default ..."."""
     if field.is_required():
         return "required"
-    _, rule, is_assumed = _DOCSTRING.findall(one_line(field.description))[0]
+    _, rule, _ = _DOCSTRING.findall(one_line(field.description))[0]
     fixed = written_default(field)
-    text = rule or ("" if fixed is None else json.dumps(fixed).strip('"'))
-    return (text + " †" * bool(is_assumed)).strip()
+    return rule or ("" if fixed is None else json.dumps(fixed).strip('"'))
 
 
 def _values(field: FieldInfo) -> str:

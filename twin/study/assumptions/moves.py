@@ -1,16 +1,17 @@
 """The assumed constants of a scenario, and the scenario with some at an end of their range."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from twin.scenario import Scenario, ScenarioError
-from twin.scenario.constants import CONSTANTS, Assumed, End
+from twin.scenario.constants import CONSTANTS, Assumed, End, Need
 from twin.scenario.model import SettingsModel, fields_by_key, notation_of
 from twin.scenario.notation import Reading
 from twin.scenario.saving import entries_of
 from twin.study.assumptions.needs import OF_THE_JOB
+from twin.study.batch.runs import FinishedRun
 
 
 class Use(NamedTuple):
@@ -85,6 +86,16 @@ class Movable:
             return None
         constant = move.use.constant
         return value_at(getattr(self.scenario, constant.section), constant, move.end)
+
+    def feels(self, move: Move, needs: Container[Need], run: FinishedRun) -> bool:
+        """Whether a move could change a run that met those needs. More patience changes nothing
+        unless a QP gave up, or has no shorter timer to resend by."""
+        need, better = move.use.constant.need, move.use.constant.better
+        if need not in needs or self.value(move) is None:
+            return False
+        if need is Need.SILENCE and move.end == better:
+            return bool(run.summary["qp_failures"] or self.scenario.transport.long_timeout_ps)
+        return True
 
     def keys(self, moves: Sequence[Move]) -> dict[str, object]:
         keys: dict[str, object] = {}

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from twin.scenario import Scenario
-from twin.scenario.constants import Need
+from twin.scenario.constants import ENDS, Need
 from twin.study.assumptions.dependence import AssumptionCheck, Change, Untried
 from twin.study.assumptions.moves import Movable, Move, Moves, Use, label_of
 from twin.study.assumptions.needs import OF_FAULTS, has_lost_packets, needs_met
@@ -30,7 +30,7 @@ class Contender:
         return self._has_losses and use.constant.need in OF_FAULTS
 
     def takes(self, move: Move) -> bool:
-        return move.use.constant.need in self.needs and self.movable.value(move) is not None
+        return self.movable.feels(move, self.needs, self.pair.run)
 
     def bound(self, of_losses: bool, is_better: bool) -> Score:
         """The furthest that such constants are taken to move its score."""
@@ -40,8 +40,7 @@ class Contender:
         if is_better:
             step_s = 0 if has_lost_packets(self.pair.healthy) else score.healthy_step_s
             return score._replace(deaths=0, step_s=min(step_s, score.step_s), lost_gpu_s=0)
-        deaths = 1 if Need.SILENCE in self.needs else score.deaths
-        return score._replace(deaths=deaths, step_s=math.inf, lost_gpu_s=math.inf)
+        return score._replace(step_s=math.inf, lost_gpu_s=math.inf)
 
 
 class WinnerCheck:
@@ -103,13 +102,14 @@ class WinnerCheck:
 
     def _corners(self) -> Iterator[Moves]:
         fastest = winners_of(self._usual, self._has_faults)[FASTEST]
-        for (transport, of_losses), group in self._groups().items():
-            uses = list(group)
-            if of_losses and self._restarts_under(transport):
-                # A patient QP outlives more flaps, but is also slower to give a dead host away.
-                if patience := [use for use in uses if use.constant.need is Need.SILENCE]:
-                    yield from (self._taken(u.towards(b) for u in patience) for b in (False, True))
-                uses = [use for use in uses if use not in patience]
+        for (_, of_losses), group in self._groups().items():
+            # The time to failure has corners of its own, at both ends: a patient QP outlives more
+            # flaps, but is also slower to give a dead host away.
+            patience = [use for use in group if use.constant.need is Need.SILENCE]
+            for end in ENDS:
+                if taken := self._taken(Move(use, end) for use in patience):
+                    yield taken
+            uses = [use for use in group if use not in patience]
             for is_better in (False, True):
                 moves = [use.towards(is_better) for use in uses]
                 users = {k: c for k, c in self._contenders.items() if any(map(c.takes, moves))}
@@ -122,10 +122,6 @@ class WinnerCheck:
 
     def _taken(self, moves: Iterable[Move]) -> Moves:
         return tuple(m for m in moves if any(c.takes(m) for c in self._contenders.values()))
-
-    def _restarts_under(self, transport: str | None) -> bool:
-        scenarios = (each.pair.scenario for each in self._contenders.values())
-        return any(s.workload.restart_takes_ps for s in scenarios if s.transport.kind == transport)
 
     def _changes(self, scores: Mapping[str, Score]) -> list[Change]:
         return changes_between(self._usual, {**self._usual, **scores}, self._has_faults)

@@ -56,20 +56,16 @@ class Contender:
 
     def moves_for(self, name: str, moves: Moves) -> list[Move]:
         """Those of the moves that could change what one kind of fault takes from goodput."""
-        own = [
-            move
-            for move in moves
-            if move.use.constant.need in self.needs[name] and self.movable.value(move) is not None
-        ]
+        trial, pair = self.trials[name]
+        own = [move for move in moves if self.movable.feels(move, self.needs[name], pair.faulted)]
         if not own or any(known.issuperset(own) for known in self._slight[name]):
             return []
-        trial, pair = self.trials[name]
         cost, is_better = trial.cost(*pair), own[0].end == own[0].use.constant.better
         gain = self.model.shift({name: FaultCost(slowdown=cost.slowdown)}, {})
-        if is_better:
+        if is_better and own[0].use.constant.need is not Need.SILENCE:
             return own if gain >= _SLIGHT else []
         # A QP that outlives a brief fault may not, with less patience.
-        return own if trial.is_brief() or _GROWTH * gain >= _SLIGHT else []
+        return own if (trial.is_brief() and not is_better) or _GROWTH * gain >= _SLIGHT else []
 
     def cost_of(self, rerun: Rerun, pair: RunPair) -> FaultCost:
         usual, cost = self.trials[rerun.name], rerun.trial.cost(*pair)

@@ -26,13 +26,16 @@ function scatter(chart, name) {
 function tornado(id, chart) {
   const traces = chart.series.map((series, n) => ({
     type: "bar", orientation: "h", name: series.name, y: series.x, x: series.y, marker: { color: [BLUE, ORANGE][n] },
-    text: series.text, textposition: "auto", constraintext: "none", textangle: 0, cliponaxis: false,
     hovertemplate: "%{y}: %{x:+.2f}%",
   }));
   const reach = [chart.band, -chart.band, ...chart.series.flatMap((series) => series.y)];
   const [least, most] = [Math.min(...reach), Math.max(...reach)];
   const span = most - least || 1;
-  // A label beside a bar of no length needs room too.
+  // Plotly gives a bar of no length no text, and that of a job that died has none.
+  const annotations = chart.series.flatMap((series, n) => series.text.map((text, row) => ({
+    text, x: series.y[row], y: row + (n ? 0.2 : -0.2), xanchor: series.y[row] < 0 ? "right" : "left",
+    showarrow: false, font: { size: 10.5, color: text.includes(":") ? RED : GREY },
+  }))).filter((each) => each.text);
   const hasWords = chart.series.some((series) => series.text.some((text) => text.includes(":")));
   const band = { type: "rect", layer: "below", yref: "paper", y0: 0, y1: 1, x0: -chart.band, x1: chart.band, fillcolor: "#e4e8ee", line: { width: 0 } };
   draw(id, traces, {
@@ -40,8 +43,9 @@ function tornado(id, chart) {
     showlegend: true,
     legend: { orientation: "h", y: 1, yanchor: "bottom" },
     bargap: 0.2,
+    annotations,
     shapes: [band, upright(0, { dash: "solid" })],
-    xaxis: axis(chart.y, { range: [least - 0.15 * span, Math.max(most + 0.15 * span, hasWords ? span : 0)] }),
+    xaxis: axis(chart.y, { range: [least - 0.15 * span, Math.max(most + 0.15 * span, hasWords ? most + 0.5 * span : 0)] }),
     yaxis: axis("", { type: "category", autorange: "reversed", ticksuffix: "  " }),
   });
 }
