@@ -202,7 +202,9 @@ _UET = (
 )
 
 _ROCE_AND_INFINIBAND = (
-    Published("transport.ib_timeout", "NCCL's default of NCCL_IB_TIMEOUT, since 2.23"),
+    Assumed("transport.ib_timeout", "20", "22", Need.SILENCE, "high",
+            "It sets the time to failure. NCCL's default of 20 gives 30 s by NVIDIA's formula, but "
+            "Alibaba's job outlived 1 min without a link, and not 2 (HPN, §9.3)."),
     Published("transport.ib_retry_count", "NCCL's default of NCCL_IB_RETRY_CNT"),
     Assumed("transport.ack_every", "1", "16", Need.TRAFFIC, None,
             "NICs coalesce their ACKs, by unpublished rules."),
