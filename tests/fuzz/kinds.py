@@ -11,6 +11,7 @@ from twin.scenario.transport.kinds import TRANSPORTS
 
 _SWITCHES = {
     "pfc": (True, False),
+    "adaptive_retransmission": (True, False),
     "shield": (True, False),
     "path_choice": POLICIES,
     "congestion_control": {

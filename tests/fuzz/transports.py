@@ -18,6 +18,7 @@ _CHOICES = {
         "retransmission": ("go_back_n", "selective_repeat"),
         "congestion_control": ("dcqcn", "dcqcn", "none"),
         "pfc": (True, True, False),
+        "adaptive_retransmission": (True, True, False),
     },
     "infiniband": {"routing": ("adaptive", "static"), "shield": (True, True, False)},
 }
@@ -185,6 +186,8 @@ def _dcqcn(dice, fabric, rtt_ps):
         0.3,
         cnp_gap=dice.pick(0, time(dice.spread(1000, 4 * rtt_ps))),
         dcqcn_g=dice.pick(0.001, 1 / 16, 1),
+        dcqcn_first_alpha=dice.pick(0.001, 1 / 16, 1),
+        dcqcn_byte_counter=dice.pick(0, size(dice.spread(100, 10**6))),
         dcqcn_alpha_period=time(dice.spread(1000, 4 * rtt_ps)),
         dcqcn_cut_period=dice.pick(0, time(dice.spread(1000, 4 * rtt_ps))),
         dcqcn_rise_period=time(dice.spread(TICK_PS, 4 * rtt_ps)),
@@ -198,6 +201,12 @@ def _dcqcn(dice, fabric, rtt_ps):
 def _roce(dice, fabric, chosen, rtt_ps):
     settings = _connection(dice, fabric, chosen, rtt_ps)
     settings |= dice.some(0.3, ecn_pmax=f"{dice.randint(0, 100)}%")
+    if fabric.planes > 1:
+        settings |= dice.some(0.4, bonded=True)
+    if chosen["adaptive_retransmission"] and "early_timeout" in settings:
+        settings |= dice.some(
+            0.5, early_timeout_max=time(2 * TICK_PS << settings.get("ib_timeout", 20))
+        )
     if chosen["pfc"]:
         settings |= dice.some(0.15, pfc_headroom=size(dice.spread(1, 8 * chosen["mtu"])))
     if chosen["congestion_control"] == "dcqcn":
@@ -219,6 +228,8 @@ def draw_settings(dice, fabric, chosen):
 
 def retry_waits_ps(transport):
     """The waits in a row without an answer after which a QP fails; None if it never gives up."""
+    if not transport.sprays and transport.adapts_timeout:
+        return [4 * TICK_PS << transport.ib_timeout] * max(1, transport.ib_retry_count)
     if not transport.sprays:
         return [4 * TICK_PS << transport.ib_timeout] * (transport.ib_retry_count + 1)
     if transport.exponential_retries == NEVER_GIVE_UP:

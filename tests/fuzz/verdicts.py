@@ -83,6 +83,11 @@ def _has_overflowed(case, run, tolled):
     return bool(counts["lost"] > tolled or counts["trimmed"] or is_refused)
 
 
+def _last_tries(transport):
+    """An adaptive timer's last wait is only what is left of its budget, so the one before tells."""
+    return _LAST_TRIES if transport.sprays else 1 + transport.adapts_timeout
+
+
 def _reason_for_qp_failure(case, run, shards, verdict, tolled):
     scenario, pair = case.scenario, (verdict.details["rank"], verdict.details["peer"])
     transport, waits_ps = scenario.transport, retry_waits_ps(scenario.transport)
@@ -94,12 +99,13 @@ def _reason_for_qp_failure(case, run, shards, verdict, tolled):
         tries, turned_away = len(waits_ps), run.packets["trimmed"] + run.packets["refused"]
         assert transport.count_trims and turned_away >= tries and run.recovery["nacks"] >= tries - 1
         return "trims"
-    assert any(qp["retries"] == len(waits_ps) - 1 for qp, _ in failed), "it had retries left"
+    retries = len(waits_ps) - 1 if transport.sprays else transport.ib_retry_count
+    assert any(qp["retries"] == retries for qp, _ in failed), "it had retries left"
     assert verdict.time_ps >= sum(waits_ps), "it gave up before its timeouts could have passed"
     if any(_scar_stops(scenario, pair, plane) for _, plane in failed):
         return "a permanent fault"
     assert sum(waits_ps) < case.patience_ps, "its retries outlast the storm"
-    since_ps = verdict.time_ps - sum(waits_ps[-_LAST_TRIES if transport.sprays else -1 :])
+    since_ps = verdict.time_ps - sum(waits_ps[-_last_tries(transport) :])
     paths = Paths(scenario.fabric)
     for strike in strikes_until(scenario, verdict.time_ps):
         if strike.end_ps >= since_ps - scenario.base_rtt_ps and paths.may_cross(pair, strike.ports):

@@ -29,7 +29,15 @@ def having(key: str) -> Callable[[Section], bool]:
     return lambda section: section.get(key) is not None
 
 
-ROWS: tuple[Row, ...] = ()
+def _has_dcqcn(section: Section) -> bool:
+    return section.get("congestion_control") == "dcqcn"
+
+
+ROWS: tuple[Row, ...] = (
+    Row("transport", "adaptive_retransmission", False, of_kind("roce")),
+    Row("transport", "dcqcn_first_alpha", 1, _has_dcqcn),
+    Row("transport", "dcqcn_byte_counter", 0, _has_dcqcn),
+)
 
 _ALWAYS_WRITTEN = {
     "fabric": (

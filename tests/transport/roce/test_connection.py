@@ -6,6 +6,7 @@ from tests.sim import MS, US, flows, simulate
 from tests.transport.roce.cases import KINDS, loss, run, setting
 
 _TIMEOUT_PS = 4096_000 << 20
+_PLAIN = {"adaptive_retransmission": False}
 
 
 @pytest.mark.parametrize(
@@ -39,29 +40,73 @@ def _outage(length=None):
     return [{"kind": "blackhole", "target": "nic5", "at": "1us", "for": length}]
 
 
-def test_a_lost_tail_waits_for_the_timeout():
-    result = run("dcqcn", flows((0, 5, "40kB")), faults=_outage("50us"))
+def test_without_adaptive_retransmission_a_lost_tail_waits_for_the_timeout():
+    result = run("dcqcn", flows((0, 5, "40kB")), faults=_outage("50us"), keys=_PLAIN)
     assert _TIMEOUT_PS < result.end_ps < _TIMEOUT_PS + 20 * US
     assert result.recovery["timeouts"] == 1
 
 
-def test_an_early_timeout_doubles_and_uses_no_retry():
-    keys = {"early_timeout": "100us", "ib_retry_count": 0}
+def test_each_qp_draws_its_first_wait_from_the_range():
+    step = flows(*((source, 5, "4kB") for source in range(16) if source != 5))
+    result = run("dcqcn", step, faults=_outage("50us"))
+    assert {flow.finish_ps // MS for flow in result.flows} == {2, 4, 8, 16}
+    assert result.recovery["timeouts"] == 15
+
+
+@pytest.mark.parametrize("keys", [_PLAIN, {}])
+def test_an_early_timeout_doubles_and_uses_no_retry(keys):
+    keys = keys | {"early_timeout": "100us", "ib_retry_count": 0}
     result = run("dcqcn", flows((0, 5, "40kB")), faults=_outage("1ms"), keys=keys)
     assert result.end_ps == pytest.approx((100 + 200 + 400 + 800) * US, abs=25 * US)
 
 
-@pytest.mark.parametrize("kind", ["dcqcn", "adaptive"])
+@pytest.mark.parametrize(("keys", "wait_us"), [({}, 800), (_PLAIN, 100)])
+def test_progress_halves_an_adaptive_wait_and_resets_a_plain_one(keys, wait_us):
+    """Four timeouts leave 1.6 ms. One ACK follows, and then the second step's packet is lost."""
+    step = {"op": "compute", "time": "1ms"}, flows((0, 5, "4kB"))
+    faults = [
+        {"kind": "blackhole", "target": "nic5", "at": at, "for": length}
+        for at, length in (("1ms", "1ms"), ("3.5ms", "50us"))
+    ]
+    result = run("dcqcn", *step, faults=faults, keys=keys | {"early_timeout": "100us"}, steps=2)
+    assert result.durations_ps[1] == pytest.approx(MS + wait_us * US, abs=25 * US)
+
+
+def test_a_qp_that_is_slow_to_ask_for_an_ack_does_not_time_out():
+    fabric = {"link_rate": "1Gb/s"}
+    keys = {"early_timeout": "300us", "ack_every": 64}
+    assert run("dcqcn", flows((0, 5, "1MB")), fabric=fabric, keys=keys).recovery["timeouts"] == 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys", "timeouts"), [("dcqcn", {}, 7), ("dcqcn", _PLAIN, 8), ("adaptive", {}, 8)]
+)
 @pytest.mark.parametrize("target", ["nic0/p0", "nic5/p0"])
-def test_a_qp_survives_a_dead_port_for_eight_timeouts(kind, target):
+def test_a_qp_survives_a_dead_port_until_its_retries_are_spent(kind, keys, timeouts, target):
     def with_port_down(length):
         fault = {"kind": "down", "target": target, "at": "20us", "for": length}
-        return run(kind, flows((0, 5, "4MB")), faults=[fault])
+        return run(kind, flows((0, 5, "4MB")), faults=[fault], keys=keys)
 
     assert with_port_down("19s").outcome.status == "completed"
     dead = with_port_down("40s")
     assert dead.events[-1].details["cause"] == "retries_exceeded"
-    assert dead.end_ps == pytest.approx(8 * _TIMEOUT_PS, abs=MS)
+    assert dead.end_ps == pytest.approx(timeouts * _TIMEOUT_PS, abs=MS)
+
+
+@pytest.mark.parametrize("fidelity", ["packet", "hybrid"])
+@pytest.mark.parametrize("target", ["nic0/p0", "nic5/p1"])
+def test_a_bond_runs_on_its_live_port_and_returns_to_both(fidelity, target):
+    keys = {"qps_per_peer": 2, "converge_after": "1ms", "early_timeout": "100us"}
+    fault = {"kind": "down", "target": target, "at": "1ms", "for": "12ms"}
+    settings = {"fabric": {"planes": 2, "link_rate": "100Gb/s"}, "fidelity": fidelity, "steps": 24}
+    step = flows((0, 5, "10MB"))
+    bond = run("dcqcn", step, keys=keys | {"bonded": True}, faults=[fault], **settings)
+    on_both_ps = (4096 + 82) / 4096 * 10**7 * 8 / 200 * 1000
+    assert bond.durations_ps[0] == pytest.approx(on_both_ps, rel=0.05)
+    assert bond.durations_ps[8] == pytest.approx(2 * on_both_ps, rel=0.05)
+    assert bond.durations_ps[-1] == pytest.approx(on_both_ps, rel=0.05)
+    for_good = [fault | {"for": None}]
+    assert run("dcqcn", step, keys=keys, faults=for_good, **settings).outcome.status == "job_failed"
 
 
 def test_qps_avoid_a_port_that_was_dead_before_the_run():

@@ -67,14 +67,26 @@ def test_dcqcn_keeps_the_queue_short_of_a_pause():
     assert with_dcqcn.recovery["cnps"] >= with_dcqcn.recovery["rate_cuts"] > 0
 
 
-def test_a_cut_halves_the_rate_and_each_rise_halves_what_is_missing():
+def _cost_of_one_cut_ps(**keys):
     """A brief slow link marks a few packets, and only one CNP is allowed."""
     fault = {"kind": "slow", "target": "nic1/p0", "factor": 0.5, "at": "20us", "for": "2us"}
     fabric = {"ecn_min": "1kB", "ecn_max": "2kB"}
-    settings = {"fabric": fabric, "faults": [fault], "keys": {"cnp_gap": "1s"}}
+    settings = {"fabric": fabric, "faults": [fault], "keys": {"cnp_gap": "1s"} | keys}
     cut, uncut = (run("dcqcn", flows((0, 1, "200MB")), **each) for each in (settings, {}))
     assert cut.recovery["rate_cuts"] == 1
-    assert cut.end_ps - uncut.end_ps == pytest.approx(0.3 * MS * (1 / 2) / (1 - 1 / 2), rel=0.01)
+    return cut.end_ps - uncut.end_ps
+
+
+@pytest.mark.parametrize("alpha", [1, 0.5])
+def test_a_cut_takes_half_of_alpha_and_each_rise_halves_what_is_missing(alpha):
+    cost_ps = _cost_of_one_cut_ps(dcqcn_byte_counter=0, dcqcn_first_alpha=alpha)
+    assert cost_ps == pytest.approx(0.3 * MS * (alpha / 2) / (1 - 1 / 2), rel=0.015)
+
+
+def test_the_byte_counter_raises_the_rate_too():
+    """The nth 2 MB after the cut go at 1 - 2^-n of the rate, where they would take 40 us."""
+    cost_ps = _cost_of_one_cut_ps(dcqcn_byte_counter="2MB", dcqcn_rise_period="1s")
+    assert cost_ps == pytest.approx(sum(0.04 * MS / (2**n - 1) for n in range(1, 20)), rel=0.03)
 
 
 @pytest.mark.parametrize("kind", ["dcqcn", "adaptive"])

@@ -52,8 +52,7 @@ def _resolve_shared_buffer(fabric: Fabric, problems: Problems) -> Fabric:
         published = SWITCHES[fabric.switch].buffer_bytes if fabric.switch else None
         fabric = fabric.model_copy(update={"shared_buffer_bytes": published})
         if published is None:
-            known = ", ".join(name for name, model in SWITCHES.items() if model.buffer_bytes)
-            message = f"`preset` needs a switch whose buffer is published ({known}); give a size"
+            message = f"`preset` needs fabric.switch ({', '.join(SWITCHES)}); or give a size"
             problems.add(("fabric", "shared_buffer"), message)
     elif fabric.shared_buffer_bytes is None and fabric.given("shared_buffer_alpha"):
         message = "has no effect without shared_buffer; leave it out"

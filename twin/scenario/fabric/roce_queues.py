@@ -1,5 +1,6 @@
 """The switches' buffers and ECN thresholds under RoCEv2 and InfiniBand."""
 
+from twin.scenario.fabric.hardware import switch_model
 from twin.scenario.fabric.queues import resolve_queues
 from twin.scenario.fabric.section import Fabric
 from twin.scenario.problems import Problems
@@ -28,24 +29,30 @@ def packet_bytes(mtu_bytes: int) -> int:
 
 
 def of_roce(transport: TransportSettings, given: Fabric, problems: Problems) -> Fabric:
-    """The fabric with the HPCC simulator's buffers and ECN thresholds, scaled to its links."""
-    scale = given.link_rate_bps / 25e9
-    full_bytes = packet_bytes(transport.mtu_bytes)
+    """The fabric with its switch model's buffer and ECN thresholds."""
+    model = switch_model(given.switch)
     fabric = given.with_defaults(
         trimming=False,
         ecn_last_hop=True,
-        shared_buffer_bytes=max(int(8e6 * scale), 128 * full_bytes),
+        shared_buffer_bytes=model.buffer_bytes,
         shared_buffer_alpha=1 / 8 if transport.is_lossless else 1.0,
     )
-    if not any(map(fabric.given, ("ecn_min_bytes", "ecn_max_bytes"))):
-        low_bytes = max(int(100e3 * scale), full_bytes)
-        if fabric.given("queue_bytes"):
-            low_bytes = min(low_bytes, fabric.queue_bytes // 5)
-        if fabric.shared_buffer_bytes:
-            alpha = fabric.shared_buffer_alpha
-            low_bytes = min(low_bytes, int(fabric.shared_buffer_bytes * alpha / (1 + alpha) / 5))
-        low_bytes = min(low_bytes, MOST_BUFFER_BYTES // 5)
-        fabric = fabric.with_defaults(ecn_min_bytes=low_bytes, ecn_max_bytes=max(1, 4 * low_bytes))
+    alpha, buffer_bytes = (
+        fabric.shared_buffer_alpha,
+        fabric.shared_buffer_bytes or model.buffer_bytes,
+    )
+    room_bytes = int(buffer_bytes * alpha / (1 + alpha))
+    if fabric.given("queue_bytes"):
+        room_bytes = min(room_bytes, fabric.queue_bytes)
+    # A default moves, in proportion, to stay within a small queue or clear of a given threshold.
+    ratio = model.ecn.max_bytes / model.ecn.min_bytes
+    high = max(1, min(model.ecn.max_bytes, room_bytes * 4 // 5))
+    low = round(high / ratio)
+    if fabric.given("ecn_max_bytes") and fabric.ecn_max_bytes <= low:
+        low = int(fabric.ecn_max_bytes / ratio)
+    if fabric.given("ecn_min_bytes") and fabric.ecn_min_bytes >= high:
+        high = min(int(fabric.ecn_min_bytes * ratio), MOST_BUFFER_BYTES)
+    fabric = fabric.with_defaults(ecn_min_bytes=low, ecn_max_bytes=high)
     return _settled(transport, given, fabric, problems)
 
 

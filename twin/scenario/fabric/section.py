@@ -66,9 +66,11 @@ class Fabric(SettingsModel):
     """A server or rack from `twin list systems`. It gives the defaults of gpus_per_node,
     gpus_per_host, nvlink_rate, nic and the jobs' `gpu`."""
     nic: Annotated[str | None, choice(*NICS)] = None
-    """A NIC model, which sets or checks planes and link_rate."""
+    """A NIC model, which sets or checks planes and link_rate. RoCE takes its DCQCN settings, by
+    default a ConnectX's."""
     switch: Annotated[str | None, choice(*SWITCHES)] = None
-    """A switch model, whose radix the T0s and T1s must fit."""
+    """A switch model, whose radix the T0s and T1s must fit. RoCE takes its buffer and its ECN
+    thresholds, by default a Spectrum-4's."""
     planes: Annotated[int, integer(1, MOST_PLANES)] = 8
     """The number of planes, which is also the number of ports on a NIC. A Clos and a rail-optimised
     fabric have 1 by default."""

@@ -89,6 +89,11 @@ class TransportSettings(SettingsModel):
         return self.congestion_control in ("rccc", "both")
 
     @property
+    def is_bonded(self) -> bool:
+        """Whether a QP with one path moves to another port of its NIC when its own is lost."""
+        return False
+
+    @property
     def plugin(self) -> Plugin | None:
         return None
 

@@ -1,4 +1,4 @@
-"""DCQCN at the sender, as NICs have it: no byte counter, and cuts in a row keep their target.
+"""DCQCN at the sender, as NICs have it: cuts in a row keep their target.
 
 Its timers are not events. What they would have done is worked out when the QP next needs it.
 """
@@ -10,24 +10,38 @@ _FULL_RATE = 0.9999
 
 
 @kernel
-def _rise(dcqcn: Dcqcn, flow: RoceQp, now_ps: int) -> None:
-    """Apply the increases due since the last cut. Each takes the rate halfway to the target.
+def _rise(dcqcn: Dcqcn, flow: RoceQp) -> None:
+    """Take the rate halfway to the target.
 
-    After `fast_rises` of them, the target rises too: once by `additive`, and then by `hyper`.
+    After `fast_rises` since a cut, the target rises too: once by `additive`, and then by `hyper`.
     """
-    while flow.rate and flow.cut_ps + (flow.rises + 1) * dcqcn.rise_period_ps <= now_ps:
-        if flow.rises >= dcqcn.fast_rises:
-            step = dcqcn.additive if flow.rises == dcqcn.fast_rises else dcqcn.hyper
-            flow.target_rate = min(1.0, flow.target_rate + step)
-        rate = (flow.rate + flow.target_rate) / 2
-        flow.rate, flow.rises = rate if rate < _FULL_RATE else 0.0, flow.rises + 1
+    if flow.rises >= dcqcn.fast_rises:
+        step = dcqcn.additive if flow.rises == dcqcn.fast_rises else dcqcn.hyper
+        flow.target_rate = min(1.0, flow.target_rate + step)
+    rate = (flow.rate + flow.target_rate) / 2
+    flow.rate, flow.rises = rate if rate < _FULL_RATE else 0.0, flow.rises + 1
+
+
+@inline
+def _run_timer(dcqcn: Dcqcn, flow: RoceQp, now_ps: int) -> None:
+    while flow.rate and flow.rise_ps <= now_ps:
+        flow.rise_ps += dcqcn.rise_period_ps
+        _rise(dcqcn, flow)
+
+
+@inline
+def _count(dcqcn: Dcqcn, flow: RoceQp, sent_bytes: int) -> None:
+    flow.counted_bytes += sent_bytes
+    while flow.rate and 0 < dcqcn.byte_counter_bytes <= flow.counted_bytes:
+        flow.counted_bytes -= dcqcn.byte_counter_bytes
+        _rise(dcqcn, flow)
 
 
 @inline
 def _update_alpha(dcqcn: Dcqcn, flow: RoceQp, now_ps: int) -> None:
     """Note a CNP. Each period, alpha = (1 - g) x alpha, plus g if the period had a CNP."""
     if flow.alpha_ps == 0:
-        flow.alpha, flow.alpha_ps = 1.0, now_ps + dcqcn.alpha_period_ps
+        flow.alpha, flow.alpha_ps = dcqcn.first_alpha, now_ps + dcqcn.alpha_period_ps
     elif flow.alpha_ps <= now_ps:
         quiet_periods = (now_ps - flow.alpha_ps) // dcqcn.alpha_period_ps
         alpha = (1 - dcqcn.g) * flow.alpha + dcqcn.g * flow.has_cnp
@@ -41,7 +55,7 @@ def on_cnp(roce: Roce, flow: RoceQp, now_ps: int) -> None:
     """Cut the rate to rate x (1 - alpha / 2), at most once in each `cut_period_ps`."""
     dcqcn = roce.dcqcn
     _update_alpha(dcqcn, flow, now_ps)
-    _rise(dcqcn, flow, now_ps)
+    _run_timer(dcqcn, flow, now_ps)
     if flow.rate == 0:
         flow.rate = flow.target_rate = 1.0
     elif now_ps - flow.cut_ps < dcqcn.cut_period_ps:
@@ -49,7 +63,8 @@ def on_cnp(roce: Roce, flow: RoceQp, now_ps: int) -> None:
     elif flow.rises:
         flow.target_rate = flow.rate
     flow.rate = max(dcqcn.least_rate, flow.rate * (1 - flow.alpha / 2))
-    flow.cut_ps, flow.rises = now_ps, 0
+    flow.cut_ps, flow.rise_ps = now_ps, now_ps + dcqcn.rise_period_ps
+    flow.rises = flow.counted_bytes = 0
     roce.counts.rate_cuts += 1
 
 
@@ -60,7 +75,8 @@ def pace(dcqcn: Dcqcn, flow: RoceQp, wire_bytes: int, now_ps: int) -> None:
     Up to one gap that this packet spent waiting for its port does not delay the next as well.
     """
     if flow.rate:
-        _rise(dcqcn, flow, now_ps)
+        _run_timer(dcqcn, flow, now_ps)
+        _count(dcqcn, flow, wire_bytes)
     if flow.rate:
         gap_ps = int(wire_bytes * dcqcn.link_ps_per_byte / flow.rate)
         flow.paced_ps = max(flow.paced_ps, now_ps - gap_ps) + gap_ps

@@ -20,9 +20,11 @@ def _dcqcn(settings: RcSettings, link_bps: int) -> Dcqcn:
         link_ps_per_byte=8e12 / link_bps,
         cnp_gap_ps=settings.cnp_gap_ps,
         g=settings.dcqcn_g,
+        first_alpha=settings.dcqcn_first_alpha,
         alpha_period_ps=settings.dcqcn_alpha_period_ps,
         cut_period_ps=settings.dcqcn_cut_period_ps,
         rise_period_ps=settings.dcqcn_rise_period_ps,
+        byte_counter_bytes=settings.dcqcn_byte_counter_bytes,
         fast_rises=settings.dcqcn_fast_rises,
         additive=settings.dcqcn_additive_bps / link_bps,
         hyper=settings.dcqcn_hyper_bps / link_bps,
@@ -31,6 +33,7 @@ def _dcqcn(settings: RcSettings, link_bps: int) -> Dcqcn:
 
 
 def _add_roce(transport: Transport, settings: RcSettings, fabric: Fabric) -> None:
+    least_wait_ps, most_wait_ps = settings.first_waits_ps
     transport.roce = Roce(
         is_selective=settings.is_selective,
         places_out_of_order=settings.places_out_of_order,
@@ -40,7 +43,10 @@ def _add_roce(transport: Transport, settings: RcSettings, fabric: Fabric) -> Non
         - ADDRESS_BYTES * settings.places_out_of_order,
         window=settings.window,
         ack_every=settings.ack_every,
-        first_wait_ps=settings.early_timeout_ps or settings.ack_timeout_ps,
+        is_bonded=settings.is_bonded,
+        adapts_timeout=settings.adapts_timeout,
+        least_wait_ps=least_wait_ps,
+        first_waits=(most_wait_ps // least_wait_ps).bit_length(),
         timeout_ps=settings.ack_timeout_ps,
         retry_limit=settings.ib_retry_count,
         dcqcn=_dcqcn(settings, fabric.link_rate_bps),

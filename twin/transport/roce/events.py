@@ -9,12 +9,13 @@ from twin.transport.cc import dcqcn
 from twin.transport.nic import device, opening, pools, writes
 from twin.transport.nic.records import NicRow, QpRow
 from twin.transport.nic.state import Transport
-from twin.transport.roce import feedback, readiness, receiver, sender
+from twin.transport.roce import ack_timer, feedback, readiness, receiver, sender
 
 
 @inline
 def open_qp(transport: Transport, qp: QpRow) -> None:
     clear_record(transport.roce.connections[qp.index])
+    ack_timer.draw_first_wait(transport, qp)
 
 
 @kernel
@@ -33,7 +34,8 @@ def post(transport: Transport, qp: QpRow, index: int, now_ps: int) -> None:
         device.enqueue(transport, transport.nics[qp.nic].ready, qp)
         transport.nics[qp.nic].send_ps = now_ps
     if qp.timeout_ps == NEVER:
-        qp.waiting_since_ps, qp.timeout_ps = now_ps, now_ps + transport.roce.first_wait_ps
+        wait_ps = ack_timer.wait_ps(transport.roce, transport.roce.connections[qp.index])
+        qp.waiting_since_ps, qp.timeout_ps = now_ps, now_ps + wait_ps
         device.set_deadline(transport, qp, min(qp.timeout_ps, transport.deadlines_ps[qp.index]))
 
 
@@ -91,11 +93,23 @@ def _repeat_frames(transport: Transport, nic: NicRow, now_ps: int) -> None:
 
 
 @inline
+def _vacate(transport: Transport, nic: NicRow, port: int) -> None:
+    """Have the QPs that wait for a port choose theirs again."""
+    waiting = transport.roce.port_queues[port].qps
+    while waiting.count:
+        qp = transport.qps[waiting.head]
+        device.dequeue(transport, waiting, qp, NONE)
+        device.enqueue(transport, nic.ready, qp)
+
+
+@inline
 def _on_change(transport: Transport, index: int, now_ps: int) -> None:
     nic = transport.nics[index]
     nic.changed_ps, nic.live_planes = NEVER, transport.carrier[index]
     for port in range(nic.first_port, nic.first_port + transport.settings.planes):
         _wake_port(transport, nic, port, now_ps)
+        if transport.roce.is_bonded:
+            _vacate(transport, nic, port)
         if transport.links.flow_control.mode == OFF:
             continue
         if (

@@ -5,14 +5,14 @@ from twin.jit import NONE, inline, kernel
 from twin.transport.nic import device, headers, pools
 from twin.transport.nic.records import ACKED, RETRIES_EXCEEDED, QpRow
 from twin.transport.nic.state import Transport
-from twin.transport.roce import readiness
+from twin.transport.roce import ack_timer, readiness
 
 
 @inline
 def _advance(transport: Transport, qp: QpRow, cack_psn: int, now_ps: int) -> None:
     flow, nic = transport.roce.connections[qp.index], transport.nics[qp.nic]
-    has_backed_off = flow.early_timeouts > 0
-    qp.cack_psn, qp.waiting_since_ps, qp.retries, flow.early_timeouts = cack_psn, now_ps, 0, 0
+    qp.cack_psn = cack_psn
+    is_sooner = ack_timer.on_progress(transport.roce, flow, qp, now_ps)
     if nic.job == 0:
         transport.traffic.progress_ps = max(transport.traffic.progress_ps, now_ps)
     while qp.oldest != NONE and transport.messages[qp.oldest].last_psn <= cack_psn:
@@ -22,7 +22,7 @@ def _advance(transport: Transport, qp: QpRow, cack_psn: int, now_ps: int) -> Non
         device.complete(transport, nic, index, now_ps)
     if qp.oldest == NONE:
         pools.give_ring(transport, qp)
-    if qp.oldest == NONE or has_backed_off:
+    if qp.oldest == NONE or is_sooner:
         readiness.set_timers(transport, qp)
 
 
@@ -68,20 +68,16 @@ def on_ack(transport: Transport, qp: QpRow, ack: Packet, now_ps: int) -> None:
 def check_timeout(transport: Transport, qp: QpRow, now_ps: int) -> None:
     """Go back or fail if a QP's ACK timeout has run out.
 
-    A QP with nothing outstanding is only waiting to send, so it times out only if its port is down.
+    A QP that awaits no ACK is only waiting to send, so it times out only if its port is down.
     """
-    flow, wait_ps = transport.roce.connections[qp.index], readiness.wait_ps(transport, qp)
-    if qp.oldest == NONE or now_ps < qp.waiting_since_ps + wait_ps:
+    roce, flow = transport.roce, transport.roce.connections[qp.index]
+    if qp.oldest == NONE or now_ps < qp.waiting_since_ps + ack_timer.wait_ps(roce, flow):
         return
     qp.waiting_since_ps = now_ps
-    if qp.next_psn == qp.cack_psn + 1 and transport.nics[qp.nic].live_planes >> flow.plane & 1:
+    if not ack_timer.is_running(flow, qp) and transport.nics[qp.nic].live_planes >> flow.plane & 1:
         return
     transport.recovery.timeouts += 1
-    if wait_ps < transport.roce.timeout_ps:
-        flow.early_timeouts += 1
-    elif qp.retries < transport.roce.retry_limit:
-        qp.retries += 1
-    else:
+    if not ack_timer.back_off(roce, flow, qp):
         device.fail(transport, qp, RETRIES_EXCEEDED, now_ps)
         return
     _go_back(transport, qp, now_ps)

@@ -5,6 +5,7 @@ from twin.jit import NEVER, NONE, apart, inline, kernel, lowest_bit
 from twin.transport.nic import device, pools
 from twin.transport.nic.records import ACKED, QpRow
 from twin.transport.nic.state import Transport
+from twin.transport.roce import ack_timer
 
 
 @inline
@@ -54,11 +55,27 @@ def _choose_plane(transport: Transport, qp: QpRow) -> None:
     flow.plane, flow.has_plane = lowest_bit(usable), 1
 
 
+@apart
+def _choose_in_bond(transport: Transport, qp: QpRow) -> None:
+    """Put a QP on port (NIC + peer + channel) mod count or, while that is lost, on the next.
+
+    A NIC sees its own carrier at once, and a peer's lost port once routing has withdrawn it.
+    """
+    nic, planes = transport.nics[qp.nic], transport.settings.planes
+    usable = (_usable_planes(transport, qp) & nic.live_planes) or nic.live_planes
+    plane = (nic.number + qp.peer + qp.channel) % planes
+    while usable and not usable >> plane & 1:
+        plane = (plane + 1) % planes
+    transport.roce.connections[qp.index].plane = plane
+
+
 @inline
 def join(transport: Transport, qp: QpRow, now_ps: int) -> None:
     """Put a QP at the back of its port's queue."""
     flow = transport.roce.connections[qp.index]
-    if not flow.has_plane or qp.denylist_version != transport.denylist_version:
+    if transport.roce.is_bonded:
+        _choose_in_bond(transport, qp)
+    elif not flow.has_plane or qp.denylist_version != transport.denylist_version:
         _choose_plane(transport, qp)
     queue = transport.roce.port_queues[transport.nics[qp.nic].first_port + flow.plane]
     wake_ps = max(now_ps, flow.paced_ps)
@@ -66,19 +83,12 @@ def join(transport: Transport, qp: QpRow, now_ps: int) -> None:
     device.enqueue(transport, queue.qps, qp)
 
 
-@inline
-def wait_ps(transport: Transport, qp: QpRow) -> int:
-    timeout_ps = transport.roce.timeout_ps
-    doublings = transport.roce.connections[qp.index].early_timeouts
-    return min(transport.roce.first_wait_ps << doublings, timeout_ps)
-
-
 @apart
 def set_timers(transport: Transport, qp: QpRow) -> None:
     """Set a QP's next deadline. The timeout runs from its last progress, while it has a message."""
-    is_idle = qp.oldest == NONE
-    qp.timeout_ps = NEVER if is_idle else qp.waiting_since_ps + wait_ps(transport, qp)
-    nak_ps = transport.roce.connections[qp.index].nak_ps or NEVER
+    flow = transport.roce.connections[qp.index]
+    due_ps = qp.waiting_since_ps + ack_timer.wait_ps(transport.roce, flow)
+    qp.timeout_ps, nak_ps = NEVER if qp.oldest == NONE else due_ps, flow.nak_ps or NEVER
     device.set_deadline(transport, qp, NEVER if qp.failure else min(qp.timeout_ps, nak_ps))
 
 

@@ -9,7 +9,7 @@ from twin.transport.cc import dcqcn
 from twin.transport.nic import device, pools, writes
 from twin.transport.nic.records import IN_FLIGHT, QpRow, SentPacket
 from twin.transport.nic.state import Transport
-from twin.transport.roce import readiness
+from twin.transport.roce import ack_timer, readiness
 from twin.transport.roce.state import ADDRESS_BYTES
 
 
@@ -34,8 +34,6 @@ def _take_psn(transport: Transport, qp: QpRow, now_ps: int) -> int:
         transport.traffic.retransmitted += 1
         bin_at(transport.links.time_bins, now_ps).retransmitted += 1
         return qp.resend_psn - 1
-    if qp.next_psn == qp.cack_psn + 1:
-        qp.waiting_since_ps = now_ps
     return writes.take_new_psn(transport, qp)
 
 
@@ -61,6 +59,7 @@ def send_next(transport: Transport, qp: QpRow, now_ps: int) -> int:
     sent.sent_ps, sent.state = now_ps, IN_FLIGHT
     packet = _write_packet(transport, qp, sent, psn)
     frame_bytes = packet.frame_bytes
+    ack_timer.on_send(transport.roce, flow, qp, psn, packet.flags & ACK_REQUEST != 0, now_ps)
     dcqcn.pace(transport.roce.dcqcn, flow, frame_bytes + GAP_BYTES, now_ps)
     emit(transport, qp, packet, flow.plane, now_ps)
     return frame_bytes

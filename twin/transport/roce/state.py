@@ -15,7 +15,13 @@ class RoceQp(Record):
     """Packets from `resend_psn` up to `resend_end_psn` are resent if last sent before this time."""
     paced_ps: I64
     """When its rate lets it send again."""
-    early_timeouts: I32
+    awaited_end_psn: I64
+    """The ACK timer runs while a packet below this PSN is unacknowledged."""
+    waited_ps: I64
+    """The sum of the waits that have run out since its last progress."""
+    doublings: I32
+    """How often its wait for an ACK is the least one doubled."""
+    has_timed_out: I8
     plane: I8
     has_plane: I8
 
@@ -35,6 +41,10 @@ class RoceQp(Record):
     alpha_ps: I64
     """The end of alpha's current period; 0 before the first CNP."""
     cut_ps: I64
+    rise_ps: I64
+    """When the timer next raises the rate."""
+    counted_bytes: I64
+    """What it has sent since the byte counter last did, or since `cut_ps`."""
     rises: I32
     """How many times the rate has risen since `cut_ps`."""
     has_cnp: I8
@@ -54,9 +64,11 @@ class Dcqcn(State):
     link_ps_per_byte: float
     cnp_gap_ps: int
     g: float
+    first_alpha: float
     alpha_period_ps: int
     cut_period_ps: int
     rise_period_ps: int
+    byte_counter_bytes: int
     fast_rises: int
     additive: float
     hyper: float
@@ -76,8 +88,12 @@ class Roce(State):
     header_bytes: int
     window: int
     ack_every: int
-    first_wait_ps: int
-    """The first wait for an ACK, which doubles up to `timeout_ps`."""
+    is_bonded: bool
+    adapts_timeout: bool
+    least_wait_ps: int
+    """The least wait for an ACK, which doubles up to `timeout_ps`."""
+    first_waits: int
+    """A new QP draws its wait from so many doublings of that, of which the first is none."""
     timeout_ps: int
     retry_limit: int
     dcqcn: Dcqcn

@@ -82,6 +82,7 @@ class PathCapacity(CapacityModel):
         self._tracer = Tracer(
             routes=self._routing.routes,
             sprays=self._sprays,
+            is_bonded=transport.is_bonded,
             samples=samples,
             stripes=transport.qps_per_peer,
             planes=topology.planes,

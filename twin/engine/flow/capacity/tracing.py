@@ -29,6 +29,7 @@ class Tracer(State):
     paths: Paths
     routes: Routes
     sprays: bool
+    is_bonded: bool
     samples: int
     """Live paths to follow in each plane, for a connection that sprays."""
     stripes: int
@@ -88,12 +89,14 @@ def _spray_in(tracer: Tracer, connection: TracedConnection, plane: int) -> bool:
 
 @inline
 def _plane_of(tracer: Tracer, connection: TracedConnection, channel: int) -> int:
-    """Peers and channels take the ports in turn."""
-    planes = tracer.planes
+    """Peers and channels take the ports in turn. In a bond they skip those without a route."""
+    planes, routed = tracer.planes, -1
+    if tracer.is_bonded:
+        routed = ecmp.planes_to(tracer.routes, connection.source, connection.destination)
     for turn in range(planes):
         plane = (connection.source + connection.destination + channel + turn) % planes
         ends = connection.source * planes + plane, connection.destination * planes + plane
-        if not (tracer.denied[ends[0]] or tracer.denied[ends[1]]):
+        if routed >> plane & 1 and not (tracer.denied[ends[0]] or tracer.denied[ends[1]]):
             return plane
     return 0
 
