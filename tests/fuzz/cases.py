@@ -123,6 +123,7 @@ def _draw_case(seed, folder):
     work["timeout"] = time(dice.spread(rtt_ps, span_ps) if is_impatient else patience_ps)
     layout = _draw_layout(dice, fabric) if dice.chance(0.2) else None
     document["transport"] = transports.draw_policy(dice, document["transport"])
+    document["transport"] = transports.draw_roce_nic(dice, document["transport"], fabric)
     return Case(document, load(document), is_impatient, patience_ps, layout)
 
 

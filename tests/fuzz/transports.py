@@ -18,7 +18,6 @@ _CHOICES = {
         "retransmission": ("go_back_n", "selective_repeat"),
         "congestion_control": ("dcqcn", "dcqcn", "none"),
         "pfc": (True, True, False),
-        "adaptive_retransmission": (True, True, False),
     },
     "infiniband": {"routing": ("adaptive", "static"), "shield": (True, True, False)},
 }
@@ -38,6 +37,23 @@ def draw_policy(dice, transport):
         return transport
     kept = {key: value for key, value in transport.items() if key not in _OF_EV_TABLE}
     return kept | {"path_choice": dice.choice(_CHOICES["uet"]["path_choice"])}
+
+
+def draw_roce_nic(dice, transport, fabric):
+    """What sets one RoCE NIC apart from another: its timer, a bond, and the rest of its DCQCN."""
+    if transport["kind"] != "roce":
+        return transport
+    keys = {"adaptive_retransmission": dice.chance(0.7)}
+    if keys["adaptive_retransmission"] and "early_timeout" in transport:
+        keys |= dice.some(
+            0.5, early_timeout_max=time(2 * TICK_PS << transport.get("ib_timeout", 20))
+        )
+    if fabric.planes > 1:
+        keys |= dice.some(0.4, bonded=True)
+    if transport["congestion_control"] == "dcqcn":
+        counter = dice.pick(0, size(dice.spread(100, 10**6)))
+        keys |= dice.some(0.3, dcqcn_first_alpha=dice.pick(0.001, 1), dcqcn_byte_counter=counter)
+    return transport | keys
 
 
 def draw_choices(dice, kind, fabric, mtu_bytes):
@@ -186,8 +202,6 @@ def _dcqcn(dice, fabric, rtt_ps):
         0.3,
         cnp_gap=dice.pick(0, time(dice.spread(1000, 4 * rtt_ps))),
         dcqcn_g=dice.pick(0.001, 1 / 16, 1),
-        dcqcn_first_alpha=dice.pick(0.001, 1 / 16, 1),
-        dcqcn_byte_counter=dice.pick(0, size(dice.spread(100, 10**6))),
         dcqcn_alpha_period=time(dice.spread(1000, 4 * rtt_ps)),
         dcqcn_cut_period=dice.pick(0, time(dice.spread(1000, 4 * rtt_ps))),
         dcqcn_rise_period=time(dice.spread(TICK_PS, 4 * rtt_ps)),
@@ -201,12 +215,6 @@ def _dcqcn(dice, fabric, rtt_ps):
 def _roce(dice, fabric, chosen, rtt_ps):
     settings = _connection(dice, fabric, chosen, rtt_ps)
     settings |= dice.some(0.3, ecn_pmax=f"{dice.randint(0, 100)}%")
-    if fabric.planes > 1:
-        settings |= dice.some(0.4, bonded=True)
-    if chosen["adaptive_retransmission"] and "early_timeout" in settings:
-        settings |= dice.some(
-            0.5, early_timeout_max=time(2 * TICK_PS << settings.get("ib_timeout", 20))
-        )
     if chosen["pfc"]:
         settings |= dice.some(0.15, pfc_headroom=size(dice.spread(1, 8 * chosen["mtu"])))
     if chosen["congestion_control"] == "dcqcn":

@@ -62,7 +62,7 @@ def _longest_trip_ps(scenario, run):
     """No packet waits for longer than all of the run's packets take at the slowest rate."""
     fabric, transport = scenario.fabric, scenario.transport
     rates_bps = [fabric.topology.slowest_rate_bps, getattr(transport, "receive_rate_bps", None)]
-    if transport.congestion_control == "dcqcn":
+    if run.recovery.get("rate_cuts"):
         rates_bps.append(transport.dcqcn_min_rate_bps)
     each_ps = fabric.wire_time_ps(transport.mtu_bytes + 256, min(filter(None, rates_bps)))
     for fault in scenario.faults:

@@ -99,8 +99,9 @@ class Assumed(Constant):
 
 _PAPER = "The MRC paper, arXiv:2605.04333"
 _SPEC = "OCP MRC Specification 1.0"
-_HPCC = "The HPCC simulator (Li et al., SIGCOMM 2019)"
 _DOCA = "NVIDIA DOCA, DCQCN CC Parameters"
+_DCQCN = f"{_DOCA}; for Pollara, AMD's recommended values, read in NVIDIA's units"
+_ECN = "Cumulus Linux's RoCE profile; for a Tomahawk, SONiC's default lossless profile"
 _SPRAYING = ("mrc", "uet")
 
 # fmt: off
@@ -216,19 +217,26 @@ _ROCE_AND_INFINIBAND = (
 )
 
 _ROCE = (
-    Published("fabric.shared_buffer", _HPCC, under=("roce",)),
-    Published("fabric.ecn_min", _HPCC, under=("roce",)),
-    Published("fabric.ecn_max", _HPCC, under=("roce",)),
-    Published("transport.ecn_pmax", _HPCC),
+    Assumed("transport.early_timeout", "0.25x", "1x", Need.LOSS, "low",
+            "ConnectX's default profile is not published. Users see resends after 2 ms or more."),
+    Assumed("transport.early_timeout_max", "2ms", "70ms", Need.LOSS, "low",
+            "Likewise. They have seen up to 16 ms. Other NICs are taken to do the same."),
+    Published("fabric.shared_buffer", "SONiC's largest pool for the switch model, or for "
+              "Tomahawk 6 its data sheet", under=("roce",)),
+    Published("fabric.ecn_min", _ECN, under=("roce",)),
+    Published("fabric.ecn_max", _ECN, under=("roce",)),
+    Published("transport.ecn_pmax", _ECN),
     Published("transport.cnp_gap", _DOCA),
-    Published("transport.dcqcn_g", _HPCC),
-    Published("transport.dcqcn_alpha_period", _DOCA),
-    Published("transport.dcqcn_cut_period", _DOCA),
-    Published("transport.dcqcn_rise_period", _HPCC),
-    Published("transport.dcqcn_fast_rises", _HPCC),
-    Published("transport.dcqcn_additive", _HPCC),
-    Published("transport.dcqcn_hyper", _HPCC),
-    Published("transport.dcqcn_min_rate", _HPCC),
+    Published("transport.dcqcn_g", _DCQCN),
+    Published("transport.dcqcn_first_alpha", _DCQCN),
+    Published("transport.dcqcn_alpha_period", _DCQCN),
+    Published("transport.dcqcn_cut_period", _DCQCN),
+    Published("transport.dcqcn_rise_period", _DCQCN),
+    Published("transport.dcqcn_byte_counter", _DCQCN),
+    Published("transport.dcqcn_fast_rises", _DCQCN),
+    Published("transport.dcqcn_additive", _DCQCN),
+    Published("transport.dcqcn_hyper", _DCQCN),
+    Published("transport.dcqcn_min_rate", _DOCA),
 )
 
 _CLUSTERMAPPER = (
@@ -274,7 +282,7 @@ CHOICES = {
     ),
     "transport": (
         "first_psn", "receive_rate", "dynamic_mpr_pool", "retire_after_failed_probes",
-        "pfc_headroom", "early_timeout",
+        "pfc_headroom",
     ),
     "workload": (
         "steps", "duration", "checkpoint_every", "restart_takes", "gpus_used_per_node",

@@ -165,12 +165,22 @@ def test_one_t1_of_hundreds_is_not_missed_by_a_small_sample():
 
 def test_roce_waits_out_its_timeout_when_its_one_path_dies():
     fault = {"kind": "down", "target": "p0-t1-1", "at": "1ms", "for": "5ms"}
-    network = {"transport": {"kind": "roce"}, "fabric": {"planes": 1, "link_rate": "800Gb/s"}}
+    transport = {"kind": "roce", "adaptive_retransmission": False, "congestion_control": "none"}
+    network = {"transport": transport, "fabric": {"planes": 1, "link_rate": "800Gb/s"}}
     op = {"op": "permutation", "size": "2MB"}
     packet, hybrid = both(COMPUTE, op, steps=8, faults=[fault], **network)
     assert max(packet.durations_ps) > 4000 * MS
     assert_alike(packet, hybrid)
     assert "misses its accuracy bounds more often" in hybrid.outcome.warnings[-1]
+
+
+def test_roce_resends_within_its_first_waits_when_its_one_path_is_back():
+    fault = {"kind": "blackhole", "target": "p0-t1-1", "at": "1ms", "for": "100ms"}
+    network = {"transport": {"kind": "roce"}, "fabric": {"planes": 1, "link_rate": "800Gb/s"}}
+    op = {"op": "permutation", "size": "2MB"}
+    packet, hybrid = both(COMPUTE, op, steps=8, faults=[fault], **network)
+    assert 100 * MS < max(packet.durations_ps) < 128 * MS
+    assert max(hybrid.durations_ps) == pytest.approx(max(packet.durations_ps), rel=0.1)
 
 
 def test_adaptive_infiniband_waits_out_its_timeout_after_a_short_flap():
@@ -225,7 +235,8 @@ def test_a_stall_ends_with_its_fault(others):
 
 def test_a_ring_that_is_cut_everywhere_loses_one_lap():
     fault = {"kind": "blackhole", "target": "p0-t0-0", "at": "500us", "for": "1ms"}
-    network = {"transport": {"kind": "roce"}, "fabric": {"planes": 1, "gpus_per_t0": 32}}
+    transport = {"kind": "roce", "early_timeout": "2ms"}  # The same first wait for every QP.
+    network = {"transport": transport, "fabric": {"planes": 1, "gpus_per_t0": 32}}
     ring = {"op": "all_gather", "size": "128kB"}
     packet, hybrid = both(COMPUTE, ring, gpus=32, steps=5, faults=[fault], **network)
     assert packet.packets["lost"] > 20

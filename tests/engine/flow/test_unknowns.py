@@ -49,7 +49,9 @@ def test_links_have_their_bytes_or_nothing(tmp_path, transport):
     faults = [
         {"kind": "loss", "target": target, "rate": "1%"} for target in ("nic0", "p0-t0-1/p0-t1-0")
     ]
-    settings = {"fabric": FABRIC, "transport": {"kind": transport}, "faults": faults}
+    # Hybrid counts no resends on a link, of which go-back-N has many.
+    keys = {"retransmission": "selective_repeat"} if transport == "roce" else {}
+    settings = {"fabric": FABRIC, "transport": {"kind": transport} | keys, "faults": faults}
     packet, hybrid = map(ends_of, run_both(tmp_path, flows, gpus=64, steps=4, **settings))
     assert all(row["sent_bytes"] != "0" for row in hybrid.values())
     assert {row[key] for row in hybrid.values() for key in ("marked", "queue_bytes")} == {""}
@@ -57,7 +59,7 @@ def test_links_have_their_bytes_or_nothing(tmp_path, transport):
         sum(int(row["sent_bytes"] or 0) for key, row in ends.items() if key[1] == "nic0")
         for ends in (hybrid, packet)
     )
-    assert next(sent) == pytest.approx(next(sent), rel=0.3 if transport == "roce" else 0.1)
+    assert next(sent) == pytest.approx(next(sent), rel=0.1)
 
 
 def test_a_dead_port_is_not_given_its_nic_s_bytes(tmp_path):

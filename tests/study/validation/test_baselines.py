@@ -31,7 +31,7 @@ def figure(row):
 
 def test_a_long_outage_outlasts_roces_retries_and_costs_mrc_a_plane(rows_of):
     rows = rows_of("nic-link-40s", SMALL)
-    retries_s = 8 * 4.096e-6 * 2**20
+    retries_s = 7 * 4.096e-6 * 2**20
     assert [figure(row) for row in rows[::2]] == pytest.approx([retries_s] * 2, abs=0.2)
     assert [figure(row) for row in rows[1::2]] == pytest.approx([100 * 7 / 8] * 2, abs=1.5)
     assert all(row.met for row in rows)

@@ -83,6 +83,17 @@ def test_a_cut_takes_half_of_alpha_and_each_rise_halves_what_is_missing(alpha):
     assert cost_ps == pytest.approx(0.3 * MS * (alpha / 2) / (1 - 1 / 2), rel=0.015)
 
 
+def test_a_qp_at_the_least_rate_does_not_sleep_through_its_rises():
+    """A slow link's queue takes it down to 1 Mb/s, at which a packet's gap would be 33 ms."""
+    fault = {"kind": "slow", "target": "nic1/p0", "factor": 0.01, "at": "20us", "for": "250us"}
+    settings = {"fabric": {"ecn_min": "1kB", "ecn_max": "2kB"}, "faults": [fault]}
+    result = run(
+        "dcqcn", flows((0, 1, "8MB")), keys={"dcqcn_cut_period": 0, "cnp_gap": 0}, **settings
+    )
+    assert 2.0 ** -result.recovery["rate_cuts"] < 1e6 / 400e9
+    assert result.end_ps < 2 * MS
+
+
 def test_the_byte_counter_raises_the_rate_too():
     """The nth 2 MB after the cut go at 1 - 2^-n of the rate, where they would take 40 us."""
     cost_ps = _cost_of_one_cut_ps(dcqcn_byte_counter="2MB", dcqcn_rise_period="1s")

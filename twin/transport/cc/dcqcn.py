@@ -79,4 +79,18 @@ def pace(dcqcn: Dcqcn, flow: RoceQp, wire_bytes: int, now_ps: int) -> None:
         _count(dcqcn, flow, wire_bytes)
     if flow.rate:
         gap_ps = int(wire_bytes * dcqcn.link_ps_per_byte / flow.rate)
-        flow.paced_ps = max(flow.paced_ps, now_ps - gap_ps) + gap_ps
+        if gap_ps > dcqcn.rise_period_ps:
+            flow.paced_ps, flow.owed_bytes = now_ps, wire_bytes
+        else:
+            flow.paced_ps = max(flow.paced_ps, now_ps - gap_ps) + gap_ps
+
+
+@kernel
+def pay_off(dcqcn: Dcqcn, flow: RoceQp, now_ps: int) -> None:
+    """Move `paced_ps` through a long gap one rise at a time, since each rise shortens the rest."""
+    while flow.owed_bytes and flow.paced_ps <= now_ps:
+        _run_timer(dcqcn, flow, flow.paced_ps)
+        gap_ps = int(flow.owed_bytes * dcqcn.link_ps_per_byte / (flow.rate or 1.0))
+        step_ps = min(gap_ps, flow.rise_ps - flow.paced_ps) if flow.rate else gap_ps
+        flow.owed_bytes *= 1 - step_ps / gap_ps if gap_ps else 0.0
+        flow.paced_ps += step_ps

@@ -167,11 +167,13 @@ def _serve_port(transport: Transport, nic: NicRow, port: int, now_ps: int) -> No
     queue = transport.roce.port_queues[port]
     ahead, index, queue.wake_ps = NONE, queue.qps.head, NEVER
     for _ in range(queue.qps.count if _is_open(transport, nic, port, now_ps) else 0):
-        qp, paced_ps = transport.qps[index], transport.roce.connections[index].paced_ps
+        qp, flow = transport.qps[index], transport.roce.connections[index]
+        if flow.owed_bytes:
+            dcqcn.pay_off(transport.roce.dcqcn, flow, now_ps)
         if not readiness.may_send(transport, qp):
             device.dequeue(transport, queue.qps, qp, ahead)
-        elif paced_ps > now_ps:
-            ahead, queue.wake_ps = index, min(queue.wake_ps, paced_ps)
+        elif flow.paced_ps > now_ps:
+            ahead, queue.wake_ps = index, min(queue.wake_ps, flow.paced_ps)
         else:
             device.dequeue(transport, queue.qps, qp, ahead)
             device.touch(transport, nic, qp, now_ps)

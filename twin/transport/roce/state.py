@@ -15,6 +15,8 @@ class RoceQp(Record):
     """Packets from `resend_psn` up to `resend_end_psn` are resent if last sent before this time."""
     paced_ps: I64
     """When its rate lets it send again."""
+    owed_bytes: F64
+    """What its rate has yet to allow of the last packet, at `paced_ps`."""
     awaited_end_psn: I64
     """The ACK timer runs while a packet below this PSN is unacknowledged."""
     waited_ps: I64
