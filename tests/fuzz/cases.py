@@ -86,6 +86,7 @@ def _draw_network(dice, seed, folder):
     shape, kind = fabric_of(), _TRANSPORTS[seed % len(_TRANSPORTS)]
     chosen = transports.draw_choices(dice, kind, shape, networks.draw_mtu(dice))
     section |= networks.draw_nodes(dice, shape) | networks.draw_queues(dice, chosen)
+    section |= networks.draw_hosts(Dice(f"{seed}/hosts"), section)
     if getattr(shape, "detours", None) is not None and chosen.get("routing") == "srv6":
         section |= dice.some(0.5, detours=f"{5 * dice.randint(0, 20)}%")
     fabric = fabric_of(transport=chosen)

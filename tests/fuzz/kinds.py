@@ -73,4 +73,6 @@ def of_run(case, run):
             kinds.add(f"tiers: {len(fabric.topology.by_tier)} in {fabric.kind}")
         if fabric.gpus_per_node > 1:
             kinds.add(f"{fidelity}: nvlink")
+        if fabric.topology.two_tiers and fabric.rails > 1:
+            kinds.add(f"{fidelity}: rails")
     return kinds

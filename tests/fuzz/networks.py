@@ -123,6 +123,18 @@ def draw_fabric(dice, kind):
     return section | shape | (_uplinks(dice, rate_gbps) if has_uplinks else {}), None
 
 
+def draw_hosts(dice, section):
+    """Hosts within the nodes, whose NICs are spread over T0s where the kind allows."""
+    node = section.get("gpus_per_node", 1)
+    if node == 1 or "file" in section or not dice.chance(0.6):
+        return {}
+    sizes = [n for n in range(1, node + 1) if node % n == 0]
+    keys = {"gpus_per_host": dice.choice(sizes)}
+    if section["kind"] == "multiplane" and section["t1_per_plane"]:
+        return keys | dice.some(0.3, rails=dice.choice(sizes))
+    return keys | ({"rails": node} if section["kind"] == "rail" else {})
+
+
 def draw_nodes(dice, fabric):
     nvlink = dice.some(
         0.6,

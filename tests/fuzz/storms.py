@@ -48,8 +48,9 @@ def _target(dice, fabric, kind, in_one_plane=False):
     if dice.chance(0.25) and not in_one_plane:
         devices = ("nic", "node", "gpu") if kind in ("down", "flap", "slow") else ("nic", "node")
         device = dice.choice(devices)
-        is_node = device == "node" and gpu != "*"
-        return f"{device}{gpu // fabric.gpus_per_node if is_node else gpu}"
+        if device == "node" and fabric.gpus_per_host < fabric.gpus_per_node and dice.chance(0.7):
+            device = "host"
+        return f"{device}{gpu if gpu == '*' else gpu // fabric.topology.gpus_in(device)}"
     return dice.choice([*links, "/".join(dice.sample((f"nic{gpu}", f"p{plane}"), 2))])
 
 

@@ -62,7 +62,7 @@ def test_the_quick_set_reaches_every_recovery_path_and_every_ending():
     of_rc = ("cnps", "rate_cuts", "pauses", "credit_packets")
     events = ("stall", "qp_failure", "carrier_lost", "mapper_found", "mapper_cleared")
     deaths = ("a deadlock", "a permanent fault", "a fault in its last tries", "a short job timeout")
-    of_each = ("completed", "job_failed", "resharded", "nvlink")
+    of_each = ("completed", "job_failed", "resharded", "nvlink", "rails")
     assert not missed(
         [
             *(*Recovery().values(), *fates, *of_rc, *events),

@@ -112,7 +112,7 @@ def test_every_gpu_has_an_efficiency_for_every_family():
 def test_a_model_alone_gets_its_usual_layout_and_its_gpus_nvlink():
     fabric = {"gpus": 16384, "gpus_per_node": 8}
     job = scenario(fabric=fabric, workload={"model": "llama3-405b", "gpu": "h800"})
-    assert dict(job.workload.parallel) == {"tp": 8, "cp": 1, "pp": 16, "dp": 128, "ep": 1, "vp": 1}
+    assert job.workload.parallel.sizes == {"tp": 8, "cp": 1, "pp": 16, "dp": 128, "ep": 1, "vp": 1}
     assert job.fabric.nvlink_rate_bps == 200 * 8 * 10**9
 
 

@@ -1,7 +1,9 @@
 """The programs of training jobs, against closed forms and against the packet engine."""
 
 import json
+from collections import defaultdict
 from graphlib import TopologicalSorter
+from itertools import product
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from twin.engine.estimate import estimate
 from twin.engine.plan import program_of
 from workloads import Collective, Compute, Moe
 from workloads.training.presets import MODELS
+from workloads.training.rank_order import stage_grids
 
 
 def job(model, gpus, parallel, fabric=None, **keys):
@@ -91,12 +94,56 @@ def test_buckets_hide_behind_the_last_backward_pass():
     assert exposed_s() == pytest.approx(exposed_s(bucket="20GB") / 8, rel=0.01)
 
 
+def groups_by_counting(order, sizes, axes):
+    """Counts ranks through the order one by one, and joins those that differ only in `axes`."""
+    groups = defaultdict(set)
+    for rank, place in enumerate(product(*(range(sizes[axis]) for axis in reversed(order)))):
+        others = (n for axis, n in zip(reversed(order), place, strict=True) if axis not in axes)
+        groups[tuple(others)].add(rank)
+    return set(map(frozenset, groups.values()))
+
+
+@pytest.mark.parametrize(
+    ("order", "dense", "expert"),
+    [
+        (None, "tp cp dp pp", "tp ep edp pp"),  # Megatron's two generators of ranks
+        ("cp-ep-dp-tp-pp", "cp dp tp pp", "ep edp tp pp"),
+        ("tp-cp-ep-pp-dp", "tp cp ep pp rest", "tp cp ep pp rest"),
+    ],
+)
+def test_groups_follow_the_order(order, dense, expert):
+    sizes = {"tp": 2, "cp": 2, "pp": 2, "dp": 8, "ep": 4}
+    training = job("mixtral-8x7b", 64, sizes | {"order": order}).workload.job()
+    sizes |= {"edp": 4, "rest": 2}
+    stages = stage_grids(training, np.arange(64))
+    for layer, names, along, axes in (
+        (0, dense, (3,), {"tp"}),
+        (0, dense, (2,), {"cp"}),
+        (0, dense, (0, 1, 2), {"cp", "dp", "ep", "rest"}),
+        (1, expert, (1,), {"ep"}),
+        (1, expert, (0, 2), {"edp", "cp", "rest"}),
+    ):
+        grids = [np.moveaxis(stage[layer], along, range(len(along))) for stage in stages]
+        rows = (grid.reshape(np.prod(grid.shape[: len(along)]), -1).T for grid in grids)
+        found = {frozenset(row.tolist()) for some in rows for row in some}
+        assert found == groups_by_counting(names.split(), sizes, axes)
+
+
+def test_an_order_alone_keeps_the_usual_sizes_and_must_place_each():
+    usual, other = (job("llama3-70b", 256, each) for each in (None, {"order": "tp-pp-dp"}))
+    assert usual.workload.parallel.sizes == other.workload.parallel.sizes
+    assert program_of(other).roles[1].members[0] == 8
+    for order, message in (("tp-dp", "a place for pp"), ("tp-tp", "once"), (3, "not an order")):
+        with pytest.raises(twin.ScenarioError, match=message):
+            job("llama3-70b", 256, {"order": order})
+
+
 def test_deepseeks_layout():
     program = program_of(job("deepseek-v3", 2048, {"pp": 16, "ep": 64}, global_batch=256))
     dispatches = [node for node in nodes_of(program, 1, Moe) if node.name == "moe_dispatch"]
     between, inside = dispatches[:2]
-    assert between.groups.members[:8].tolist() == list(range(64, 128, 8))
-    assert inside.groups.members[:8].tolist() == list(range(64, 72))
+    assert between.groups.members[:8].tolist() == list(range(128, 192, 8))
+    assert inside.groups.members[:8].tolist() == list(range(128, 136))
     assert inside.copies == 4 * 4096 * 8
     assert 3 < between.copies / (4 * 4096) < 4
     # Two microbatches and two hops, each with the same loads going forward and back.
@@ -110,7 +157,7 @@ def test_deepseeks_layout():
 
 def test_llamas_layout_shares_its_objects():
     program = program_of(job("llama3-405b", 1024, {"tp": 8, "pp": 16}))
-    assert program.roles[1].members[:9].tolist() == [*range(8, 16), 136]
+    assert program.roles[1].members[:9].tolist() == list(range(64, 73))
     assert len({id(node.members) for node in nodes_of(program, 1, Compute)}) == 1
     assert len({node.groups for node in nodes_of(program, 1, Collective)}) == 2
 

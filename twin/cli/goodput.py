@@ -19,9 +19,6 @@ from twin.cli.common import (
 )
 from twin.errors import OptionError
 
-_SIZES = tuple(2**power for power in range(10, 18))
-_FAULTS_ON = (1024, 4096)
-
 
 def goodput(
     source: Annotated[
@@ -67,8 +64,8 @@ def goodput(
 
         question = study.GoodputQuestion(
             listed(transports) or list(TRANSPORTS),
-            _sizes("--gpus", gpus) or _SIZES,
-            _sizes("--faults-on", faults_on) or _FAULTS_ON,
+            _sizes("--gpus", gpus),
+            _sizes("--faults-on", faults_on),
             study.load_rates(rates),
             seeds,
             not no_assumptions,

@@ -15,7 +15,7 @@ from twin.topology.interface import Topology
 def senders(topology: Topology, change: Transition) -> Numbers:
     """Return the ports whose outgoing links a transition affects."""
     selection = change.selection
-    if change.effect == "slow" and selection.kind in ("gpu", "node"):
+    if change.effect == "slow" and selection.computes:
         return np.zeros(0, np.int64)
     own = topology.ports_of(selection)
     leaving, entering = own, topology.peers(own)

@@ -64,7 +64,7 @@ def situations_before(script: FaultScript, end_ps: float) -> int:
             break
         for target in fault.target:
             selection = resolver.parts(target)[0].selection
-            if fault.effect == "slow" and selection.kind in ("gpu", "node"):
+            if fault.effect == "slow" and selection.computes:
                 continue  # It changes only compute.
             kind = fault.kind, fault.value, fault.affected_direction
             own = *kind, topology.extent(selection)[0], selection.count

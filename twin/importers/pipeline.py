@@ -21,7 +21,7 @@ from twin.io.files import InputFile
 from twin.io.times import MINUTE_US, SECOND_US, YEARS, TimeReader, find_zone
 from twin.scenario.loader import load
 from twin.scenario.scenario import Scenario
-from twin.scenario.targets.built_in import is_built_in
+from twin.scenario.targets.built_in import is_built_in, is_reserved, unshadowed
 from twin.scenario.targets.resolver import Names, expand
 from twin.units import US
 
@@ -90,15 +90,15 @@ def import_files(request: ImportRequest) -> Imported:
     outages, placed = inference.place(list(filter(window.holds, wanted)))
     outages = lengthen_instants(outages, evidence)
     outages.sort(key=lambda each: (each.start_us, natural(each.port), each.kind))
-    keys = {each: _key(each, base.scenario.names) for each in placed.values()}
+    keys = _keys(list(placed.values()), base.scenario)
     faults = _new_only([(keys[placed[each.port]], each) for each in outages], base, evidence)
     _note_assumptions(evidence, clock, window, wanted)
 
     zone = clock.zone or UTC
     names = {
-        keys[each]: each.targets
+        keys[each]: _spelt(each, base.scenario.names)
         for each in sorted(keys, key=lambda each: natural(each.name))
-        if keys[each] not in base.scenario.names and not is_built_in(keys[each])
+        if keys[each] not in base.scenario.names and not _is_own_target(keys[each], each)
     }
     template = base.template(window, zone, request.out.parent)
     lines = [fault_line(outage, name, window, zone) for name, outage in faults]
@@ -161,13 +161,28 @@ def _check_clock_change(outages: list[Outage], clock: TimeReader) -> None:
                 )
 
 
-def _key(placed: PlacedName, names: Names) -> str:
+def _keys(placed: Sequence[PlacedName], base: Scenario) -> dict[PlacedName, str]:
+    lists = [*(each.targets for each in placed), *(fault.target for fault in base.faults)]
+    in_use = {target for each in (*lists, *base.names.values()) for target in each}
+    in_use = set(filter(is_built_in, in_use - base.names.keys()))
+    return {each: _key(each, base.names, in_use) for each in placed}
+
+
+def _spelt(placed: PlacedName, names: Names) -> tuple[str, ...]:
+    return tuple(unshadowed(target, names) for target in placed.targets)
+
+
+def _is_own_target(name: str, placed: PlacedName) -> bool:
+    return is_built_in(name) and (name,) == placed.targets
+
+
+def _key(placed: PlacedName, names: Names, in_use: set[str]) -> str:
     """The user's name, unless it means something else to the twin or in their scenario."""
     name, copies = placed.name, 1
-    if is_built_in(name) and (name,) != placed.targets:
+    if (is_reserved(name) or name in in_use) and not _is_own_target(name, placed):
         name += " (host)"
     key = name
-    while key in names and tuple(expand(key, names)) != placed.targets:
+    while key in names and tuple(expand(key, names)) != _spelt(placed, names):
         copies += 1
         key = f"{name} ({copies})"
     return key

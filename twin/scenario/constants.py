@@ -277,7 +277,7 @@ CHOICES = {
     "fabric": (
         "gpus", "planes", "link_rate", "uplink_rate", "core_rate", "gpus_per_node", "gpus_per_host",
         "radix", "gpus_per_t0", "t1_per_plane", "links_per_pair", "oversubscription", "tiers",
-        "gpus_per_pod", "gpus_per_group", "core_links_per_pair", "n", "k",
+        "gpus_per_pod", "gpus_per_group", "core_links_per_pair", "n", "k", "rails",
         "uplink_latency", "t1_latency", "core_latency", "core_switch_latency",
     ),
     "transport": (

@@ -163,7 +163,7 @@ class LossFault(_Directed, Fault):
 
 
 class SlowFault(Fault):
-    """The compute of a GPU or a node runs slower, or the links of anything else."""
+    """The compute of a GPU, a host or a node runs slower, or the links of anything else."""
 
     kind: Literal["slow"] = "slow"
     effect, takes, noun, verb = "slow", "any", "slowdown", "slows to {percent} of its speed"

@@ -11,7 +11,7 @@ from twin.scenario.fault_kinds import FAULT_KINDS, TARGETS, Fault, RebootFault
 from twin.scenario.model import as_mapping
 from twin.scenario.notation import Reading
 from twin.scenario.problems import Key, Problems, listed
-from twin.scenario.targets.built_in import is_built_in
+from twin.scenario.targets.built_in import is_reserved, unshadowed
 from twin.scenario.targets.resolver import Names, Resolver, walk
 from twin.topology.interface import Topology
 from twin.topology.selections import Part
@@ -55,7 +55,8 @@ class FaultTargets:
         if self._topology and count > 1:
             part = target.parts[0]
             element = self._topology.nth(part.selection, index - self._ends[position] + count)
-            target = FaultTarget(element.name, (part._replace(selection=element),))
+            name = unshadowed(element.name, self._own_names)
+            target = FaultTarget(name, (part._replace(selection=element),))
         if self._group is None or target.name in self._own_names:
             return target
         name = self._group if self.count == 1 else f"{self._group} ({target.name})"
@@ -66,7 +67,7 @@ def read_names(value: object, topology: Topology | None, problems: Problems) -> 
     names = {}
     for name, targets in (as_mapping(value, ("names",), problems) or {}).items():
         try:
-            if is_built_in(name) or name != name.strip() or not name:
+            if is_reserved(name) or name != name.strip() or not name:
                 raise ValueError("is already an element's name, or is blank; choose another")
             names[name] = TARGETS.read(targets, None)
         except ValueError as refusal:

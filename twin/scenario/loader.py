@@ -252,7 +252,7 @@ _NODE_KEYS = ("gpus_per_node", "gpus_per_host", "system")
 _SHAPE_KEYS = (
     *("kind", "gpus", "planes", "gpus_per_t0", "t1_per_plane", "links_per_pair"),
     *("n", "k", "tiers", "radix", "oversubscription", "gpus_per_pod", "gpus_per_group"),
-    *_NODE_KEYS,
+    *(*_NODE_KEYS, "rails"),
 )
 
 

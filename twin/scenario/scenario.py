@@ -75,7 +75,7 @@ class Scenario(TopLevelKeys):
     """The job."""
     other_jobs: dict[str, Annotated[Workload, _WITHOUT_MAIN_KEYS]] = Field(default_factory=dict)
     """Workloads that share the fabric, by name. Each repeats its step for as long as `workload`
-    runs, so it takes no key from `steps` to `restart_takes`."""
+    runs, so it takes no key from `steps` to `spare`."""
     faults: tuple[Annotated[Fault, FAULT_KINDS], ...] = ()
     """What goes wrong."""
     expect: Expect = Expect()

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from twin.engine.estimate import Estimate, estimate
 from twin.engine.layout import Layout
 from twin.engine.simulation import Simulation
@@ -12,6 +14,7 @@ from twin.runs.console import slow_run_warning, wall_time
 from twin.scenario import Scenario, Workload, format_rate, format_size, format_time
 from twin.scenario.fabric.prices import Bill, Prices, bill, load_prices
 from twin.scenario.fabric.sizing import Bought
+from twin.telemetry.goodput import job_gpus
 from twin.telemetry.wording import counted, describe_fabric, describe_model, format_seconds
 from twin.units import seconds
 
@@ -24,6 +27,8 @@ def facts(scenario: Scenario, bought: Bought, prices: Prices) -> dict[str, Any]:
         "kind": fabric.kind,
         "gpus": fabric.gpus,
         "gpus_per_node": fabric.gpus_per_node,
+        "gpus_per_host": fabric.gpus_per_host,
+        "job_gpus": job_gpus(scenario),
         "planes": fabric.planes,
         "switches": topology.switches,
         "links": topology.links,
@@ -60,6 +65,7 @@ def describe(scenario: Scenario, bought: Bought, prices: Prices) -> str:
             f"{topology.average_path_links:.3g} links on average and "
             f"{topology.longest_path_links} at most",
             f"Hardware:  {_describe_hardware(bought, prices)}",
+            *_describe_hosts(scenario),
             f"Workload:  {length}, {counted(len(scenario.faults), 'fault')}",
             *_describe_jobs(scenario),
             f"Step:      about {format_seconds(cost.step_s)} on a healthy fabric",
@@ -103,28 +109,44 @@ def _model_facts(workload: Workload) -> dict[str, Any]:
         "model": workload.model.name,
         "parameters": workload.model.architecture.parameters,
         "active_parameters": workload.model.architecture.active_parameters,
-        "parallel": dict(workload.parallel),
+        "parallel": workload.parallel.sizes,
+        "order": workload.parallel.order,
         "microbatches": workload.job().microbatches,
     }
 
 
+def _describe_hosts(scenario: Scenario) -> Iterator[str]:
+    fabric, used = scenario.fabric, scenario.workload.gpus_used_per_node
+    topology, size = fabric.topology, fabric.gpus_per_host
+    t0s = len(np.unique(topology.leaf_of(np.arange(size))))
+    if fabric.system or used or t0s > 1 or topology.hosts > topology.nodes:
+        yield (
+            f"Hosts:     {topology.hosts:,} of {counted(size, 'GPU')}, each on "
+            f"{counted(t0s, 'T0')} of a plane, in {counted(topology.nodes, 'node')}"
+        )
+    if used:
+        spares = counted((fabric.gpus_per_node - used) // size, "spare host")
+        yield (
+            f"           The job has {counted(job_gpus(scenario), 'GPU')}: {used} of a node's "
+            f"{fabric.gpus_per_node}, which leaves it {spares}."
+        )
+
+
 def _describe_jobs(scenario: Scenario) -> Iterator[str]:
     fabric, workload = scenario.fabric, scenario.workload
-    if workload.model:
+    if workload.model and workload.parallel:
         job = workload.job()
         yield f"Model:     {workload.model.name}, {describe_model(job.model)}"
-        sizes = ", ".join(f"{name} {size}" for name, size in workload.parallel or () if size > 1)
+        sizes = ", ".join(f"{name} {n}" for name, n in workload.parallel.sizes.items() if n > 1)
         yield (
             f"Layout:    {counted(len(workload.gpus(fabric)), 'GPU')}{sizes and ' as '}{sizes}; "
             f"{counted(job.microbatches, 'microbatch', 'microbatches')} of "
             f"{counted(job.micro_batch * job.sequence, 'token')} on each replica"
         )
         yield f"Nodes:     {counted(fabric.gpus_per_node, 'GPU')} in each NVLink domain"
-        if job.tp > fabric.gpus_per_node:
-            yield (
-                f"           TP traffic crosses the fabric, since fabric.gpus_per_node is "
-                f"{fabric.gpus_per_node}."
-            )
+        if job.tp > (used := workload.used_per_node(fabric)):
+            key = "gpus_used_per_node" if workload.gpus_used_per_node else "fabric.gpus_per_node"
+            yield f"           TP traffic crosses the fabric, since {key} is {used}."
         yield f"Compute:   {_describe_compute(workload)}"
     elif workload.trace:
         yield f"Trace:     {workload.trace.names[0]}, on {counted(workload.trace.ranks, 'rank')}"

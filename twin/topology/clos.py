@@ -2,16 +2,21 @@
 
 Each tier is made of blocks: a T0, the T1s of a pod, and so on. Every switch of a block has its own
 few parents in the block above, and shares them with the switch in its place in the sibling blocks.
+
+Consecutive NICs take turns among `rails` T0s until those are full, and then go on to the next so
+many. With as many rails as a host has NICs, each T0 has one NIC of each of its hosts.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from twin.topology.graph import Graph, Numbers, plugged
 from twin.topology.interface import Topology
+
+N = TypeVar("N", int, Numbers)
 
 
 class Stage(NamedTuple):
@@ -30,6 +35,8 @@ class Clos(Topology):
     """Its sizes come from formulas, so that many shapes can be tried without wiring them."""
 
     gpus_per_t0: int
+    rails: int
+    """It divides the GPUs."""
     stages: tuple[Stage, ...]
 
     def describe(self) -> str:
@@ -39,13 +46,25 @@ class Clos(Topology):
     def _on_planes(self) -> str:
         return f"on {self.planes} plane{'s' * (self.planes > 1)}"
 
-    def leaf_of(self, gpus: Numbers) -> Numbers:
-        return gpus // self.gpus_per_t0
+    def leaf_of(self, gpus: N) -> N:
+        return gpus // (self.gpus_per_t0 * self.rails) * self.rails + gpus % self.rails
+
+    def downlink_of(self, gpus: N) -> N:
+        """The port of its T0 that each NIC is plugged into."""
+        return gpus // self.rails % self.gpus_per_t0
+
+    def gpu_at(self, t0: N, downlink: N) -> N:
+        """The NIC on a T0's port. For an empty port, that is beyond the last."""
+        return (t0 // self.rails * self.gpus_per_t0 + downlink) * self.rails + t0 % self.rails
+
+    def gpus_under(self, t0: int) -> range:
+        stop = min(self.gpu_at(t0, self.gpus_per_t0), self.gpus)
+        return range(self.gpu_at(t0, 0), stop, self.rails)
 
     @cached_property
     def t0_per_plane(self) -> int:
-        """The number of T0s in a plane, of which the last may be part full."""
-        return -(-self.gpus // self.gpus_per_t0)
+        """The number of T0s in a plane, of which the last of each rail may be part full."""
+        return count_t0s(self.gpus, self.gpus_per_t0, self.rails)
 
     def blocks(self) -> list[tuple[int, int]]:
         """The blocks of each tier of a plane, and the switches in each block."""
@@ -144,3 +163,12 @@ class Clos(Topology):
     @cached_property
     def longest_path_links(self) -> int:
         return 2 * self.height + 2
+
+
+class Rail(Clos):
+    def describe(self) -> str:
+        return f"{self._on_planes} of {len(self.by_tier)} rail-optimised tiers"
+
+
+def count_t0s(gpus: int, gpus_per_t0: int, rails: int) -> int:
+    return -(-gpus // (gpus_per_t0 * rails)) * rails

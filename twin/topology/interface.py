@@ -62,6 +62,7 @@ class Topology(ABC):
     planes: int
     """The ports of a NIC."""
     gpus_per_node: int
+    gpus_per_host: int
     nic_latency_ps: int
     by_tier: tuple[Tier, ...]
     """From T0 up, two at least. Any higher tiers are like the last."""
@@ -108,6 +109,14 @@ class Topology(ABC):
     @property
     def nodes(self) -> int:
         return self.gpus // self.gpus_per_node
+
+    @property
+    def hosts(self) -> int:
+        return self.gpus // self.gpus_per_host
+
+    def gpus_in(self, kind: ElementKind) -> int:
+        """The GPUs of one host or node. A GPU or a NIC has one."""
+        return {"host": self.gpus_per_host, "node": self.gpus_per_node}.get(kind, 1)
 
     @property
     def nic_ports(self) -> int:
@@ -254,10 +263,10 @@ class Topology(ABC):
     # Targets
 
     def numbered(self, kind: ElementKind, numbers: range, name: str = "") -> Selection:
-        """A run of GPUs, nodes, NICs or planes."""
+        """A run of GPUs, hosts, nodes, NICs or planes."""
         if kind == "plane":
             return Selection(kind, (numbers,), f"p{index_of(numbers)}")
-        size = self.gpus_per_node if kind == "node" else 1
+        size = self.gpus_in(kind)
         gpus = range(numbers.start * size, numbers.stop * size)
         return Selection(kind, (numbers,), name or kind + index_of(numbers), gpus)
 

@@ -5,15 +5,13 @@ port. Every T0 has a port for each of `gpus_per_t0` NICs, even the last, which m
 """
 
 from functools import cached_property
-from typing import Literal, NamedTuple, Self, TypeVar
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from twin.topology.clos import Clos
+from twin.topology.clos import Clos, N
 from twin.topology.graph import UNPLUGGED, Graph, Numbers
 from twin.topology.selections import Selection, axis_of, index_of, only
-
-N = TypeVar("N", int, Numbers)
 
 
 class Block(NamedTuple):
@@ -64,9 +62,6 @@ class Multiplane(Clos):
     def usid_index_bits(self) -> int:
         return usid_index_bits(self.planes)
 
-    def gpus_under(self, t0: int) -> range:
-        return range(t0 * self.gpus_per_t0, min((t0 + 1) * self.gpus_per_t0, self.gpus))
-
     def uplink_port(self, plane: N, t0: N, uplink: N) -> N:
         """A T0's uplinks are numbered by T1, and then by parallel link."""
         first = self.nic_ports + plane * self.ports_per_plane + t0 * self.ports_per_t0
@@ -85,13 +80,13 @@ class Multiplane(Clos):
 
         at_nic = ports < self.nic_ports
         nic, plane = np.divmod(ports[at_nic], self.planes)
-        t0, local = np.divmod(nic, self.gpus_per_t0)
+        t0, local = self.leaf_of(nic), self.downlink_of(nic)
         peers[at_nic] = self.uplink_port(plane, t0, local - self.gpus_per_t0)
 
         planes, offset = np.divmod(ports - self.nic_ports, self.ports_per_plane)
         at_t0 = ~at_nic & (offset < self._t0_ports)
         t0, local = np.divmod(offset[at_t0], self.ports_per_t0)
-        nic = t0 * self.gpus_per_t0 + local
+        nic = self.gpu_at(t0, local)
         down = np.where(nic < self.gpus, nic * self.planes + planes[at_t0], UNPLUGGED)
         t1, link = np.divmod(local - self.gpus_per_t0, parallel)
         first_t1_port = ports[at_t0] - offset[at_t0] + self._t0_ports
@@ -178,7 +173,7 @@ class Multiplane(Clos):
         if lower.kind == "nic" and above.kind == "t0":
             link = self.nic_links(lower.gpus, above.axes[0])
             for gpu in (lower.gpus[0], lower.gpus[-1]):
-                if (t0 := gpu // self.gpus_per_t0) not in above.axes[1]:
+                if (t0 := self.leaf_of(gpu)) not in above.axes[1]:
                     raise ValueError(
                         f"nic{gpu} is on T0 number {t0}, not on {upper.name}; "
                         f"write a NIC's port as {link.name}"

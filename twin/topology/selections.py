@@ -10,7 +10,7 @@ import numpy as np
 
 from twin.topology.graph import Numbers
 
-ElementKind = Literal["gpu", "node", "nic", "plane", "switch", "nic_link", "link"]
+ElementKind = Literal["gpu", "host", "node", "nic", "plane", "switch", "nic_link", "link"]
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,12 @@ class Selection:
     axes: tuple[Sequence[int], ...]
     name: str = field(compare=False)
     gpus: range = range(0)
-    """The GPUs whose node, NIC or NIC links these are. Switches and planes have none."""
+    """The GPUs whose host, node, NIC or NIC links these are. Switches and planes have none."""
+
+    @property
+    def computes(self) -> bool:
+        """Whether its elements are GPUs, or hold some."""
+        return self.kind in ("gpu", "host", "node")
 
     @property
     def count(self) -> int:

@@ -30,6 +30,8 @@ class TrainingJob:
     ep: int
     vp: int
     """The parts of the model on each stage. Part p is on stage p % pp."""
+    order: str
+    """The axes that ranks count through, as `rank_order.py` reads them."""
     microbatches: int
     micro_batch: int
     sequence: int

@@ -6,6 +6,7 @@ import numpy as np
 
 from workloads.program import Compute, Node, Numbers, Program, Role
 from workloads.training.job import Pass, TrainingJob
+from workloads.training.rank_order import stage_grids
 from workloads.training.stage import VALUE_BYTES, PipelineStage, Stages
 from workloads.transfers import Transfers
 
@@ -13,12 +14,8 @@ from workloads.transfers import Transfers
 def training_program(
     job: TrainingJob, gpus: Numbers, gpus_per_node: int, times_ps: Sequence[tuple[int, int]]
 ) -> Program:
-    """`gpus` has each rank's GPU, and `times_ps` each part's forward and backward compute.
-
-    Ranks count through TP, CP, EP, PP and the rest of DP, so that the busiest groups lie closest.
-    """
-    grid = gpus.reshape(job.dp // job.ep, job.pp, job.ep, job.cp, job.tp)
-    stages = [PipelineStage(job, grid[:, stage], gpus_per_node) for stage in range(job.pp)]
+    """`gpus` has each rank's GPU, and `times_ps` each part's forward and backward compute."""
+    stages = [PipelineStage(job, grids, gpus_per_node) for grids in stage_grids(job, gpus)]
     pipeline = _Pipeline(job, stages, times_ps)
     roles = [pipeline.role(stage) for stage in range(job.pp)]
     return Program(list(pipeline.places), roles)

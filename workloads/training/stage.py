@@ -9,6 +9,7 @@ from workloads.program import Groups, Node, Numbers
 from workloads.rings import MultiNodeRings, inside_and_between
 from workloads.training.architecture import Weights
 from workloads.training.job import Pass, TrainingJob
+from workloads.training.rank_order import Grids
 
 VALUE_BYTES = 2
 """Activations and parameters travel in bf16."""
@@ -18,16 +19,21 @@ _Ring = Literal["all_reduce", "reduce_scatter", "all_gather"]
 _REPLICA, _EXPERT, _CONTEXT, _TENSOR = range(4)
 
 
+def _along(grid: Numbers, *axes: int) -> Groups:
+    others = [axis for axis in range(grid.ndim) if axis not in axes]
+    size = grid.transpose(*others, *axes)[(0,) * len(others)].size
+    return Groups(grid.transpose(*others, *axes).ravel(), size)
+
+
 class PipelineStage:
-    def __init__(self, job: TrainingJob, grid: Numbers, gpus_per_node: int) -> None:
-        """`grid` has its GPUs by (dp / ep, ep, cp, tp)."""
-        self._job, self._grid = job, grid
+    def __init__(self, job: TrainingJob, grids: Grids, gpus_per_node: int) -> None:
+        self._job, (grid, expert_grid) = job, grids
         self._rings = MultiNodeRings(gpus_per_node)
         self.members = grid.ravel()
-        self._tensor, self._context = self._along(_TENSOR), self._along(_CONTEXT)
-        self._dense_replicas = self._along(_REPLICA, _EXPERT, _CONTEXT)
-        self._expert_replicas = self._along(_REPLICA, _CONTEXT)
-        self._expert = self._along(_EXPERT)
+        self._tensor, self._context = _along(grid, _TENSOR), _along(grid, _CONTEXT)
+        self._dense_replicas = _along(grid, _REPLICA, _EXPERT, _CONTEXT)
+        self._expert_replicas = _along(expert_grid, _REPLICA, _CONTEXT)
+        self._expert = _along(expert_grid, _EXPERT)
         experts = job.model.experts
         is_limited = experts is not None and experts.groups_per_token < experts.groups
         self._relays = inside_and_between(self._expert, gpus_per_node) if is_limited else []
@@ -60,11 +66,6 @@ class PipelineStage:
         """The collectives that gather the parameters, of which each replica has updated a shard."""
         dense, routed = (sum(counts) * VALUE_BYTES for counts in zip(*weights, strict=True))
         return self._among_replicas("all_gather", dense, routed) if self._job.sharded else []
-
-    def _along(self, *axes: int) -> Groups:
-        others = [axis for axis in range(self._grid.ndim) if axis not in axes]
-        size = self._grid.transpose(*others, *axes)[(0,) * len(others)].size
-        return Groups(self._grid.transpose(*others, *axes).ravel(), size)
 
     def _among_replicas(self, name: _Ring, dense_bytes: int, routed_bytes: int) -> Stages:
         if self._job.ep == 1:

@@ -84,10 +84,18 @@ def test_a_cluster_has_the_fewest_tiers_that_its_switches_allow(transport, gpus,
 
 
 def test_every_link_and_switch_can_fail():
-    fabric = cluster(Original("growing-cluster", {}), "roce", 4096).scenario.fabric
-    counts = [len(elements(fabric, e)) for e in ("nic_link", "switch_link", "t0", "upper_switch")]
+    sized = cluster(Original("growing-cluster", {}), "roce", 4096).scenario
+    counts = [len(elements(sized, e)) for e in ("nic_link", "switch_link", "t0", "upper_switch")]
     assert counts[:3] == [4096, 2 * 4096, 4096 / 32]
-    assert sum(counts[2:]) == fabric.topology.switches
+    assert sum(counts[2:]) == sized.fabric.topology.switches
+
+
+def test_a_rack_counts_the_hosts_of_the_job_and_not_its_spares():
+    job = {"step": [{"op": "all_reduce", "size": "1MB"}], "gpus_used_per_node": 64}
+    racks = {"fabric": {"system": "gb200-nvl72", "gpus": 144}, "workload": job}
+    sized = cluster(Original("growing-cluster", racks), "mrc", 288).scenario
+    assert elements(sized, "host").tolist() == [h for h in range(72) if h % 18 < 16]
+    assert [len(elements(sized, each)) for each in ("gpu", "nic_link")] == [256, 256 * 8]
 
 
 def test_the_shipped_rates_give_llama_3_its_interruptions():

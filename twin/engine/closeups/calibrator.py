@@ -184,7 +184,7 @@ class Calibrator:
         fabric = pooled(self._scenario.fabric.topology, transport)
         if not (fabric and transport.has_probes and fabric.uplinks):
             return 1.0
-        nics = np.bincount(np.unique(rows_of(sample)) // fabric.gpus_per_t0).max()
+        nics = np.bincount(fabric.leaf_of(np.unique(rows_of(sample)))).max()
         kept = (
             max((transport.paths_per_qp + transport.spare_paths_per_qp) / fabric.planes, 2 * nics)
             / fabric.uplinks

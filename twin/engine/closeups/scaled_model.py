@@ -30,13 +30,19 @@ _ENDLESS = 10**9
 
 
 def _renumbered(gpus: Numbers, fabric: Multiplane) -> tuple[Numbers, int]:
-    """New numbers for those GPUs, which are in order, and how many a T0 then has."""
-    t0s, nodes = gpus // fabric.gpus_per_t0, gpus // fabric.gpus_per_node
+    """New numbers for those GPUs, which are in order, and how many a T0 then has.
+
+    A row has one NIC on each rail. Rows are renumbered as if there were only one rail.
+    """
+    rows, row_of = np.unique(gpus // fabric.rails, return_inverse=True)
+    per_node = fabric.gpus_per_node // fabric.rails
+    t0s, nodes = rows // fabric.gpus_per_t0, rows // per_node
     _, firsts, cell_of = np.unique(t0s + nodes, return_index=True, return_inverse=True)
     slots = ordinals(t0s[firsts])
-    per_t0 = fabric.gpus_per_node * (int(slots.max()) + 1)
+    per_t0 = per_node * (int(slots.max()) + 1)
     new_t0s = np.unique(t0s, return_inverse=True)[1]
-    return new_t0s * per_t0 + slots[cell_of] * fabric.gpus_per_node + ordinals(cell_of), per_t0
+    new_rows = new_t0s * per_t0 + slots[cell_of] * per_node + ordinals(cell_of)
+    return new_rows[row_of] * fabric.rails + gpus % fabric.rails, per_t0
 
 
 def alone(scenario: Scenario, key: Hashable, steps: int | None) -> Scenario:
@@ -82,7 +88,8 @@ class ScaledModel:
 
     def _compacted(self, real: Multiplane, load: float) -> dict[str, int]:
         self.gpus, per_t0 = _renumbered(self.real_gpus, real)
-        self._real_t0s = np.unique(self.real_gpus // real.gpus_per_t0)
+        first_rails = np.unique(real.leaf_of(self.real_gpus - self.real_gpus % real.rails))
+        self._real_t0s = np.add.outer(first_rails, np.arange(real.rails)).ravel()
         # With a second T0, even an empty one, the round trip that the transport is tuned to stays.
         t0s = max(len(self._real_t0s), min(2, real.t0_per_plane))
         shape = {"gpus": t0s * per_t0, "gpus_per_t0": per_t0}

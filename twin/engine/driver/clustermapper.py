@@ -72,7 +72,6 @@ class Controller:
         return events, denials
 
     def _weigh(self, loops: NDArray[Any]) -> None:
-        per_t0 = self._fabric.gpus_per_t0
         missed = loops["sent"] > loops["returned"]
         losers = {Link(plane, nic, -1): nic for nic, plane in np.argwhere(missed[:, :, 0]).tolist()}
         doubted = np.zeros(missed.shape[:2], bool)
@@ -81,9 +80,11 @@ class Controller:
                 doubted[link.device, link.plane] = True
         trusted = (loops["sent"] > 0) & ~doubted[:, :, None]
         for nic, plane, slot in np.argwhere(missed & trusted).tolist():
-            losers[Link(plane, nic // per_t0, int(loops["uplink"][nic, plane, slot]))] = nic
+            t0 = self._fabric.leaf_of(nic)
+            losers[Link(plane, t0, int(loops["uplink"][nic, plane, slot]))] = nic
         for link, suspect in self._suspects.items():
-            under = slice(link.device * per_t0, (link.device + 1) * per_t0), link.plane
+            gpus = self._fabric.gpus_under(link.device)
+            under = slice(gpus.start, gpus.stop, gpus.step), link.plane
             suspect.clean += link.uplink < 0 or bool(
                 trusted[under][loops["uplink"][under] == link.uplink].any()
             )
@@ -142,7 +143,7 @@ class Controller:
         """The switch at a link's upper end, and how many links it has to the tier below."""
         fabric = self._fabric
         if link.uplink < 0:
-            t0 = link.device // fabric.gpus_per_t0
+            t0 = fabric.leaf_of(link.device)
             return f"p{link.plane}-t0-{t0}", len(fabric.gpus_under(t0))
         t1 = link.uplink // fabric.links_per_pair
         return f"p{link.plane}-t1-{t1}", fabric.ports_per_t1

@@ -1,13 +1,15 @@
 """The driver's side of faults: feeds them to the shards ahead of time, and reports them after."""
 
 from collections import Counter, deque
+from dataclasses import replace
 
-from twin.engine.driver import spares
+from twin.engine.driver.spares import Replacement, Shortage, Spares, none_left
 from twin.engine.results import Event
 from twin.faults.timeline import Timeline, Transition, TransitionKey
 from twin.jit import NEVER
 from twin.scenario import Scenario, format_time
 from twin.scenario.fault_kinds import FAULT_KINDS
+from twin.topology.selections import Selection
 from workloads.program import Numbers
 
 _AHEAD = 256
@@ -46,10 +48,14 @@ class FaultFeed:
         self._occurred: set[int] = set()
         self._spared: set[TransitionKey] = set()
         self._repaired_ps = 0
+        self._spares = Spares(scenario)
+        self._moved: dict[TransitionKey, Selection] = {}
+        """Where the shards have the effects that began on a host that had changed places."""
 
     def amend(self, scenario: Scenario, now_ps: int) -> None:
         """Go on with another scenario's faults, which must be the same before `now_ps`."""
         self._scenario, self._timeline = scenario, Timeline(scenario.fault_script)
+        self._spares.scenario = scenario
         self._unhanded = [c for c in (*self._handed, *self._unhanded) if self._is_spared(c)]
         self._handed.clear()
         while self.horizon_ps < now_ps:
@@ -58,26 +64,33 @@ class FaultFeed:
     def _is_spared(self, change: Transition) -> bool:
         return change.key.first_stage in self._spared
 
-    def bring_spares(self, gpus: Numbers, now_ps: int) -> list[str]:
-        """End the effects that keep those GPUs dead, and name their targets. The events before
+    def bring_spares(self, gpus: Numbers, now_ps: int) -> tuple[list[str], Replacement]:
+        """End the effects on what is replaced, and name their targets. The events before
         `now_ps` must have been taken. If any are named, the shards must forget what they hold.
         """
-        dead = spares.dead_parts(self._in_effect.values(), gpus, self._scenario.fabric)
+        replacement = self._spares.bring(self._in_effect.values(), gpus, now_ps)
+        dead = replacement.ended
         ends = [c.ended(now_ps) for c in self._in_effect.values() if c.key.first_stage in dead]
         if ends:
             self._spared |= dead
             later = (*self._handed, *self._unhanded)
             self._unhanded = ends + [change for change in later if not self._is_spared(change)]
             self._handed.clear()
-        return list(dict.fromkeys(change.target for change in ends))
+        return list(dict.fromkeys(change.target for change in ends)), replacement
 
-    def may_mend(self, gpus: Numbers, since_ps: int) -> bool:
+    def shortage(self, gpus: Numbers, now_ps: int) -> Shortage | None:
+        in_effect = self._in_effect.values()
+        if not (replacement := self._spares.plan(in_effect, gpus, now_ps)).stranded:
+            return None
+        return Shortage(none_left(replacement), self._spares.ready_ps(in_effect, gpus, now_ps))
+
+    def may_mend(self, gpus: Numbers, since_ps: int, now_ps: int) -> bool:
         """Whether a fault that was in force after that time has ended, or will."""
         faults, in_effect = self._scenario.faults, self._in_effect.values()
         return (
             self._repaired_ps > since_ps
             or any(faults[change.fault].for_ps is not None for change in in_effect)
-            or bool(spares.dead_parts(in_effect, gpus, self._scenario.fabric))
+            or bool(self._spares.plan(in_effect, gpus, now_ps).ended)
         )
 
     def hand_out(self, until_ps: int = 0) -> list[Transition]:
@@ -90,7 +103,16 @@ class FaultFeed:
             if not self._is_spared(change):
                 changes.append(change)
                 self._handed.append(change)
-        return changes
+        return [*map(self._placed, changes)]
+
+    def _placed(self, change: Transition) -> Transition:
+        """An effect ends where it began, wherever its host is by then."""
+        if change.begins:
+            self._moved.pop(change.key, None)
+            if (placed := self._spares.placed(change)) is not change:
+                self._moved[change.key] = placed.selection
+        moved = self._moved.get(change.key)
+        return replace(change, selection=moved) if moved else change
 
     @property
     def horizon_ps(self) -> int:
@@ -107,6 +129,7 @@ class FaultFeed:
                 self._in_effect[change.key] = change
             else:
                 del self._in_effect[change.key]
+                self._moved.pop(change.key, None)
                 self._repaired_ps = change.time_ps
             if change.event == "fault":
                 self._active[change.key] = change
@@ -123,7 +146,9 @@ class FaultFeed:
         """A sentence that names the active faults, those at these GPUs' own NICs first."""
 
         def is_elsewhere(change: Transition) -> bool:
-            return not any(gpu in change.selection.gpus for gpu in gpus)
+            return not any(
+                gpu in self._moved.get(change.key, change.selection).gpus for gpu in gpus
+            )
 
         changes = sorted(self._active.values(), key=is_elsewhere)
         names = [f"{c.kind} on {c.target} since {format_time(c.time_ps)}" for c in changes]

@@ -258,8 +258,9 @@ class Driver:
         self._close_steps(event.time_ps)
         if job == 0:
             self._skipper.halted()
-            may_mend = self._faults.may_mend(self._program.ranks(0), self._restarts.launched_ps)
-            event = self._restarts.fail(event, may_mend)
+            gpus, time_ps = self._program.ranks(0), event.time_ps
+            may_mend = self._faults.may_mend(gpus, self._restarts.launched_ps, time_ps)
+            event = self._restarts.fail(event, may_mend, self._faults.shortage(gpus, time_ps))
         self._events.append(event)
         if job == 0 and not self._restarts.is_down:
             return _End(event.time_ps, event.event == "qp_failure", event)
@@ -271,9 +272,10 @@ class Driver:
     def _restart(self) -> None:
         now_ps, first_step = self.now_ps, self._collector.steps
         self._events += self._faults.events_before(now_ps)
-        if spares := self._faults.bring_spares(self._program.ranks(0), now_ps):
+        spares, replacement = self._faults.bring_spares(self._program.ranks(0), now_ps)
+        if spares:
             self.group.call(EngineShard.forget_faults, now_ps)
-        self._events.append(self._restarts.restart(now_ps, first_step, spares))
+        self._events.append(self._restarts.restart(now_ps, first_step, spares, replacement))
         self._collector.restart(now_ps)
         self.group.call(
             EngineShard.launch, 0, first_step, self._restarts.last_step(first_step), now_ps

@@ -1,11 +1,12 @@
 """The job's own checkpoints: what a failure loses, and whether and when the job runs again."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from twin.engine.driver.skipping import Skip
+from twin.engine.driver.spares import Replacement, Shortage, none_left, some_of
 from twin.engine.results import Event, Step
 from twin.jit import NEVER
-from twin.scenario import Workload
+from twin.scenario import Workload, format_time
 from twin.units import MAX_TIME_PS
 
 MOST_FUTILE = 3
@@ -13,7 +14,6 @@ MOST_FUTILE = 3
 MOST_UNSAVED = 1000
 """Restarts in a row that reach no checkpoint, in a run that no duration ends."""
 _LOOKS_WHILE_DOWN = 64
-_MOST_NAMED = 3
 
 
 class Restarts:
@@ -70,7 +70,7 @@ class Restarts:
         self._unsaved_steps += skip.steps - saved
         self._unsaved_ps += skip.end_ps - skip.start_ps - saved * step_ps
 
-    def fail(self, failure: Event, may_mend: bool) -> Event:
+    def fail(self, failure: Event, may_mend: bool, shortage: Shortage | None) -> Event:
         """The failure with what it cost. The job is then down, unless it has been given up."""
         if self._takes_ps is None:
             return failure
@@ -79,10 +79,16 @@ class Restarts:
         lost = {"lost_steps": self._unsaved_steps, "lost_steps_ps": self._unsaved_ps}
         self._unsaved_steps = self._unsaved_ps = 0
         message = f"{failure.message} Finished steps lost: {lost['lost_steps']:,}."
-        if reason := self._why_not_again(failure.time_ps + self._takes_ps):
+        due_ps = max(failure.time_ps + self._takes_ps, shortage.until_ps if shortage else 0)
+        if shortage and due_ps == NEVER:
+            message += f" The job is given up, as {shortage.words}, and no repair is to come."
+        elif reason := self._why_not_again(due_ps):
             message += f" The job is given up, as {reason}."
         else:
-            self.due_ps = failure.time_ps + self._takes_ps
+            self.due_ps = due_ps
+            if shortage and due_ps == shortage.until_ps:
+                repair = format_time(due_ps - 1)
+                message += f" The job waits for a repair at {repair}, as {shortage.words}."
         return failure._replace(message=message, details=failure.details | lost)
 
     def _why_not_again(self, due_ps: int) -> str | None:
@@ -98,7 +104,9 @@ class Restarts:
         """Steps are numbered as they are run, so those that are run again get new numbers."""
         return NEVER if self._steps is None else first_step + self._steps - self._saved_steps - 1
 
-    def restart(self, now_ps: int, first_step: int, spares: Sequence[str]) -> Event:
+    def restart(
+        self, now_ps: int, first_step: int, spares: list[str], replacement: Replacement
+    ) -> Event:
         self._count += 1
         self._since_checkpoint += 1
         source = "the beginning"
@@ -107,8 +115,12 @@ class Restarts:
         self.launched_ps = self.resumed_ps = self._saved_ps = now_ps
         self.due_ps, self._has_stepped = NEVER, False
         message = f"The job restarts from {source}"
+        details = {"step": first_step, "kept_steps": self._saved_steps, "spares": spares}
         if spares:
-            more = f" and {len(spares) - _MOST_NAMED:,} more" * (len(spares) > _MOST_NAMED)
-            message += f", with spares for {', '.join(spares[:_MOST_NAMED])}{more}"
-        details = {"step": first_step, "kept_steps": self._saved_steps, "spares": list(spares)}
+            message += f", with spares for {some_of(spares)}"
+        elif replacement.stranded:
+            message += f", though {none_left(replacement)}"
+        if moves := [pair for pair in replacement.spares.items() if pair[1] is not None]:
+            message += ": " + some_of([f"host{new} replaces host{old}" for old, new in moves])
+            details["hosts"] = [[*pair] for pair in moves]
         return Event(now_ps, "restart", message, details)

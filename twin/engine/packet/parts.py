@@ -230,7 +230,7 @@ class NicPart:
         ports = self.conditions.apply(change, senders)
         if change.effect == "down" and len(ports):
             self._read_carrier(np.unique(ports // self.transport.settings.planes), change.time_ps)
-        if change.selection.kind in ("gpu", "node") and change.effect in ("down", "slow"):
+        if change.selection.computes and change.effect in ("down", "slow"):
             self._slow_gpus(change)
         if self._settings.is_lossless and change.effect in _LINK_EFFECTS:
             nics = np.unique(_both_ends(self._topology, senders, self.links) // self._fabric.planes)

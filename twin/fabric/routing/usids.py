@@ -121,8 +121,8 @@ class SwitchUsids:
 
     def paths(self, usids_per_address: int) -> srv6.Paths:
         fabric = self._fabric
-        homes = table(srv6.Home, fabric.gpus)
-        homes["t0"], homes["downlink"] = np.divmod(np.arange(fabric.gpus), fabric.gpus_per_t0)
+        homes, gpus = table(srv6.Home, fabric.gpus), np.arange(fabric.gpus)
+        homes["t0"], homes["downlink"] = fabric.leaf_of(gpus), fabric.downlink_of(gpus)
         return srv6.Paths(
             homes=homes,
             planes=fabric.planes,

@@ -7,6 +7,7 @@ from statistics import median_low
 
 from twin.importers.evidence import Outage
 from twin.importers.placement.inventory import Inventory
+from twin.importers.placement.positions import host_links
 from twin.io.times import MINUTE_US, SECOND_US
 
 TOGETHER_US = 5 * SECOND_US
@@ -67,7 +68,7 @@ def by_switch(burst: list[Outage], inventory: Inventory) -> list[list[Outage]]:
     seen: defaultdict[str, set[str]] = defaultdict(set)
     for outage in sorted(burst, key=lambda each: (len(each.port.name), each.port)):
         device, fabric = outage.port.device, inventory.fabric
-        links = fabric.gpus_per_node if inventory.role(device) == "host" else fabric.links_per_pair
+        links = host_links(fabric) if inventory.role(device) == "host" else fabric.links_per_pair
         seen[device].add(outage.port.name)
         groups[(len(seen[device]) - 1) // links].append(outage)
     return list(groups.values())

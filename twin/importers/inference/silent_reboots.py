@@ -14,7 +14,7 @@ from twin.importers.inference.bursts import (
 )
 from twin.importers.inference.reboots import Reboots
 from twin.importers.placement.inventory import Inventory
-from twin.importers.placement.positions import Position, per_plane
+from twin.importers.placement.positions import Position, host_links, per_plane
 from twin.io.device_names import PortId, Role, natural, plane_by_name
 from twin.io.times import SECOND_US
 
@@ -85,14 +85,16 @@ def _takes_all_links(device: str, burst: list[Outage], reboots: Reboots) -> bool
 def _is_most_of(burst: list[Outage], role: Role, heard: int, inventory: Inventory) -> bool:
     """Whether most of a switch's possible neighbours lost a link, which must do without cabling."""
     fabric, devices = inventory.fabric, len({each.port.device for each in burst})
-    hosts = max(1, fabric.gpus_per_t0 // fabric.gpus_per_node)
+    hosts = max(1, fabric.gpus_per_t0 // host_links(fabric))
     possible = hosts if role == "host" else per_plane(role, fabric)
     # A host that goes down also takes one link of several T0s.
     in_doubt = role == "t0" and not all(
         each.port in inventory.links or inventory.looks_like_uplink(each.port) for each in burst
     )
     far = inventory.far_spot(burst[0].port)
-    if (far and far.role == "host") or (in_doubt and devices in (2, fabric.planes)):
+    if (far and far.role == "host") or (
+        in_doubt and devices in (2, fabric.planes, fabric.planes * fabric.rails)
+    ):
         return False
     start_us, end_us = span_of(burst)
     least = 2 if end_us - start_us >= SHORTEST_US else 3

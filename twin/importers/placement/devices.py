@@ -10,12 +10,11 @@ from twin.importers.placement.positions import (
     Position,
     from_position,
     host,
+    host_kind,
     links_between,
     per_plane,
 )
 from twin.io.device_names import PortId, natural, numbers_in, plane_by_name
-
-_NOUNS = {"host": "node", "t0": "T0", "t1": "T1"}
 
 
 class Placement:
@@ -100,8 +99,8 @@ class Placement:
         if role == "host":
             t0 = next((self.spots[name].number for name in near), None)
             gpus = range(fabric.gpus) if t0 is None else fabric.gpus_under(t0)
-            nodes = range(gpus[0] // fabric.gpus_per_node, gpus[-1] // fabric.gpus_per_node + 1)
-            hosts = (host(nodes[index], fabric) for index in from_position(len(nodes), first))
+            numbers = range(gpus[0] // fabric.gpus_per_host, gpus[-1] // fabric.gpus_per_host + 1)
+            hosts = (host(numbers[index], fabric) for index in from_position(len(numbers), first))
             return (spot for spot in hosts if self._taken.isdisjoint(spot.gpus))
         count = per_plane(role, fabric)
         named = plane_by_name(device)
@@ -120,17 +119,18 @@ class Placement:
 
     def _no_room(self, device: str, near: dict[str, int]) -> ScenarioError:
         fabric, role = self._fabric, self._site.role(device)
-        noun = _NOUNS[role]
+        noun = host_kind(fabric) if role == "host" else role.upper()
         if role == "host":
-            room = f"{fabric.nodes} nodes, each with "
-            room += f"{fabric.gpus_per_node * fabric.planes} ports"
+            room = f"{fabric.hosts} {noun}s, each with "
+            room += f"{fabric.gpus_per_host * fabric.planes} ports"
         else:
             room = f"{fabric.planes} planes, each with {per_plane(role, fabric)} {noun}s"
         cabled = ", ".join(sorted(near, key=natural)[:3])
         reason = f"no free {noun} has its links to {cabled}" if near else f"no {noun} is left"
+        rails = f", rails: {fabric.rails}" * (fabric.rails > 1)
         return ScenarioError(
             f"{device} does not fit the fabric of --into, which has {room} "
-            f"(gpus_per_t0: {fabric.gpus_per_t0}, links_per_pair: {fabric.links_per_pair}): "
+            f"(gpus_per_t0: {fabric.gpus_per_t0}, links_per_pair: {fabric.links_per_pair}{rails}): "
             f"{reason}. Describe the whole cluster there, or put `{device}: ignore` in a --map."
         )
 

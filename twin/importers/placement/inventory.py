@@ -7,7 +7,13 @@ from typing import TypeVar
 
 from twin.errors import ScenarioError
 from twin.importers.placement.maps import MapEntry, MappedCable, NameMap
-from twin.importers.placement.positions import Position, ends_of, read_links, read_position
+from twin.importers.placement.positions import (
+    Position,
+    ends_of,
+    host_kind,
+    read_links,
+    read_position,
+)
 from twin.io.device_names import (
     PortId,
     Role,
@@ -26,7 +32,7 @@ _ROLES: dict[str, Role] = {"host": "host", "t0": "t0", "t1": "t1", "leaf": "t0",
 _IGNORE = ["ignore"]
 _CAGES, _LANES = 64, 512
 # gpu001 has the form of a GPU's name, but is a host's, as is node001.
-_TWINS_OWN = re.compile(r"p[0-9]+-t[01]-[0-9]+|(nic|node)(0|[1-9][0-9]*)")
+_TWINS_OWN = r"p[0-9]+-t[01]-[0-9]+|(nic|{})(0|[1-9][0-9]*)"
 
 
 class Inventory:
@@ -115,7 +121,7 @@ class Inventory:
 
     def _look_up_device(self, device: str) -> None:
         entry = self._find(device)
-        if entry is None and _TWINS_OWN.fullmatch(device):
+        if entry is None and re.fullmatch(_TWINS_OWN.format(host_kind(self.fabric)), device):
             entry = MapEntry([device], "names")
         if entry is None:
             return

@@ -11,6 +11,7 @@ from twin.io.text import read_bytes
 from twin.scenario.fabric.cabling_table import read_cables
 from twin.scenario.fabric.graph import DetouringFabric
 from twin.scenario.fabric.section import MOST_PLANES, node_size
+from twin.scenario.fabric.systems import SYSTEMS
 from twin.scenario.notation import text
 from twin.scenario.problems import Problems
 from twin.topology.cabled import Cabled, Cabling, Devices, by_device, cabling_of
@@ -54,7 +55,7 @@ class CabledFabric(DetouringFabric):
         Where the job has a GPU, a host is a usual server if its wiring allows. The table shows no
         NVLink between hosts, so hosts of one GPU, and the trays of a rack, make usual nodes.
         """
-        if usual_node is None or self.given("gpus_per_node"):
+        if usual_node is None or self.given("gpus_per_node") or self._host_size:
             return self._read(path, problems)
         fabric, doubts = self, Problems()
         servers = self.with_defaults(gpus_per_node=usual_node)._read(path, doubts)
@@ -78,8 +79,16 @@ class CabledFabric(DetouringFabric):
                 shown = format_rate(value) if name.endswith("_bps") else value
                 message = f"is {shown} in {path.name}; leave it out, or change the table"
                 problems.add(self.key_of(name), message)
-        gpus_per_node = cabling.graph.gpus // len(cabling.labels.hosts)
-        return self.with_defaults(**read, cabling=cabling, gpus_per_node=gpus_per_node)
+        if not self._host_size:
+            read["gpus_per_node"] = cabling.graph.gpus // len(cabling.labels.hosts)
+        return self.with_defaults(**read, cabling=cabling)
+
+    @property
+    def _host_size(self) -> int | None:
+        """The GPUs of a host, if the scenario says so."""
+        if self.given("gpus_per_host"):
+            return self.gpus_per_host
+        return SYSTEMS[self.system].gpus_per_host if self.system else None
 
 
 def _cabling(fabric: CabledFabric, path: Path) -> Cabling:
@@ -111,10 +120,11 @@ def _refuse_unnamed_hosts(hosts: Devices, switches: Devices) -> None:
 
 
 def _planes(fabric: CabledFabric, hosts: Devices) -> int:
-    """The ports of each NIC. A host is a node, unless it is named as a NIC or has too few ports."""
+    """The ports of each NIC. A host has one NIC if it is named as a NIC or has too few ports."""
     name, cables = next(iter(hosts.items()))
-    is_node = not name.startswith("nic") and len(cables) % fabric.gpus_per_node == 0
-    planes = len(cables) // fabric.gpus_per_node if is_node else len(cables)
+    gpus = fabric._host_size or fabric.gpus_per_node
+    is_server = not name.startswith("nic") and len(cables) % gpus == 0
+    planes = len(cables) // gpus if is_server else len(cables)
     planes = fabric.planes if fabric.given("planes") else planes
     if len(cables) % planes or planes > MOST_PLANES:
         raise ValueError(

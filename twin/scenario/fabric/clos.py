@@ -11,9 +11,8 @@ from twin.scenario.fabric.section import LATENCY, MAX_GPUS, divide_up
 from twin.scenario.fabric.tiered import Sizes, TieredFabric
 from twin.scenario.notation import integer, rate
 from twin.scenario.problems import Problems
-from twin.topology.clos import Clos, Stage
+from twin.topology.clos import Clos, Rail, Stage
 from twin.topology.interface import Tier
-from twin.topology.rail import Rail
 
 _USUAL_SWITCH = "tomahawk-5"
 _BLOCK_KEYS = ("gpus_per_pod", "gpus_per_group")
@@ -42,10 +41,6 @@ class ClosFabric(TieredFabric, GraphFabric):
         return 3
 
     @property
-    def rails(self) -> int:
-        return 1
-
-    @property
     def _blocks(self) -> list[int]:
         """The GPUs of a pod and of a group, for those that it has; 0 until they are known."""
         return [self.gpus_per_pod or 0]
@@ -69,7 +64,7 @@ class ClosFabric(TieredFabric, GraphFabric):
             parents = math.ceil(uplinks / parallel)
             stages.append(Stage(divide_up(above, below), parents, parallel, rate_bps))
             ports_down = stages[-1].children * parallel
-        return self.shape(**common, gpus_per_t0=self.gpus_per_t0, stages=tuple(stages))
+        return self.shape(**common, stages=tuple(stages))
 
     def _sized(self, problems: Problems) -> Self:
         if len(self.ratios or ()) not in (0, 1, self.tier_count - 1):
@@ -111,8 +106,8 @@ class ClosFabric(TieredFabric, GraphFabric):
         """Switches are filled from the bottom, but every tier below the top keeps two blocks."""
         fabric, rails, top = self, self.rails, self.tier_count - 1
         down = min(self._ports_down(0, radix), divide_up(fabric.gpus, max(rails, 2**top)))
-        if rails == 1 and down > fabric.gpus_per_node:
-            down -= down % fabric.gpus_per_node
+        if down > self._node_ports:
+            down -= down % self._node_ports
         fabric = fabric.with_defaults(gpus_per_t0=_dividing(fabric.gpus_per_pod, down))
         block, parallel = fabric.gpus_per_t0, fabric.links_per_pair
         for tier, name in enumerate(_BLOCK_KEYS[: top - 1], start=1):
@@ -188,7 +183,7 @@ class Clos4Fabric(ClosFabric):
 
 
 class RailFabric(ClosFabric):
-    """A rail-optimised Clos, in which the NICs of a node go to different T0s."""
+    """A rail-optimised Clos, in which the NICs of a host go to different T0s."""
 
     shape, usual_gpus_per_node, deeper = Rail, 8, ({"tiers": 3},)
 
@@ -200,18 +195,20 @@ class RailFabric(ClosFabric):
     def tier_count(self) -> int:
         return self.tiers or 2
 
-    @property
-    def rails(self) -> int:
-        return self.gpus_per_node
+    def _with_rails(self, has_hosts: bool) -> Self:
+        host = self.gpus_per_host
+        return self.with_defaults(rails=host if host > 1 else self.gpus_per_node)
 
     def _sized(self, problems: Problems) -> Self:
         radix = self.radix or SWITCHES[self.switch or _USUAL_SWITCH].radix(self.link_rate_bps)
         has_pods = any(map(self.given, _ABOVE_T1)) or len(self.ratios or ()) > 1
         fabric = self.with_defaults(tiers=3 if has_pods or self.gpus > radix**2 // 2 else 2)
         before = problems.count
-        if self.gpus_per_node == 1:
+        if self.rails == 1:
             message = "must be above 1: a node has one NIC on each rail"
-            problems.add(("fabric", "gpus_per_node"), message)
+            problems.add(
+                ("fabric", "rails" if self.gpus_per_node > 1 else "gpus_per_node"), message
+            )
         for name in filter(self.given, _ABOVE_T1 if fabric.tiers == 2 else ()):
             problems.add(self.key_of(name), "has no effect with two tiers; leave it out")
         return ClosFabric._sized(fabric, problems) if problems.count == before else fabric

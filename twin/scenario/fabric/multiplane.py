@@ -10,7 +10,7 @@ from twin.scenario.fabric.tiered import Sizes, TieredFabric
 from twin.scenario.model import DERIVED
 from twin.scenario.notation import integer
 from twin.scenario.problems import Problems
-from twin.topology.clos import Stage
+from twin.topology.clos import Stage, count_t0s
 from twin.topology.multiplane import Multiplane, usid_index_bits
 from twin.units import format_rate
 
@@ -28,7 +28,7 @@ class MultiplaneFabric(TieredFabric):
 
     @property
     def t0_per_plane(self) -> int:
-        return divide_up(self.gpus, self.gpus_per_t0)
+        return count_t0s(self.gpus, self.gpus_per_t0, self.rails)
 
     @property
     def uplinks(self) -> int:
@@ -36,7 +36,10 @@ class MultiplaneFabric(TieredFabric):
 
     def _topology(self, **common: Any) -> Multiplane:
         up = Stage(self.t0_per_plane, self.t1_per_plane, self.links_per_pair, self.uplink_rate_bps)
-        return Multiplane(**common, gpus_per_t0=self.gpus_per_t0, stages=(up,))
+        return Multiplane(**common, stages=(up,))
+
+    def _with_rails(self, has_hosts: bool) -> Self:
+        return super()._with_rails(has_hosts and self.t1_per_plane != 0)
 
     def _shaped(self, problems: Problems) -> Self:
         fabric = self._split_nic(problems)._with_uplinks()
@@ -70,16 +73,16 @@ class MultiplaneFabric(TieredFabric):
         return fabric.model_copy(update={"ratios": None})
 
     def _default_gpus_per_t0(self) -> int:
-        gpus = self.gpus
+        gpus, on_rail = self.gpus, divide_up(self.gpus, self.rails)
         if gpus <= 2 or self.t1_per_plane == 0:
-            return gpus
+            return on_rail
         # A small cluster keeps two T0s or more, so that it has paths to spray over.
         small = min(_power_of_two_from(2 * math.sqrt(gpus)), divide_up(gpus, 2), _PORTS_DOWN)
         # Two tiers of switches with 2k ports hold 2k^2 NICs.
         fitting = _power_of_two_from(
             max(math.sqrt(gpus / 2), gpus / 2 ** usid_index_bits(self.planes))
         )
-        ports = max(small, fitting)
+        ports = min(max(small, fitting), on_rail)
         if self.switch:
             ports = max(1, min(ports, SWITCHES[self.switch].radix(self.link_rate_bps) // 2))
         if self.given("t1_per_plane") and self.given("links_per_pair"):
@@ -88,10 +91,10 @@ class MultiplaneFabric(TieredFabric):
 
     def _in_whole_nodes(self, ports: int) -> int:
         """Rounds a T0's NICs down to whole nodes, unless a T1 could not reach so many T0s."""
-        whole, most_t0s = ports - ports % self.gpus_per_node, 2 ** usid_index_bits(self.planes)
+        whole, most_t0s = ports - ports % self._node_ports, 2 ** usid_index_bits(self.planes)
         if self.switch:
             most_t0s = min(most_t0s, SWITCHES[self.switch].radix(self.uplink_rate_bps))
-        return whole if whole * most_t0s >= self.gpus else ports
+        return whole if whole and count_t0s(self.gpus, whole, self.rails) <= most_t0s else ports
 
     def _check_radix(self, problems: Problems) -> None:
         if self.switch is None:
@@ -129,11 +132,12 @@ class MultiplaneFabric(TieredFabric):
         has paths to spray over, and so that no one T1 is all of them."""
         model = SWITCHES[self.switch or ""]
         down_bps, up_bps = self.link_rate_bps, self.uplink_rate_bps
-        largest = min(most_ports, divide_up(self.gpus, 2))
+        largest = min(most_ports, divide_up(self.gpus, max(2, self.rails)))
         for down in [asked.gpus_per_t0] if asked.given("gpus_per_t0") else range(largest, 0, -1):
             needed = math.ceil(down * down_bps / (asked.ratio(0) * up_bps))
             spare = min(most_ports - down, (model.capacity_bps - down * down_bps) // up_bps)
-            most_links = min(most_ports, model.radix(up_bps)) // divide_up(self.gpus, down)
+            t0s = count_t0s(self.gpus, down, self.rails)
+            most_links = min(most_ports, model.radix(up_bps)) // t0s
             if needed > spare or not most_links:
                 continue
             # Every T1 has as many links to a T0, so the uplinks are rounded up.

@@ -156,10 +156,15 @@ class Fabric(SettingsModel):
             size = node_size(usual_node, fabric.gpus)
             if not fabric.given("gpus_per_host") or size % fabric.gpus_per_host == 0:
                 fabric = fabric.with_defaults(gpus_per_node=size)
-        if fabric.given("gpus_per_host"):
+        if has_hosts := fabric.given("gpus_per_host"):
             fabric = fabric.with_defaults(gpus_per_node=fabric.gpus_per_host)
         fabric = fabric.with_defaults(gpus_per_node=self.usual_gpus_per_node)
-        return fabric.with_defaults(gpus_per_host=fabric.gpus_per_node)._shaped(problems)
+        fabric = fabric.with_defaults(gpus_per_host=fabric.gpus_per_node)
+        return fabric._with_rails(has_hosts)._shaped(problems)
+
+    def _with_rails(self, has_hosts: bool) -> Self:
+        """Settles over how many T0s a host is spread, in the kinds that have that choice."""
+        return self
 
     def _with_system(self) -> Self:
         if self.system is None:
@@ -220,7 +225,7 @@ class Fabric(SettingsModel):
         return _shared(self._topology(**self._common()))
 
     def _common(self) -> dict[str, Any]:
-        names = ("gpus", "planes", "gpus_per_node", "nic_latency_ps")
+        names = ("gpus", "planes", "gpus_per_node", "gpus_per_host", "nic_latency_ps")
         by_tier = tuple(map(self.tier, range(self.tier_count)))
         return {name: getattr(self, name) for name in names} | {"by_tier": by_tier}
 

@@ -10,6 +10,7 @@ from pydantic import Field
 from twin.scenario.fabric.section import LATENCY, MAX_GPUS, Fabric
 from twin.scenario.model import DERIVED
 from twin.scenario.notation import Notation, Reading, integer, number
+from twin.scenario.problems import Problems
 from twin.topology.clos import Clos
 from twin.topology.interface import Tier
 
@@ -36,6 +37,9 @@ class TieredFabric(Fabric):
     gpus_per_t0: Annotated[int, integer(1, MAX_GPUS)] = DERIVED
     """NICs on one T0 switch. By default 256, or fewer in a small cluster, in whole nodes where
     one fits."""
+    rails: Annotated[int, integer(1, 1024)] = DERIVED
+    """The T0s among which consecutive NICs take turns. It divides gpus_per_node. With `system` or
+    gpus_per_host, and in a `rail` fabric, by default a host's GPUs, and otherwise 1."""
     links_per_pair: Annotated[int, integer(1, MAX_GPUS)] = DERIVED
     """Parallel links from each T0 to each T1. By default enough not to block."""
     ratios: Annotated[tuple[float, ...] | None, _RATIOS, Field(alias="oversubscription")] = None
@@ -51,6 +55,22 @@ class TieredFabric(Fabric):
     @abstractmethod
     def other_sizes(self, asked: Self, most_ports: int) -> Iterator[Sizes]:
         """Proposes sizes that may need fewer switches. `self` is `asked` with its defaults."""
+
+    def _with_rails(self, has_hosts: bool) -> Self:
+        return self.with_defaults(rails=self.gpus_per_host if has_hosts else 1)
+
+    def _check_nodes(self, problems: Problems) -> None:
+        super()._check_nodes(problems)
+        if self.gpus_per_node % self.rails and not problems.under("fabric", "gpus_per_host"):
+            problems.add(("fabric", "rails"), f"must divide gpus_per_node, {self.gpus_per_node}")
+
+    @property
+    def _node_ports(self) -> int:
+        """The ports that a whole node takes on each of its T0s."""
+        return max(1, self.gpus_per_node // self.rails)
+
+    def _common(self) -> dict[str, Any]:
+        return super()._common() | {"gpus_per_t0": self.gpus_per_t0, "rails": self.rails}
 
     def fits(self, most_ports: int) -> bool:
         """Checks the ports of one of `other_sizes`, where `outline` has not done so."""

@@ -1,7 +1,7 @@
 """Reads the names that a fabric's elements have without `names`: the twin's, or a table's own."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -12,15 +12,21 @@ from twin.topology.interface import Labels, Topology
 from twin.topology.selections import ElementKind, Part, Selection, axis_of
 
 _INDEX = r"([0-9]{1,18}|\*)"
-_PREFIXES: dict[str, ElementKind] = {"gpu": "gpu", "node": "node", "nic": "nic", "p": "plane"}
+_PREFIXES: dict[str, ElementKind] = {
+    "gpu": "gpu",
+    "host": "host",
+    "node": "node",
+    "nic": "nic",
+    "p": "plane",
+}
 _NUMBERED = re.compile(rf"({'|'.join(_PREFIXES)}){_INDEX}")
 _SWITCH = re.compile(rf"p{_INDEX}-t([0-9]|\*)-{_INDEX}")
 _SUFFIX = re.compile(rf":\s*{_INDEX}\s*$")
 _FORMS = (
-    *("gpu{0}", "node{0}", "nic{0}", "p{0}", "p{0}-t0-{1}", "p{0}-t1-{1}"),
+    *("gpu{0}", "host{0}", "node{0}", "nic{0}", "p{0}", "p{0}-t0-{1}", "p{0}-t1-{1}"),
     *("nic{0}/p{1}", "p{0}-t0-{1}/p{0}-t1-{2}"),
 )
-_EXAMPLES = "nic7, gpu7, node3, p3, p0-t0-3, p0-t1-3, nic7/p2 or p0-t0-1/p0-t1-5"
+_EXAMPLES = "nic7, gpu7, host1, node3, p3, p0-t0-3, p0-t1-3, nic7/p2 or p0-t0-1/p0-t1-5"
 
 
 def _ends(body: str) -> list[str]:
@@ -31,6 +37,18 @@ def is_built_in(text: str) -> bool:
     """Whether a text has the form of an element's name, in whatever fabric."""
     ends = _ends(_SUFFIX.sub("", text))
     return len(ends) <= 2 and all(_NUMBERED.fullmatch(e) or _SWITCH.fullmatch(e) for e in ends)
+
+
+def is_reserved(name: str) -> bool:
+    """Whether `names` cannot have it. Scenarios are older than `host7`, so that form is free."""
+    return is_built_in(name) and "host" not in name.lower()
+
+
+def unshadowed(name: str, names: Container[str]) -> str:
+    """A spelling of an element's name that is none of the user's own: host07 for host7."""
+    while name in names and (padded := re.sub("^host(?=[0-9]+$)", "host0", name)) != name:
+        name = padded
+    return name
 
 
 def is_labelled(text: str, labels: Labels | None) -> bool:
@@ -48,7 +66,7 @@ def unknown_target(text: str, names: Iterable[str]) -> str:
             guesses.append(form.format(*numbers))
     if "," in text:
         return f"{text!r} is not one target; write several as a list: [{text}]"
-    if re.fullmatch(r"(nic|gpu|node|p|p[0-9*]+-t[01]-)[0-9]+-[0-9]+", text):
+    if re.fullmatch(r"(nic|gpu|host|node|p|p[0-9*]+-t[01]-)[0-9]+-[0-9]+", text):
         return f"{text!r} is not a target; in place of a range, write a list, or * for all"
     if guess := closest(text, guesses):
         return f"{text!r} is not a target; did you mean {guess}?"
@@ -93,8 +111,9 @@ def _devices(name: str, topology: Topology) -> Selection:
     if not (numbered := _NUMBERED.fullmatch(name)):
         raise ValueError(unknown_target(name, ()))
     prefix, index = numbered.groups()
-    count = {"node": topology.nodes, "p": topology.planes}.get(prefix, topology.gpus)
-    return topology.numbered(_PREFIXES[prefix], axis_of(index, count, prefix + "{}"))
+    kind = _PREFIXES[prefix]
+    count = topology.planes if kind == "plane" else topology.gpus // topology.gpus_in(kind)
+    return topology.numbered(kind, axis_of(index, count, prefix + "{}"))
 
 
 def _height(end: Selection, topology: Topology) -> int:
@@ -170,9 +189,10 @@ def _in_table(
         return Part(topology.listed("switch", switches, text), "*" in text)
     if ports.max() >= topology.nic_ports:
         raise ValueError(f"{text} matches both hosts and switches; name them apart")
-    is_node = len(labels.hosts) == topology.nodes and not names[0].startswith("nic")
-    span = _span(ports // topology.planes // (topology.gpus_per_node if is_node else 1), text)
-    return Part(topology.numbered("node" if is_node else "nic", span, text), "*" in text)
+    kinds: dict[int, ElementKind] = {topology.hosts: "host", topology.nodes: "node"}
+    kind = "nic" if names[0].startswith("nic") else kinds.get(len(labels.hosts), "nic")
+    span = _span(ports // topology.planes // topology.gpus_in(kind), text)
+    return Part(topology.numbered(kind, span, text), "*" in text)
 
 
 def _ports_in_table(name: str, topology: Topology, labels: Labels) -> Numbers:

@@ -5,12 +5,29 @@ from typing import Annotated
 
 from twin.scenario.fabric.section import MAX_GPUS
 from twin.scenario.model import DERIVED, SettingsModel
-from twin.scenario.notation import integer
+from twin.scenario.notation import Notation, Reading, integer, shown
 from twin.scenario.problems import Key, Problems
 from workloads.training.architecture import Architecture
+from workloads.training.rank_order import MEGATRON
 
 _SIZE = integer(1, MAX_GPUS)
 _USUAL_TP, _USUAL_EP, _USUAL_WEIGHTS_PER_GPU = 8, 64, 4e9
+
+
+_AXES = MEGATRON.split("-")
+
+
+def _read_order(value: object, reading: Reading | None) -> str:
+    axes = value.split("-") if isinstance(value, str) else []
+    if not axes or len(set(axes) & set(_AXES)) != len(axes):
+        raise ValueError(
+            f"{shown(value)} is not an order like {MEGATRON}, which names each of those once"
+        )
+    return "-".join(axes)
+
+
+_AXIS = f"({'|'.join(_AXES)})"
+_ORDER = Notation(_read_order, {"type": "string", "pattern": f"^{_AXIS}(-{_AXIS})*$"}, str)
 
 
 class Parallel(SettingsModel):
@@ -28,9 +45,16 @@ class Parallel(SettingsModel):
     """Expert parallelism: the replicas that share the experts. It divides dp."""
     vp: Annotated[int, _SIZE] = 1
     """Virtual stages: the parts of the model on each stage of an interleaved pipeline."""
+    order: Annotated[str, _ORDER] = MEGATRON
+    """How ranks count through the five sizes, the fastest first. One that is 1 may be left out. The
+    default is Megatron's."""
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {name: size for name, size in self if name != "order"}
 
 
-def usual_parallel(model: Architecture, gpus: int, gpus_per_node: int) -> Parallel:
+def usual_sizes(model: Architecture, gpus: int, gpus_per_node: int) -> dict[str, int]:
     """TP within a node, or else EP, and the fewest stages that leave a GPU a usual load."""
     ep = gcd(gpus, model.experts.count, _USUAL_EP) if model.experts else 1
     tp = 1 if model.experts else gcd(gpus, gpus_per_node, model.heads, _USUAL_TP)
@@ -38,7 +62,7 @@ def usual_parallel(model: Architecture, gpus: int, gpus_per_node: int) -> Parall
     needed = (dense + routed / ep) / tp / _USUAL_WEIGHTS_PER_GPU
     possible = [pp for pp in range(1, model.layers + 1) if gpus % (tp * ep * pp) == 0]
     pp = next((pp for pp in possible if pp >= needed), possible[-1])
-    return Parallel(tp=tp, pp=pp, dp=gpus // (tp * pp), ep=ep)
+    return {"tp": tp, "pp": pp, "dp": gpus // (tp * pp), "ep": ep}
 
 
 def resolve_parallel(
@@ -59,6 +83,9 @@ def resolve_parallel(
         sizes = sizes.with_defaults(dp=gpus // replica)
         if sizes.dp % sizes.ep:
             problems.add((*key, "ep"), f"must divide dp, {sizes.dp}; {sizes.ep} does not")
+    for axis in _AXES:
+        if axis not in sizes.order and (size := getattr(sizes, axis)) > 1:
+            problems.add((*key, "order"), f"must have a place for {axis}, which is {size}")
     _check_model(sizes, model, key, problems)
     return sizes
 

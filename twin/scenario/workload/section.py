@@ -1,6 +1,6 @@
 """The `workload` and `other_jobs` sections: what each job does, where, and for how long."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import ConfigDict, InstanceOf
@@ -24,7 +24,7 @@ from workloads.training.architecture import Flops
 from workloads.training.gpus import GPUS, default_efficiency
 
 SOURCES = ("step", "model", "trace")
-MAIN_JOB_KEYS = ("steps", "duration", "timeout", "checkpoint_every", "restart_takes")
+MAIN_JOB_KEYS = ("steps", "duration", "timeout", "checkpoint_every", "restart_takes", "spare")
 _MAIN: Key = ("workload",)
 
 
@@ -47,6 +47,9 @@ class Workload(PlacementKeys, Training):
     """How often the job saves its state. It goes with `restart_takes`."""
     restart_takes_ps: Annotated[int | None, time(MS)] = None
     """The time from a failure until the job runs again, from its last checkpoint."""
+    spare: Literal["host", "part"] = "host"
+    """What a restart replaces: the whole host of a dead GPU or NIC, or only what is dead. Parts
+    never run out. It needs `restart_takes`."""
     step: Annotated[tuple[Annotated[Op, OPS], ...], NOT_EMPTY] = ()
     """The ops of one step. Each rank runs those that it takes part in, in order."""
     trace: Annotated[InstanceOf[WorkloadTrace] | None, FILE] = None
@@ -54,7 +57,8 @@ class Workload(PlacementKeys, Training):
 
     def unused(self) -> set[str]:
         is_main = self.steps is not None or self.duration_ps is not None
-        return super().unused() | (set() if is_main else {"timeout_ps"})
+        is_used = {"timeout_ps": is_main, "spare": self.restart_takes_ps}
+        return super().unused() | {name for name, used in is_used.items() if not used}
 
     def unused_because(self) -> dict[str, str]:
         reasons = super().unused_because()
@@ -82,6 +86,8 @@ def read_workload(
     for given, needed in (pair, pair[::-1]):
         if given in entries and needed not in entries:
             problems.add((*_MAIN, given), f"needs {needed} too; with both, a failed job restarts")
+    if "spare" in entries and "restart_takes" not in entries:
+        problems.add((*_MAIN, "spare"), "needs restart_takes: only a restart brings in spares")
     if workload is None or fabric is None or problems.under(*_MAIN):
         return None
     workload = workload.with_defaults(steps=1 if workload.duration_ps is None else None)
@@ -133,7 +139,7 @@ def _read_job(
         job.model_fields_set.remove("gpu")  # Only a key that was written can be refused as unused.
     if fabric:
         check_placement(job, key, fabric, problems)
-        if not any(problems.under(*key, name) for name in ("nodes", "rank_map")):
+        if not any(problems.under(*key, name) for name in PlacementKeys.model_fields):
             gpus = len(job.gpus(fabric))
     _check_source(entries, job, key, problems)
     if "step" in entries:
@@ -142,7 +148,8 @@ def _read_job(
     elif "trace" in entries:
         job = _with_trace(job, entries["trace"], gpus, key, find_file, problems)
     elif job.model and fabric and gpus:
-        job = resolve_training(job, entries.get("parallel"), gpus, fabric, key, problems)
+        per_node = job.used_per_node(fabric)
+        job = resolve_training(job, entries.get("parallel"), gpus, per_node, key, problems)
     return None if gpus is None or problems.under(*key) else job
 
 

@@ -3,10 +3,9 @@
 import math
 from typing import TypeVar
 
-from twin.scenario.fabric.section import Fabric
 from twin.scenario.model import read_model
 from twin.scenario.problems import Key, Problems
-from twin.scenario.workload.parallel import Parallel, resolve_parallel, usual_parallel
+from twin.scenario.workload.parallel import Parallel, resolve_parallel, usual_sizes
 from twin.scenario.workload.step import resolve_skew
 from twin.scenario.workload.training import Training
 from twin.units import MIB, format_size
@@ -21,15 +20,16 @@ T = TypeVar("T", bound=Training)
 
 
 def resolve_training(
-    training: T, parallel: object, gpus: int, fabric: Fabric, key: Key, problems: Problems
+    training: T, parallel: object, gpus: int, per_node: int, key: Key, problems: Problems
 ) -> T:
     """Fills in and checks a model's job. `parallel` is the section as it was written."""
     assert training.model
     model, here = training.model.architecture, (*key, "parallel")
-    if parallel is None:
-        sizes = usual_parallel(model, gpus, fabric.gpus_per_node)
-    elif (given := read_model(Parallel, parallel, here, problems)) and not problems.under(*here):
-        sizes = resolve_parallel(given, model, gpus, here, problems)
+    if (sizes := read_model(Parallel, parallel, here, problems)) is None or problems.under(*here):
+        return training
+    if parallel is None or sizes.model_fields_set == {"order"}:
+        sizes = sizes.with_defaults(**usual_sizes(model, gpus, per_node))
+    sizes = resolve_parallel(sizes, model, gpus, here, problems)
     if problems.under(*here):
         return training
     training = training.with_defaults(parallel=sizes)

@@ -32,7 +32,7 @@ def cluster_of(fabric: Fabric, mtu_bytes: int) -> ClusterRates:
 def program_of_model(workload: Workload, fabric: Fabric, mtu_bytes: int, seed: int) -> Program:
     """A model's step as a program. Raises ScenarioError if no compute can meet step_time."""
     job = workload.job()
-    gpus = workload.gpus_by_rank(fabric, seed, together=gcd(job.tp, fabric.gpus_per_node))
+    gpus = workload.gpus_by_rank(fabric, seed, together=gcd(job.tp, workload.used_per_node(fabric)))
     program = training_program(job, gpus, fabric.gpus_per_node, workload.compute_times_ps())
     if workload.step_time_ps is None:
         return program

@@ -11,7 +11,7 @@ from twin.topology.interface import Topology
 from twin.topology.selections import Selection
 
 _SWITCH = re.compile(r"p([0-9]+|\*)-t([0-9]|\*)-([0-9]+|\*)")
-_HOST = re.compile(r"(gpu|node|nic)([0-9]+)")
+_HOST = re.compile(r"(gpu|host|node|nic)([0-9]+)")
 _PLANE = re.compile(r"p([0-9]+)")
 
 
@@ -50,7 +50,7 @@ class TargetMapping:
         gpu = self._gpu(element.gpus[0])
         if element.kind == "nic_link":
             return f"nic{gpu}/p{number % self._source.planes % target.planes}"
-        return element.kind + str(gpu // (target.gpus_per_node if element.kind == "node" else 1))
+        return element.kind + str(gpu // target.gpus_in(element.kind))
 
     def _switch(self, switch: int) -> int:
         source, target = self._source.graph, self._target.graph

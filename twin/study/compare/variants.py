@@ -12,6 +12,7 @@ from twin.scenario.fabric.section import node_size
 from twin.scenario.fabric.sizing import UPPER_TIERS, fewest_switches
 from twin.scenario.loader import as_written, load_migrated
 from twin.scenario.saving import entries_of
+from twin.scenario.targets.built_in import unshadowed
 from twin.scenario.transport.kinds import TRANSPORTS
 from twin.scenario.workload.nodes import gpu_of
 from twin.scenario.workload.training_program import program_of_model
@@ -58,9 +59,10 @@ class Original:
         self.scenario, self._settings = load_migrated(source, settings)
         self._source, self.written = source, as_written(source, self._settings)
         self._usual_node = None
-        if (gpu := gpu_of(self.written)) and self.written["fabric"].get("gpus_per_node") is None:
+        old, gpu = self.scenario.fabric, gpu_of(self.written)
+        if gpu and not old.system and self.written["fabric"].get("gpus_per_node") is None:
             # A variant is also loaded without the job, which is what chose these.
-            old, self._usual_node = self.scenario.fabric, gpu.per_node
+            self._usual_node = gpu.per_node
             self.written["fabric"]["gpus_per_node"] = old.gpus_per_node
             self.written["fabric"] |= {"planes": old.planes} if old.cabling else {}
 
@@ -204,6 +206,8 @@ class Original:
             kept |= _only(entries_of(old), _SHAPE) if kind == old.kind else {}
             if old.gpus_per_node > 1 or _model(kind).usual_gpus_per_node > 1:
                 kept["gpus_per_node"] = old.gpus_per_node
+            if all(map(_chooses_rails, (kind, old.kind))):
+                kept |= _only(written, ["rails"])
         elif is_single != was_single:
             kept = {key: value for key, value in written.items() if not _QUEUES.search(key)}
         else:
@@ -251,7 +255,7 @@ class Original:
                 names[target] = names.get(target) or carried(old.names[target])
                 return [target]
             try:
-                new = counterparts.of(target)
+                new = [unshadowed(each, old.names) for each in counterparts.of(target)]
             except ValueError as reason:
                 message = f"the fault on {target} has no counterpart in this {fabric.kind}"
                 raise ScenarioError(f"{message}: {reason}") from None
@@ -284,6 +288,11 @@ class Original:
 def _model(kind: object) -> type[Fabric]:
     """The settings of a kind. An unknown kind is refused when its variant is loaded."""
     return FABRICS.get(str(kind)) or FABRICS[str(FABRICS.default)]
+
+
+def _chooses_rails(kind: object) -> bool:
+    """Whether a kind can be wired with rails or without."""
+    return "rails" in _model(kind).model_fields and _model(kind).usual_gpus_per_node == 1
 
 
 def _listed(targets: str | Iterable[str]) -> Iterable[str]:

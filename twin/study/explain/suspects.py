@@ -5,15 +5,13 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
 from twin.engine import plan
-from twin.engine.driver import spares
-from twin.faults.timeline import Occurrence, Timeline, Transition
+from twin.engine.driver.spares import Spares
+from twin.faults.timeline import Occurrence, Timeline, Transition, TransitionKey
 from twin.jit import NEVER
 from twin.scenario import Fabric, Scenario
 from twin.telemetry.folder.reader import RecordedRun
 from twin.topology.selections import Selection
 
-_HOSTS = ("gpu", "node")
-_AT_GPUS = (*_HOSTS, "nic", "nic_link")
 _ON_PORTS = ("loss", "blackhole", "deny")
 
 
@@ -29,11 +27,11 @@ class Suspect:
     elements: dict[str, Selection] = field(default_factory=dict)
     """The elements that it stands for, by built-in name."""
     is_network: bool = False
-    """False for a GPU or node that is slow or dead, and True for a node that loses packets."""
+    """False for a GPU, host or node that is slow or dead, and True for one that loses packets."""
 
     def gpus(self, fabric: Fabric) -> list[range]:
         """The GPUs whose own GPU, NIC or port it is."""
-        return [each.gpus for each in self.elements.values() if each.kind in _AT_GPUS]
+        return [each.gpus for each in self.elements.values() if each.gpus]
 
 
 class SuspectIndex:
@@ -47,7 +45,7 @@ class SuspectIndex:
             is_on_ports = fault.effect in _ON_PORTS
             for selection in (change.selection for change in occurrence.begins):
                 suspect.elements.setdefault(selection.name, selection)
-                suspect.is_network |= is_on_ports or selection.kind not in _HOSTS
+                suspect.is_network |= is_on_ports or not selection.computes
 
     def __getitem__(self, occurrence: Occurrence) -> Suspect:
         return self._by_target[occurrence.target]
@@ -73,17 +71,19 @@ def occurrences_of(run: RecordedRun) -> tuple[list[Occurrence], SuspectIndex]:
 def _with_spares(
     occurrences: list[Occurrence], restarts_ps: list[int], scenario: Scenario
 ) -> list[Occurrence]:
-    """The occurrences, with the parts that keep a GPU of the job dead ended at the next restart."""
+    """The occurrences where their hosts sat, with what a restart replaced ended at that restart."""
     if not restarts_ps:
         return occurrences
-    gpus = plan.program_of(scenario).ranks(0)
+    gpus, spares = plan.program_of(scenario).ranks(0), Spares(scenario)
+    placed: dict[TransitionKey, Transition] = {}
     waiting, in_force = deque(occurrences), list[Occurrence]()
     for now_ps in restarts_ps:
         while waiting and waiting[0].start_ps < now_ps:
             in_force.append(waiting.popleft())
+            placed |= {change.key: spares.placed(change) for change in in_force[-1].begins}
         in_force = [occurrence for occurrence in in_force if occurrence.end_ps >= now_ps]
         in_effect = [c for occurrence in in_force for c in occurrence.begins if c.time_ps < now_ps]
-        dead = spares.dead_parts(in_effect, gpus, scenario.fabric)
+        dead = spares.bring(in_effect, gpus, now_ps).ended
         for occurrence in in_force:
             spared = [change for change in occurrence.begins if change.key.first_stage in dead]
             if len(spared) == len(occurrence.begins):
@@ -91,6 +91,8 @@ def _with_spares(
             elif spared:
                 occurrence.begins = [c for c in occurrence.begins if c.key.first_stage not in dead]
                 occurrences.append(replace(occurrence, end_ps=now_ps, begins=spared))
+    for occurrence in occurrences:
+        occurrence.begins = [placed.get(c.key) or spares.placed(c) for c in occurrence.begins]
     return sorted(occurrences, key=lambda each: each.start_ps)
 
 

@@ -40,7 +40,8 @@ def cluster(original: Original, transport: str, gpus: int) -> SizedCluster:
     try:
         fabric = original.sized({"gpus": gpus}, keys)
         scenario = original.rebuilt(fabric, keys, {})
-        if job_gpus(scenario) != gpus:
+        used = scenario.workload.used_per_node(scenario.fabric)
+        if job_gpus(scenario) != scenario.fabric.nodes * used:
             raise ScenarioError(
                 f"the job must fill the cluster, but has {job_gpus(scenario):,} GPUs"
             )

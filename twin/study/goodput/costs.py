@@ -61,7 +61,7 @@ class FaultTrial(NamedTuple):
         fabric, element = self.cluster.scenario.fabric, self.rate.element
         random = np.random.default_rng([self.seed, zlib.crc32(name.encode())])
         steps = np.sort(1 + self.occurrences * random.random(self.occurrences))
-        numbers = random.choice(elements(fabric, element), self.occurrences)
+        numbers = random.choice(elements(self.cluster.scenario, element), self.occurrences)
         return [
             {
                 "kind": "down",

@@ -66,8 +66,9 @@ class GoodputModel:
     ) -> None:
         """`costs` has one for each seed."""
         self.cluster, self.step_s, self._rates = cluster, step_s, rates
-        fabric = cluster.scenario.fabric
-        self._counts = {name: len(elements(fabric, rates[name].element)) for name in costs}
+        self._counts = {
+            name: len(elements(cluster.scenario, rates[name].element)) for name in costs
+        }
         self._by_seed = [
             {
                 name: self._process(name, rates[name], cost)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import numpy as np
 
-from twin.scenario import Fabric
+from twin.scenario import Fabric, Scenario
 from twin.scenario.document import Document
 from twin.scenario.model import SettingsModel, read_model
 from twin.scenario.notation import choice, number, time
@@ -14,10 +14,11 @@ from twin.topology.graph import Numbers
 from twin.topology.selections import ElementKind
 
 SHIPPED = Path(__file__).with_name("rates.yaml")
-OF_HOSTS = ("gpu", "nic")
+OF_HOSTS = ("gpu", "host", "nic")
 """A restart replaces these by spares. All other elements are the network's."""
 _KINDS: dict[str, ElementKind] = {
     "gpu": "gpu",
+    "host": "host",
     "nic": "nic",
     "nic_link": "nic_link",
     "switch_link": "link",
@@ -28,7 +29,7 @@ _KINDS: dict[str, ElementKind] = {
 
 class Rate(SettingsModel):
     element: Annotated[str, choice(*_KINDS)]
-    """What goes down: gpu, nic, nic_link, switch_link, t0 or upper_switch."""
+    """What goes down: gpu, host, nic, nic_link, switch_link, t0 or upper_switch."""
     mtbf_hours: Annotated[float, number(0.001, 1e12)]
     """The mean time between the failures of one element."""
     lasts_ps: Annotated[int | None, time(1)] = None
@@ -53,13 +54,14 @@ def load_rates(path: str | os.PathLike[str] | None = None) -> dict[str, Rate]:
     return rates
 
 
-def elements(fabric: Fabric, element: str) -> Numbers:
-    """The numbers of those GPUs, ports or switches."""
-    graph = fabric.topology.graph
+def elements(scenario: Scenario, element: str) -> Numbers:
+    """The numbers of those GPUs, hosts, ports or switches. Idle spares do not count."""
+    topology = scenario.fabric.topology
+    graph, gpus = topology.graph, scenario.workload.gpus(scenario.fabric)
     if element in OF_HOSTS:
-        return np.arange(graph.gpus)
+        return np.unique(gpus // topology.gpus_in(_KINDS[element]))
     if element == "nic_link":
-        return np.arange(graph.nic_ports)
+        return np.add.outer(np.sort(gpus) * graph.planes, np.arange(graph.planes)).ravel()
     if element == "switch_link":
         ports = np.arange(graph.nic_ports, len(graph.peers))
         return ports[graph.peers[ports] > ports]

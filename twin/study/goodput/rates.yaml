@@ -1,6 +1,6 @@
 # How often things fail, for `twin goodput`. Give a file like this one as --rates FILE.
-# The figures are from secondary copies of the sources. An element is a gpu, nic, nic_link,
-# switch_link, t0 or upper_switch, and a gpu or a nic without `lasts` waits for its spare.
+# The figures are from secondary copies of the sources. An element is a gpu, host, nic, nic_link,
+# switch_link, t0 or upper_switch, and the first three, without `lasts`, wait for a spare.
 host:                       # Llama 3 (arXiv:2407.21783, table 5): 377 interruptions of 16,384 GPUs
   element: gpu              # in 54 days, not of the network or a NIC. Assumed: each is a dead GPU.
   mtbf_hours: 56300

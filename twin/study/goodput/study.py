@@ -23,6 +23,8 @@ _Key = tuple[str, int]
 """A transport and a size."""
 _Trials = dict[str, list[Measured]]
 """The trials of each kind of fault, by seed."""
+_SIZES = tuple(2**power for power in range(10, 18))
+_FAULTS_ON = (1024, 4096)
 _CHOSEN_HERE = {
     "fabric.gpus": "give --gpus",
     "workload.steps": "each run is as long as its faults need",
@@ -48,6 +50,10 @@ def goodput(
     source: str, settings: Mapping[str, object], question: GoodputQuestion, hosting: Hosting
 ) -> StudyResult[GoodputModel]:
     original = Original(source, settings)
+    question = question._replace(
+        sizes=question.sizes or _in_racks(_SIZES, original.scenario),
+        faults_on=question.faults_on or _in_racks(_FAULTS_ON, original.scenario),
+    )
     _check(original.scenario, settings, question)
     seeds = [each.seed for each in seeded(original.scenario, question.seeds)]
     sizes = sorted(question.sizes)
@@ -93,6 +99,14 @@ def goodput(
         return runner.folder.report(models, findings)
 
 
+def _in_racks(sizes: Sequence[int], scenario: Scenario) -> Sequence[int]:
+    """The sizes in whole nodes, where a system or a job sets those: 1,024 GPUs take 16 of 72."""
+    fabric, job = scenario.fabric, scenario.workload
+    if not (fabric.system or job.gpus_used_per_node):
+        return sizes
+    return [-(-size // job.used_per_node(fabric)) * fabric.gpus_per_node for size in sizes]
+
+
 def _check(scenario: Scenario, settings: Mapping[str, object], question: GoodputQuestion) -> None:
     for key in settings.keys() & _CHOSEN_HERE:
         raise OptionError(f"--set {key} would have no effect: {_CHOSEN_HERE[key]}")
@@ -101,6 +115,13 @@ def _check(scenario: Scenario, settings: Mapping[str, object], question: Goodput
         raise ScenarioError(
             "workload: goodput turns on what a restart costs; add checkpoint_every and "
             "restart_takes, such as 10min and 5min"
+        )
+    fabric, job = scenario.fabric, scenario.workload
+    has_spares = fabric.gpus_per_node - job.used_per_node(fabric) >= fabric.gpus_per_host
+    if job.gpus_used_per_node and job.spare == "host" and not has_spares:
+        raise ScenarioError(
+            "workload.gpus_used_per_node: leaves no host of a node spare, so the first that dies "
+            "ends the job; lower it, or leave it out for spares from outside the fabric"
         )
     if scenario.faults:
         raise ScenarioError("faults: the study injects its own, by --rates; add --set faults=null")
@@ -135,7 +156,7 @@ def _trials(
         (key, name, FaultTrial(each, rate, seed, steps_ps[key]))
         for key, each in clusters.items()
         for name, rate in rates.items()
-        if len(elements(each.scenario.fabric, rate.element))
+        if len(elements(each.scenario, rate.element))
         for seed in seeds
     ]
     pairs = all_finished(runner.run_pairs(trial.runs(name) for _, name, trial in trials))

@@ -65,11 +65,12 @@ def _stand_in(scenario: Scenario, gpus: int, share: float) -> list[dict[str, Any
     fabric, mtu_bytes = scenario.fabric, scenario.transport.mtu_bytes
     program = plan.job_programs(scenario)[0]
     path, sent_bytes = CriticalPath(program, cluster_of(fabric, mtu_bytes)), [0.0, 0.0]
+    ranks = fabric.nodes * (used := scenario.workload.used_per_node(fabric))
     for node, traffic in zip(program.nodes, path.traffic, strict=True):
-        sent_bytes[is_dense(node)] += float(traffic.packets) * mtu_bytes * share / fabric.gpus
+        sent_bytes[is_dense(node)] += float(traffic.packets) * mtu_bytes * share / ranks
     rings_bytes, dense_bytes = sent_bytes
     compute_s = max(path.step_s() - path.step_s(0), 0)
-    ring = {"op": "all_reduce", "size": _size(rings_bytes / 2 * fabric.gpus_per_node)}
+    ring = {"op": "all_reduce", "size": _size(rings_bytes / 2 * used)}
     dense = {
         "op": "all_to_all",
         "size": _size(dense_bytes),
@@ -107,8 +108,10 @@ def scaled_down(original: Original, design: Design, full: Scenario) -> Scenario:
     steps = old_steps if has_script(old) else STEPS
     packets = cost.data_packets / old_steps * steps * min(GPUS, old.fabric.gpus) / old.fabric.gpus
     share = min(1.0, _MOST_PACKETS / max(packets, 1))
-    step = [_op(op, gpus, share) for op in old.workload.step] if is_plain(old) else None
-    workload: dict[str, Any] = {"steps": steps, "step": step or _stand_in(old, gpus, share)}
+    ranks = gpus // full.fabric.gpus_per_node * old.workload.used_per_node(full.fabric)
+    step = [_op(op, ranks, share) for op in old.workload.step] if is_plain(old) else None
+    workload: dict[str, Any] = {"steps": steps, "step": step or _stand_in(old, ranks, share)}
+    workload["gpus_used_per_node"] = old.workload.gpus_used_per_node
     if step or old.workload.placement == "random":  # A model's `rail` is not a step's.
         workload["placement"] = old.workload.placement
     shape = dict(design.fabric)

@@ -22,7 +22,7 @@ FABRIC_PREFIX = "fabric."
 """Queues go with the transport, so a transport's entry may set the fabric's keys."""
 TIMES_DEFAULT = re.compile(r"([0-9]+\.?[0-9]*)x")
 _SECTIONS = ("fabrics", "transports")
-_FIXED = ("gpus", "gpus_per_node", "link_rate", "file")
+_FIXED = ("gpus", "system", "gpus_per_node", "gpus_per_host", "link_rate", "file")
 
 Family = Mapping[str, Sequence[Any]]
 """The values that each key may take."""

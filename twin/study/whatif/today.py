@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from twin.engine.driver.spares import Spares
 from twin.errors import OptionError, ScenarioError
+from twin.faults.timeline import Timeline, Transition, TransitionKey
 from twin.scenario import Expect, Fault, Scenario
 from twin.scenario.faults import FaultContext, read_fault
 from twin.scenario.problems import Problems
-from twin.scenario.targets.built_in import select
+from twin.scenario.targets.built_in import select, unshadowed
 from twin.scenario.targets.resolver import expand
 from twin.topology.selections import Selection
-
-_SPARED = ("gpu", "node", "nic")
 
 
 class Today(NamedTuple):
@@ -27,25 +27,52 @@ def _selections(target: str, scenario: Scenario) -> list[Selection]:
     return [select(each, scenario.fabric.topology).selection for each in names]
 
 
-def _is_over(fault: Fault, scenario: Scenario) -> bool:
-    if fault.for_ps is not None:
-        # In a log, a fault without `at` began before the first line, and `for` is its repair.
-        return fault.at_ps is not None or scenario.start is not None
-    kinds = (each.kind for target in fault.target for each in _selections(target, scenario))
-    has_spares = scenario.workload.restart_takes_ps is not None
-    return has_spares and fault.kind == "down" and all(kind in _SPARED for kind in kinds)
+def _is_repaired(fault: Fault, scenario: Scenario) -> bool:
+    # In a log, a fault without `at` began before the first line, and `for` is its repair.
+    return fault.for_ps is not None and (fault.at_ps is not None or scenario.start is not None)
+
+
+def _after_restarts(scenario: Scenario) -> list[Fault | None]:
+    """What is left of each fault, if the job has restarted after each that killed a host."""
+    spares, gpus = Spares(scenario), scenario.workload.gpus(scenario.fabric)
+    at_once = tuple(fault.model_copy(update={"stagger_ps": None}) for fault in scenario.faults)
+    timeline = Timeline(scenario.fault_script._replace(faults=at_once))
+    hit, replaced = dict[TransitionKey, Transition](), set[int]()
+    while timeline.next_ps is not None:
+        change = timeline.pop()
+        if change.begins and change.selection.gpus and not change.key.stage:
+            hit[change.key] = change
+            if change.is_dead:
+                for key in spares.bring(hit.values(), gpus, change.time_ps + 1).ended:
+                    replaced.add(hit.pop(key).fault)
+    left: list[Fault | None] = [*scenario.faults]
+    for index, fault in enumerate(scenario.faults):
+        own = [change for change in hit.values() if change.fault == index]
+        placed = [*map(spares.placed, own)]
+        if index in replaced or placed != own:
+            names = [unshadowed(change.selection.name, scenario.names) for change in placed]
+            parts = (part for target in fault.target for part in _selections(target, scenario))
+            names += [part.name for part in parts if not part.gpus]
+            left[index] = fault.model_copy(update={"target": tuple(names)}) if names else None
+    return left
 
 
 def today(scenario: Scenario) -> Today:
-    in_force, recurring, past = [], [], []
-    timing = {"at_ps", "for_ps", "silent_for_ps", "stagger_ps"}
+    in_force, recurring, past, lasting = [], [], list[Fault](), list[Fault]()
     for fault in scenario.faults:
         if fault.per_minute:
             recurring.append(fault.model_copy(update={"at_ps": 0}))
-        elif _is_over(fault, scenario):
+        else:
+            (past if _is_repaired(fault, scenario) else lasting).append(fault)
+    left: Sequence[Fault | None] = lasting
+    if scenario.workload.restart_takes_ps is not None:
+        left = _after_restarts(scenario.model_copy(update={"faults": tuple(lasting)}))
+    timing = {"at_ps", "for_ps", "silent_for_ps", "stagger_ps"}
+    for fault, rest in zip(lasting, left, strict=True):
+        if rest is None:
             past.append(fault)
         else:
-            in_force.append(fault.model_copy(update=dict.fromkeys(timing & dict(fault).keys())))
+            in_force.append(rest.model_copy(update=dict.fromkeys(timing & dict(rest).keys())))
     no_restarts = dict.fromkeys(("checkpoint_every_ps", "restart_takes_ps"))
     changes = {
         "faults": (*in_force, *recurring),

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from twin.engine.driver.seating import Seating
 from twin.engine.flow.capacity.model import is_about_compute
 from twin.engine.results import Event
 from twin.faults.timeline import Occurrence, OccurrenceId, Timeline, Transition
@@ -10,6 +11,7 @@ from twin.jit import NEVER
 from twin.scenario import Scenario
 from twin.scenario.fault_kinds import FAULT_KINDS
 from twin.scenario.saving import entries_of
+from twin.scenario.targets.built_in import unshadowed
 from twin.scenario.targets.resolver import expand
 from twin.units import TIME
 
@@ -32,19 +34,26 @@ class FaultHistory:
 
     def __init__(self, scenario: Scenario) -> None:
         self._timeline = Timeline(scenario.fault_script)
+        self._topology = scenario.fabric.topology
+        self._seating = Seating(self._topology)
         self._occurrences: dict[OccurrenceId, Occurrence] = {}
 
     def next_change_ps(self, now_ps: int) -> int:
         """The time of the first transition that is not before `now_ps`."""
         for each in self._timeline.pop_before(now_ps):
             if begins := [c for c in each.begins if not c.key.stage and _is_on_fabric(c)]:
-                self._occurrences[each.key.occurrence] = replace(each, begins=begins)
+                placed = [self._seating.placed(change, self._topology) for change in begins]
+                target = each.target if placed == begins else placed[0].selection.name
+                self._occurrences[each.key.occurrence] = replace(each, begins=placed, target=target)
         next_ps = self._timeline.next_ps
         return NEVER if next_ps is None else next_ps
 
     def note(self, events: list[Event]) -> None:
-        """Ends the occurrences that a restart replaced by spares, which no scenario tells."""
+        """Follows what restarts do with spares, which no scenario tells."""
         for event in events:
+            if moves := event.details.get("hosts"):
+                self.next_change_ps(event.time_ps)
+                self._seating.move_in(dict(moves))
             if event.details.get("spare"):
                 self.next_change_ps(event.time_ps)
                 if occurrence := self._occurrences.get(tuple(event.details["strike"])):
@@ -82,7 +91,7 @@ def faults_for(
         return [entries | {"target": name}]
     return [
         entries
-        | {"target": part.selection.name}
+        | {"target": unshadowed(part.selection.name, scenario.names)}
         | ({"direction": part.direction} if "direction" in entries else {})
         for part in occurrence.begins
     ]

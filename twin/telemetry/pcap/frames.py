@@ -77,16 +77,15 @@ class Framer:
         return 1 + int(tables.distances[row + seat["column"]])
 
     def _switches_passed(self, packet: Packet, place: PortLocation) -> int:
-        if not self._topology.two_tiers:
+        if not (fabric := self._topology.two_tiers):
             return self._hops_from_source(packet)
-        per_t0 = self._topology.nics_per_leaf
         if place.tier != "t0":
             return 0 if place.tier == "nic" else 2
-        if place.port >= per_t0:
+        if place.port >= fabric.gpus_per_t0:
             return 1
         if packet.source == packet.destination:  # Clustermapper's loop 0 turns at the T0.
             return 3 if packet.psn else 1
-        return 1 if packet.source // per_t0 == place.device else 3
+        return 1 if fabric.leaf_of(packet.source) == place.device else 3
 
 
 def is_trimmed(packet: Packet) -> bool:

@@ -42,9 +42,9 @@ def _probe(transport: Transport, index: int, plane: int, slot: int, now_ps: int)
 @kernel
 def send_probes(transport: Transport, index: int, now_ps: int) -> None:
     mapper, paths, nic = transport.mapper, transport.paths, transport.nics[index]
-    downlink = paths.homes[nic.number].downlink
-    neighbours = min(mapper.nics_per_t0, len(paths.homes) - (nic.number - downlink))
-    first_uplink = (downlink + now_ps // mapper.period_ps) % neighbours
+    home = paths.homes[nic.number]
+    neighbours = mapper.nics_per_t0 if home.t0 < mapper.last_t0 else mapper.last_nics
+    first_uplink = (home.downlink + now_ps // mapper.period_ps) % neighbours
     nic.map_ps = now_ps + mapper.period_ps
     for slot in range(mapper.slots):
         uplink = NONE if slot == 0 else first_uplink + (slot - 1) * neighbours

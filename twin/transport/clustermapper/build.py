@@ -7,11 +7,13 @@ from twin.transport.nic.state import Mapper, Transport
 
 
 def add_agents(transport: Transport, period_ps: int, fabric: Multiplane) -> None:
-    fewest_nics = (fabric.gpus - 1) % fabric.gpus_per_t0 + 1
+    fewest_nics = len(fabric.gpus_under(fabric.t0_per_plane - 1))
     slots = 1 + -(-fabric.uplinks // fewest_nics)
     transport.mapper = Mapper(
         period_ps=period_ps,
         nics_per_t0=fabric.gpus_per_t0,
+        last_nics=fewest_nics,
+        last_t0=fabric.t0_per_plane - fabric.rails,
         slots=slots,
         loops=table(Loop, len(transport.links.ports) * slots),
     )

@@ -95,6 +95,9 @@ class Mapper(State):
 
     period_ps: int
     nics_per_t0: int
+    last_nics: int
+    """The NICs on each T0 from `last_t0` on, which may be part full."""
+    last_t0: int
     slots: int
     """The probes on each port: one through the T0, then one through each uplink of its share."""
     loops: Table[Loop]

@@ -49,7 +49,7 @@ def kills(change: Transition) -> bool:
 
 
 def is_about_compute(change: Transition) -> bool:
-    return change.selection.kind in ("gpu", "node") and change.effect in ("down", "slow")
+    return change.selection.computes and change.effect in ("down", "slow")
 
 
 class CapacityModel(ABC):

@@ -63,7 +63,7 @@ def _dirty(
 class PooledCapacity(CapacityModel):
     def __init__(self, fabric: Multiplane) -> None:
         super().__init__(fabric.gpus)
-        self._fabric = fabric
+        self._fabric, self._t0_of = fabric, fabric.leaf_of(np.arange(fabric.gpus))
         trunks = (fabric.planes, fabric.t0_per_plane, fabric.t1_per_plane, fabric.links_per_pair)
         self._dead_ports = np.zeros((fabric.gpus, fabric.planes), np.int32)
         self._dead_trunks = np.zeros(trunks, np.int32)
@@ -76,9 +76,14 @@ class PooledCapacity(CapacityModel):
         if selection.gpus:
             return (_span(selection.gpus), *map(_span, selection.axes[1:])), _NOWHERE
         kind, axes = self._fabric.block_of(selection)
-        spans, per_t0 = tuple(map(_span, axes)), self._fabric.gpus_per_t0
+        spans = tuple(map(_span, axes))
         if kind == "t0":
-            return (slice(axes[1].start * per_t0, axes[1].stop * per_t0), spans[0]), spans
+            first, last = (self._fabric.gpus_under(axes[1][end]) for end in (0, -1))
+            # Several T0s are always all the rails of their hosts.
+            return (
+                slice(first.start, last.stop, first.step if first == last else 1),
+                spans[0],
+            ), spans
         return _NOWHERE, spans if kind == "trunk" else (spans[0], _ALL, spans[1])
 
     def shares_hit(self, change: Transition) -> Shares:
@@ -130,9 +135,7 @@ class PooledCapacity(CapacityModel):
             return self.ports
         most = self._uplinks * (fabric.tier(1).rate_bps / fabric.tier(0).rate_bps)
         most[most >= 1] = math.inf
-        far: NDArray[Any] = np.minimum(
-            self.ports, most.repeat(fabric.gpus_per_t0, 0)[: fabric.gpus]
-        )
+        far: NDArray[Any] = np.minimum(self.ports, most[self._t0_of])
         return far
 
     def _impaired(self) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
@@ -141,7 +144,7 @@ class PooledCapacity(CapacityModel):
         Every such pair has one of them in it.
         """
         fabric, far = self._fabric, self.far_ports()
-        is_thin = np.isin(np.arange(fabric.gpus) // fabric.gpus_per_t0, self._thin_t0s())
+        is_thin = np.isin(self._t0_of, self._thin_t0s())
         if not is_thin.any() and far.min() == 1:
             return is_thin, is_thin
         is_cut = is_thin | (2 * (far > 0).sum(axis=1) <= fabric.planes)
@@ -150,7 +153,7 @@ class PooledCapacity(CapacityModel):
 
     def _paces(self, first: Numbers, second: Numbers) -> Values:
         """The share of a NIC's rate that each pair of GPUs has in common."""
-        t0s = first // self._fabric.gpus_per_t0, second // self._fabric.gpus_per_t0
+        t0s = self._t0_of[first], self._t0_of[second]
         far, is_near = self.far_ports(), (t0s[0] == t0s[1])[:, None]
         common = np.minimum(far[first], far[second])
         thin = self._thin_t0s()
