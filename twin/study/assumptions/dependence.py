@@ -27,6 +27,8 @@ class Change(NamedTuple):
     """The new answer and the old, as in "roce is fastest, not mrc"."""
     concerns: tuple[str, ...]
     """The labels of those whom either names."""
+    is_of_winner: bool = True
+    """Otherwise it is about a job's survival."""
 
 
 class Dependence(NamedTuple):
@@ -37,7 +39,9 @@ class Dependence(NamedTuple):
     def __str__(self) -> str:
         what = "an assumed constant" if len(self.moves) == 1 else "assumed constants together"
         moves = listed(map(str, self.moves), "and")
-        return f"This depends on {what}: with {moves}, {'; '.join(c.words for c in self.changes)}."
+        subject = "The winner" if any(c.is_of_winner for c in self.changes) else "Survival"
+        words = "; ".join(change.words for change in self.changes)
+        return f"{subject} depends on {what}: with {moves}, {words}."
 
 
 class Untried(Enum):

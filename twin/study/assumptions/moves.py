@@ -44,7 +44,8 @@ Moves = tuple[Move, ...]
 
 
 def label_of(moves: Sequence[Move]) -> str:
-    return str(moves[0]) if len(moves) == 1 else f"{len(moves)} assumed constants moved"
+    more = f" and {len(moves) - 1} more" * (len(moves) > 1)
+    return f"{moves[0].use.constant.key} at {moves[0].value}{more}"
 
 
 def value_at(settings: SettingsModel, constant: Assumed, end: End) -> str | None:

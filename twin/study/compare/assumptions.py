@@ -111,14 +111,28 @@ class WinnerCheck:
                     yield taken
             uses = [use for use in group if use not in patience]
             for is_better in (False, True):
-                moves = [use.towards(is_better) for use in uses]
-                users = {k: c for k, c in self._contenders.items() if any(map(c.takes, moves))}
+                moves = self._taken(use.towards(is_better) for use in uses)
                 # A healthy network's constants are only moved against a winner.
-                if not of_losses and (fastest is None or (fastest in users) == is_better):
-                    continue
-                bounds = ({label: c.bound(of_losses, is_better)} for label, c in users.items())
-                if any(self._changes(bound) for bound in bounds):
-                    yield self._taken(moves)
+                is_against = fastest is not None and (fastest in self._users(moves)) != is_better
+                if (of_losses or is_against) and self._at_stake(moves):
+                    yield moves
+
+    def _users(self, moves: Moves) -> list[str]:
+        return [label for label, each in self._contenders.items() if any(map(each.takes, moves))]
+
+    def _at_stake(self, moves: Moves) -> list[str]:
+        """The variants that could change an answer, if the moves did all that they might.
+        Constants that several share are not expected to break a tie."""
+        users, winners = self._users(moves), winners_of(self._usual, self._has_faults)
+        ties = [question for question in winners if len(users) > 1 and not winners[question]]
+
+        def could(label: str) -> bool:
+            (use, end), each = moves[0], self._contenders[label]
+            bound = each.bound(each.is_about_losses(use), end == use.constant.better)
+            changes = [c for c in self._changes({label: bound}) if c.question not in ties]
+            return use.constant.need is Need.SILENCE or bool(changes)
+
+        return list(filter(could, users))
 
     def _taken(self, moves: Iterable[Move]) -> Moves:
         return tuple(m for m in moves if any(c.takes(m) for c in self._contenders.values()))
@@ -127,29 +141,39 @@ class WinnerCheck:
         return changes_between(self._usual, {**self._usual, **scores}, self._has_faults)
 
     def _judge(self, sets: Sequence[Moves]) -> list[list[Change]]:
+        """Runs first the variants whose place is at stake. The others that use the constants move
+        the same way, and so could only undo a change: they are run if there is one."""
+        first = self._scores([(moves, self._at_stake(moves)) for moves in sets])
+        rest = [
+            (moves, [label for label in self._users(moves) if label not in scores])
+            if self._changes(scores)
+            else (moves, [])
+            for moves, scores in zip(sets, first, strict=True)
+        ]
+        return [self._changes(a | b) for a, b in zip(first, self._scores(rest), strict=True)]
+
+    def _scores(self, asked: Sequence[tuple[Moves, Sequence[str]]]) -> list[dict[str, Score]]:
         reruns = [
-            (number, label, own, *self._rerun(label, own))
-            for number, moves in enumerate(sets)
-            for label, each in self._contenders.items()
-            if (own := [move for move in moves if each.takes(move)])
+            (number, label, moves[0].use, *self._rerun(label, moves))
+            for number, (moves, labels) in enumerate(asked)
+            for label in labels
         ]
         outcomes = self._runner.run_pairs(runs for *_, runs in reruns)
-        scores = [dict[str, Score]() for _ in sets]
-        for (number, label, own, scenario, _), pair in zip(reruns, outcomes, strict=True):
+        scores = [dict[str, Score]() for _ in asked]
+        for (number, label, use, scenario, _), pair in zip(reruns, outcomes, strict=True):
             if isinstance(pair, CrashedRun):
                 self.crashed[label].append(pair)
                 continue
-            score, each = (
-                score_of([Pair(scenario, pair.faulted, pair.healthy)]),
-                self._contenders[label],
-            )
-            if not each.is_about_losses(own[0].use) and score.deaths == each.score.deaths:
+            each = self._contenders[label]
+            score = score_of([Pair(scenario, pair.faulted, pair.healthy)])
+            if not each.is_about_losses(use) and score.deaths == each.score.deaths:
                 score = each.score._replace(step_s=score.step_s)  # The healthy run is the old one.
             scores[number][label] = score
-        return list(map(self._changes, scores))
+        return scores
 
     def _rerun(self, label: str, moves: Sequence[Move]) -> tuple[Scenario, tuple[Run, Run]]:
         each = self._contenders[label]
+        moves = list(filter(each.takes, moves))
         scenario, refused = each.movable.moved(moves)
         self._check.note_tried(moves, refused)
         scenario = scenario.model_copy(update={"seed": self._check.seed})

@@ -74,7 +74,8 @@ def changes_between(usual: Scores, moved: Scores, has_faults: bool) -> list[Chan
     for label, score in moved.items():
         if score.deaths != usual[label].deaths:
             fate = "dies" if score.deaths > usual[label].deaths else "survives"
-            changes.append(Change(f"survives:{label}", f"the job {fate} in {label}", (label,)))
+            words = f"the job {fate} in {label}"
+            changes.append(Change(f"survives:{label}", words, (label,), is_of_winner=False))
     for question, old in winners_of(usual, has_faults).items():
         if old and _winner(question, moved, 0.5) == old:
             continue

@@ -147,7 +147,7 @@ def _notes(found: Sensitivity) -> Iterator[str]:
         yield f"Moved, with no effect at all: {_keys(same)}."
     if given := [each for each in found.constants if each.is_given]:
         values = (f"{each.constant.key}={each.default}" for each in given)
-        yield f"Given, and so not moved: {listed(values, 'and')}."
+        yield f"Given, and so not moved: {listed(values, 'and')}. `--set KEY=null` frees one."
     idle = defaultdict(list)
     for each in found.constants:
         if each.status == "idle" and found.usual.samples:
