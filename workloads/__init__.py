@@ -1,17 +1,18 @@
 """What a job does, as a program for its ranks. Of networks it knows rates and latencies."""
 
 from workloads.collectives import Collective
+from workloads.library import Call, Library
 from workloads.moe import Moe
 from workloads.program import Compute, Groups, Node, Pairs, Program, Role
-from workloads.rings import MultiNodeRings
 from workloads.transfers import Transfers, permutation, with_triggers
 
 __all__ = [
+    "Call",
     "Collective",
     "Compute",
     "Groups",
+    "Library",
     "Moe",
-    "MultiNodeRings",
     "Node",
     "Pairs",
     "Program",

@@ -8,6 +8,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from workloads.channels import Channels
+from workloads.collectives import dense_pairs
 from workloads.program import Groups, Numbers, Pairs
 
 
@@ -24,12 +26,18 @@ class Moe:
     token_bytes: int
     experts: int
     skew: float
+    channels: Channels | None = None
 
     def ranks(self) -> Numbers:
         return self.groups.members if self.groups.size > 1 else self.groups.members[:0]
 
     def pairs(self) -> Pairs:
-        return self.groups.all_pairs()
+        return dense_pairs(self.groups, self.channels)
+
+    @property
+    def pair_bytes(self) -> float:
+        """What one rank sends another, on average."""
+        return self.copies * self.token_bytes / self.groups.size
 
     def shares(self) -> NDArray[np.float64]:
         """Each host's share of all copies: log-normal, with the largest `skew` times the mean."""

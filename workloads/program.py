@@ -30,11 +30,14 @@ class Groups:
     def count(self) -> int:
         return len(self.members) // self.size
 
+    @property
+    def rows(self) -> Numbers:
+        return self.members.reshape(self.count, self.size)
+
     def pairs(self, first: Numbers, second: Numbers) -> Pairs:
         """The ranks at those pairs of positions, in every group."""
-        rows = self.members.reshape(self.count, self.size)
         lanes = np.zeros(self.count * len(first), np.int64)
-        return Pairs(rows[:, first].ravel(), rows[:, second].ravel(), lanes)
+        return Pairs(self.rows[:, first].ravel(), self.rows[:, second].ravel(), lanes)
 
     def all_pairs(self) -> Pairs:
         return self.pairs(*np.triu_indices(self.size, 1))

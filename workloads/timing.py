@@ -38,7 +38,10 @@ def _transfers_s(together: tuple[OpTraffic, ...], cluster: ClusterRates) -> list
             shared.uplinks * cluster.oversubscription / cluster.nic_bytes_per_s,
         )
         trip_s = _trip_s(traffic, cluster)
-        times_s.append(float(max(sending_s + 2 * trip_s, traffic.trips * trip_s)))
+        time_s = max(sending_s + 2 * trip_s, traffic.trips * trip_s)
+        if traffic.links:
+            time_s = traffic.launch_s + max(sending_s + traffic.fill_s, traffic.chain_s)
+        times_s.append(float(time_s))
     return times_s
 
 

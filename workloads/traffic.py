@@ -7,10 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workloads.channels import Channels
 from workloads.collectives import Collective
+from workloads.graphs import heads_of
 from workloads.moe import Moe
+from workloads.pipelining import pipelining_of, refills_of
 from workloads.program import Groups, Node, Numbers
 from workloads.transfers import Transfers
+
+_PS_PER_S = 1e12
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,13 @@ class OpTraffic(NamedTuple):
     """The share of its pairs that are in different nodes."""
     messages: float = 0
     packets: float = 0
+    launch_s: float = 0
+    fill_s: float = 0
+    chain_s: float = 0
+    """With channels, these take the place of `trips`: the op takes its launch, and then the time of
+    its bytes and its fill, or its chain of hops if that is longer."""
+    links: int = 0
+    """The ends of channels, over all its ranks."""
 
 
 def is_dense(node: Node) -> bool:
@@ -53,13 +65,19 @@ def is_dense(node: Node) -> bool:
     return isinstance(node, Moe) or (isinstance(node, Collective) and node.algorithm == "direct")
 
 
+def wiring_of(node: Node) -> tuple[int, int]:
+    """The channels of each edge, or 0, and the GPUs that relay for each other."""
+    channels = node.channels if isinstance(node, Collective | Moe) else None
+    return channels.wiring if channels else (0, 1)
+
+
 def layout_of(node: Node) -> Hashable:
     """A key that is equal for nodes that have the same pairs because they share their objects."""
     if isinstance(node, Transfers):
         return id(node.sources), id(node.destinations)
-    if isinstance(node, Collective) and not is_dense(node):
-        return node.groups, node.algorithm
-    return node.groups if isinstance(node, Collective | Moe) else None
+    if isinstance(node, Collective):
+        return node.groups, node.algorithm, wiring_of(node)
+    return (node.groups, "direct", wiring_of(node)) if isinstance(node, Moe) else None
 
 
 def peers_beyond(groups: Groups, block: int) -> Numbers:
@@ -82,9 +100,23 @@ class TrafficEstimator:
         if isinstance(node, Transfers):
             key = (layout_of(node), id(node.sizes_bytes))
         elif isinstance(node, Moe):
-            key = (node.groups, node.copies, node.token_bytes, node.experts, node.skew)
+            key = (
+                node.groups,
+                node.copies,
+                node.token_bytes,
+                node.experts,
+                node.skew,
+                node.channels,
+            )
         elif isinstance(node, Collective):
-            key = (node.groups, node.phases, node.size_bytes, node.algorithm, node.chunk_bytes)
+            key = (
+                node.groups,
+                node.phases,
+                node.size_bytes,
+                node.algorithm,
+                node.slices,
+                node.channels,
+            )
         else:
             return OpTraffic()
         if key not in self._known:
@@ -121,9 +153,73 @@ class TrafficEstimator:
             far, up = (each.astype(float) for each in self._crossings(*node.pairs()[:2]))
         return RankBytes(far.max(), 1 - far.min()), RankBytes(far.mean(), 1 - far.mean(), up.mean())
 
+    def _edge_counts(self, node: Collective | Moe, relays: int) -> tuple[RankBytes, RankBytes]:
+        """The edges on which a rank sends by each way: at most, and on average."""
+        groups, cluster = node.groups, self._cluster
+        if isinstance(node, Moe) or is_dense(node):
+            far = peers_beyond(groups, cluster.gpus_per_node)
+            near = groups.size - 1 - far // relays
+            up = np.minimum(peers_beyond(groups, cluster.gpus_per_t0), far)
+        else:
+            ends = [np.take_along_axis(groups.rows, end, axis=1) for end in node.edges()[:2]]
+            is_far, is_up = self._crossings(*ends)
+            senders = np.arange(groups.count)[:, None] * groups.size + node.edges().senders
+            far, near, up = (
+                np.bincount(senders[used], minlength=len(groups.members))
+                for used in (is_far, ~is_far, is_up)
+            )
+            if node.algorithm == "nvls_tree":
+                is_head = heads_of(groups.rows // cluster.gpus_per_node).ravel()
+                near[is_head & (near > 0)] = 4
+        return RankBytes(far.max(), near.max()), RankBytes(far.mean(), near.mean(), up.mean())
+
+    def _with_channels(self, node: Collective | Moe, channels: Channels) -> OpTraffic:
+        if (layout := layout_of(node)) not in self._spreads:
+            self._spreads[layout] = self._edge_counts(node, channels.spread.relays)
+        most, mean = self._spreads[layout]
+        cluster, pipe, size = self._cluster, pipelining_of(node, channels), node.groups.size
+        ranks, skew = len(node.groups.members), 1.0
+        if isinstance(node, Moe):
+            skew = node.skew * size / min(size, node.experts)
+        edge_bytes, ratio = pipe.pieces * pipe.piece_bytes, channels.nvlink_ratio
+        near_s = cluster.nvlink_trip_s + channels.nvlink_hop_ps / _PS_PER_S
+        far_s = cluster.trip_s + channels.network_hop_ps / _PS_PER_S
+        near_piece_s = pipe.piece_bytes * ratio / cluster.nvlink_bytes_per_s
+        far_piece_s = pipe.piece_bytes / cluster.nic_bytes_per_s
+        on_fabric, chain_s = mean.nic / (mean.nic + mean.nvlink), 0.0
+        fill_s = 2 * cluster.trip_s * (on_fabric > 0)
+        if isinstance(node, Collective) and node.algorithm in ("ring", "nvls"):
+            hop_s = on_fabric * (far_s + far_piece_s) + (1 - on_fabric) * (near_s + near_piece_s)
+            rest_s = (pipe.abreast - 1) * (far_piece_s if on_fabric else near_piece_s)
+            chain_s = pipe.hops * pipe.loops * hop_s + rest_s + fill_s
+        else:
+            fill_s += pipe.hops * far_s + max(pipe.hops - 1, 0) * pipe.abreast * far_piece_s
+            fill_s += pipe.nvlink_hops * near_s
+            fill_s += pipe.nvlink_fill_bytes * ratio / cluster.nvlink_bytes_per_s
+        if on_fabric:
+            cycle_s = far_s + far_piece_s + cluster.trip_s
+            chain_s = max(chain_s, refills_of(node, channels, pipe.pieces) * cycle_s + fill_s)
+        far_pieces = ranks * mean.nic * pipe.pieces
+        weights = (edge_bytes, edge_bytes * ratio, edge_bytes)
+        return OpTraffic(
+            busiest=RankBytes(*(np.multiply(most, weights) * skew)),
+            mean=RankBytes(*np.multiply(mean, weights)),
+            ranks=ranks,
+            trips=max(pipe.pieces / (channels.count * channels.slots), 2),
+            on_fabric=on_fabric,
+            messages=2 * far_pieces + ranks * mean.nvlink * pipe.pieces,
+            packets=far_pieces * (1 + math.ceil(pipe.piece_bytes / cluster.mtu_bytes)),
+            launch_s=channels.launch_ps / _PS_PER_S,
+            fill_s=fill_s,
+            chain_s=chain_s,
+            links=round(2 * ranks * (mean.nic + mean.nvlink) * channels.count),
+        )
+
     def _of_groups(self, node: Collective | Moe) -> OpTraffic:
         if node.groups.size == 1:
             return OpTraffic()
+        if node.channels:
+            return self._with_channels(node, node.channels)
         if (layout := layout_of(node)) not in self._spreads:
             self._spreads[layout] = self._spread(node)
         most, mean = self._spreads[layout]

@@ -35,7 +35,8 @@ def _expected(pool):
 def _check_messages(part):
     nics, qps = part.transport.nics[:], part.transport.qps[:]
     completions = nics["completion_head"][nics["completion_ps"] != NEVER]
-    heads = [*qps["oldest"], *qps["ends_head"], *part.ranks.tasks["early_head"], *completions]
+    heads = [*qps["oldest"], *qps["ends_head"], *completions]
+    heads += [*part.ranks.tasks["early_head"], *part.ranks.tasks["due_head"]]
     following = part.transport.messages["next"]
     owned = [row for head in heads for row in _chain(head, following)]
     _require_owned(part.transport.pools.messages, owned, "messages")

@@ -9,6 +9,7 @@ import numpy as np
 
 from twin.engine import plan
 from twin.engine.driver.skipping import simulated_share
+from twin.engine.packet.ranks.state import Fifo
 from twin.faults.counts import situations_before, transitions_before
 from twin.scenario import Scenario
 from twin.scenario.workload.training_program import cluster_of
@@ -19,7 +20,7 @@ from twin.units import SECOND
 from workloads import Collective, Moe, Node, Program
 from workloads.program import Numbers
 from workloads.timing import CriticalPath
-from workloads.traffic import ClusterRates, OpTraffic, is_dense, layout_of, peers_beyond
+from workloads.traffic import ClusterRates, OpTraffic, is_dense, layout_of, peers_beyond, wiring_of
 
 # Fitted to the benchmarks, on the machine that docs/performance.md describes.
 _FIXED_S = 0.5
@@ -128,6 +129,7 @@ def packet_estimate(scenario: Scenario) -> Estimate:
         for step, _ in jobs
     )
     state_bytes = fabric.topology.ports * _PORT_BYTES + qps * qp_bytes
+    state_bytes += Fifo.dtype.itemsize * sum(t.links for step, _ in jobs for t in step.traffic)
     state_bytes += int(in_flight * _PACKET_IN_FLIGHT_BYTES)
     packet_s = _PACKET_S + _PACKET_S_PER_DOUBLING * math.log2(max(1, in_flight / _CACHED_PACKETS))
     running_s = packets * packet_s + messages * _MESSAGE_S + rounds * _ROUND_S
@@ -164,12 +166,16 @@ def _step(program: Program, cluster: ClusterRates, gpus: int) -> _StepCost:
 
 def _qps_by_nic(nodes: Sequence[Node], gpus: int, gpus_per_node: int) -> Numbers:
     """Each NIC's QPs. If all-to-alls have too many to list, its largest stands for all."""
-    dense = [node.groups for node in nodes if isinstance(node, Collective | Moe) and is_dense(node)]
+    dense = [
+        (node.groups, max(2 * wiring_of(node)[0], 1))
+        for node in nodes
+        if isinstance(node, Collective | Moe) and is_dense(node)
+    ]
     counts = np.zeros(gpus, np.int64)
-    if sum(len(groups.members) * groups.size for groups in dense) > _MOST_LISTED_QPS:
-        for groups in dense:
-            peers = peers_beyond(groups, gpus_per_node)
-            counts[groups.members] = np.maximum(counts[groups.members], peers)
+    if sum(len(groups.members) * groups.size * lanes for groups, lanes in dense) > _MOST_LISTED_QPS:
+        for groups, lanes in dense:
+            qps = lanes * peers_beyond(groups, gpus_per_node)
+            counts[groups.members] = np.maximum(counts[groups.members], qps)
         nodes = [node for node in nodes if not is_dense(node)]
     if not nodes:
         return counts

@@ -10,7 +10,7 @@ from twin import scenario as schema
 from twin.scenario import Fabric, Scenario, Workload
 from twin.scenario.workload.training_program import program_of_model
 from twin.transport.nic.connections import QpPairs
-from workloads import Groups, MultiNodeRings, Node, Program
+from workloads import Call, Groups, Library, Node, Program
 from workloads.program import Numbers
 
 _BYTES_PER_HIDDEN_UNIT = 2
@@ -26,9 +26,8 @@ def _flows(op: schema.FlowsOp, gpus: Numbers) -> Node:
 class _Step:
     """Makes the nodes of one job's ops."""
 
-    def __init__(self, gpus: Numbers, gpus_per_node: int, seed: int) -> None:
-        self._gpus, self._seed = gpus, seed
-        self._rings = MultiNodeRings(gpus_per_node)
+    def __init__(self, gpus: Numbers, library: Library, seed: int) -> None:
+        self._gpus, self._library, self._seed = gpus, library, seed
         self._members: dict[object, Numbers] = {}
         self._groups: dict[object, Groups] = {}
 
@@ -43,16 +42,15 @@ class _Step:
         size = op.group_size or len(members)
         groups = self._groups.setdefault((op.ranks, size), Groups(members, size))
         if isinstance(op, schema.CollectiveOp):
-            algorithm = "ring" if op.algorithm == "hierarchical" else op.algorithm
-            whole = workloads.Collective(op.op, groups, op.size_bytes, algorithm, op.chunk_bytes)
-            return self._rings.stages(whole, op.algorithm == "hierarchical")
+            call = Call(op.op, groups, op.size_bytes, op.algorithm, op.chunk_bytes, op.protocol)
+            return self._library.stages(call)
         if isinstance(op, schema.PermutationOp):
             seed = f"{self._seed}/permutation/{index}"
             return [[workloads.permutation(groups, op.size_bytes, seed)]]
         layer = (index, groups, op.tokens * op.top_k, op.hidden * _BYTES_PER_HIDDEN_UNIT)
         return [
-            [workloads.Moe("moe_dispatch", *layer, op.experts, op.skew)],
-            [workloads.Moe("moe_combine", *layer, op.experts, op.skew)],
+            [self._library.routed(workloads.Moe("moe_dispatch", *layer, op.experts, op.skew))],
+            [self._library.routed(workloads.Moe("moe_combine", *layer, op.experts, op.skew))],
         ]
 
 
@@ -60,10 +58,10 @@ class _Step:
 def _job_program(workload: Workload, fabric: Fabric, mtu_bytes: int, seed: int) -> Program:
     if workload.model:
         return program_of_model(workload, fabric, mtu_bytes, seed)
-    gpus = workload.gpus_by_rank(fabric, seed)
+    gpus, library = workload.gpus_by_rank(fabric, seed), workload.library_on(fabric)
     if workload.trace:
-        return workload.trace.program(gpus[: workload.trace.ranks], fabric.gpus_per_node)
-    step, ops = _Step(gpus, fabric.gpus_per_node, seed), enumerate(workload.step)
+        return workload.trace.program(gpus[: workload.trace.ranks], library)
+    step, ops = _Step(gpus, library, seed), enumerate(workload.step)
     return Program.in_stages([stage for index, op in ops for stage in step.stages(op, index)])
 
 
@@ -88,7 +86,7 @@ def uses_fabric(scenario: Scenario) -> bool:
 def _peers(node: Node) -> Numbers:
     """A row for each set of ranks that talk to each other."""
     if isinstance(node, workloads.Collective | workloads.Moe):
-        return node.groups.members.reshape(-1, node.groups.size)
+        return node.groups.rows
     return np.column_stack(node.pairs()[:2])
 
 

@@ -26,8 +26,10 @@ from twin.scenario.transport.kinds import TRANSPORTS
 from twin.scenario.transport.section import TransportSettings
 from twin.scenario.workload.migration import migrations
 from twin.scenario.workload.nodes import gpu_of
-from twin.scenario.workload.section import read_other_jobs, read_workload
+from twin.scenario.workload.section import read_other_jobs, read_workload, with_library
 from twin.scenario.workload.training_program import program_of_model
+from twin.units import US
+from workloads.nccl.protocols import BARE_HOP_US
 
 
 def load(
@@ -150,6 +152,12 @@ def _read(document: Document, usual_node: int | None) -> Scenario:
         problems.add(("clustermapper",), message)
     if fabric and gpu and fabric.gpus_per_node > 1:
         fabric = fabric.with_defaults(nvlink_rate_bps=gpu.nvlink_gb_per_s * 8 * 10**9)
+    if fabric and workload:
+        if workload.library == "nccl" and fabric.gpus_per_node > 1:
+            fabric = fabric.with_defaults(nvlink_latency_ps=round(BARE_HOP_US * US))
+        workload = with_library(workload, fabric, ("workload",), problems)
+        for name, job in others.items():
+            others[name] = with_library(job, fabric, ("other_jobs", name), problems)
     topology = fabric.topology if fabric else None
     names = read_names(data.get("names"), topology, problems)
     context = FaultContext(topology, names, header.start)

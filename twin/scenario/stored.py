@@ -37,6 +37,7 @@ ROWS: tuple[Row, ...] = (
     Row("transport", "adaptive_retransmission", False, of_kind("roce")),
     Row("transport", "dcqcn_first_alpha", 1, _has_dcqcn),
     Row("transport", "dcqcn_byte_counter", 0, _has_dcqcn),
+    Row("job", "library", "ideal"),
     Row("job", "parallel.order", "tp-cp-ep-pp-dp", having("model")),
     Row("job", "spare", "part", having("restart_takes")),
 )

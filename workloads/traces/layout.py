@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from workloads.collectives import Collective
+from workloads.collectives import CollectiveName
+from workloads.library import Call, Library
 from workloads.program import Compute, Groups, Node, Numbers, Program, Role
-from workloads.rings import MultiNodeRings
 from workloads.traces.ops import Sends, TraceCollective, TraceRole
 from workloads.transfers import Transfers
 
@@ -15,11 +15,9 @@ _Stages = Sequence[Sequence[Node]]
 _BARRIER_BYTES = 8
 
 
-def lay_out(
-    roles: Sequence[TraceRole], gpus: Numbers, gpus_per_node: int, chunk_bytes: int
-) -> Program:
+def lay_out(roles: Sequence[TraceRole], gpus: Numbers, library: Library) -> Program:
     """Rank r runs on `gpus[r]`."""
-    layout = _Layout(gpus, gpus_per_node, chunk_bytes)
+    layout = _Layout(gpus, library)
     laid_out = [layout.role(role) for role in roles if not role.is_idle]
     return Program(layout.nodes, laid_out)
 
@@ -32,10 +30,9 @@ def _rooted(name: Literal["scatter", "gather"], groups: Groups, size_bytes: int)
 
 
 class _Layout:
-    def __init__(self, gpus: Numbers, gpus_per_node: int, chunk_bytes: int) -> None:
+    def __init__(self, gpus: Numbers, library: Library) -> None:
         self.nodes: list[Node] = []
-        self._gpus, self._chunk_bytes = gpus, chunk_bytes
-        self._rings = MultiNodeRings(gpus_per_node)
+        self._gpus, self._library = gpus, library
         self._groups: dict[Groups, Groups] = {}
         self._shared: dict[TraceCollective | Sends, list[list[int]]] = {}
 
@@ -79,19 +76,17 @@ class _Layout:
     def _collective(self, op: TraceCollective, groups: Groups) -> _Stages:
         size = max(1, op.size_bytes)
 
-        def ring(name: Literal["all_reduce", "reduce_scatter", "all_gather"]) -> _Stages:
-            return self._rings.stages(Collective(name, groups, size, "ring", self._chunk_bytes))
+        def called(name: CollectiveName) -> _Stages:
+            return self._library.stages(Call(name, groups, size))
 
         match op.kind:
-            case "all_to_all":
-                return [[Collective("all_to_all", groups, size, "direct", None)]]
             case "barrier":
-                return [[Collective("all_reduce", groups, _BARRIER_BYTES, "tree", None)]]
+                return self._library.stages(Call("all_reduce", groups, _BARRIER_BYTES, "tree"))
             case "scatter" | "gather":
                 return [[_rooted(op.kind, groups, size)]]
             case "broadcast":
-                return [[_rooted("scatter", groups, size)], *ring("all_gather")]
+                return [[_rooted("scatter", groups, size)], *called("all_gather")]
             case "reduce":
-                return [*ring("reduce_scatter"), [_rooted("gather", groups, size)]]
+                return [*called("reduce_scatter"), [_rooted("gather", groups, size)]]
             case _:
-                return ring(op.kind)
+                return called(op.kind)

@@ -21,6 +21,10 @@ class Gpu:
     """The GPU whose efficiency stands in for any other family."""
     per_node: int = SERVER_GPUS
     """The size of its usual NVLink domain."""
+    has_nvls: bool = True
+    """Whether its node's switch can reduce."""
+    is_meshed: bool = False
+    """Whether its node has no switch, but one link between each two GPUs."""
 
     def seconds(self, flops: Flops, precision: str, efficiency: float) -> float:
         """Efficiency is the share of the peak in bf16. A narrower precision shortens the matrix
@@ -44,7 +48,7 @@ _FITTED = {
 }
 
 GPUS = {
-    "a100": Gpu("NVIDIA A100 SXM", {"bf16": 312.0}, 300, 2039, like="h100"),
+    "a100": Gpu("NVIDIA A100 SXM", {"bf16": 312.0}, 300, 2039, like="h100", has_nvls=False),
     "h100": Gpu("NVIDIA H100 SXM", _HOPPER, 450, 3350, _FITTED["h100"], like="b200"),
     "h800": Gpu("NVIDIA H800 SXM", _HOPPER, 200, 3350, like="h100"),
     "h200": Gpu("NVIDIA H200 SXM", _HOPPER, 450, 4800, like="h100"),
@@ -63,8 +67,24 @@ GPUS = {
         _FITTED["gb300"],
         per_node=_RACK_GPUS,
     ),
-    "mi300x": Gpu("AMD Instinct MI300X", {"bf16": 1307.0, "fp8": 2615.0}, 448, 5300, like="h100"),
-    "mi355x": Gpu("AMD Instinct MI355X", _GRACE_BLACKWELL, 538, 8000, like="b200"),
+    "mi300x": Gpu(
+        "AMD Instinct MI300X",
+        {"bf16": 1307.0, "fp8": 2615.0},
+        448,
+        5300,
+        like="h100",
+        has_nvls=False,
+        is_meshed=True,
+    ),
+    "mi355x": Gpu(
+        "AMD Instinct MI355X",
+        _GRACE_BLACKWELL,
+        538,
+        8000,
+        like="b200",
+        has_nvls=False,
+        is_meshed=True,
+    ),
 }
 _WIDE_LAYERS = {"mixtral": "llama", "llama4": "llama", "qwen3-dense": "llama"}
 """Families without a published run. Their matrices are as large as Llama's."""

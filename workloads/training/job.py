@@ -38,11 +38,11 @@ class TrainingJob:
     jitter: float
     skew: float
     sharded: bool
-    hierarchical: bool
+    algorithm: str | None
+    """Of the replicas' collectives, if the library is not to choose."""
     gradient_bytes: int
     """The size of one parameter's gradient."""
     bucket_bytes: int | None
-    chunk_bytes: int
 
     @property
     def tokens(self) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from workloads.library import Library
 from workloads.program import Compute, Node, Numbers, Program, Role
 from workloads.training.job import Pass, TrainingJob
 from workloads.training.rank_order import stage_grids
@@ -12,10 +13,10 @@ from workloads.transfers import Transfers
 
 
 def training_program(
-    job: TrainingJob, gpus: Numbers, gpus_per_node: int, times_ps: Sequence[tuple[int, int]]
+    job: TrainingJob, gpus: Numbers, library: Library, times_ps: Sequence[tuple[int, int]]
 ) -> Program:
     """`gpus` has each rank's GPU, and `times_ps` each part's forward and backward compute."""
-    stages = [PipelineStage(job, grids, gpus_per_node) for grids in stage_grids(job, gpus)]
+    stages = [PipelineStage(job, grids, library) for grids in stage_grids(job, gpus)]
     pipeline = _Pipeline(job, stages, times_ps)
     roles = [pipeline.role(stage) for stage in range(job.pp)]
     return Program(list(pipeline.places), roles)

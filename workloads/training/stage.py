@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from workloads.collectives import Collective
+from workloads.library import Call, Library
 from workloads.moe import Moe
 from workloads.program import Groups, Node, Numbers
-from workloads.rings import MultiNodeRings, inside_and_between
 from workloads.training.architecture import Weights
 from workloads.training.job import Pass, TrainingJob
 from workloads.training.rank_order import Grids
@@ -15,7 +14,7 @@ VALUE_BYTES = 2
 """Activations and parameters travel in bf16."""
 
 Stages = list[Sequence[Node]]
-_Ring = Literal["all_reduce", "reduce_scatter", "all_gather"]
+_Name = Literal["all_reduce", "reduce_scatter", "all_gather"]
 _REPLICA, _EXPERT, _CONTEXT, _TENSOR = range(4)
 
 
@@ -26,9 +25,9 @@ def _along(grid: Numbers, *axes: int) -> Groups:
 
 
 class PipelineStage:
-    def __init__(self, job: TrainingJob, grids: Grids, gpus_per_node: int) -> None:
+    def __init__(self, job: TrainingJob, grids: Grids, library: Library) -> None:
         self._job, (grid, expert_grid) = job, grids
-        self._rings = MultiNodeRings(gpus_per_node)
+        self._library = library
         self.members = grid.ravel()
         self._tensor, self._context = _along(grid, _TENSOR), _along(grid, _CONTEXT)
         self._dense_replicas = _along(grid, _REPLICA, _EXPERT, _CONTEXT)
@@ -36,7 +35,7 @@ class PipelineStage:
         self._expert = _along(expert_grid, _EXPERT)
         experts = job.model.experts
         is_limited = experts is not None and experts.groups_per_token < experts.groups
-        self._relays = inside_and_between(self._expert, gpus_per_node) if is_limited else []
+        self._relays = library.levels(self._expert) if is_limited else []
 
     def exchanges(self, work: Pass) -> Stages:
         """What a pass sends within the stage, with its layers' bytes summed."""
@@ -49,16 +48,16 @@ class PipelineStage:
         kv_values = len(layers) * job.tokens * job.cp * job.model.kv_width
         kv_bytes = kv_values * VALUE_BYTES // min(job.tp, job.model.kv_heads)
         # Going back, keys and values are gathered again, and their gradients are scattered.
-        kv_op: _Ring = "all_reduce" if work.backward else "all_gather"
+        kv_op: _Name = "all_reduce" if work.backward else "all_gather"
         return [
-            *self._ring("all_reduce", self._tensor, activations_bytes),
-            *self._ring(kv_op, self._context, kv_bytes),
+            *self._called(Call("all_reduce", self._tensor, activations_bytes, repeats=reductions)),
+            *self._called(Call(kv_op, self._context, kv_bytes, repeats=len(layers))),
             *self._routing(work),
         ]
 
     def reduction(self, weights: Weights, buckets: int) -> Stages:
         """The collectives that reduce one bucket of those weights' gradients."""
-        name: _Ring = "reduce_scatter" if self._job.sharded else "all_reduce"
+        name: _Name = "reduce_scatter" if self._job.sharded else "all_reduce"
         dense, routed = (-(-count * self._job.gradient_bytes // buckets) for count in weights)
         return self._among_replicas(name, dense, routed)
 
@@ -67,26 +66,22 @@ class PipelineStage:
         dense, routed = (sum(counts) * VALUE_BYTES for counts in zip(*weights, strict=True))
         return self._among_replicas("all_gather", dense, routed) if self._job.sharded else []
 
-    def _among_replicas(self, name: _Ring, dense_bytes: int, routed_bytes: int) -> Stages:
+    def _among_replicas(self, name: _Name, dense_bytes: int, routed_bytes: int) -> Stages:
         if self._job.ep == 1:
             dense_bytes, routed_bytes = dense_bytes + routed_bytes, 0
         return [
-            *self._ring(name, self._dense_replicas, dense_bytes, self._job.hierarchical),
-            *self._ring(name, self._expert_replicas, routed_bytes, self._job.hierarchical),
+            *self._called(Call(name, self._dense_replicas, dense_bytes, self._job.algorithm)),
+            *self._called(Call(name, self._expert_replicas, routed_bytes, self._job.algorithm)),
         ]
 
-    def _ring(
-        self, name: _Ring, groups: Groups, size_bytes: int, hierarchical: bool = False
-    ) -> Stages:
-        if groups.size == 1 or not size_bytes:
-            return []
-        whole = Collective(name, groups, size_bytes, "ring", self._job.chunk_bytes)
-        return list(self._rings.stages(whole, hierarchical))
+    def _called(self, call: Call) -> Stages:
+        return list(self._library.stages(call)) if call.groups.size > 1 and call.size_bytes else []
 
     def _routing(self, work: Pass) -> Stages:
         """Node-limited routing sends a token to a node once, and NVLink takes it on from there."""
         job, experts = self._job, self._job.model.experts
-        tokens = -(-job.tokens // job.tp) * job.model.expert_layers(job.parts[work.part])
+        layers = job.model.expert_layers(job.parts[work.part])
+        tokens = -(-job.tokens // job.tp) * layers
         if experts is None or job.ep == 1 or not tokens:
             return []
         hops = [(self._expert, tokens * experts.top_k, job.skew)]
@@ -101,7 +96,9 @@ class PipelineStage:
         token_bytes = job.model.hidden * VALUE_BYTES
         return [
             [
-                Moe(name, layer, groups, copies, token_bytes, experts.count, skew)
+                self._library.routed(
+                    Moe(name, layer, groups, copies, token_bytes, experts.count, skew), layers
+                )
                 for layer, (groups, copies, skew) in enumerate(hops, start=first)
             ]
             for name in ("moe_dispatch", "moe_combine")

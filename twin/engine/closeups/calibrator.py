@@ -81,7 +81,7 @@ def _crowding(node: Node, ranks: NDArray[Any]) -> Scores:
 def _exposure_in(scaled: ScaledModel, real: Transition) -> float:
     assert scaled.compact is not None
     capacity, algorithm = PooledCapacity(scaled.compact), algorithm_of(scaled.node)
-    ranks = ranks_of(rows_of(scaled.node), algorithm, scaled.scenario.fabric)
+    ranks = ranks_of(scaled.node, scaled.scenario.fabric)
     shares = map(capacity.shares_hit, scaled.changes([real], 0, True))
     return sum(float(capacity.exposures(ranks, algorithm, each).sum()) for each in shares)
 
@@ -125,7 +125,7 @@ class Calibrator:
         return runner.took_ps
 
     def _ranks(self, sample: Node) -> NDArray[Any]:
-        return ranks_of(rows_of(sample), algorithm_of(sample), self._scenario.fabric)
+        return ranks_of(sample, self._scenario.fabric)
 
     def _sample(
         self, node: Node, ranks: NDArray[Any], scores: Scores, budget: Budget

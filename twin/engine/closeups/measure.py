@@ -183,7 +183,8 @@ def _lasting_part(curve: _Curve, scaled: ScaledModel, change: Transition) -> tup
     transport, rounds = scaled.scenario.transport, len(curve.excesses_ps)
     if not kills(change) or not transport.retires_evs:
         return rounds // 2, math.inf
-    tried_packets = transport.paths_per_qp * transport.qps_per_peer
+    qps = transport.qps_per_peer * max(sizes_of(scaled.node, transport).channels, 1)
+    tried_packets = transport.paths_per_qp * qps
     later = [n for n in range(rounds // 2, rounds) if curve.ages[curve.ends[n]] >= tried_packets]
     return (later[0], math.inf) if later else (rounds // 2, max(tried_packets, curve.ages[-1]))
 

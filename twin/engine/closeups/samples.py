@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from twin.engine.flow.patterns import algorithm_of, ranks_of, rows_of
+from twin.engine.flow.patterns import algorithm_of, ranks_of
 from twin.engine.flow.sizes import sizes_of, transfer_packets
 from twin.scenario import Scenario
 from workloads import Collective, Groups, Moe, Node, Transfers
+from workloads.graphs import NODE_TREES, heads_of
 from workloads.program import Numbers
+from workloads.transfers import ordinals
 
 _PACKETS_PER_MESSAGE = 2
 _PACKETS_PER_HOP = 100
@@ -27,11 +29,11 @@ def cost(node: Node, scenario: Scenario, ranks: NDArray[Any] | None = None) -> f
     """The cost of running an op once, in data packets."""
     sizes = sizes_of(node, scenario.transport)
     if ranks is None:
-        ranks = ranks_of(rows_of(node), algorithm_of(node), scenario.fabric)
+        ranks = ranks_of(node, scenario.fabric)
     messages = sizes.payload_bytes / sizes.piece_bytes if sizes.piece_bytes else 1
     on_fabric, on_nvlink = int(ranks["nic_out"].sum()), int(ranks["nvlink_out"].sum())
     chatter = (_PACKETS_PER_MESSAGE * on_fabric + on_nvlink / 2) * messages
-    return on_fabric * sizes.packets + chatter + _PACKETS_PER_HOP * sizes.hops
+    return on_fabric * sizes.packets + chatter + _PACKETS_PER_HOP * sizes.hops * sizes.loops
 
 
 def on_gpus(node: Node, rows: Numbers) -> Node:
@@ -40,8 +42,9 @@ def on_gpus(node: Node, rows: Numbers) -> Node:
         return replace(node, sources=rows[:, 0].copy(), destinations=rows[:, 1].copy())
     assert isinstance(node, Collective | Moe)
     groups, part = Groups(rows.ravel(), rows.shape[1]), rows.shape[1] / node.groups.size
+    node = replace(node, channels=node.channels and node.channels.alone_on(groups))
     if isinstance(node, Collective):
-        size_bytes = node.size_bytes if node.algorithm == "tree" else node.size_bytes * part
+        size_bytes = node.size_bytes if node.is_tree else node.size_bytes * part
         return replace(node, groups=groups, size_bytes=max(1, round(size_bytes)))
     copies, experts = (max(1, round(count * part)) for count in (node.copies, node.experts))
     skew = min(node.skew, experts, groups.size)
@@ -71,11 +74,20 @@ def _some_transfers(node: Transfers, scores: Scores, scenario: Scenario, budget:
     return Transfers(node.name, *ends, sizes_bytes, 0 * sizes_bytes)
 
 
+def _heads_first(nodes: Numbers, first: int, count: int) -> Numbers:
+    """The heads of the nodes around `first`, and if those are too few, the next of each."""
+    is_head = heads_of(nodes[None])[0]
+    numbers, depths = is_head.cumsum(), ordinals(is_head.cumsum())
+    return np.sort(np.lexsort((abs(numbers - numbers[first]), depths))[:count])
+
+
 def _some_members(node: Node, ranks: NDArray[Any], first: int, count: int) -> Node:
     """A ring or a tree keeps its neighbours together, and an all-to-all its spread."""
     size = len(ranks)
     if algorithm_of(node) == "direct":
         places = np.sort((first + np.arange(count) * size // count) % size)
+    elif algorithm_of(node) in NODE_TREES:
+        places = _heads_first(ranks["node"], first, count)
     else:
         places = (first + 1 - count // 2 + np.arange(count)) % size
     return on_gpus(node, ranks["gpu"][None, places].astype(np.int64))
@@ -86,7 +98,14 @@ def _one_group(
 ) -> Node:
     algorithm, size = algorithm_of(node), len(ranks)
     per_hop = size // max(1, int(ranks["nic_out"].sum())) if algorithm == "ring" else 1
-    count, fewest = size, min(size, _FEWEST[algorithm] * per_hop)
+    if per_hop > 2 and ranks["channels"][0]:
+        # Hops within nodes would use up the budget, and leave too few bytes to fill a channel.
+        is_head = heads_of(ranks["node"][None])[0]
+        kept = np.flatnonzero(is_head | np.roll(is_head, -1))
+        node = on_gpus(node, ranks["gpu"][None, kept].astype(np.int64))
+        ranks, first = ranks[kept], int(np.searchsorted(kept, first))
+        size, per_hop = len(kept), 2
+    count, fewest = size, min(size, _FEWEST.get(algorithm, _FEWEST["tree"]) * per_hop)
     sample = on_gpus(node, ranks["gpu"][None].astype(np.int64))
     while count > fewest and (excess := cost(sample, scenario) / budget) > 1:
         count = max(fewest, min(count - 1, int(count / excess**0.5)) // per_hop * per_hop)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.engine.flow.build import BuiltModel
+from twin.engine.flow.patterns import edges_of
 from twin.engine.flow.state import IN_NODE, MOVING
 from twin.jit import NEVER, NONE
 from workloads.program import Numbers
@@ -97,12 +98,13 @@ class Traffic:
             size = pattern.ranks.shape[1]
             place = (row - self._firsts[number]) % size
             group = self.ranks[row - place :][:size]
-            if pattern.edges is None:
-                takers = (place + np.arange(1, size)) % size
-                givers = takers[::-1]
-            else:
-                sources, destinations = pattern.edges
+            if edges := edges_of(pattern.algorithm, group[None]):
+                sources, destinations = edges.senders[0], edges.receivers[0]
                 takers, givers = destinations[sources == place], sources[destinations == place]
+            else:  # A NIC that relays sends for its whole host, to the NICs in its own place.
+                relays = int(group["relays"][0])
+                takers = (place + np.arange(relays, size) // relays * relays) % size
+                givers = takers[::-1]
             peers = np.where(group["node"] != group["node"][place], group["gpu"], NONE)
             for turn in range(max(len(takers), len(givers))):
                 if turn < len(takers) and (peer := int(peers[takers[turn]])) != NONE:

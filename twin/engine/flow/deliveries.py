@@ -4,6 +4,7 @@ from twin.engine.flow import endings, impacts, latency, streams, timers
 from twin.engine.flow.state import (
     IN_NODE,
     MOVING,
+    NVLS,
     RING,
     RUNNING,
     TRANSFERS,
@@ -81,9 +82,11 @@ def start_transfers(model: Model, index: int, step: int) -> None:
 def _ring_alone(model: Model, index: int, bundle: Bundle, op: Op) -> None:
     """With nothing to share, as in a tensor-parallel group, a ring needs no stream."""
     network, job = model.network, model.jobs[bundle.job]
-    bundle.free_ps = max(bundle.free_ps, model.now_ps) + int(op.payload_bytes / network.nvlink_rate)
+    begun_ps = model.now_ps + op.launch_ps
+    sending_ps = latency.nvlink_ps(network, op, op.payload_bytes)
+    bundle.free_ps = max(bundle.free_ps, begun_ps) + int(sending_ps)
     sent_ps = bundle.free_ps + int(network.latencies_ps[IN_NODE])
-    end_ps = max(sent_ps, model.now_ps + int(latency.ring_in_node_ps(network, op)))
+    end_ps = max(sent_ps, begun_ps + int(latency.ring_in_node_ps(network, op)))
     job.progress_ps = max(job.progress_ps, end_ps)
     timers.set_timer(model.timers, index, end_ps)
 
@@ -95,14 +98,14 @@ def join_collective(model: Model, index: int, step: int) -> None:
     flow = model.flows[row]
     bundle = model.bundles[flow.bundle]
     op = model.ops[flow.op]
-    if bundle.is_private and op.kind == RING and not model.cohorts[task.cohort].is_uneven:
+    if bundle.is_private and op.kind in (RING, NVLS) and not model.cohorts[task.cohort].is_uneven:
         _ring_alone(model, index, bundle, op)
         return
     streams.note_need(model, bundle)
     task.waits, flow.arrived = 1, flow.arrived + 1
     if flow.arrived == bundle.participants:
         flow.arrived = 0
-        streams.open_at(model, row, step, model.now_ps)
+        streams.open_at(model, row, step, model.now_ps + op.launch_ps)
 
 
 @kernel

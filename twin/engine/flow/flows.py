@@ -16,10 +16,14 @@ from twin.jit import NEVER, NONE
 from twin.scenario.engine_config import EngineConfig
 from workloads import Collective, Moe, Node, Transfers
 from workloads.program import Numbers
+from workloads.traffic import layout_of
 
 _OP_KINDS = {
     "ring": state.RING,
     "tree": state.TREE,
+    "node_tree": state.NODE_TREE,
+    "nvls_tree": state.NODE_TREE,
+    "nvls": state.NVLS,
     "direct": state.DIRECT,
     "transfers": state.TRANSFERS,
     "moe_dispatch": state.DISPATCH,
@@ -67,8 +71,7 @@ class Flows:
         if isinstance(node, Transfers):
             key: Hashable = id(node.sources), id(node.destinations), is_one_by_one(node)
         else:
-            assert isinstance(node, Collective | Moe)
-            key = node.groups, algorithm_of(node)
+            key = layout_of(node)
         if key not in self.patterns:
             self.patterns[key] = wire(node, self._cohort_of, self._config.fabric)
             self._add_bundles(self.patterns[key], job)
@@ -137,6 +140,8 @@ class Flows:
             key += (node.name, node.skew, min(node.experts, node.groups.size))
         elif isinstance(node, Collective):
             key += (_size_class(sizes.piece_bytes, is_huge),)
+        if isinstance(node, Collective | Moe) and node.channels:
+            key += (node.channels.protocol, _size_class(sizes.payload_bytes, is_huge))
         wire_ps = wire_time_ps(sizes, pattern.most_sent_on, self._config.fabric)
         spread = min(spread_ps / max(wire_ps, 1), _WIDEST_SPREAD)
         key += (round(math.log2(max(spread, _NARROWEST_SPREAD))), is_alone)

@@ -50,11 +50,21 @@ def piece_wire_bytes(op: Op, stream: Stream) -> float:
 
 
 @inline
+def nvlink_ps(network: NetworkRates, op: Op, size_bytes: float) -> float:
+    return size_bytes * op.nvlink_ratio / network.nvlink_rate
+
+
+@inline
+def _nvlink_hop_ps(network: NetworkRates, op: Op) -> float:
+    return network.latencies_ps[IN_NODE] + op.nvlink_hop_ps
+
+
+@inline
 def _hop_ps(network: NetworkRates, op: Op, stream: Stream, reach: int) -> float:
     if reach == IN_NODE:
-        return network.latencies_ps[reach] + op.piece_bytes / network.nvlink_rate
+        return _nvlink_hop_ps(network, op) + nvlink_ps(network, op, op.piece_bytes)
     wire_bytes = piece_wire_bytes(op, stream)
-    return trip_ps(network, reach, wire_bytes) + wire_bytes / network.nic_rate
+    return trip_ps(network, reach, wire_bytes) + wire_bytes / network.nic_rate + op.network_hop_ps
 
 
 @inline
@@ -70,7 +80,7 @@ def _by_reach(network: NetworkRates, op: Op, stream: Stream) -> tuple[float, flo
 def _slice_ps(model: Model, flow: Flow, stream: Stream) -> float:
     op = model.ops[flow.op]
     if model.bundles[flow.bundle].reach == IN_NODE:
-        return op.piece_bytes / model.network.nvlink_rate
+        return nvlink_ps(model.network, op, op.piece_bytes)
     return piece_wire_bytes(op, stream) / model.network.nic_rate * stream.correction
 
 
@@ -88,8 +98,31 @@ def _ends_no_sooner(model: Model, flow: Flow, rank: GroupRank, after_now_ps: flo
 @inline
 def ring_in_node_ps(network: NetworkRates, op: Op) -> float:
     """The latency of a ring within one node, whose ranks begin together."""
-    slice_ps = op.piece_bytes / network.nvlink_rate
-    return op.hops * network.latencies_ps[IN_NODE] + (op.hops + op.slices - 1) * slice_ps
+    slice_ps, hops = nvlink_ps(network, op, op.piece_bytes), op.hops * op.loops
+    return hops * _nvlink_hop_ps(network, op) + (hops + op.slices - 1) * slice_ps
+
+
+@kernel
+def refills_ps(network: NetworkRates, op: Op, stream: Stream, reach: int) -> float:
+    """The least time that the receiver's slots allow: each is free after a piece's hop, and its
+    clear-to-send's way back."""
+    cycle_ps = _hop_ps(network, op, stream, reach) + answer_ps(network, reach)
+    return (reach != IN_NODE) * op.refills * cycle_ps * stream.correction
+
+
+@kernel
+def fill_ps(network: NetworkRates, op: Op, stream: Stream, reach: int) -> float:
+    """What a tree or an all-to-all with channels takes beyond the time of its bytes: the way of the
+    first piece. A hop waits for the pieces that go abreast, but for the first, which is sent."""
+    near_ps = op.nvlink_hops * _nvlink_hop_ps(network, op)
+    near_ps += nvlink_ps(network, op, op.nvlink_fill_bytes)
+    if reach == IN_NODE:
+        return near_ps
+    wire_bytes = piece_wire_bytes(op, stream)
+    far_ps = op.hops * (trip_ps(network, reach, wire_bytes) + op.network_hop_ps)
+    far_ps += (op.hops - 1) * op.slices * wire_bytes / network.nic_rate
+    clear_to_send_ps = answer_ps(network, reach)
+    return near_ps + (clear_to_send_ps + far_ps) * stream.correction
 
 
 @kernel
@@ -106,13 +139,13 @@ def ring(model: Model, flow: Flow, stream: Stream, first: int) -> None:
     for here in range(size):
         rank, following = ranks[first + here], ranks[first + (here + 1) * (here + 1 < size)]
         scratch[sums + here + 1] = scratch[sums + here] + hops_ps[_reach(rank, following)]
-        scratch[head + here] = task_at(model, flow, rank).start_ps - model.now_ps
+        scratch[head + here] = task_at(model, flow, rank).start_ps + op.launch_ps - model.now_ps
     leaving_ps = scratch[head]
     for _ in range(2):
         for here in range(size - 1, -1, -1):
             hop_ps = scratch[sums + here + 1] - scratch[sums + here]
             leaving_ps = scratch[head + here] = max(scratch[head + here], leaving_ps - hop_ps)
-    laps, last = divmod(op.hops, size)
+    laps, last = divmod(op.hops * op.loops, size)
     rest_ps = (op.slices - 1) * _slice_ps(model, flow, stream) + laps * scratch[sums + size]
     answers_ps = (0.0, answer_ps(model.network, UNDER_T0), answer_ps(model.network, ACROSS_T1))
     for origin in range(size):

@@ -63,8 +63,9 @@ def _lay_rank(
     if model.network.is_pooled:
         _lay_on_t0(model, index, pool + UPLINKS_OUT, rank.uplink_out, out_bytes)
         _lay_on_t0(model, index, pool + UPLINKS_IN, rank.uplink_in, in_bytes)
-    _lay_on_gpu(model, index, task, NVLINK_OUT, rank.nvlink_out, payload_bytes * load_out, 1.0)
-    _lay_on_gpu(model, index, task, NVLINK_IN, rank.nvlink_in, payload_bytes * load_in, 1.0)
+    near_bytes = payload_bytes * model.ops[model.flows[stream.flow].op].nvlink_ratio
+    _lay_on_gpu(model, index, task, NVLINK_OUT, rank.nvlink_out, near_bytes * load_out, 1.0)
+    _lay_on_gpu(model, index, task, NVLINK_IN, rank.nvlink_in, near_bytes * load_in, 1.0)
     stream.fabric_bytes += payload_bytes * rank.nic_in * load_in * load_out
 
 
@@ -116,7 +117,8 @@ def lay(model: Model, index: int, payload_bytes: float) -> None:
         if demand.resource < first_resource:
             continue
         use = maxmin.use_of(model, index, demand.resource)
-        each_bytes = stream.wire_bytes if demand.has_headers else max(payload_bytes, 1.0)
+        near_bytes = max(payload_bytes * op.nvlink_ratio, 1.0)
+        each_bytes = stream.wire_bytes if demand.has_headers else near_bytes
         use.most_bytes = demand.most_connections * each_bytes
         if is_skewed and demand.is_inward == (op.kind == DISPATCH):
             use.most_bytes *= op.peak_load

@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 
 from twin.engine.flow.state import GroupRank
 from twin.scenario.fabric.section import Fabric
-from workloads import Collective, Moe, Node, Transfers
+from workloads import Collective, Moe, Node, Transfers, graphs
+from workloads.graphs import Edges
 from workloads.program import Numbers
-
-Edges = tuple[Numbers, Numbers]
-"""The positions in a group that send, and those that they send to."""
+from workloads.traffic import wiring_of
 
 
 @dataclass(eq=False)
@@ -25,14 +24,16 @@ class TrafficPattern:
     ranks: NDArray[Any]
     """A row for each group, in the order of their bundles."""
     bundle_of_row: Numbers
-    edges: Edges | None
-    """None if all pairs exchange data."""
     participants: Numbers
     """The cohorts of each bundle in turn."""
     participant_counts: Numbers
     kind: Hashable
     """A key that is equal for patterns that load the fabric alike."""
     first_bundle: int = 0
+
+    @cached_property
+    def edges(self) -> Edges | None:
+        return edges_of(self.algorithm, self.ranks)
 
     @cached_property
     def connections(self) -> int:
@@ -49,7 +50,7 @@ def rows_of(node: Node) -> Numbers:
     if isinstance(node, Transfers):
         return np.column_stack([node.sources, node.destinations])
     assert isinstance(node, Collective | Moe)
-    return node.groups.members.reshape(-1, node.groups.size)
+    return node.groups.rows
 
 
 def algorithm_of(node: Node) -> str:
@@ -58,21 +59,21 @@ def algorithm_of(node: Node) -> str:
     return node.algorithm if isinstance(node, Collective) else "direct"
 
 
-def edges_of(algorithm: str, size: int) -> Edges | None:
-    places = np.arange(size)
+def edges_of(algorithm: str, ranks: NDArray[Any]) -> Edges | None:
+    """None if all pairs exchange data."""
     if algorithm == "transfers":
-        return places[:1], places[1:]
-    if algorithm == "ring":
-        return places, np.roll(places, -1)
-    if algorithm == "direct":
-        return None
-    below = np.append(places[1:], size - 1 - places[1:])
-    above = np.append((places[1:] - 1) // 2, size - 1 - (places[1:] - 1) // 2)
-    return np.append(below, above), np.append(above, below)
+        senders = np.zeros((len(ranks), 1), np.int64)
+        return Edges(senders, senders + 1)
+    return None if algorithm == "direct" else graphs.edges_of(algorithm, ranks["node"])
+
+
+def at_ends(column: NDArray[Any], edges: Edges) -> list[NDArray[Any]]:
+    """A column of the ranks, at each edge's sender and at its receiver."""
+    return [np.take_along_axis(column, end, axis=1) for end in edges[:2]]
 
 
 def _count_edges(ranks: NDArray[Any], edges: Edges) -> None:
-    nodes, t0s = ([ranks[name][:, end] for end in edges] for name in ("node", "t0"))
+    nodes, t0s = at_ends(ranks["node"], edges), at_ends(ranks["t0"], edges)
     on_nic = nodes[0] != nodes[1]
     starts = np.arange(len(ranks))[:, None] * ranks.shape[1]
     for name, used in (
@@ -80,7 +81,7 @@ def _count_edges(ranks: NDArray[Any], edges: Edges) -> None:
         ("nic", on_nic),
         ("uplink", on_nic & (t0s[0] != t0s[1])),
     ):
-        for way, end in zip(("out", "in"), edges, strict=True):
+        for way, end in zip(("out", "in"), edges[:2], strict=True):
             counts = np.bincount((starts + end)[used], minlength=ranks.size)
             ranks[f"{name}_{way}"] = counts.reshape(ranks.shape)
 
@@ -93,22 +94,31 @@ def _alike(keys: Numbers) -> Numbers:
     return alike
 
 
-def _count_all_pairs(ranks: NDArray[Any]) -> None:
-    nodes, t0s = ranks["node"].astype(np.int64), ranks["t0"].astype(np.int64)
-    in_node, size = _alike(nodes), ranks.shape[1]
+def _count_all_pairs(ranks: NDArray[Any], relays: int) -> None:
+    """A NIC that relays sends for its whole host, to the NICs in its own place."""
+    size, places = ranks.shape[1], np.arange(ranks.shape[1]) % relays
+    nodes, t0s = (ranks[name].astype(np.int64) * relays + places for name in ("node", "t0"))
+    in_node = _alike(nodes)
     near = _alike(t0s) + in_node - _alike(nodes * (t0s.max() + 1) + t0s)
-    for name, count in (("nvlink", in_node - 1), ("nic", size - in_node), ("uplink", size - near)):
+    far, up = size - relays * in_node, size - relays * near
+    on_nvlink = size - 1 - far // relays
+    for name, count in (("nvlink", on_nvlink), ("nic", far), ("uplink", up)):
         ranks[f"{name}_out"] = ranks[f"{name}_in"] = count
 
 
-def ranks_of(rows: Numbers, algorithm: str, fabric: Fabric) -> NDArray[Any]:
+def ranks_of(node: Node, fabric: Fabric) -> NDArray[Any]:
+    rows, algorithm = rows_of(node), algorithm_of(node)
     ranks = np.zeros(rows.shape, GroupRank.dtype)
     ranks["gpu"], ranks["group"] = rows, np.arange(len(rows))[:, None]
     ranks["node"], ranks["t0"] = rows // fabric.gpus_per_node, fabric.topology.leaf_of(rows)
-    if edges := edges_of(algorithm, rows.shape[1]):
+    ranks["channels"], ranks["relays"] = _, relays = wiring_of(node)
+    if edges := edges_of(algorithm, ranks):
         _count_edges(ranks, edges)
     else:
-        _count_all_pairs(ranks)
+        _count_all_pairs(ranks, relays)
+    if algorithm == "nvls_tree":  # The switch leaves a head two pieces each way, in each tree.
+        is_head = graphs.heads_of(ranks["node"]) & (ranks["nvlink_out"] > 0)
+        ranks["nvlink_out"][is_head] = ranks["nvlink_in"][is_head] = 4
     return ranks
 
 
@@ -141,7 +151,7 @@ def is_one_by_one(node: Node) -> bool:
 
 def wire(node: Node, cohort_of: Numbers, fabric: Fabric) -> TrafficPattern:
     rows, algorithm = rows_of(node), algorithm_of(node)
-    ranks, cohorts = ranks_of(rows, algorithm, fabric), cohort_of[rows]
+    ranks, cohorts = ranks_of(node, fabric), cohort_of[rows]
     if is_one_by_one(node):
         labels = np.arange(len(rows))
     else:
@@ -160,12 +170,13 @@ def wire(node: Node, cohort_of: Numbers, fabric: Fabric) -> TrafficPattern:
         starts = (np.cumsum(counts) - counts)[bundle_of_row, None]
         ranks["participant"] = places.reshape(cohorts.shape) - starts
     on_fabric = int(ranks["nic_out"].sum()), int(ranks["nic_in"].max()), busiest_t0(ranks)
-    kind = (algorithm, rows.shape, *on_fabric)
+    kind: tuple[Hashable, ...] = (algorithm, rows.shape, *on_fabric)
+    if (wiring := wiring_of(node))[0]:
+        kind += wiring
     return TrafficPattern(
         algorithm,
         ranks,
         bundle_of_row,
-        edges_of(algorithm, rows.shape[1]),
         participants,
         counts,
         kind,

@@ -6,10 +6,10 @@ is one op on one bundle, and a *stream* is a flow while it is under way.
 """
 
 from twin.engine.packet.ranks.state import Ending
-from twin.jit import F64, I8, I32, I64, Record, State, Table
+from twin.jit import F64, I8, I16, I32, I64, Record, State, Table
 from twin.jit.slots import Slots
 
-COMPUTE, RING, TREE, DIRECT, DISPATCH, COMBINE, TRANSFERS = range(7)
+COMPUTE, RING, TREE, DIRECT, DISPATCH, COMBINE, TRANSFERS, NODE_TREE, NVLS = range(9)
 
 IN_NODE, UNDER_T0, ACROSS_T1 = range(3)
 """How far apart two GPUs are."""
@@ -71,6 +71,9 @@ class GroupRank(Record):
     nic_in: I32
     uplink_out: I32
     uplink_in: I32
+    channels: I8
+    """Of each edge, or 0 if the op has none."""
+    relays: I16
 
 
 class Demand(Record):
@@ -116,6 +119,16 @@ class Op(Record):
     payload_bytes: F64
     packets: F64
     piece_bytes: F64
+    refills: F64
+    nvlink_ratio: F64
+    nvlink_fill_bytes: F64
+    launch_ps: I64
+    nvlink_hop_ps: I64
+    network_hop_ps: I64
+    channels: I32
+    loops: I32
+    nvlink_hops: I32
+    """`sizes.Sizes` describes the last nine."""
     time_ps: I64
     jitter: F64
     peak_load: F64

@@ -8,6 +8,7 @@ from twin.engine.flow.state import (
     FREE,
     IN_NODE,
     MOVING,
+    NVLS,
     RING,
     STALLED,
     TRANSFERS,
@@ -73,12 +74,11 @@ def _plan_chain(model: Model, flow: Flow, stream: Stream) -> float:
     """Plan a ring or a tree. It lasts until its first member can end, and the others end later."""
     op, bundle = model.ops[flow.op], model.bundles[flow.bundle]
     participants = range(flow.first_participant, flow.first_participant + bundle.participants)
-    if op.kind == RING and bundle.participants == 1 and bundle.reach == IN_NODE:
-        model.tasks[model.participants[flow.first_participant]].end_ps = 0
-        stream.least_ps = latency.ring_in_node_ps(model.network, op) - stream.tail_ps
-        return _alone_ps(model, stream)
     for participant in participants:
         model.tasks[model.participants[participant]].end_ps = 0
+    if op.kind == NVLS or (op.kind == RING and len(participants) == 1 and bundle.reach == IN_NODE):
+        stream.least_ps = latency.ring_in_node_ps(model.network, op) - stream.tail_ps
+        return _alone_ps(model, stream)
     for first in range(bundle.first_rank, bundle.first_rank + bundle.ranks, op.group_size):
         if op.kind == RING:
             latency.ring(model, flow, stream, first)
@@ -88,6 +88,9 @@ def _plan_chain(model: Model, flow: Flow, stream: Stream) -> float:
     for participant in participants:
         end_ps = model.tasks[model.participants[participant]].end_ps
         stream.least_ps = min(stream.least_ps, end_ps - stream.tail_ps)
+    if op.refills:
+        refills_ps = latency.refills_ps(model.network, op, stream, bundle.reach)
+        stream.least_ps = max(stream.least_ps, refills_ps)
     alone_ps = _alone_ps(model, stream)
     planned_ps = timers.later(stream.tail_ps, alone_ps)
     for participant in participants:
@@ -120,9 +123,15 @@ def _plan(model: Model, flow: Flow, stream: Stream) -> float:
     stream.least_ps, stream.tail_ps = 0.0, int(trip_ps)
     if is_whole:
         return _alone_ps(model, stream)
-    if op.kind in (RING, TREE):
+    if op.kind in (RING, TREE, NVLS):
         stream.tail_ps += answer_ps
         return _plan_chain(model, flow, stream)
+    if op.channels:  # Nothing is sent to the last rank before it begins, so all end together.
+        stream.tail_ps = int(latency.fill_ps(network, op, stream, reach))
+        stream.least_ps = latency.refills_ps(network, op, stream, reach)
+        for place in range(model.bundles[flow.bundle].participants):
+            model.tasks[model.participants[flow.first_participant + place]].end_ps = 0
+        return _alone_ps(model, stream)
     stream.tail_ps *= op.hops
     return _plan_exchange(model, flow, stream, answer_ps)
 

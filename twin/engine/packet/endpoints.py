@@ -199,7 +199,8 @@ def halt(endpoints: Endpoints, job: int, now_ps: int) -> None:
                 agenda.stop(ranks, index, now_ps)
             for own in range(rank.first_task, rank.first_task + rank.tasks):
                 pools.give_messages(transport, ranks.tasks[own].early_head)
-                ranks.tasks[own].early_head = NONE
+                pools.give_messages(transport, ranks.tasks[own].due_head)
+                ranks.tasks[own].early_head = ranks.tasks[own].due_head = NONE
             nvlink.drop_all(ranks, transport, index)
             hooks.reconnect(transport, transport.nics[index], now_ps)
             timers.ring_by(endpoints.alarms, index, now_ps)

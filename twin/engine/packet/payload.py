@@ -4,28 +4,22 @@ Buffers hold unsigned bytes, and a reduction adds them modulo 256. That is exact
 for any size, where a sum of floats would not be.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from twin.engine.packet.ranks import exchange
+from twin.engine.packet.ranks.nccl.tables import block_offsets
+from twin.engine.packet.ranks.ops import buffer_bytes
 from twin.engine.packet.ranks.state import OP_ENDED, PIECE_ARRIVED, Ranks
 from twin.jit import I64, NONE, table
 from twin.transport.nic.records import RegionRow
 from twin.transport.nic.state import Transport
-from workloads import Collective, Compute, Moe, Node, Program, Transfers
+from workloads import Collective, Compute, Moe, Program, Transfers
 
 Bytes = NDArray[np.uint8]
-
-
-def buffer_bytes(node: Node) -> int:
-    """Return the size of a rank's own buffer for an op."""
-    if isinstance(node, Moe):
-        return node.copies * node.token_bytes
-    if isinstance(node, Transfers):
-        return int(node.sizes_bytes.max())
-    return node.size_bytes if isinstance(node, Collective) else 0
 
 
 def _parts(size: int, count: int) -> NDArray[np.int64]:
@@ -39,8 +33,8 @@ class Payloads:
         self, program: Program, seed: int, nics: range, ranks: Ranks, transport: Transport
     ) -> None:
         self._nodes, self._seed, self._nics, self._ranks = program.nodes, seed, nics, ranks
-        self._buffers: dict[tuple[int, int], Bytes] = {}
-        self._slots: dict[tuple[int, int], Bytes] = {}
+        self._memory: dict[tuple[int, int], Bytes] = {}
+        """For each rank and op: its buffer, and behind that its slots."""
         self._transport = transport
         self._last_sum: tuple[tuple[Any, ...], Bytes] | None = None
         self.checked_bytes = 0
@@ -60,20 +54,28 @@ class Payloads:
 
     def refill(self, job: int, step: int) -> None:
         """Reset a job's buffers to their inputs for `step`."""
-        for (rank, op), buffer in self._buffers.items():
+        for rank, op in self._memory:
             if self._ranks.ranks["job"][rank - self._nics.start] == job:
-                buffer[:] = self._input(rank, op, step)
+                self._buffer(rank, op)[:] = self._input(rank, op, step)
+
+    def _buffer(self, rank: int, op: int) -> Bytes:
+        return self._memory[rank, op][: buffer_bytes(self._nodes[op])]
+
+    def _slots(self, rank: int, op: int) -> Bytes:
+        """By the step's parity, and by piece."""
+        slots = self._memory[rank, op][buffer_bytes(self._nodes[op]) :]
+        return slots.reshape(2, -1, self._ranks.ops["slot_bytes"][op])
 
     def _allocate(self, rank: int, op: int) -> None:
-        shape = (2, self._ranks.ops["pieces"][op], self._ranks.ops["slot_bytes"][op])
-        self._slots[rank, op] = np.zeros(shape, np.uint8)
-        self._buffers[rank, op] = self._input(rank, op, 0)
+        slots_bytes = 2 * self._ranks.ops["pieces"][op] * self._ranks.ops["slot_bytes"][op]
+        self._memory[rank, op] = np.zeros(buffer_bytes(self._nodes[op]) + slots_bytes, np.uint8)
+        self._buffer(rank, op)[:] = self._input(rank, op, 0)
         self._register(rank, op)
 
     def _register(self, rank: int, op: int) -> None:
-        index, slots = (rank - self._nics.start) * len(self._nodes) + op, self._slots[rank, op]
+        index, slots = (rank - self._nics.start) * len(self._nodes) + op, self._slots(rank, op)
         self._transport.regions[index] = (slots.ctypes.data, slots.size)
-        self._ranks.tasks["buffer"][self._tasks[rank, op]] = self._buffers[rank, op].ctypes.data
+        self._ranks.tasks["buffer"][self._tasks[rank, op]] = self._memory[rank, op].ctypes.data
 
     def _input(
         self, rank: int, op: int, step: int, start: int = 0, stop: int | None = None
@@ -97,7 +99,7 @@ class Payloads:
         self.__dict__.update(state)
         messages, tasks = self._transport.messages[:], self._ranks.tasks
         before = tasks["buffer"].copy()
-        for rank, op in self._buffers:
+        for rank, op in self._memory:
             self._register(rank, op)
         moves = dict(
             zip(self._tasks, (tasks["buffer"] - before)[list(self._tasks.values())], strict=True)
@@ -114,7 +116,7 @@ class Payloads:
             elif kind == OP_ENDED:
                 if not isinstance(self._nodes[op], Transfers):
                     self._check_collective(rank, op, step)
-                self._buffers[rank, op][:] = self._input(rank, op, step + 1)
+                self._buffer(rank, op)[:] = self._input(rank, op, step + 1)
 
     def _compare(self, found: Bytes, expected: Bytes, rank: int, op: int, step: int) -> None:
         if not np.array_equal(found, expected):
@@ -128,7 +130,7 @@ class Payloads:
         listed = np.flatnonzero(node.destinations == rank)[piece // stripes]
         start, stop = _parts(node.sizes_bytes[listed], stripes)[piece % stripes :][:2].tolist()
         sent = self._input(int(node.sources[listed]), op, step, start, stop)
-        self._compare(self._slots[rank, op][step % 2, piece, : len(sent)], sent, rank, op, step)
+        self._compare(self._slots(rank, op)[step % 2, piece, : len(sent)], sent, rank, op, step)
 
     def _check_collective(self, rank: int, op: int, step: int) -> None:
         node = self._nodes[op]
@@ -147,7 +149,7 @@ class Payloads:
     def _reduced(
         self, node: Collective, members: tuple[int, ...], position: int, op: int, step: int
     ) -> tuple[Bytes, Bytes]:
-        found, bounds = self._buffers[members[position], op], _parts(node.size_bytes, len(members))
+        found, bounds = self._buffer(members[position], op), _parts(node.size_bytes, len(members))
         if node.name == "all_gather":
             spans = zip(members, bounds.tolist(), bounds[1:].tolist(), strict=False)
             return found, np.concatenate([self._input(r, op, step, a, b) for r, a, b in spans])
@@ -158,15 +160,27 @@ class Payloads:
         self, members: tuple[int, ...], group: int, position: int, op: int, step: int
     ) -> tuple[Bytes, Bytes]:
         """Return the found and expected bytes of an all-to-all at one member, sender by sender."""
-        stripes, spans = self._ranks.qps_per_peer, table(I64, 2 * len(members))
+        spans = table(I64, 2 * len(members))
         exchange.incoming_spans(self._ranks, op, group, step, position, spans)
-        slots = self._slots[members[position], op][step % 2]
+        slots = self._slots(members[position], op)[step % 2]
         found, expected = [], []
         for sender, (start, size) in enumerate(spans[:].reshape(-1, 2).tolist()):
             expected.append(self._input(members[sender], op, step, start, start + size))
             if sender == position:
-                found.append(self._buffers[members[sender], op][start : start + size])
+                found.append(self._buffer(members[sender], op)[start : start + size])
                 continue
-            sizes = np.diff(_parts(size, stripes))
-            found += [slots[sender * stripes + stripe, :n] for stripe, n in enumerate(sizes)]
+            found += [slots[slot, :n] for slot, n in self._pieces(op, sender, position, size)]
         return np.concatenate(found), np.concatenate(expected)
+
+    def _pieces(self, op: int, sender: int, receiver: int, size: int) -> Iterator[tuple[int, int]]:
+        """Return the slot and the size of each piece that one position sends another."""
+        row, stripes = self._ranks.ops[:][op], self._ranks.qps_per_peer
+        if not row["channels"]:
+            yield from enumerate(np.diff(_parts(size, stripes)).tolist(), sender * stripes)
+            return
+        block, blocks = int(row["block_size"]), int(row["group_size"] // row["block_size"])
+        turn = block_offsets(blocks).tolist().index((receiver // block - sender // block) % blocks)
+        first_link = (turn * block + (receiver - sender) % block) * row["channels"]
+        for link, share in enumerate(np.diff(_parts(size, row["channels"])), first_link):
+            sizes = np.diff(_parts(share, max(1, -(-share // row["piece_bytes"]))))
+            yield from enumerate(sizes.tolist(), link * (row["link_pieces"] + 1))

@@ -10,19 +10,19 @@ from pydantic import ConfigDict, Field
 from twin.scenario.fabric.section import MAX_GPUS
 from twin.scenario.htsim.triggers import FlowTriggers
 from twin.scenario.kinds import Kinds
-from twin.scenario.model import DERIVED, SettingsModel, gives
-from twin.scenario.notation import FILE, NOT_EMPTY, fraction, integer, number, size, time
+from twin.scenario.model import SettingsModel, gives
+from twin.scenario.notation import FILE, NOT_EMPTY, choice, fraction, integer, number, size, time
+from twin.scenario.workload.library import PROTOCOL
 from twin.scenario.workload.ranks import RANKS
-from twin.units import KIB
+from workloads.channels import Protocol
 
 ALGORITHMS = {
-    "all_reduce": ("ring", "tree", "direct", "hierarchical"),
+    "all_reduce": ("ring", "tree", "nvls", "direct", "hierarchical"),
     "reduce_scatter": ("ring", "direct", "hierarchical"),
     "all_gather": ("ring", "direct", "hierarchical"),
     "all_to_all": ("direct",),
 }
-"""The algorithms of each collective, its default first."""
-DEFAULT_CHUNK_BYTES = 128 * KIB
+"""The algorithms of each collective."""
 
 _RANK = integer(0, MAX_GPUS - 1)
 _MAX_EXPERTS = 2**16
@@ -69,17 +69,26 @@ class CollectiveOp(GroupedOp):
                 {"properties": {"op": {"const": op}, "algorithm": {"enum": [*offered, None]}}}
                 for op, offered in ALGORITHMS.items()
             ],
-            "not": {"allOf": [gives("chunk"), {"properties": {"op": {"const": "all_to_all"}}}]},
+            "not": {
+                "allOf": [
+                    {"anyOf": [gives("chunk"), gives("protocol")]},
+                    {"properties": {"op": {"const": "all_to_all"}}},
+                ]
+            },
         }
     )
 
     op: Literal["all_reduce", "reduce_scatter", "all_gather", "all_to_all"]
     size_bytes: Annotated[int, size()]
     """The whole buffer of one rank, as nccl-tests prints it."""
-    algorithm: Literal["ring", "tree", "direct", "hierarchical"] = DERIVED
-    """Only all_reduce has tree, and all_to_all is always direct. By default ring."""
-    chunk_bytes: Annotated[int | None, size()] = DERIVED
-    """The slice in which data is pipelined. Not for all_to_all. By default 128KiB."""
+    algorithm: Annotated[str | None, choice(*ALGORITHMS["all_reduce"])] = None
+    """Only all_reduce has tree and nvls, and all_to_all is always direct. By default NCCL's tuner
+    chooses, and the ideal library runs a ring."""
+    protocol: Annotated[Protocol | None, PROTOCOL] = None
+    """As `workload.protocol`, for this op. Not for all_to_all."""
+    chunk_bytes: Annotated[int | None, size()] = None
+    """The largest piece in which data is pipelined. Not for all_to_all. By default NCCL's, and
+    128KiB in the ideal library."""
 
 
 class MoeOp(GroupedOp):

@@ -11,14 +11,23 @@ from twin.scenario.fabric.systems import SYSTEMS
 from twin.scenario.model import as_mapping, gives, read_model
 from twin.scenario.notation import FILE, NOT_EMPTY, integer, shown, time
 from twin.scenario.problems import Key, Problems, dotted
+from twin.scenario.workload.library import LibraryKeys, library_of, resolve_library
 from twin.scenario.workload.ops import OPS, Op
 from twin.scenario.workload.placement import PlacementKeys, check_placement
 from twin.scenario.workload.rank_map import read_rank_map
-from twin.scenario.workload.step import FindFile, read_step, sends, wait_ps
+from twin.scenario.workload.step import (
+    FindFile,
+    calls_of,
+    check_against_library,
+    read_step,
+    sends,
+    wait_ps,
+)
 from twin.scenario.workload.trace import WorkloadTrace, read_trace
 from twin.scenario.workload.training import Training, read_model_source
 from twin.scenario.workload.training_checks import check_precision, refuse_unused, resolve_training
 from twin.units import MAX_TIME_PS, MINUTE, MS
+from workloads.library import Library
 from workloads.traces import Roofline
 from workloads.training.architecture import Flops
 from workloads.training.gpus import GPUS, default_efficiency
@@ -28,7 +37,7 @@ MAIN_JOB_KEYS = ("steps", "duration", "timeout", "checkpoint_every", "restart_ta
 _MAIN: Key = ("workload",)
 
 
-class Workload(PlacementKeys, Training):
+class Workload(LibraryKeys, PlacementKeys, Training):
     """What a job does in each step, where, and for how long. It needs one of `step`, `model` and
     `trace`. The keys from `parallel` to `bucket` need `model`, but a trace takes `gpu`, `precision`
     and `efficiency`."""
@@ -54,6 +63,17 @@ class Workload(PlacementKeys, Training):
     """The ops of one step. Each rank runs those that it takes part in, in order."""
     trace: Annotated[InstanceOf[WorkloadTrace] | None, FILE] = None
     """A Chakra trace (its prefix, its folder or one of its files), or an AICB workload file."""
+
+    def library_on(self, fabric: Fabric) -> Library:
+        return library_of(self, GPUS[self.gpu], fabric)
+
+    def calls(self) -> set[str]:
+        """The collectives that the job asks its library for. A trace may have any."""
+        if self.parallel:
+            names = {"all_to_all"} if self.parallel.ep > 1 else set()
+            sizes = self.parallel.tp, self.parallel.cp, self.parallel.dp
+            return names | ({"all_reduce", "all_gather"} if max(sizes) > 1 else set())
+        return {"all_reduce", "all_to_all"} if self.trace else calls_of(self.step)
 
     def unused(self) -> set[str]:
         is_main = self.steps is not None or self.duration_ps is not None
@@ -93,6 +113,14 @@ def read_workload(
     workload = workload.with_defaults(steps=1 if workload.duration_ps is None else None)
     _check_length(workload, fabric, problems)
     return workload
+
+
+def with_library(job: Workload, fabric: Fabric, key: Key, problems: Problems) -> Workload:
+    """Resolves a job's library, which needs the fabric's NVLink to be settled."""
+    job = resolve_library(job, job.calls(), GPUS[job.gpu], fabric, key, problems)
+    if not problems.under(*key):
+        check_against_library(job.step, job, (*key, "step"), problems)
+    return job
 
 
 def read_other_jobs(

@@ -1,7 +1,7 @@
 """The reading of a step's ops against the GPUs of their job."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -10,9 +10,9 @@ from twin.scenario.htsim.connection_matrix import read_connection_matrix
 from twin.scenario.model import as_list, as_mapping, read_model
 from twin.scenario.notation import shown
 from twin.scenario.problems import Key, Problems
+from twin.scenario.workload.library import NEEDS_NCCL, LibraryKeys
 from twin.scenario.workload.ops import (
     ALGORITHMS,
-    DEFAULT_CHUNK_BYTES,
     OPS,
     CollectiveOp,
     ComputeOp,
@@ -64,7 +64,7 @@ def _read_op(
     if isinstance(op, FlowsOp):
         return _read_flows(entries, key, gpus, find_file, problems)
     if isinstance(op, CollectiveOp):
-        op = _resolve_collective(op, key, problems)
+        _check_collective(op, key, problems)
     if op is None or gpus is None or problems.under(*key, "ranks"):
         return None
     _check_ranks(op, key, gpus, problems)
@@ -94,16 +94,46 @@ def _check_ranks(op: RankedOp, key: Key, gpus: int, problems: Problems) -> None:
         problems.add(key, "a permutation needs at least 2 ranks in each group")
 
 
-def _resolve_collective(op: CollectiveOp, key: Key, problems: Problems) -> CollectiveOp:
+def _check_collective(op: CollectiveOp, key: Key, problems: Problems) -> None:
     offered = ALGORITHMS[op.op]
-    chunked = op.op != "all_to_all"
-    if op.given("algorithm") and op.algorithm not in offered:
+    if op.algorithm not in (None, *offered):
         problems.add((*key, "algorithm"), f"{op.op} has {' or '.join(offered)}, not {op.algorithm}")
-    if op.given("chunk_bytes") and not chunked:
-        problems.add((*key, "chunk"), "all_to_all has no rounds to pipeline; leave it out")
-    return op.with_defaults(
-        algorithm=offered[0], chunk_bytes=DEFAULT_CHUNK_BYTES if chunked else None
-    )
+    if op.op == "all_to_all":
+        if op.chunk_bytes:
+            problems.add((*key, "chunk"), "all_to_all has no rounds to pipeline; leave it out")
+        if op.protocol:
+            problems.add((*key, "protocol"), "an all_to_all's follows from its size; leave it out")
+    elif op.protocol and op.algorithm == "direct":
+        problems.add((*key, "protocol"), "has no effect on a direct op, which NCCL does not run")
+    elif op.protocol not in (None, "simple") and op.algorithm == "nvls":
+        problems.add((*key, "protocol"), "nvls has only simple")
+
+
+def calls_of(step: Iterable[Op]) -> set[str]:
+    """The collectives that a step asks its library for."""
+    names = {"all_to_all" for op in step if isinstance(op, MoeOp)}
+    return names | {
+        op.op
+        for op in step
+        if isinstance(op, CollectiveOp) and (op.algorithm != "direct" or op.op == "all_to_all")
+    }
+
+
+def check_against_library(
+    step: Iterable[Op], job: LibraryKeys, key: Key, problems: Problems
+) -> None:
+    for index, op in enumerate(step):
+        if not isinstance(op, CollectiveOp):
+            continue
+        if op.protocol and job.library != "nccl":
+            problems.add((*key, index, "protocol"), NEEDS_NCCL)
+        if op.algorithm == "nvls" and job.library != "nccl":
+            problems.add((*key, index, "algorithm"), f"nvls {NEEDS_NCCL}")
+        elif op.algorithm == "nvls" and not job.nvls_efficiency:
+            needs = "nodes of several GPUs whose switch can reduce: an `nvls_efficiency` above 0"
+            problems.add((*key, index, "algorithm"), f"nvls needs {needs}")
+        elif op.algorithm == "nvls" and (op.protocol or job.protocol or "simple") != "simple":
+            problems.add((*key, index, "algorithm"), "nvls needs `protocol: simple`")
 
 
 def _resolve_moe(op: MoeOp, key: Key, gpus: int, problems: Problems) -> MoeOp:

@@ -12,7 +12,7 @@ from twin.errors import ScenarioError
 from twin.io.text import decode, read_bytes
 from twin.scenario.notation import shown
 from twin.scenario.problems import Key, Problems, closest
-from twin.scenario.workload.ops import DEFAULT_CHUNK_BYTES
+from workloads.library import Library
 from workloads.program import Numbers, Program
 from workloads.traces import Roofline, TraceError, TraceRole, aicb_roles, chakra_roles, lay_out
 
@@ -30,9 +30,9 @@ class WorkloadTrace:
     is_derived: bool = field(compare=False)
     """Whether any of its compute takes its time from the GPU's speed."""
 
-    def program(self, gpus: Numbers, gpus_per_node: int) -> Program:
+    def program(self, gpus: Numbers, library: Library) -> Program:
         """The trace as a program in which rank r runs on `gpus[r]`."""
-        return lay_out(self.roles, gpus, gpus_per_node, DEFAULT_CHUNK_BYTES)
+        return lay_out(self.roles, gpus, library)
 
     def save(self, folder: Path) -> str:
         """Copies the files into a folder of their own in this one, and returns what names them."""

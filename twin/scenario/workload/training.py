@@ -10,7 +10,6 @@ from twin.io.text import decode, read_bytes
 from twin.scenario.model import SettingsModel
 from twin.scenario.notation import FILE, choice, fraction, integer, number, size, time
 from twin.scenario.problems import advice
-from twin.scenario.workload.ops import DEFAULT_CHUNK_BYTES
 from twin.scenario.workload.parallel import Parallel
 from twin.units import MINUTE, SECOND, US
 from workloads.training.architecture import Architecture
@@ -66,8 +65,8 @@ class Training(SettingsModel):
     """The tokens for the busiest GPU's experts over the mean. It needs ep above 1. Assumed."""
     data_parallel: Literal["sharded", "plain"] = "sharded"
     """Gradients are reduce-scattered and parameters gathered, or gradients are all-reduced."""
-    all_reduce: Literal["ring", "hierarchical"] = "ring"
-    """The algorithm of those collectives, as in a step."""
+    all_reduce: Annotated[str | None, choice("ring", "hierarchical")] = None
+    """The algorithm of those collectives, as in a step. By default the library's choice."""
     gradient_precision: Literal["bf16", "fp32"] = "bf16"
     """The precision in which gradients are reduced."""
     bucket_bytes: Annotated[int | None, size()] = None
@@ -109,10 +108,9 @@ class Training(SettingsModel):
             jitter=self.jitter,
             skew=self.skew,
             sharded=self.data_parallel == "sharded",
-            hierarchical=self.all_reduce == "hierarchical",
+            algorithm=self.all_reduce,
             gradient_bytes=4 if self.gradient_precision == "fp32" else 2,
             bucket_bytes=self.bucket_bytes,
-            chunk_bytes=DEFAULT_CHUNK_BYTES,
         )
 
     def compute_times_ps(self) -> list[tuple[int, int]]:

@@ -1,6 +1,7 @@
 """The records of the NIC kernel: NICs, QPs, messages, sent packets and EVs."""
 
 from twin.jit import F64, I8, I16, I32, I64, Record
+from twin.jit.records import same_as
 
 
 class ReadyQueue(Record):
@@ -149,7 +150,7 @@ class QpRow(Record):
     quick_adapt_armed: I8
 
     # Messages.
-    channel: I16
+    channel: I32
     oldest: I32
     """Its first message that has not completed, or NONE."""
     newest: I32
@@ -209,6 +210,8 @@ class MessageRow(Record):
     qp: I32
     rqmsn: I16
     kind: I8
+    due_ps: I64 = same_as("msn")
+    """When its poller will act on a completion that it has kept."""
 
 
 ACKED, IN_FLIGHT, TO_RESEND = range(3)

@@ -18,7 +18,7 @@ from twin.engine.flow.capacity.model import (
     sprays,
 )
 from twin.engine.flow.capacity.tracing import RESOURCES_PER_PORT, Load, TracedConnection, Tracer
-from twin.engine.flow.patterns import edges_of
+from twin.engine.flow.patterns import at_ends, edges_of
 from twin.engine.flow.state import Demand
 from twin.fabric import conditions
 from twin.fabric.routing import srv6
@@ -29,6 +29,8 @@ from twin.jit import I8, I32, NONE, grown, table, table_of
 from twin.scenario.transport.section import TransportSettings
 from twin.topology.graph import Graph, Numbers
 from twin.topology.interface import Topology
+from workloads import graphs
+from workloads.graphs import Edges
 
 _PATHS_BESIDE_A_TREE = 8
 """The paths sampled outside a Clos. In a Clos all paths cross the same pools, so one will do."""
@@ -142,20 +144,32 @@ class PathCapacity(CapacityModel):
 
     def _connections_of(self, ranks: NDArray[Any], algorithm: str) -> NDArray[Any]:
         """Lists the connections between nodes, each owned by its sender's place in `ranks`."""
-        size, weight = ranks.shape[1], 1.0
-        if not (edges := edges_of(algorithm, size)):
-            most = _PEERS_OF_A_SPRAYER if self._sprays else _MOST_PAIRS // ranks.size
+        size, weight, gpus = ranks.shape[1], 1.0, ranks["gpu"].astype(np.int64)
+        channels, relays = ranks[["channels", "relays"]][0, 0].item()
+        if self._sprays:  # All of an edge's channels then take the same paths.
+            channels = 0
+        if edges := edges_of(algorithm, ranks):
+            each = max(channels // edges.trees, 1)
+            pairs = graphs.channel_pairs(gpus, edges, each * edges.trees)
+        else:
+            each = max(channels, 1)
+            most = _PEERS_OF_A_SPRAYER if self._sprays else _MOST_PAIRS // (ranks.size * each)
             peers = min(size - 1, most if self._sprays else max(most, _FEWEST_PEERS))
             starts, weight = np.arange(size).repeat(peers), (size - 1) / peers
-            edges = (
-                starts,
-                (starts + np.tile(1 + np.arange(peers) * (size - 1) // peers, size)) % size,
-            )
-        rows, numbers = np.nonzero(ranks["node"][:, edges[0]] != ranks["node"][:, edges[1]])
-        connections = np.zeros(len(rows), TracedConnection.dtype)
-        connections["weight"], connections["owner"] = weight, rows * size + edges[0][numbers]
-        for name, places in zip(("source", "destination"), edges, strict=True):
-            connections[name] = ranks["gpu"][rows, places[numbers]]
+            ends = (starts + np.tile(1 + np.arange(peers) * (size - 1) // peers, size)) % size
+            pairs = graphs.relayed_pairs(gpus, starts, ends, each, relays)
+            senders = starts - starts % relays + ends % relays
+            shape = len(ranks), len(ends)
+            edges = Edges(np.broadcast_to(senders, shape), np.broadcast_to(ends, shape))
+        is_far = np.not_equal(*at_ends(ranks["node"], edges)).repeat(each)
+        owners = (np.arange(len(ranks))[:, None] * size + edges.senders).repeat(each)
+        connections = np.zeros(np.count_nonzero(is_far), TracedConnection.dtype)
+        connections["weight"], connections["owner"] = weight / each, owners[is_far]
+        connections["source"], connections["destination"] = (
+            pairs.first[is_far],
+            pairs.second[is_far],
+        )
+        connections["lane"] = pairs.lane[is_far] * (channels > 0)
         return connections
 
     def _trace(self, connections: Any) -> NDArray[Any]:

@@ -17,7 +17,7 @@ from twin.engine.flow.capacity.model import (
     is_about_compute,
     kills,
 )
-from twin.engine.flow.patterns import TrafficPattern
+from twin.engine.flow.patterns import TrafficPattern, at_ends
 from twin.engine.flow.state import PER_T0
 from twin.faults.timeline import Transition
 from twin.topology.multiplane import Multiplane
@@ -40,11 +40,9 @@ def _dirty(
 ) -> Connections:
     """Finds the connections that may be slowed, or in an all-to-all those that may be cut."""
     gpus, nodes = pattern.ranks["gpu"], pattern.ranks["node"]
-    if pattern.edges:
-        starts, ends = pattern.edges
-        slow = is_slow[gpus]
-        rows, edges = np.nonzero(slow[:, starts] | slow[:, ends])
-        first, second = starts[edges], ends[edges]
+    if edges := pattern.edges:
+        rows, numbers = np.nonzero(np.logical_or(*at_ends(is_slow[gpus], edges)))
+        first, second = edges.senders[rows, numbers], edges.receivers[rows, numbers]
     else:
         cut = is_cut[gpus]
         rows, places = np.nonzero(cut & (cut.cumsum(axis=1) <= _MOST_SUSPECTS))
@@ -52,6 +50,7 @@ def _dirty(
         rows, places = np.tile(rows.repeat(gpus.shape[1]), 2), places.repeat(gpus.shape[1])
         first, second = np.append(places, others), np.append(others, places)
     on_fabric = nodes[rows, first] != nodes[rows, second]
+    on_fabric &= (first - second) % pattern.ranks["relays"][0, 0] == 0
     columns = (
         pattern.first_bundle + pattern.bundle_of_row[rows],
         gpus[rows, first],

@@ -16,6 +16,7 @@ class TracedConnection(Record):
     owner: I32
     source: I32
     destination: I32
+    lane: I32
     is_cut: I8
 
 
@@ -110,7 +111,7 @@ def _trace(tracer: Tracer, connection: TracedConnection) -> int:
             live += _spray_in(tracer, connection, plane)
         connection.is_cut = live == 0
         return live
-    for channel in range(tracer.stripes):
+    for channel in range(connection.lane * tracer.stripes, (connection.lane + 1) * tracer.stripes):
         ends = connection.source, connection.destination
         entropy = ecmp.qp_entropy(tracer.routes.seed, ends[0], ends[1], channel)
         live += _follow(tracer, connection, _plane_of(tracer, connection, channel), entropy)

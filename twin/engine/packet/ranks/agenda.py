@@ -70,6 +70,19 @@ def schedule(ranks: Ranks, task: Task, time_ps: int) -> None:
 
 
 @kernel
+def cancel(ranks: Ranks, task: Task) -> None:
+    """Take a task off its rank's timer queue. The caller schedules it for an earlier time."""
+    rank = ranks.ranks[task.rank]
+    if rank.agenda == task.number:
+        rank.agenda = task.next_on_agenda
+        return
+    ahead = _task(ranks, rank, rank.agenda)
+    while ahead.next_on_agenda != task.number:
+        ahead = _task(ranks, rank, ahead.next_on_agenda)
+    ahead.next_on_agenda = task.next_on_agenda
+
+
+@kernel
 def take_due(ranks: Ranks, index: int) -> Task:
     rank = ranks.ranks[index]
     task = _task(ranks, rank, rank.agenda)

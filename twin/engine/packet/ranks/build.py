@@ -7,11 +7,12 @@ import numpy as np
 
 from twin.engine.packet.ranks import state
 from twin.engine.packet.ranks.ops import OpTables
-from twin.engine.packet.ranks.state import Ending, Job, Rank, Ranks, RoleTask, Task
+from twin.engine.packet.ranks.state import Ending, Fifo, Job, Rank, Ranks, RoleTask, Task
 from twin.engine.packet.ranks.transfer_tables import lay_out_transfers
 from twin.jit import F64, I32, NEVER, NONE, Table, table, table_of
 from twin.scenario.engine_config import EngineConfig
 from workloads import Program, Role
+from workloads.channels import MOST_CHANNELS
 from workloads.program import Numbers
 
 
@@ -35,6 +36,9 @@ def most_posts(ranks: Ranks) -> int:
     pieces = np.where(np.isin(pattern, (state.RING, state.TREE)), ops["slices"] + 2, ops["pieces"])
     pieces[pattern == state.TRANSFERS] = 0
     writes, own = ops["slot_bytes"] // ranks.max_write_bytes + 1, ranks.tasks["op"]
+    pieces = np.where(
+        ops["channels"], ops["links"] * ops["slots"] * (ranks.qps_per_peer + 1), pieces
+    )
     posts = (pieces[own] + ranks.tasks["transfers"] * ranks.qps_per_peer) * writes[own]
     return int(posts.max(initial=0))
 
@@ -79,17 +83,31 @@ def _assign_roles(ranks: Ranks, roles: Sequence[Role], nics: range) -> None:
     rows["first_task"] = _starts(rows["tasks"])
 
 
+def _links(ranks: Ranks, tasks: Table[Task]) -> Numbers:
+    """Return each task's links. In the trees of several nodes, most ranks need few."""
+    ops = ranks.ops[:][["links", "channels", "trees", "first_tree_node"]][tasks["op"]]
+    links: Numbers = ops["links"].astype(np.int64) * (tasks["position"] != NONE)
+    own = np.flatnonzero((ops["trees"] == 2) & (links > 0))
+    first = ops["first_tree_node"][own] + 2 * tasks["position"][own]
+    children = np.maximum(ranks.trees["children"][first], ranks.trees["children"][first + 1])
+    links[own] = (1 + children) * ops["channels"][own]
+    return links
+
+
 def _lay_out_tasks(ranks: Ranks, tables: OpTables, nics: range) -> None:
     counts = ranks.ranks["tasks"]
     tasks = ranks.tasks = table(Task, int(counts.sum()))
     tasks["rank"], tasks["number"] = np.arange(len(nics)).repeat(counts), _numbers_within(counts)
     ops = ranks.role_tasks["op"][ranks.ranks["first_role_task"].repeat(counts) + tasks["number"]]
-    tasks["op"], tasks["early_head"] = ops.clip(min=0), NONE
+    tasks["op"], tasks["early_head"], tasks["due_head"] = ops.clip(min=0), NONE, NONE
     tasks["position"][ops == NONE] = NONE
     patterns = np.where(ops == NONE, state.COMPUTE, ranks.ops["pattern"][ops])
     grouped = ~np.isin(patterns, (state.COMPUTE, state.TRANSFERS))
     tasks["position"][grouped] = tables.positions(ops[grouped], tasks["rank"][grouped] + nics.start)
     counters = np.isin(patterns, (state.TREE, state.DIRECT)) * ranks.ops["slices"][ops]
+    fifos = _links(ranks, tasks) * 2
+    counters[fifos > 0] = 0
+    tasks["first_fifo"], ranks.fifos = _starts(fifos), table(Fifo, int(fifos.sum()))
     tasks["first_counter"], ranks.counters = _starts(counters), table(I32, int(counters.sum()))
 
 
@@ -110,6 +128,9 @@ def build_ranks(program: Program, config: EngineConfig, nics: range) -> Ranks:
         ops=tables.ops,
         members=tables.members.whole(),
         shares=tables.shares.whole(),
+        most_channels=MOST_CHANNELS,
+        trees=tables.trees.whole(),
+        offsets=tables.offsets.whole(),
         jobs=_jobs(config),
         dealt=table(F64, int(tables.ops["group_size"].max()) + 1),
         log=table(Ending, 1024),

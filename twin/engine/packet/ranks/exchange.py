@@ -18,6 +18,12 @@ def _deal_loads(ranks: Ranks, op: Op, group: int, step: int) -> int:
     )
 
 
+@inline
+def deal_own_loads(ranks: Ranks, task: Task) -> int:
+    op = ranks.ops[task.op]
+    return _deal_loads(ranks, op, task.position // op.group_size, ranks.ranks[task.rank].step)
+
+
 @kernel
 def _routed(ranks: Ranks, op: Op, key: int, origin: int, host: int) -> tuple[int, int]:
     """Return the span of a rank's token copies that goes to one host of experts.
@@ -60,9 +66,8 @@ def _stripe(ranks: Ranks, span: tuple[int, int], stripe: int) -> tuple[int, int]
 
 @kernel
 def start_all_to_all(ranks: Ranks, transport: Transport, task: Task, now_ps: int) -> None:
-    op, key = ranks.ops[task.op], 0
-    if op.pattern != ALL_TO_ALL:
-        key = _deal_loads(ranks, op, task.position // op.group_size, ranks.ranks[task.rank].step)
+    op = ranks.ops[task.op]
+    key = 0 if op.pattern == ALL_TO_ALL else deal_own_loads(ranks, task)
     position, stripes = pieces.position_in_group(op, task), ranks.qps_per_peer
     task.sends_left = task.receives_left = (op.group_size - 1) * stripes
     for distance in range(1, op.group_size):

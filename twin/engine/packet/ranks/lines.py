@@ -22,6 +22,8 @@ class Crossing(Record):
     time_ps: I64
     """When it set out; once it is booked, when it will have arrived."""
     takes_ps: I64
+    lands_ps: I64
+    """These two are its time on its sender's link, and on its receiver's."""
     offset: I64
     """The piece's offset in its task's buffer."""
     size_bytes: I64

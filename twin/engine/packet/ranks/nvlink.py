@@ -55,7 +55,7 @@ def post(
     piece.far_end, piece.task = take(nvlink.slots), rank.first_task + task.number
     piece.source, piece.destination = task.rank, gpu
     piece.offset, piece.size_bytes = span
-    piece.takes_ps = max(1, round(min(span[1] * nvlink.ps_per_byte, NEVER / 4)))
+    piece.takes_ps = piece.lands_ps = max(1, round(min(span[1] * nvlink.ps_per_byte, NEVER / 4)))
     transport.pools.short |= nvlink.slots.free_count < nvlink.margin
     transport.traffic.open_messages += 2 * (rank.job == 0)
     lines.append(nvlink, queue_of(nvlink, task.rank, WAITING), row)
@@ -127,8 +127,9 @@ def book(ranks: Ranks, transport: Transport, clock: NicTimers, end_ps: int) -> N
             row = lines.pop(nvlink, unbooked)
             piece = nvlink.crossings[row]
             free_ps = 0 if arriving.head == NONE else nvlink.crossings[arriving.tail].time_ps
-            head_ps = max(piece.time_ps + nvlink.latency_ps, free_ps)
-            piece.time_ps = min(head_ps + piece.takes_ps, NEVER)
+            head_ps = piece.time_ps + nvlink.latency_ps
+            landed_ps = max(head_ps, free_ps) + piece.lands_ps
+            piece.time_ps = min(max(head_ps + piece.takes_ps, landed_ps), NEVER)
             copy_record(nvlink.crossings[piece.far_end], piece)
             lines.append(nvlink, arriving, piece.far_end)
             lines.insert(nvlink, queue_of(nvlink, piece.source, SENT), row)
@@ -153,6 +154,7 @@ def _interrupt(ranks: Ranks, gpu: int, kind: int, down: int, now_ps: int) -> Non
             lines.append(nvlink, queue, row)
         elif kind == SENT:
             piece.takes_ps = max(1, min(piece.takes_ps, piece.time_ps - now_ps))
+            piece.lands_ps = max(1, min(piece.lands_ps, piece.time_ps - now_ps))
             lines.append(nvlink, queue_of(nvlink, gpu, HELD), row)
             if row == egress.last:
                 egress.free_ps = now_ps

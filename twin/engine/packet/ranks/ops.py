@@ -1,18 +1,21 @@
 """Lays a program's nodes out as ops."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from twin.engine.packet.ranks import state, tree
-from twin.engine.packet.ranks.state import Op
+from twin.engine.packet.ranks.nccl import tables as nccl
+from twin.engine.packet.ranks.state import Op, TreeNode
 from twin.jit import table
 from workloads import Collective, Compute, Moe, Node, Transfers
+from workloads.channels import Channels
 from workloads.program import Numbers
+from workloads.traffic import layout_of
 
-_ALGORITHMS = {"ring": state.RING, "tree": state.TREE, "direct": state.DIRECT}
+_ALGORITHMS = {"ring": state.RING, "direct": state.DIRECT}
 
 
 class Joined:
@@ -43,13 +46,22 @@ class Joined:
         return np.repeat(np.cumsum(lengths) - lengths, lengths)
 
 
+def buffer_bytes(node: Node) -> int:
+    """Return the size of a rank's own buffer for an op."""
+    if isinstance(node, Moe):
+        return node.copies * node.token_bytes
+    if isinstance(node, Transfers):
+        return int(node.sizes_bytes.max())
+    return node.size_bytes if isinstance(node, Collective) else 0
+
+
 def _collective_fields(node: Collective, stripes: int) -> dict[str, Any]:
     size = node.groups.size
     if node.name == "all_to_all":
         pattern, pieces = state.ALL_TO_ALL, size * stripes
     else:
         per_slice = {"ring": node.phases * (size - 1), "direct": 2 * size}
-        pattern = _ALGORITHMS[node.algorithm]
+        pattern = _ALGORITHMS.get(node.algorithm, state.TREE)
         pieces = per_slice.get(node.algorithm, tree.PIECES_PER_SLICE) * node.slices
     return {
         "pattern": pattern,
@@ -94,16 +106,35 @@ class OpTables:
     def __init__(self, nodes: Sequence[Node], stripes: int) -> None:
         self.ops = table(Op, max(1, len(nodes)))
         self.members, self.shares = Joined(np.int32), Joined(np.float64)
+        self.trees, self.offsets = Joined(TreeNode.dtype), Joined(np.int32)
+        self._tree_nodes: dict[Hashable, NDArray[Any]] = {}
         columns = {name: self.ops[name] for name in Op.__annotations__}
         for index, node in enumerate(nodes):
             fields = _fields(node, stripes)
             if isinstance(node, Collective | Moe):
                 fields["first_member"] = self.members.add(node.groups.members)
+                fields["buffer_bytes"] = buffer_bytes(node)
+                if node.channels:
+                    fields |= self._channel_fields(node, node.channels)
             if isinstance(node, Moe):
                 fields["first_share"] = self.shares.add(node.shares())
             for name, value in fields.items():
                 columns[name][index] = value
         self.ops["slot_bytes"] += 1  # so that an empty last Write still lies inside its slot
+
+    def _channel_fields(self, node: Collective | Moe, channels: Channels) -> dict[str, Any]:
+        if isinstance(node, Moe) or not node.is_tree:
+            fields = nccl.fields_of(node, channels, 0)
+            offsets = nccl.block_offsets(node.groups.size // fields["block_size"])
+            return fields | {"first_offset": self.offsets.add(offsets)}
+        if (layout := layout_of(node)) not in self._tree_nodes:
+            self._tree_nodes[layout] = nccl.tree_nodes(node, channels)
+        rows = self._tree_nodes[layout]
+        return nccl.fields_of(node, channels, int(rows["children"].max())) | {
+            "first_tree_node": self.trees.add(rows),
+            "trees": len(rows) // len(node.groups.members),
+            "is_switched": node.algorithm != "node_tree",
+        }
 
     def positions(self, ops: Numbers, gpus: Numbers) -> Numbers:
         """Return each GPU's position among the members of its op, which must have groups."""
@@ -119,12 +150,4 @@ class OpTables:
 
 def distinctly_wired(nodes: Sequence[Node]) -> list[Node]:
     """Keep one node of each set that is sure to need the same connections."""
-
-    def wiring(node: Node) -> object:
-        if isinstance(node, Collective):
-            return node.groups, node.algorithm
-        if isinstance(node, Transfers):
-            return id(node.sources), id(node.destinations)
-        return node.groups if isinstance(node, Moe) else type(node)
-
-    return list({wiring(node): node for node in nodes}.values())
+    return list({layout_of(node): node for node in nodes}.values())

@@ -1,6 +1,7 @@
 """Sends a piece of an op to a peer, and takes one in."""
 
 from twin.engine.packet.ranks import nvlink
+from twin.engine.packet.ranks.lines import Crossing
 from twin.engine.packet.ranks.state import Op, Ranks, Task
 from twin.jit import NONE, apart, inline, kernel
 from twin.jit.intrinsics import add_bytes, copy_bytes
@@ -11,7 +12,7 @@ from twin.transport.nic.state import Transport
 
 STEP_BITS = 31
 TAG_OP_BITS = 24
-"""A piece's tag is its op, with its transfer above that."""
+"""A piece's tag is its op, with its transfer or its link above that."""
 
 
 @inline
@@ -54,6 +55,67 @@ def _qp_for(ranks: Ranks, transport: Transport, task: Task, route: tuple[int, in
     return transport.qps[low]
 
 
+@inline
+def is_near(ranks: Ranks, transport: Transport, task: Task, gpu: int) -> bool:
+    own, node_size = transport.nics[task.rank].number, ranks.nvlink.gpus_per_node
+    return node_size > 0 and gpu // node_size == own // node_size
+
+
+@inline
+def address_of(ranks: Ranks, task: Task, piece: int) -> int:
+    """Steps use two sets of slots in turn, since a peer can be a step ahead."""
+    op = ranks.ops[task.op]
+    return ((ranks.ranks[task.rank].step & 1) * op.pieces + piece) * op.slot_bytes
+
+
+@inline
+def _immediate(ranks: Ranks, task: Task) -> int:
+    return ranks.ranks[task.rank].step & ((1 << STEP_BITS) - 1)
+
+
+@inline
+def cross(
+    ranks: Ranks,
+    transport: Transport,
+    task: Task,
+    gpu: int,
+    va_and_tag: tuple[int, int],
+    span: tuple[int, int],
+    now_ps: int,
+) -> Crossing:
+    """Send a span of the task's buffer over NVLink."""
+    local = task.rank + gpu - transport.nics[task.rank].number
+    crossing = nvlink.post(ranks, transport, task, local, span, now_ps)
+    crossing.va, crossing.tag = va_and_tag
+    crossing.imm = _immediate(ranks, task)
+    return crossing
+
+
+@apart
+def write(
+    ranks: Ranks,
+    transport: Transport,
+    task: Task,
+    route: tuple[int, int],
+    va_and_tag: tuple[int, int],
+    span: tuple[int, int],
+    now_ps: int,
+) -> None:
+    """Send a span of the task's buffer as Writes, the last with an immediate."""
+    qp, done_bytes, is_last = _qp_for(ranks, transport, task, route), 0, False
+    while not is_last:
+        index = pools.take_message(transport)
+        message = transport.messages[index]
+        message.size_bytes = min(span[1] - done_bytes, ranks.max_write_bytes)
+        message.source_address = task.buffer + span[0] + done_bytes
+        message.va, message.r_key = va_and_tag[0] + done_bytes, task.op
+        done_bytes += message.size_bytes
+        is_last = done_bytes == span[1]
+        message.kind, message.tag = (WRITE_IMM, va_and_tag[1]) if is_last else (WRITE, NONE)
+        message.imm = _immediate(ranks, task) if is_last else 0
+        hooks.post(transport, qp, index, now_ps)
+
+
 @apart
 def send(
     ranks: Ranks,
@@ -64,30 +126,12 @@ def send(
     span: tuple[int, int],
     now_ps: int,
 ) -> None:
-    """Send a span of the task's buffer over NVLink, or as Writes, the last with an immediate.
-
-    Steps use two sets of slots in turn, since a peer can be a step ahead.
-    """
-    op, step = ranks.ops[task.op], ranks.ranks[task.rank].step
-    slot_va, imm = ((step & 1) * op.pieces + piece) * op.slot_bytes, step & ((1 << STEP_BITS) - 1)
-    tag = task.op | task.sending << TAG_OP_BITS
-    own, node_size = transport.nics[task.rank].number, ranks.nvlink.gpus_per_node
-    if node_size and route[0] // node_size == own // node_size:
-        crossing = nvlink.post(ranks, transport, task, task.rank + route[0] - own, span, now_ps)
-        crossing.va, crossing.imm, crossing.tag = slot_va, imm, tag
-        return
-    qp, done_bytes, is_last = _qp_for(ranks, transport, task, route), 0, False
-    while not is_last:
-        index = pools.take_message(transport)
-        message = transport.messages[index]
-        message.size_bytes = min(span[1] - done_bytes, ranks.max_write_bytes)
-        message.source_address = task.buffer + span[0] + done_bytes
-        message.va, message.r_key = slot_va + done_bytes, task.op
-        done_bytes += message.size_bytes
-        is_last = done_bytes == span[1]
-        message.kind, message.tag = (WRITE_IMM, tag) if is_last else (WRITE, NONE)
-        message.imm = imm if is_last else 0
-        hooks.post(transport, qp, index, now_ps)
+    """Send a span of the task's buffer to a piece's slot, by whichever way leads there."""
+    va_and_tag = address_of(ranks, task, piece), task.op | task.sending << TAG_OP_BITS
+    if is_near(ranks, transport, task, route[0]):
+        cross(ranks, transport, task, route[0], va_and_tag, span, now_ps)
+    else:
+        write(ranks, transport, task, route, va_and_tag, span, now_ps)
 
 
 @inline
@@ -101,9 +145,8 @@ def merge(
 ) -> None:
     """With real payload, add a piece to a span of the task's buffer, or copy it there."""
     if transport.outbox.row_bytes:
-        op, step = ranks.ops[task.op], ranks.ranks[task.rank].step
         region = transport.regions[task.rank * len(ranks.ops) + task.op]
-        slot = region.address + ((step & 1) * op.pieces + piece) * op.slot_bytes
+        slot = region.address + address_of(ranks, task, piece)
         if add:
             add_bytes(task.buffer + span[0], slot, span[1])
         else:

@@ -2,6 +2,7 @@
 
 from twin.engine.packet.ranks.lines import Nvlink
 from twin.jit import F64, I8, I32, I64, Record, State, Table
+from twin.jit.records import same_as
 
 COMPUTE, RING, TREE, DIRECT, ALL_TO_ALL, DISPATCH, COMBINE, TRANSFERS = range(8)
 
@@ -30,6 +31,69 @@ class Op(Record):
     hosts: I32
     first_share: I32
     copies: I64
+    buffer_bytes: I64
+    """A task's slots lie so far behind the start of its buffer."""
+
+    # The rest are 0 unless the op has channels. `workloads.channels` describes most of them.
+    channels: I32
+    burst: I32
+    slots: I32
+    links: I32
+    """The most that a rank has."""
+    link_pieces: I64
+    """The most that one link sends."""
+    piece_bytes: I64
+    wire_ratio: F64
+    nvlink_ratio: F64
+    launch_ps: I64
+    nvlink_hop_ps: I64
+    network_hop_ps: I64
+    first_tree_node: I64
+    trees: I32
+    is_switched: I8
+    rounds_at_once: I32
+    relays: I32
+    block_size: I32
+    first_offset: I32
+
+
+class TreeNode(Record):
+    """A member of a group in one tree. Others are named by their position in the group."""
+
+    parent: I32
+    edge: I32
+    """Its number among its parent's children, from 1."""
+    children: I32
+    near_children: I32
+    """Those of them that are in its own node."""
+    first_child: I32
+    next_sibling: I32
+
+
+class Fifo(Record):
+    """One direction of a link, at one of its ends. It counts pieces."""
+
+    pieces: I64
+    ready: I64
+    """Those that have arrived and are due, or that may be sent."""
+    done: I64
+    """Those that have been released, or sent."""
+    cleared: I64
+    """At a receiver: the clear-to-sends that it has sent."""
+    stripes: I64
+    """At a receiver: a byte for each of 8 slots, which counts the stripes that have arrived."""
+    offset: I64 = same_as("cleared")
+    size_bytes: I64 = same_as("stripes")
+    """At the sender of an all-to-all: the span that it sends."""
+    own_discount: F64
+    far_discount: F64
+    """On NVLink, a piece's time at the sender, and at the receiver, is divided by 1 + this."""
+    peer: I32
+    far_link: I32
+    lane: I32
+    is_near: I8
+    has_turn: I8
+    """Whether its round of an all-to-all has begun."""
 
 
 class Transfer(Record):
@@ -73,7 +137,7 @@ class RoleTask(Record):
     """The task that would have this one's number if they were sorted by op."""
 
 
-BLOCKED, RUNNING, ENDED = range(3)
+BLOCKED, RUNNING, ENDED, LAUNCHING = range(4)
 
 
 class Task(Record):
@@ -88,6 +152,7 @@ class Task(Record):
     receives_left: I64
     buffer: I64
     """The address of the task's data, if the run has real payload."""
+    first_fifo: I64
     rank: I32
     op: I32
     number: I32
@@ -98,6 +163,9 @@ class Task(Record):
     early_head: I32
     """The first of the pieces that arrived before the task started, which are listed by step."""
     early_tail: I32
+    due_head: I32
+    """The first of the pieces that have arrived and are not yet due, which are listed by time."""
+    due_tail: I32
     first_counter: I32
     first_transfer: I32
     next_transfer: I32
@@ -169,12 +237,16 @@ class Ranks(State):
     inbound: Table[Inbound]
     gates: Table[TransferGate]
     shares: Table[F64]
+    most_channels: int
+    trees: Table[TreeNode]
+    offsets: Table[I32]
 
     jobs: Table[Job]
     ranks: Table[Rank]
     tasks: Table[Task]
     counters: Table[I32]
     """For each slice of a task, the pieces that have been added to it."""
+    fifos: Table[Fifo]
     qp_keys: Table[I64]
     """For each QP, peer x channels + channel."""
     nvlink: Nvlink

@@ -1,10 +1,12 @@
 """A rank's event handlers: for a timer that falls due, and for a completion from its NIC."""
 
 from twin.engine.packet.ranks import agenda, direct, draws, exchange, pieces, ring, transfers, tree
+from twin.engine.packet.ranks.nccl import events as nccl
 from twin.engine.packet.ranks.state import (
     BLOCKED,
     COMPUTE,
     DIRECT,
+    LAUNCHING,
     PIECE_ARRIVED,
     RING,
     RUNNING,
@@ -83,10 +85,32 @@ def _start(ranks: Ranks, transport: Transport, task: Task, now_ps: int) -> None:
     _requeue_early(ranks, transport, task, now_ps)
 
 
+@inline
+def _end_if_done(ranks: Ranks, transport: Transport, task: Task, now_ps: int) -> None:
+    if task.sends_left == 0 and task.receives_left == 0:
+        agenda.end_task(ranks, transport, task, now_ps)
+
+
+@inline
+def _on_time_with_channels(ranks: Ranks, transport: Transport, task: Task, now_ps: int) -> None:
+    if task.state == BLOCKED:
+        task.state, task.start_ps = LAUNCHING, now_ps
+        agenda.schedule(ranks, task, now_ps + ranks.ops[task.op].launch_ps)
+    elif task.state == LAUNCHING:
+        task.state = RUNNING
+        nccl.start(ranks, transport, task, now_ps)
+        _requeue_early(ranks, transport, task, now_ps)
+    else:
+        nccl.on_due(ranks, transport, task, now_ps)
+        _end_if_done(ranks, transport, task, now_ps)
+
+
 @kernel
 def on_time(ranks: Ranks, transport: Transport, rank: int, now_ps: int) -> None:
     task = agenda.take_due(ranks, rank)
-    if task.position != NONE and task.state == BLOCKED:
+    if task.position != NONE and ranks.ops[task.op].channels:
+        _on_time_with_channels(ranks, transport, task, now_ps)
+    elif task.position != NONE and task.state == BLOCKED:
         _start(ranks, transport, task, now_ps)
     elif task.position != NONE and ranks.ops[task.op].pattern == TRANSFERS:
         transfers.send_due(ranks, transport, task, now_ps)
@@ -111,7 +135,9 @@ def _on_piece(ranks: Ranks, transport: Transport, task: Task, piece: int, now_ps
 @inline
 def _on_sent(ranks: Ranks, transport: Transport, task: Task, tag: int, now_ps: int) -> None:
     task.sends_left -= 1
-    if ranks.ops[task.op].pattern == TRANSFERS:
+    if ranks.ops[task.op].channels:
+        nccl.on_sent(ranks, transport, task, tag, now_ps)
+    elif ranks.ops[task.op].pattern == TRANSFERS:
         transfers.on_sent(ranks, transport, task, tag, now_ps)
 
 
@@ -155,11 +181,13 @@ def on_completion(ranks: Ranks, transport: Transport, rank: int, now_ps: int) ->
             _log_arrival(ranks, transport, task, message, now_ps)
         if not is_piece:
             _on_sent(ranks, transport, task, message.tag, now_ps)
-        elif task.state == RUNNING and _step_of(ranks, task, message) == ranks.ranks[rank].step:
-            _on_piece(ranks, transport, task, pieces.piece_of(ranks.ops[op], message), now_ps)
-        else:
+        elif task.state != RUNNING or _step_of(ranks, task, message) != ranks.ranks[rank].step:
             _keep_early(ranks, transport, task, index)
             return
-        if task.sends_left == 0 and task.receives_left == 0:
-            agenda.end_task(ranks, transport, task, now_ps)
+        elif ranks.ops[op].channels:
+            nccl.on_received(ranks, transport, task, index, now_ps)
+            return
+        else:
+            _on_piece(ranks, transport, task, pieces.piece_of(ranks.ops[op], message), now_ps)
+        _end_if_done(ranks, transport, task, now_ps)
     pools.give_message(transport, index)

@@ -1,0 +1,98 @@
+"""A job's collective library: its keys, their defaults on a fabric, and the library itself."""
+
+from typing import Annotated, Literal, TypeVar
+
+from twin.scenario.fabric.section import Fabric
+from twin.scenario.model import SettingsModel
+from twin.scenario.notation import boolean, choice, fraction, time
+from twin.scenario.problems import Key, Problems
+from twin.units import MS, US
+from workloads.channels import Protocol
+from workloads.library import Ideal, Library
+from workloads.nccl import Hardware, Nccl, Settings, generation_of
+from workloads.training.gpus import Gpu
+
+PROTOCOL = choice("ll", "ll128", "simple")
+NEEDS_NCCL = "needs `library: nccl`"
+_BPS_PER_GB_PER_S = 8e9
+_NVLINK_KEYS = ("nvlink_efficiency", "nvls_efficiency")
+_NCCL_KEYS = ("protocol", "pxn", "launch_time_ps", "host_delay_ps", *_NVLINK_KEYS)
+
+
+class LibraryKeys(SettingsModel):
+    library: Literal["nccl", "ideal"] = "nccl"
+    """What turns collectives into Writes: NCCL, or the textbook's algorithms on a perfect host."""
+    protocol: Annotated[Protocol | None, PROTOCOL] = None
+    """NCCL_PROTO, for all but all-to-alls. By default the tuner chooses for each op."""
+    pxn: Annotated[bool | None, boolean()] = None
+    """Whether an all-to-all's data crosses NVLink to leave by the NIC on its receiver's rail. By
+    default it does."""
+    launch_time_ps: Annotated[int | None, time(0, 1000 * MS)] = None
+    """What the host adds to each collective, before its kernel starts. By default 6us."""
+    host_delay_ps: Annotated[int | None, time(0, MS)] = None
+    """The time that a host takes to pass on a piece from the fabric, and to free its slot. Simple
+    takes three times that. By default 1us."""
+    nvlink_efficiency: Annotated[float | None, fraction(0.01)] = None
+    """The share of `fabric.nvlink_rate` that NCCL achieves. By default 82.2%, and from 900GB/s
+    75.8%."""
+    nvls_efficiency: Annotated[float | None, fraction()] = None
+    """The same where the NVSwitch reduces for up to 8 GPUs; 0 switches NVLS off. By default 68.6%,
+    from 900GB/s 59.9%, and 0 for a GPU without it."""
+
+
+L = TypeVar("L", bound=LibraryKeys)
+
+
+def _idle_keys(job: LibraryKeys, fabric: Fabric, ops: set[str]) -> dict[str, str]:
+    if job.library != "nccl":
+        return dict.fromkeys(_NCCL_KEYS, NEEDS_NCCL)
+    if not ops:
+        return dict.fromkeys(_NCCL_KEYS, "has no effect, since the job calls NCCL for nothing")
+    idle: dict[str, str] = {}
+    if fabric.gpus_per_node == 1:
+        idle |= dict.fromkeys(_NVLINK_KEYS, "has no effect with one GPU per node")
+    if fabric.nodes == 1:
+        idle |= dict.fromkeys(("pxn", "host_delay_ps"), "has no effect within one node")
+    if fabric.gpus_per_host == 1:
+        idle["pxn"] = "has no effect with one GPU per host"
+    if "all_to_all" not in ops:
+        idle["pxn"] = "has no effect without an all-to-all or experts"
+    if "all_reduce" not in ops:
+        idle["nvls_efficiency"] = "has no effect without an all-reduce"
+    if ops == {"all_to_all"}:
+        idle["protocol"] = "has no effect on all-to-alls"
+    return idle
+
+
+def resolve_library(
+    job: L, ops: set[str], gpu: Gpu, fabric: Fabric, key: Key, problems: Problems
+) -> L:
+    """Fills in the keys that act on a job that calls for those `ops`, and refuses the others."""
+    idle = _idle_keys(job, fabric, ops)
+    for name in filter(job.given, idle):
+        problems.add((*key, LibraryKeys.model_fields[name].alias or name), idle[name])
+    generation = generation_of(fabric.nvlink_rate_bps / _BPS_PER_GB_PER_S)
+    defaults = {
+        "pxn": True,
+        "launch_time_ps": 6 * US,
+        "host_delay_ps": US,
+        "nvlink_efficiency": generation.nvlink_efficiency,
+        "nvls_efficiency": generation.nvls_efficiency * gpu.has_nvls,
+    }
+    return job.with_defaults(**{name: defaults[name] for name in defaults if name not in idle})
+
+
+def library_of(job: LibraryKeys, gpu: Gpu, fabric: Fabric) -> Library:
+    if job.library == "ideal":
+        return Ideal(fabric.gpus_per_node)
+    hardware = Hardware(
+        gpus_per_node=fabric.gpus_per_node,
+        gpus_per_host=fabric.gpus_per_host,
+        nic_gb_per_s=fabric.planes * fabric.link_rate_bps / _BPS_PER_GB_PER_S,
+        nvlink_gb_per_s=fabric.nvlink_rate_bps / _BPS_PER_GB_PER_S,
+        nvlink_efficiency=job.nvlink_efficiency or 1,
+        nvls_efficiency=job.nvls_efficiency or 0,
+        is_mesh=gpu.is_meshed and fabric.gpus_per_node > 1,
+    )
+    times_ps = job.launch_time_ps or 0, job.host_delay_ps or 0
+    return Nccl(hardware, Settings(*times_ps, job.protocol, bool(job.pxn)))
