@@ -40,9 +40,10 @@ class Run:
         return [8000 * flow.size_bytes / (flow.finish_ps - flow.start_ps) for flow in self.flows]
 
 
-def scenario(*step, gpus=16, fabric=(), steps=1, duration=None, **top):
+def scenario(*step, gpus=16, fabric=(), steps=1, duration=None, library="ideal", **top):
+    """The library is the ideal one unless it is named, since most tests have closed forms."""
     length = {"duration": duration} if duration else {"steps": steps}
-    workload = {**length, "step": list(step), **top.pop("workload", {})}
+    workload = {**length, "library": library, "step": list(step), **top.pop("workload", {})}
     return load({"fabric": {"gpus": gpus, **dict(fabric)}, "workload": workload, **top})
 
 

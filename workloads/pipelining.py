@@ -23,8 +23,9 @@ class Pipelining(NamedTuple):
     loops: int = 1
     """A rank begins a ring's next loop when it has ended the last."""
     nvlink_hops: int = 0
+    """Outside a ring, the hops within nodes. Other trees keep NVLink busy meanwhile."""
     nvlink_fill_bytes: float = 0
-    """Outside a ring: the hops within nodes, and the bytes that the first piece waits behind."""
+    """What NVLink carries while the fabric waits for it, or the other way round."""
 
 
 def _exchange(pair_bytes: float, channels: Channels) -> Pipelining:
@@ -35,18 +36,12 @@ def _exchange(pair_bytes: float, channels: Channels) -> Pipelining:
 
 
 def _tree(node: Collective, channels: Channels, piece_bytes: float) -> Pipelining:
-    spread, loops = channels.spread, node.slices // channels.count
-    hops, loop_bytes = 2 * (spread.nodes - 1).bit_length(), channels.count * piece_bytes
-    nvlink_hops = 2 * (spread.most - 1)
-    # Each hop of a chain is shared with the other trees that have come as far: half, on average.
-    sharing = max(min(loops * channels.siblings / spread.most, channels.siblings), 1) / 2
-    fill_bytes = max(nvlink_hops - 1, 0) * sharing * loop_bytes
-    if node.algorithm == "nvls_tree":
-        nvlink_hops = min(nvlink_hops, 2)
-        fill_bytes = nvlink_hops / 2 * channels.siblings * loop_bytes
-    return Pipelining(
-        piece_bytes, node.slices / 2, channels.count, hops, 1, nvlink_hops, fill_bytes
-    )
+    spread, fill_bytes = channels.spread, 0.0
+    hops, nvlink_hops = 2 * (spread.nodes - 1).bit_length(), 2 * (spread.most - 1)
+    if node.algorithm == "nvls_tree" and nvlink_hops:
+        nvlink_hops, fill_bytes = 2, channels.siblings * channels.count * piece_bytes
+    abreast = channels.count // 2
+    return Pipelining(piece_bytes, node.slices / 2, abreast, hops, 1, nvlink_hops, fill_bytes)
 
 
 def refills_of(node: Collective | Moe, channels: Channels, pieces: float) -> float:

@@ -194,8 +194,10 @@ class TrafficEstimator:
             chain_s = pipe.hops * pipe.loops * hop_s + rest_s + fill_s
         else:
             fill_s += pipe.hops * far_s + max(pipe.hops - 1, 0) * pipe.abreast * far_piece_s
-            fill_s += pipe.nvlink_hops * near_s
             fill_s += pipe.nvlink_fill_bytes * ratio / cluster.nvlink_bytes_per_s
+            own_s = pipe.pieces * skew * max(most.nic * far_piece_s, most.nvlink * near_piece_s)
+            chain_s = own_s + fill_s + pipe.nvlink_hops * near_s
+            chain_s += max(pipe.nvlink_hops - 1, 0) * pipe.abreast * near_piece_s
         if on_fabric:
             cycle_s = far_s + far_piece_s + cluster.trip_s
             chain_s = max(chain_s, refills_of(node, channels, pipe.pieces) * cycle_s + fill_s)

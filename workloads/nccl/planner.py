@@ -18,9 +18,6 @@ from workloads.program import Groups
 from workloads.rings import rings_by_nic, trees_by_nic
 
 _PS_PER_US = 1e6
-_NVLS_COPIES = 2
-"""A GPU copies its data into the switch's buffers and back out. Each copy is one more stage of the
-pipeline, and delays it by a loop."""
 _SENDS_PER_CHANNEL, _SHARED_SLOTS, _SEND_CHANNEL_GB_PER_S = 8, 16, 14
 _LL_SEND_BYTES = 16 * KIB
 
@@ -43,6 +40,17 @@ class _Plan(NamedTuple):
 
 def _power_of_two(least: float) -> int:
     return 1 << max(math.ceil(math.log2(least)), 0)
+
+
+def _nvls_stages(spread: Spread) -> int:
+    """The stages of NVLS's pipeline that the engines do not run. Each delays it by a loop.
+
+    A GPU copies its data into the switch's buffers, and back out. And where the engines reduce in
+    all nodes at once, a head begins only when its children's piece has come, and passes a result on
+    only when it has broadcast it. The root does both in one stage.
+    """
+    levels = (spread.nodes - 1).bit_length()
+    return 2 + max(2 * levels - 1, 0)
 
 
 class Nccl(Library):
@@ -205,7 +213,7 @@ class Nccl(Library):
         loop_ps = min(size_bytes, count * heads * piece_bytes) * (1 + 1 / heads) / rate * 1e3
         again_ps = (option.latency_us - NVLS_US) * _PS_PER_US + loop_ps
         channels = self._channels(spread, "simple", simple.tree._replace(base_us=NVLS_US), 1)
-        launch_ps = call.repeats * (channels.launch_ps + _NVLS_COPIES * loop_ps)
+        launch_ps = call.repeats * (channels.launch_ps + _nvls_stages(spread) * loop_ps)
         channels = replace(
             channels,
             nvlink_ratio=hardware.nvlink_gb_per_s / rate,

@@ -111,11 +111,16 @@ def refills_ps(network: NetworkRates, op: Op, stream: Stream, reach: int) -> flo
 
 
 @kernel
+def nvlink_hops_ps(network: NetworkRates, op: Op) -> float:
+    waits_ps = max(op.nvlink_hops - 1, 0) * nvlink_ps(network, op, op.slices * op.piece_bytes)
+    return op.nvlink_hops * _nvlink_hop_ps(network, op) + waits_ps
+
+
+@kernel
 def fill_ps(network: NetworkRates, op: Op, stream: Stream, reach: int) -> float:
     """What a tree or an all-to-all with channels takes beyond the time of its bytes: the way of the
     first piece. A hop waits for the pieces that go abreast, but for the first, which is sent."""
-    near_ps = op.nvlink_hops * _nvlink_hop_ps(network, op)
-    near_ps += nvlink_ps(network, op, op.nvlink_fill_bytes)
+    near_ps = nvlink_ps(network, op, op.nvlink_fill_bytes)
     if reach == IN_NODE:
         return near_ps
     wire_bytes = piece_wire_bytes(op, stream)

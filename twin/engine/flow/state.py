@@ -201,6 +201,8 @@ class Stream(Record):
     """Its rate with nothing else in the fabric."""
     least_ps: F64
     """The time that latency alone would give it."""
+    lead_ps: F64
+    """Latency that adds to the time of its own bytes, and that other streams can use."""
     correction: F64
     slowdown: F64
     owed_ps: F64

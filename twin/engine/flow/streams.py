@@ -54,7 +54,7 @@ def open_at(model: Model, flow: int, step: int, time_ps: int) -> None:
 @inline
 def _alone_ps(model: Model, stream: Stream) -> float:
     bundle = model.bundles[model.flows[stream.flow].bundle]
-    alone_ps = max(maxmin.bottleneck_ps(model, stream), stream.least_ps, 1.0)
+    alone_ps = max(maxmin.bottleneck_ps(model, stream) + stream.lead_ps, stream.least_ps, 1.0)
     if bundle.pace < 1:
         pair_ps = stream.wire_bytes * stream.correction / (model.network.nic_rate * bundle.pace)
         alone_ps = max(alone_ps, pair_ps)
@@ -120,7 +120,7 @@ def _plan(model: Model, flow: Flow, stream: Stream) -> float:
     piece_bytes = stream.wire_bytes if is_whole else latency.piece_wire_bytes(op, stream)
     trip_ps = latency.trip_ps(network, reach, piece_bytes) * stream.correction
     answer_ps = int(latency.answer_ps(network, reach) * stream.correction)
-    stream.least_ps, stream.tail_ps = 0.0, int(trip_ps)
+    stream.least_ps, stream.lead_ps, stream.tail_ps = 0.0, 0.0, int(trip_ps)
     if is_whole:
         return _alone_ps(model, stream)
     if op.kind in (RING, TREE, NVLS):
@@ -128,7 +128,8 @@ def _plan(model: Model, flow: Flow, stream: Stream) -> float:
         return _plan_chain(model, flow, stream)
     if op.channels:  # Nothing is sent to the last rank before it begins, so all end together.
         stream.tail_ps = int(latency.fill_ps(network, op, stream, reach))
-        stream.least_ps = latency.refills_ps(network, op, stream, reach)
+        stream.lead_ps = latency.nvlink_hops_ps(network, op)
+        stream.least_ps = latency.refills_ps(network, op, stream, reach) + stream.lead_ps
         for place in range(model.bundles[flow.bundle].participants):
             model.tasks[model.participants[flow.first_participant + place]].end_ps = 0
         return _alone_ps(model, stream)

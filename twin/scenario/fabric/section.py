@@ -89,7 +89,7 @@ class Fabric(SettingsModel):
     """What one GPU can send, and receive, within its node. By default an H100's 450GB/s."""
     nvlink_latency_ps: Annotated[int, time(100 * NS, 500 * US)] = 2 * US
     """The time from one GPU to another in its node. By default 600ns if the workload's library is
-    NCCL, whose protocols add their own. Assumed."""
+    NCCL, whose protocols add their own."""
     link_latency_ps: Annotated[int, LATENCY] = 125 * NS
     """The propagation time of one link."""
     switch_latency_ps: Annotated[int, LATENCY] = 600 * NS

@@ -12,7 +12,10 @@ if TYPE_CHECKING:  # or any edit of a scenario module would recompile the kernel
 
 WAITING, HELD, SENT, UNBOOKED, ARRIVING = range(5)
 """A GPU's queues. Its own pieces wait for its link, are held for a GPU that is down, or are sent.
-Those for it are unbooked until the end of the sweep in which they set out, and then arriving."""
+Those for it are unbooked until the end of the sweep in which they set out, and then arriving.
+
+The sent ones are a skew heap by time, since thousands can be on their way to receivers that are
+unequally busy. The others are lists."""
 QUEUES = 5
 
 
@@ -36,6 +39,8 @@ class Crossing(Record):
     far_end: I32
     """The row that is kept for it at its receiver."""
     next: I32
+    right: I32
+    """In a heap, its other child."""
 
 
 class NvlinkQueue(Record):
@@ -87,12 +92,11 @@ class Nvlink(State):
         self.crossings = grown(self.crossings, self.slots.reserve(2 * self.margin))
 
     def rows_in(self, *kinds: int) -> list[int]:
-        rows, following = [], self.crossings["next"]
         heads = self.queues["head"].reshape(-1, QUEUES)[:, kinds]
-        for row in np.extract(heads != NONE, heads).tolist():
-            while row != NONE:
-                rows.append(row)
-                row = int(following[row])
+        rows: list[int] = np.extract(heads != NONE, heads).tolist()
+        children = self.crossings[:][["next", "right"]]
+        for row in rows:
+            rows.extend(child for child in children[row].item() if child != NONE)
         return rows
 
 
@@ -108,7 +112,7 @@ def first_ps(nvlink: Nvlink, queue: NvlinkQueue) -> int:
 
 @kernel
 def append(nvlink: Nvlink, queue: NvlinkQueue, row: int) -> None:
-    nvlink.crossings[row].next = NONE
+    nvlink.crossings[row].next = nvlink.crossings[row].right = NONE
     if queue.head == NONE:
         queue.head = row
     else:
@@ -117,18 +121,58 @@ def append(nvlink: Nvlink, queue: NvlinkQueue, row: int) -> None:
 
 
 @inline
-def pop(nvlink: Nvlink, queue: NvlinkQueue) -> int:
-    row = queue.head
-    queue.head = nvlink.crossings[row].next
-    return row
-
-
-@inline
 def _precedes(one: Crossing, other: Crossing) -> bool:
     """Order pieces by time, then by GPU. None tie, since each occupies the link at both ends."""
     if one.time_ps != other.time_ps:
         return one.time_ps < other.time_ps
     return one.source < other.source or one.destination < other.destination
+
+
+@kernel
+def _merged(nvlink: Nvlink, one: int, other: int) -> int:
+    """Merge two skew heaps, and return the root."""
+    if one == NONE or other == NONE:
+        return max(one, other)
+    crossings = nvlink.crossings
+    if _precedes(crossings[other], crossings[one]):
+        one, other = other, one
+    root = one
+    while other != NONE:
+        parent = crossings[one]
+        one, parent.right = parent.right, parent.next
+        if one == NONE or _precedes(crossings[other], crossings[one]):
+            one, other = other, one
+        parent.next = one
+    return root
+
+
+@inline
+def push(nvlink: Nvlink, heap: NvlinkQueue, row: int) -> None:
+    nvlink.crossings[row].next = nvlink.crossings[row].right = NONE
+    heap.head = _merged(nvlink, heap.head, row)
+
+
+@inline
+def pop(nvlink: Nvlink, queue: NvlinkQueue) -> int:
+    """Take the first of a list or of a heap."""
+    row = queue.head
+    queue.head = _merged(nvlink, nvlink.crossings[row].next, nvlink.crossings[row].right)
+    return row
+
+
+@inline
+def take_all(nvlink: Nvlink, queue: NvlinkQueue) -> int:
+    """Empty a queue into a list in its order, and return the head."""
+    head = last = NONE
+    while queue.head != NONE:
+        row = pop(nvlink, queue)
+        nvlink.crossings[row].next = NONE
+        if last == NONE:
+            head = row
+        else:
+            nvlink.crossings[last].next = row
+        last = row
+    return head
 
 
 @kernel
@@ -141,7 +185,7 @@ def insert(nvlink: Nvlink, queue: NvlinkQueue, row: int) -> None:
     ahead, behind = NONE, queue.head
     while _precedes(crossings[behind], crossings[row]):
         ahead, behind = behind, crossings[behind].next
-    crossings[row].next = behind
+    crossings[row].next, crossings[row].right = behind, NONE
     if ahead == NONE:
         queue.head = row
     else:

@@ -132,7 +132,7 @@ def book(ranks: Ranks, transport: Transport, clock: NicTimers, end_ps: int) -> N
             piece.time_ps = min(max(head_ps + piece.takes_ps, landed_ps), NEVER)
             copy_record(nvlink.crossings[piece.far_end], piece)
             lines.append(nvlink, arriving, piece.far_end)
-            lines.insert(nvlink, queue_of(nvlink, piece.source, SENT), row)
+            lines.push(nvlink, queue_of(nvlink, piece.source, SENT), row)
             agenda.note_progress(ranks, ranks.ranks[gpu], piece.time_ps)
             _wake(ranks, clock, piece.source, end_ps)
             if transport.outbox.row_bytes:
@@ -146,12 +146,12 @@ def _interrupt(ranks: Ranks, gpu: int, kind: int, down: int, now_ps: int) -> Non
     """Take the pieces from or to a GPU that is down out of a queue. Senders hold what is left."""
     nvlink, egress = ranks.nvlink, ranks.nvlink.egresses[gpu]
     queue = queue_of(nvlink, gpu, kind)
-    following, queue.head = queue.head, NONE
+    following = lines.take_all(nvlink, queue)
     while following != NONE:
         row, piece = following, nvlink.crossings[following]
         following = piece.next
         if down not in (piece.source, piece.destination):
-            lines.append(nvlink, queue, row)
+            lines.append(nvlink, queue, row)  # A list in order of time is a heap too.
         elif kind == SENT:
             piece.takes_ps = max(1, min(piece.takes_ps, piece.time_ps - now_ps))
             piece.lands_ps = max(1, min(piece.lands_ps, piece.time_ps - now_ps))
