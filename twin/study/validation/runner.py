@@ -13,7 +13,7 @@ from twin.engine.results import Event, FlowResult, Step, Totals
 from twin.engine.simulation import Simulation
 from twin.fabric.packet import TRIMMED, WRITE_ONLY_IMM
 from twin.jit import NEVER
-from twin.scenario import Scenario, load, shipped
+from twin.scenario import CollectiveOp, Scenario, load, shipped
 from twin.scenario.targets.built_in import select
 
 Packets = NDArray[Any]
@@ -51,8 +51,11 @@ class Trial:
 
     @property
     def bus_gbps(self) -> float:
-        """What each rank sends per unit of time, which is the bus bandwidth of nccl-tests."""
-        return gbps(self.totals.delivered_bytes / self.scenario.fabric.gpus, self.end_ps)
+        """The bus bandwidth of nccl-tests, for a step of one collective. Flags do not count."""
+        (op,) = self.scenario.workload.step
+        assert isinstance(op, CollectiveOp)
+        share = 1 - 1 / op.ranks_per_group(self.scenario.fabric.gpus)
+        return gbps((1 + (op.op == "all_reduce")) * share * op.size_bytes, self.mean_step_ps)
 
     @property
     def mean_step_ps(self) -> float:
