@@ -5,6 +5,7 @@ import pytest
 
 from tests.sim import flows, scenario, simulate
 from twin.engine.closeups.scaled_model import ScaledModel
+from twin.engine.estimate import estimate
 from twin.engine.plan import program_of
 from twin.faults.timeline import Timeline
 from twin.scenario import ScenarioError, load
@@ -68,6 +69,13 @@ def test_a_dead_t0_costs_only_its_rail_a_plane(fidelity):
     run = simulate(scenario(step, fabric=TRAYS, faults=faults, fidelity=fidelity))
     rates = {flow.source: gbps for flow, gbps in zip(run.flows, run.gbps, strict=True)}
     assert rates[1] == pytest.approx(rates[0] / 2, rel=0.1)
+
+
+def test_the_estimate_keeps_a_ring_on_its_rails():
+    fabric = {"system": "hgx-h100", "gpus_per_t0": 8, "oversubscription": 4}
+    ring = scenario(RING | {"size": "1GB"}, gpus=128, fabric=fabric)
+    nic_bytes_per_s = 50e9 * 4096 / (4096 + 162)
+    assert estimate(ring).step_s == pytest.approx(2e9 / 8 / nic_bytes_per_s, rel=0.15)
 
 
 def test_a_close_up_keeps_who_shares_a_t0_and_a_node():

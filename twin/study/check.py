@@ -121,8 +121,8 @@ def _describe_hosts(scenario: Scenario) -> Iterator[str]:
     t0s = len(np.unique(topology.leaf_of(np.arange(size))))
     if fabric.system or used or t0s > 1 or topology.hosts > topology.nodes:
         yield (
-            f"Hosts:     {topology.hosts:,} of {counted(size, 'GPU')}, each on "
-            f"{counted(t0s, 'T0')} of a plane, in {counted(topology.nodes, 'node')}"
+            f"Hosts:     {topology.hosts:,} in {counted(topology.nodes, 'node')}, each with "
+            f"{counted(size, 'GPU')} on {counted(t0s, 'T0')} of a plane"
         )
     if used:
         spares = counted((fabric.gpus_per_node - used) // size, "spare host")

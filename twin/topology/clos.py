@@ -108,6 +108,10 @@ class Clos(Topology):
         return self.gpus_per_t0
 
     @property
+    def nics_per_block(self) -> int:
+        return self.gpus_per_t0 * self.rails
+
+    @property
     def switches(self) -> int:
         return self.planes * sum(blocks * width for blocks, width in self.blocks())
 

@@ -145,6 +145,11 @@ class Topology(ABC):
         """The most NIC ports on one switch."""
         return int(np.bincount(self.graph.leaves.ravel()).max())
 
+    @property
+    def nics_per_block(self) -> int:
+        """How many consecutive NICs reach those of their own rail through one switch."""
+        return self.nics_per_leaf
+
     def leaf_of(self, gpus: Numbers) -> Numbers:
         """The switch that the first port of each GPU's NIC is plugged into."""
         return self.graph.leaves[:, 0].take(gpus)
