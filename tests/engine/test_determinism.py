@@ -14,13 +14,13 @@ from twin.engine.simulation import Simulation
 from twin.fabric.packet import SACK, WRITE_MIDDLE
 
 
-def stormy(**changes):
+def stormy(gpus_per_node=1, **changes):
     return scenario(
         {"op": "compute", "time": "20us", "jitter": "10%"},
         flows(*[(source, 0, "600kB") for source in range(4, 16)]),
         {"op": "moe", "tokens": 16, "hidden": 2048, "experts": 16, "top_k": 2, "skew": 2},
         {"op": "all_reduce", "size": "300kB", "algorithm": "tree"},
-        fabric={"planes": 2, "gpus_per_t0": 4, "t1_per_plane": 3},
+        fabric={"planes": 2, "gpus_per_t0": 4, "t1_per_plane": 3, "gpus_per_node": gpus_per_node},
         steps=3,
         faults=[
             {
@@ -115,6 +115,12 @@ def test_neither_rounds_nor_pauses_show(alone, monkeypatch):
     monkeypatch.setattr(lookahead, "lookahead_ps", lambda *_: US // 3 + 1)
     monkeypatch.setattr(loop, "_PAUSE_EVERY_S", 0.001)
     assert simulate(stormy()).digest == alone.digest
+
+
+@pytest.mark.parametrize("layout", [{"nic_actors": 2, "switch_actors": 3}, {"mixed_actors": 4}])
+def test_nccl_gives_one_result_on_any_shards(layout):
+    job = stormy(library="nccl", gpus_per_node=2)
+    assert simulate(job, **layout).digest == simulate(job).digest
 
 
 def test_another_seed_gives_another_digest(alone):

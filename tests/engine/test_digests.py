@@ -66,15 +66,17 @@ CASES = [
         if transport != "mrc-structured" or fabric not in ("zcube", "cabled")
     ),
     *("mrc multiplane hybrid", "uet zcube hybrid", "roce clos3 hybrid", "infiniband rail hybrid"),
+    *(f"{transport} rail packet nccl" for transport in ("mrc", "uet", "roce-lossy", "infiniband")),
+    *("mrc multiplane packet nccl", "mrc rail hybrid nccl", "roce clos3 hybrid nccl"),
 ]
 
 
 def run(case):
-    transport, fabric, fidelity = case.split()
+    transport, fabric, fidelity, library = [*case.split(), "ideal"][:4]
     settings = {"transport": TRANSPORTS[transport], "fabric": FABRICS[fabric]}
     spine = "spine-a" if fabric == "cabled" else "p0-t1-"
     settings["names"] = {"first": f"{spine}0", "second": f"{spine}1"}
-    return sim.run(*STEP, steps=3, faults=FAULTS, fidelity=fidelity, **settings)
+    return sim.run(*STEP, steps=3, faults=FAULTS, fidelity=fidelity, library=library, **settings)
 
 
 @pytest.mark.parametrize("case", CASES)

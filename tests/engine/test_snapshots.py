@@ -57,6 +57,8 @@ RUNS = {
     "fewer routes": CLOS
     | {"transport.routing": "ecmp", "faults": SHRUNK_ROUTES, "workload.nodes": "0-3"},
     "nvlink": {"fabric.gpus_per_node": 2},
+    "pxn": {"fabric.gpus_per_node": 2, "payload": True, "workload.step.1.op": "all_to_all"},
+    "ideal": {"workload.library": "ideal"},
     "restarts": RESTARTS,
     "sampled": SAMPLED,
     "two jobs": JOBS,

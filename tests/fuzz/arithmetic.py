@@ -3,8 +3,10 @@
 from collections import Counter
 
 from tests.fuzz.paths import Paths
+from twin.engine.plan import program_of
 
 SECOND_PS = 10**12
+_CLEAR_TO_SEND_BYTES = 64
 
 
 def wire_ps(fabric, size_bytes):
@@ -67,15 +69,28 @@ def _group_bytes(op, gpus):
 def step_bytes(scenario):
     """The least and the most that cross the fabric in a step. MoE and NVLink make them differ."""
     bounds = [_op_bytes(op, scenario.fabric) for op in scenario.workload.step]
-    return tuple(map(sum, zip(*bounds, strict=True)))
+    least, most = map(sum, zip(*bounds, strict=True))
+    if most and scenario.workload.library == "nccl":  # Flags at most double a piece.
+        most = 2 * most + _CLEAR_TO_SEND_BYTES * sum(map(_most_pieces, program_of(scenario).nodes))
+    return least, most
+
+
+def _most_pieces(node):
+    if not getattr(node, "channels", None):
+        return 0
+    ranks, n, channels = len(node.groups.members), node.groups.size, node.channels
+    if node.name.startswith("moe"):
+        return ranks * n * (channels.count + node.copies * node.token_bytes // channels.piece_bytes)
+    return 2 * ranks * node.slices * (1 if node.is_tree else n - 1)
 
 
 def _least_sent_bytes(op, n):
     if op.op == "moe":
         return 0
-    if op.op == "permutation" or op.algorithm == "tree":
+    if op.op == "permutation" or op.algorithm in ("tree", "nvls"):
         return op.size_bytes
-    return (1 + (op.op == "all_reduce")) * (n - 1) * (op.size_bytes // n)
+    least_bytes = (1 + (op.op == "all_reduce")) * (n - 1) * (op.size_bytes // n)
+    return least_bytes if op.algorithm else min(least_bytes, op.size_bytes)
 
 
 def _least_op_ps(op, fabric):

@@ -8,6 +8,7 @@ from ruamel.yaml import YAML
 
 from tests.fuzz import arithmetic, jobs, networks, storms, transports
 from tests.fuzz.dice import Dice, time
+from twin.engine.estimate import estimate
 from twin.scenario import Scenario, load
 
 # The lengths share no factor, so any ROUND seeds in a row have every combination of the three.
@@ -101,12 +102,15 @@ def _draw_case(seed, folder):
     rtt_ps = fabric.base_rtt_ps(mtu_bytes)
     for _ in range(3):  # A job that leaves the fabric idle should be rare.
         work = _draw_work(dice, fabric, mtu_bytes, is_hybrid)
+        work = jobs.draw_library(Dice(f"{seed}/library"), work, fabric, rtt_ps)
         document = {"seed": seed, "fidelity": fidelity, **network, "workload": work}
         healthy = load(document)
         if arithmetic.step_bytes(healthy)[1]:
             break
 
     step_ps = arithmetic.least_step_ps(healthy)
+    if "launch_time" in work:  # NCCL's own latencies can be far longer than the wire's.
+        step_ps = max(step_ps, int(estimate(healthy).step_s * 1e12))
     span_ps = int(max(rtt_ps, work["steps"] * step_ps) * dice.uniform(1, 2.5))
     document["faults"], healed_ps = storms.draw_storm(dice, healthy, span_ps, 2 if is_hybrid else 8)
     if step_ps and dice.chance(0.15):

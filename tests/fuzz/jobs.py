@@ -58,6 +58,31 @@ def _collective(dice, name, gpus, budget_bytes, mtu_bytes):
     return {"op": name, "size": size(size_bytes)} | keys
 
 
+def _left_to_nccl(dice, op, has_nvls):
+    if op.get("algorithm") not in ("ring", "tree"):
+        return op
+    op = {key: op[key] for key in op if key not in ("algorithm", "chunk") or dice.chance(0.6)}
+    if op["op"] == "all_reduce" and has_nvls and dice.chance(0.3):
+        return op | {"algorithm": "nvls"}
+    return op | dice.some(0.5, protocol=dice.pick("ll", "ll128", "simple"))
+
+
+def draw_library(dice, work, fabric, rtt_ps):
+    """Returns the work under a library. Its launch is short, so that faults meet its traffic."""
+    step = work["step"]
+    exchanges = any(op["op"] in ("all_to_all", "moe") for op in step)
+    calls = exchanges or any(op.get("algorithm") in ("ring", "tree") for op in step)
+    if not calls or dice.chance(0.3):
+        return work | {"library": "ideal"}
+    keys = {"launch_time": time(dice.spread(1, rtt_ps))}
+    if fabric.nodes > 1:
+        keys |= dice.some(0.5, host_delay=time(dice.spread(1, rtt_ps / 4)))
+        if exchanges and fabric.gpus_per_host > 1:
+            keys |= dice.some(0.2, pxn=False)
+    step = [_left_to_nccl(dice, op, fabric.gpus_per_node > 1) for op in step]
+    return work | keys | {"step": step}
+
+
 def draw_compute(dice, gpus, rtt_ps):
     keys = dice.some(0.4, jitter=f"{dice.randint(1, 30)}%")
     keys |= dice.some(0.2, ranks=dice.sample(range(gpus), dice.randint(1, gpus)))

@@ -3,6 +3,7 @@
 from itertools import product
 from typing import Literal, get_args, get_origin
 
+from twin.engine.plan import program_of
 from twin.scenario import Scenario, ScenarioError, load
 from twin.scenario.fabric.kinds import FABRICS
 from twin.scenario.fault_kinds import FAULT_KINDS
@@ -46,6 +47,9 @@ def in_schema():
     variants = [(key, value) for key, values in _variants().items() for value in values]
     return {
         *("{}: {} on {}".format(*each) for each in product(fidelities, transports, fabrics)),
+        *("{}: nccl under {}".format(*each) for each in product(fidelities, transports)),
+        *(f"nccl: {each}" for each in ("ring", "node_tree", "nvls_tree", "direct", "pxn")),
+        *(f"nccl: {each}" for each in ("ll", "ll128", "simple")),
         *("{}: fault {}".format(*each) for each in product(fidelities, faults)),
         *("fault: {} {} at".format(*each) for each in product(faults, ("with", "without"))),
         *(
@@ -71,6 +75,11 @@ def of_run(case, run):
         kinds |= {f"{transport.kind}: {key} {getattr(transport, key)}" for key in used}
         if fabric.topology.is_fat_tree:
             kinds.add(f"tiers: {len(fabric.topology.by_tier)} in {fabric.kind}")
+        for node in program_of(scenario).nodes:
+            if channels := getattr(node, "channels", None):
+                kinds.add(f"nccl: {getattr(node, 'algorithm', 'direct')}")
+                kinds |= {f"nccl: {channels.protocol}", f"{fidelity}: nccl under {transport.kind}"}
+                kinds |= {"nccl: pxn"} if channels.spread.relays > 1 else set()
         if fabric.gpus_per_node > 1:
             kinds.add(f"{fidelity}: nvlink")
         if fabric.topology.two_tiers and fabric.rails > 1:

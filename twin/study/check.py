@@ -14,9 +14,12 @@ from twin.runs.console import slow_run_warning, wall_time
 from twin.scenario import Scenario, Workload, format_rate, format_size, format_time
 from twin.scenario.fabric.prices import Bill, Prices, bill, load_prices
 from twin.scenario.fabric.sizing import Bought
+from twin.study.plans import plans_of
 from twin.telemetry.goodput import job_gpus
 from twin.telemetry.wording import counted, describe_fabric, describe_model, format_seconds
 from twin.units import seconds
+
+_MOST_PLANS = 8
 
 
 def facts(scenario: Scenario, bought: Bought, prices: Prices) -> dict[str, Any]:
@@ -38,6 +41,8 @@ def facts(scenario: Scenario, bought: Bought, prices: Prices) -> dict[str, Any]:
         **_hardware_facts(bill(bought.fabric, prices)),
         "priced_with": bought.sizes,
         **_model_facts(scenario.workload),
+        "library": scenario.workload.library,
+        "plans": [each._asdict() for each in plans_of(scenario)],
         "fidelity": scenario.fidelity,
         "faults": len(scenario.faults),
         "qp_state": _qp_state(scenario, cost),
@@ -68,6 +73,7 @@ def describe(scenario: Scenario, bought: Bought, prices: Prices) -> str:
             *_describe_hosts(scenario),
             f"Workload:  {length}, {counted(len(scenario.faults), 'fault')}",
             *_describe_jobs(scenario),
+            *_describe_plans(scenario),
             f"Step:      about {format_seconds(cost.step_s)} on a healthy fabric",
             f"Traffic:   about {counted(_roughly(cost.data_packets), 'data packet')} on "
             f"{counted(cost.qps, 'QP')}, in {format_seconds(cost.simulated_s)} of simulated time",
@@ -154,6 +160,14 @@ def _describe_jobs(scenario: Scenario) -> Iterator[str]:
             yield f"Compute:   {_describe_compute(workload)}"
     for name, other in scenario.other_jobs.items():
         yield f"Other job: {name}, on {counted(len(other.gpus(fabric)), 'GPU')}"
+
+
+def _describe_plans(scenario: Scenario) -> Iterator[str]:
+    lines = [each.describe() for each in plans_of(scenario)]
+    if len(lines) > _MOST_PLANS:
+        lines[_MOST_PLANS:] = [f"and {len(lines) - _MOST_PLANS} more, which --json lists"]
+    for number, line in enumerate(lines):
+        yield f"{'' if number else 'NCCL:':11}{line}"
 
 
 def _describe_compute(workload: Workload) -> str:

@@ -11,7 +11,7 @@ from twin.study.validation.rows import GBPS, PERCENT, near, under
 from twin.study.validation.runner import ScenarioRunner, Unmeasurable, flow_gbps
 
 SHAPE = {"nic", "switch", "gpus", "planes", "link_rate", "gpus_per_t0", "t1_per_plane"}
-SHAPE |= {"kind", "n", "k"}
+SHAPE |= {"kind", "system", "n", "k"}
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)

@@ -9,8 +9,9 @@ from twin.study.validation.rows import ABOUT, LOOSELY, NO_EFFECT, SMALL_EFFECT, 
 _OPENING = """\
 # Validation
 
-The twin reruns the experiments of the MRC paper, arXiv:2605.04333, and its \
-[incidents in production](limits.md#the-production-incidents). **There has been no comparison with \
+The twin reruns the experiments of the MRC paper, arXiv:2605.04333, its \
+[incidents in production](limits.md#the-production-incidents), and published runs of nccl-tests. \
+**There has been no comparison with \
 hardware beyond these published figures.**
 
 {totals}
@@ -53,6 +54,11 @@ shipped. Rows marked UET run the twin's UET with htsim's packet sizes, and the o
 htsim's, with the same mean. `reverse_evs` was chosen with that row in view: with one, it is 18% \
 late. In `a2a32.cm`, htsim's is one flow of 992 that waits out a 73 µs timeout; its 99th \
 percentile is 529 µs, as is that of the twin's UET.
+- **nccl-tests** are all-reduces unless a row says otherwise, from NVIDIA/dgxc-benchmarking, \
+Azure/AI-benchmarking-guide, stas00/ml-engineering, coreweave/nccl-tests and \
+oracle-quickstart/oci-gpu-quickstarts. Rows marked calibration gave the launch time or an achieved \
+rate, which the other large sizes of that machine then share. NVLS's stages follow NCCL's source, \
+but were worked out with the rows of 72 and 144 GPUs in view.
 - **Figure A4 is not run**, since its three DCQCN profiles are not published.
 
 | Cluster | In the paper | Here |

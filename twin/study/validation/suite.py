@@ -15,6 +15,7 @@ from twin.study.validation import (
     failures,
     healthy,
     incidents,
+    nccl_tests,
     roce,
     studies,
     transports,
@@ -53,6 +54,7 @@ EXPERIMENTS = {
     "one-to-one": Experiment("appendix", healthy.one_to_one),
     "two-tiers-or-three": Experiment("section 2", healthy.two_tiers_or_three),
     "zcube": Experiment("section 5", healthy.zcube, healthy.ZCUBE_PAPER),
+    "nccl-tests": Experiment("published", nccl_tests.collectives, nccl_tests.GROUP),
     "small-search": Experiment("its space", studies.small_search, "Trying every design"),
 }
 """The experiments on MRC, by the name of the shipped scenario that each runs."""
