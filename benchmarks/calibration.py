@@ -1,11 +1,10 @@
 """Holds the twin against published runs: `python -m benchmarks.calibration FOLDER`.
 
-docs/limits.md has the results. The folder has two tables, of which these columns are read:
+docs/limits.md has the results. The folder has a table, of which these columns are read:
 
     megatron_bridge_pretraining.csv: release, model, system, gpus, precision, global_batch,
         micro_batch, seq_len, tp, pp, cp, vp, ep, and derived_step_s, which is a step's tokens over
         the published tokens a second
-    nccl_tests.csv: run, op, gpus, gpus_per_scaleup_domain, nic_gbps_per_gpu, bytes, time_us
 """
 
 import argparse
@@ -20,7 +19,6 @@ import numpy as np
 
 import twin
 from twin.engine.estimate import estimate
-from workloads.training.gpus import GPUS
 from workloads.training.presets import MODELS
 
 Row = dict[str, str]
@@ -46,7 +44,6 @@ _SYSTEMS = {
     "gb200": (64, 400),
     "gb300": (64, 800),
 }
-_NCCL_OPS = {"allreduce": "all_reduce", "alltoall": "all_to_all"}
 
 
 def _rows(path: Path) -> list[Row]:
@@ -163,26 +160,9 @@ def errors_table(rows: Sequence[Row], timer: Timer) -> str:
     return _table(("Rows", "Count", "Median error", "Median size", "90th pct.", "Worst"), table)
 
 
-def nccl_table(rows: Sequence[Row], timer: Timer) -> str:
-    table = []
-    for row in rows:
-        gpus, per_node = int(row["gpus"]), int(row["gpus_per_scaleup_domain"])
-        if gpus != 4 * per_node:
-            continue
-        fabric = _fabric(gpus, per_node, int(row["nic_gbps_per_gpu"]))
-        fabric["nvlink_rate"] = f"{GPUS[row['run'].split('_')[1]].nvlink_gb_per_s}GB/s"
-        op = {"op": _NCCL_OPS[row["op"]], "size": f"{row['bytes']}B"}
-        time_s = timer({"fidelity": "hybrid", "fabric": fabric, "workload": {"step": [op]}})
-        real_s = float(row["time_us"]) / 1e6
-        times = (f"{each * 1e3:.1f} ms" for each in (real_s, time_s))
-        size = f"{int(row['bytes']) / 2**30:g} GiB"
-        table.append((op["op"], size, *times, f"{time_s / real_s - 1:+.1%}"))
-    return _table(("Op", "Size", "Published", "Twin", "Error"), table)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="the one with both tables, or the one above it")
+    parser.add_argument("folder", type=Path, help="the one with the table, or the one above it")
     parser.add_argument("--fit", action="store_true", help="print the efficiencies that fit")
     parser.add_argument("--estimate", action="store_true", help="use twin check's step times")
     options = parser.parse_args()
@@ -190,15 +170,12 @@ def main() -> None:
     folder = below if below.is_dir() else options.folder
     timer = estimated_s if options.estimate else simulated_s
     try:
-        steps, nccl = (
-            _rows(folder / f"{n}.csv") for n in ("megatron_bridge_pretraining", "nccl_tests")
-        )
+        steps = _rows(folder / "megatron_bridge_pretraining.csv")
     except OSError as error:
         parser.error(str(error))
     if options.fit:
         print(fits_table(steps, timer))
     else:
-        print(nccl_table(nccl, timer), flush=True)
         print(errors_table(steps, timer))
 
 

@@ -64,6 +64,10 @@ def _permutation(size: str) -> Op:
     return {"op": "permutation", "size": size}
 
 
+def _ring(size: str) -> Op:
+    return {"op": "all_reduce", "size": size, "algorithm": "ring"}
+
+
 def _millions(rate: float) -> str:
     return f"{rate / 1e6:.2f} M packets/s"
 
@@ -123,11 +127,19 @@ def collectives(suite: Suite) -> Iterator[Figure]:
     base = suite.ray("8 planes", _EIGHT_PLANES, runs=3).rate
     moe = {"op": "moe", "tokens": 128, "hidden": 4096, "experts": 64, "top_k": 2, "group_size": 64}
     for name, job in (
-        ("Ring AllReduce of 16 MB", _job(1024, {"op": "all_reduce", "size": "16MB"})),
+        ("Ring AllReduce of 16 MB", _job(1024, _ring("16MB"))),
         ("MoE in groups of 64", _job(1024, moe | {"skew": 1.5}, steps=6)),
     ):
         work = f"{name}, 1,024 GPUs, against the permutation"
         yield _at_least(work, 0.5, suite.ray(name, job).rate, base)
+
+
+def nccl(suite: Suite) -> Iterator[Figure]:
+    for gpus, size in ((64, "256MB"), (1024, "16MB")):
+        job = _job(gpus, _ring(size))
+        ideal = job | {"workload": job["workload"] | {"library": "ideal"}}
+        work = f"Ring AllReduce of {size} on {gpus:,} GPUs: `nccl` against `ideal`"
+        yield _at_least(work, 0.8, _median(job).rate, _median(ideal).rate)
 
 
 def scale(suite: Suite) -> Iterator[Figure]:
@@ -302,6 +314,7 @@ CASES = {
         htsim,
         actors,
         collectives,
+        nccl,
         scale,
         sparse,
         idle,

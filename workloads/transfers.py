@@ -32,6 +32,7 @@ class Transfers:
     delays_ps: Numbers
     """Each transfer's delay from the op's start on its source."""
     gates: Gates | None = None
+    first_lane: int = 0
 
     @property
     def is_listed(self) -> bool:
@@ -42,9 +43,8 @@ class Transfers:
 
     def pairs(self) -> Pairs:
         """Transfers from one rank to another each get a lane, so that none waits for another."""
-        return Pairs(
-            self.sources, self.destinations, ordinals(self.sources << 32 | self.destinations)
-        )
+        lanes = self.first_lane + ordinals(self.sources << 32 | self.destinations)
+        return Pairs(self.sources, self.destinations, lanes)
 
 
 def ordinals(keys: Numbers) -> Numbers:

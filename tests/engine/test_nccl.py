@@ -202,6 +202,6 @@ def test_both_engines_put_a_qp_with_one_path_on_the_same_links(op):
         for t1 in range(0, 24, 3):
             faults = [{"kind": "blackhole", "target": f"p0-t0-0/p0-t1-{t1}", "at": "1us"}]
             settings = {"fabric": fabric, "transport": transport, "faults": faults}
-            found.append(nccl(op, gpus=4, fidelity=fidelity, **settings).outcome.status)
+            found.append(nccl(op, gpus=4, fidelity=fidelity, **settings).outcome.qp_failures > 0)
     assert verdicts["hybrid"] == verdicts["packet"]
-    assert set(verdicts["packet"]) == {"completed", "job_failed"}
+    assert set(verdicts["packet"]) == {False, True}

@@ -245,17 +245,20 @@ class Calibrator:
 
     def outage(
         self,
-        pair: tuple[int, int],
+        pair: tuple[int, int, int],
         size_bytes: float,
         changes: Sequence[Transition],
         is_busy: bool,
         lasts_ps: int | None,
     ) -> OutageResponse:
-        """Measure two GPUs that each have so much for the other, and no path for `lasts_ps`."""
+        """Measure two GPUs that each have so much for the other on a lane, which has no path for
+        `lasts_ps`."""
         size_bytes = _rounded(min(size_bytes, _MOST_OUTAGE_BYTES), _SIZES_PER_DOUBLING)
         lasts_ps = None if lasts_ps is None else _rounded(lasts_ps, _OUTAGES_PER_DOUBLING)
-        ends = np.array(pair)
-        sample = Transfers("send", ends, ends[::-1], np.full(2, size_bytes), 0 * ends)
+        ends = np.array(pair[:2])
+        sample = Transfers(
+            "send", ends, ends[::-1], np.full(2, size_bytes), 0 * ends, None, pair[2]
+        )
         model = ScaledModel(self._scenario, sample, None)
         effects, extent = model.changes(changes, 0, True), model.scenario.fabric.topology.extent
         kinds = sorted({(e.effect, e.direction, extent(e.selection)[0]) for e in effects})

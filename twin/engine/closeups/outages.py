@@ -8,7 +8,7 @@ import numpy as np
 from twin.engine.closeups.calibrator import Calibrator
 from twin.engine.closeups.findings import OutageResponse
 from twin.engine.flow.capacity.model import CapacityModel, Connections, kills
-from twin.engine.flow.state import DIRECT, MOVING, RING, TREE, Model
+from twin.engine.flow.state import DIRECT, MOVING, NODE_TREE, RING, TREE, Model
 from twin.engine.reports import QpFailure
 from twin.faults.timeline import Transition
 from twin.jit import NEVER, NONE
@@ -19,7 +19,8 @@ class _Case(NamedTuple):
 
     bundle: int
     since_ps: int
-    pair: tuple[int, int]
+    pair: tuple[int, int, int]
+    """The two NICs, and the lane."""
     size_bytes: float
     causes: list[Transition]
     is_busy: bool
@@ -29,7 +30,7 @@ class _Case(NamedTuple):
 class Outages:
     def __init__(self, model: Model, calibrator: Calibrator) -> None:
         self._model, self._calibrator = model, calibrator
-        self._cuts = Connections(*np.zeros((3, 0), np.int64))
+        self._cuts = Connections(*np.zeros((4, 0), np.int64))
         self._cases: dict[int, _Case] = {}
         self._doomed: set[int] = set()
         """Jobs whose repair came after their last retry."""
@@ -63,7 +64,7 @@ class Outages:
         all has gone up, and a rank that is cut off in an earlier op never gets to this one."""
         model = self._model
         flows = model.flows[model.flows["bundle"] == bundle]
-        is_tree = (model.ops["kind"][flows["op"]] == TREE).all()
+        is_tree = np.isin(model.ops["kind"][flows["op"]], (TREE, NODE_TREE)).all()
         return 0.5 if is_tree or flows["arrived"].any() else 1.0
 
     def _open(self, bundle: int, capacity: CapacityModel, fault_ps: int) -> _Case:
@@ -71,7 +72,11 @@ class Outages:
             int((self._cuts.bundles == bundle).argmax()),
             self._model.bundles["blocked_ps"][bundle],
         )
-        pair = int(self._cuts.sources[cut]), int(self._cuts.destinations[cut])
+        pair = (
+            int(self._cuts.sources[cut]),
+            int(self._cuts.destinations[cut]),
+            int(self._cuts.lanes[cut]),
+        )
         causes = [change for change in capacity.in_force.values() if kills(change)]
         setting = pair, self._size_bytes(bundle), causes, bool(0 < fault_ps == since_ps)
         return _Case(bundle, int(since_ps), *setting, self._calibrator.outage(*setting, None))
@@ -154,7 +159,7 @@ class Outages:
     def failures(self) -> list[QpFailure]:
         """The QP failures to come if nothing changes."""
         return [
-            QpFailure(case.since_ps + after_ps, *case.pair, *case.unrepaired.failure, 1, job)
+            QpFailure(case.since_ps + after_ps, *case.pair[:2], *case.unrepaired.failure, 1, job)
             for job, case in self._cases.items()
             if (after_ps := case.unrepaired.fails_after_ps) is not None
         ]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from twin.study.validation.rows import FigureUnit, Row, near
 from twin.study.validation.runner import ScenarioRunner
-from twin.units import GIB, KIB, MIB, US, format_size
+from twin.units import GIB, KIB, MIB, SIZE, US
 
 GROUP = "nccl-tests"
 _LARGE_BYTES, _LARGE_PERCENT, _SMALL_PERCENT = 128 * MIB, 10, 30
@@ -57,13 +57,16 @@ SERIES = (
            inputs=(8 * GIB,)),
     # Azure/AI-benchmarking-guide (MIT), ND H100 v5 and ND GB200 v6
     Series("8 H100, NVLS", {_ALGORITHM: "nvls"},
-           _from_bus(8, 2 * KIB, 0.14, 0.53, 1.71, 5.4, 21.35, 81.93, 172.13, 295.53, 400.61)),
+           _from_bus(8, 2 * KIB, 0.14, 0.53, 1.71, 5.4, 21.35, 81.93, 172.13, 295.53, 400.61),
+           if_missed="The twin charges NVLS a whole loop for each copy, which is too much where "
+           "the op is one loop long."),
     Series("4 GB200, ring",
            {"fabric.system": "gb200-nvl72", "fabric.gpus": 4, "fabric.gpus_per_node": 4,
             _ALGORITHM: "ring"},
            _from_bus(4, 2 * KIB, 0.19, 0.76, 2.88, 11.29, 44.07, 110.43, 253.46, 422.62, 574.19,
                      618.74, 666.63, 679.61),
-           inputs=(2 * KIB,)),
+           inputs=(2 * KIB,),
+           if_missed="Real rings approach their peak more slowly than latency alone explains."),
     # stas00/ml-engineering, network/README.md (CC BY-SA 4.0)
     Series("8 B200, from PyTorch", {"fabric.system": "hgx-b200"},
            _from_bus(8, 32 * KIB, 1.2, 4.86, 18.71, 63.09, 126.49, 325.97, 568.38, 688.99, 734.97,
@@ -75,7 +78,8 @@ SERIES = (
     Series("72 GB200", _racks(72), _doubling(512 * MIB, 1806.7, 3108.8, 5589.1, 10094, 20299),
            inputs=(8 * GIB,)),
     Series("144 GB200", _racks(144),
-           _doubling(512 * MIB, 2156.8, 3574.4, 6264, 11469, 21493, 42067)),
+           _doubling(512 * MIB, 2156.8, 3574.4, 6264, 11469, 21493, 42067),
+           if_missed="The real pipeline takes about 0.4 ms longer to fill than the twin's."),
     Series("1,440 GB200", _racks(1440), {512 * MIB: 7108.4, 8 * GIB: 45004},
            if_missed="The twin's tuner chooses NVLS. The published times grow as a ring's would, "
            "at 430 GB/s and 1.9 µs a hop, and neither the algorithm nor the network is given."),
@@ -96,7 +100,7 @@ def _row(runner: ScenarioRunner, series: Series, size_bytes: int) -> Row:
     step = runner.run({**series.changes, "workload.step.0.size": f"{size_bytes}B"}).steps[-1]
     real_us = series.times_us[size_bytes]
     row = near(
-        f"{series.title}, {format_size(size_bytes)}",
+        f"{series.title}, {SIZE.write(size_bytes)}",
         _MICROSECONDS.show(real_us),
         (step.end_ps - step.start_ps) / US,
         _MICROSECONDS,

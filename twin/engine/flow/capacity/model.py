@@ -32,6 +32,7 @@ class Connections(NamedTuple):
     bundles: Numbers
     sources: Numbers
     destinations: Numbers
+    lanes: Numbers
 
 
 def pooled(topology: Topology, transport: TransportSettings) -> Multiplane | None:

@@ -206,7 +206,7 @@ class PathCapacity(CapacityModel):
             demands.set_demands(model, built.gpu_demands, found)
             cut = self._connections[self._connections["is_cut"] != 0]
             self._cuts = Connections(
-                *(cut[n].astype(np.int64) for n in ("owner", "source", "destination"))
+                *(cut[n].astype(np.int64) for n in ("owner", "source", "destination", "lane"))
             )
         model.bundles["pace"] = 1.0
         model.bundles["pace"][self._cuts.bundles] = 0.0

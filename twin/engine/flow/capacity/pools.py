@@ -55,6 +55,7 @@ def _dirty(
         pattern.first_bundle + pattern.bundle_of_row[rows],
         gpus[rows, first],
         gpus[rows, second],
+        0 * rows,  # Every lane has the same paths.
     )
     return Connections(*(column[on_fabric].astype(np.int64) for column in columns))
 
@@ -178,7 +179,7 @@ class PooledCapacity(CapacityModel):
         paces[:] = 1.0
         is_slow, is_cut = self._impaired()
         if not is_slow.any() or not built.patterns:
-            return Connections(*np.zeros((3, 0), np.int64))
+            return Connections(*np.zeros((4, 0), np.int64))
         parts = [_dirty(pattern, is_slow, is_cut) for pattern in built.patterns]
         dirty = Connections(*map(np.concatenate, zip(*parts, strict=True)))
         found = self._paces(dirty.sources, dirty.destinations)

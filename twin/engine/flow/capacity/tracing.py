@@ -51,16 +51,25 @@ class Tracer(State):
 
 
 @kernel
-def _follow(tracer: Tracer, connection: TracedConnection, plane: int, path: int) -> bool:
-    """Note a path's resources, unless it is dead. With routing, `path` is the entropy."""
-    source, destination, route = connection.source, connection.destination, tracer.route
+def _live_hops(tracer: Tracer, source: int, destination: int, plane: int, path: int) -> int:
+    """Fill in `route` and return its length, or 0 if it is dead. With routing, `path` is the
+    entropy."""
+    route = tracer.route
     if tracer.routes.mode == ecmp.SRV6:
         hops = srv6.path_ports(tracer.paths, source, destination, plane, path, route)
     else:
         hops = ecmp.routed_ports(tracer.routes, source, destination, plane, path, route)
     for hop in range(hops):
         if tracer.dead[route[hop]]:
-            return False
+            return 0
+    return hops
+
+
+@kernel
+def _follow(tracer: Tracer, connection: TracedConnection, plane: int, path: int) -> bool:
+    """Note a path's resources, unless it is dead."""
+    hops = _live_hops(tracer, connection.source, connection.destination, plane, path)
+    route = tracer.route
     for hop in range(hops):
         for column in range(RESOURCES_PER_PORT):
             found = tracer.found[tracer.found_count]
@@ -114,7 +123,10 @@ def _trace(tracer: Tracer, connection: TracedConnection) -> int:
     for channel in range(connection.lane * tracer.stripes, (connection.lane + 1) * tracer.stripes):
         ends = connection.source, connection.destination
         entropy = ecmp.qp_entropy(tracer.routes.seed, ends[0], ends[1], channel)
-        live += _follow(tracer, connection, _plane_of(tracer, connection, channel), entropy)
+        plane = _plane_of(tracer, connection, channel)
+        if _follow(tracer, connection, plane, entropy):  # Its answers have a path of their own.
+            entropy = ecmp.qp_entropy(tracer.routes.seed, ends[1], ends[0], channel)
+            live += _live_hops(tracer, ends[1], ends[0], plane, entropy) > 0
     connection.is_cut = live < tracer.stripes
     return tracer.stripes
 

@@ -65,6 +65,8 @@ def lay_out_transfers(ranks: Ranks, nodes: Sequence[Node], nics: range) -> None:
     rows["size_bytes"], rows["delay_ps"] = joined("sizes_bytes")[order], delays_ps[order]
     rows["destination"], rows["inbound"] = destinations[order], inbound[order]
     rows["lane"], rows["listed"] = ordinals(receivers << 32 | sources)[order], ordinals(ops)[order]
+    first_lanes = [node.first_lane for node in chosen.values()]
+    rows["lane"] += np.repeat(first_lanes, np.diff(firsts))[order]
     rows["gate"], rows["passes"] = gates.waits_for[order], gates.passes[order]
     rows["next_gate"] = gates.when_sent[order]
     ranks.gates = table(TransferGate, gate_count)
