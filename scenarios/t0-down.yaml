@@ -1,7 +1,8 @@
 # How much throughput goes with a T0 switch? Scaled down: cluster B is cut to 32 NICs, and the test
-# to 12 ms.
+# to 112 ms.
 #
-# Figure 10 of arXiv:2605.04333. Both NICs are on the T0 that fails.
+# Figure 10 of arXiv:2605.04333. Both NICs are on the T0 that fails, so their QP stalls for
+# 100 ms while they remap it.
 format: 1
 fabric:
   nic: connectx-8       # 8 x 100Gb/s
@@ -10,7 +11,7 @@ fabric:
   gpus_per_t0: 16
   t1_per_plane: 16
 workload:
-  duration: 12ms
+  duration: 112ms
   step:
     - op: flows
       list:

@@ -92,8 +92,8 @@ def test_a_slow_link_and_a_slow_gpu():
 
 
 def test_an_element_is_back_when_its_last_fault_ends():
-    faults = fault("down", "nic0/p0", "0s", "3ms") + fault("reboot", "p0-t0-0", "1ms", "5ms")
-    job = ({"op": "compute", "time": "4ms"}, flows((0, 1, "1MB")))
+    faults = fault("down", "nic0/p0", "0s", "3s") + fault("reboot", "p0-t0-0", "1s", "5s")
+    job = ({"op": "compute", "time": "4s"}, flows((0, 1, "1MB")))
     assert run(*job, faults=faults).totals.plane_bytes[0] == 0
     assert run(*job, steps=2, faults=faults).totals.plane_bytes[0] > 0
 
@@ -108,12 +108,11 @@ def test_flaps_and_random_faults_are_reported_as_they_strike():
 
 
 def test_a_qp_that_runs_out_of_retries_fails_the_job():
-    result = run(STREAM, faults=fault("blackhole", "nic15"), transport={"exponential_retries": 3})
-    timeouts = 7 + 1 + 2 + 4 + 8
-    assert result.end_ps == pytest.approx(100 * US + timeouts * 262.144 * US, abs=30 * US)
+    result = run(STREAM, faults=fault("blackhole", "nic15"))
+    assert result.end_ps == pytest.approx(100 * US + 8 * 2**20 * 1.024 * US, abs=30 * US)
     assert (result.outcome.status, result.outcome.qp_failures) == ("job_failed", 1)
     assert result.events[-1].details == {"rank": 0, "peer": 15, "cause": "retries_exceeded"}
-    for words in ("rank 0 to rank 15", " ms", "10 retries", "blackhole on nic15"):
+    for words in ("rank 0 to rank 15", "8.59 s", "7 retries", "blackhole on nic15"):
         assert words in result.outcome.failure
 
 

@@ -124,8 +124,12 @@ def _draw_case(seed, folder):
     is_scarred = any("for" not in fault for fault in document["faults"])
     patience = _PATIENCE_IF_SCARRED if is_scarred else _PATIENCE
     patience_ps = patience * (healed_ps + span_ps + transports.timeout_ps(healthy.transport))
+    document["transport"] = transports.draw_mrc_nic(
+        Dice(f"{seed}/mrc"), document["transport"], rtt_ps
+    )
+    timeout_ps = patience_ps + 2 * transports.longest_remap_ps(load(document).transport)
     is_impatient = dice.chance(0.05)
-    work["timeout"] = time(dice.spread(rtt_ps, span_ps) if is_impatient else patience_ps)
+    work["timeout"] = time(dice.spread(rtt_ps, span_ps) if is_impatient else timeout_ps)
     layout = _draw_layout(dice, fabric) if dice.chance(0.2) else None
     document["transport"] = transports.draw_policy(dice, document["transport"])
     document["transport"] = transports.draw_roce_nic(dice, document["transport"], fabric)

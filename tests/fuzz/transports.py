@@ -27,7 +27,7 @@ _UET_SHARES = (
 )
 _OF_EV_TABLE = (
     *("backup_evs", "ev_min_active", "skip_for", "probe_period", "probe_period_max"),
-    *("probe_successes", "retire_after_failed_probes"),
+    *("probe_successes", "retire_after_failed_probes", "skip_for_max"),
 )
 
 
@@ -53,6 +53,23 @@ def draw_roce_nic(dice, transport, fabric):
     if transport["congestion_control"] == "dcqcn":
         counter = dice.pick(0, size(dice.spread(100, 10**6)))
         keys |= dice.some(0.3, dcqcn_first_alpha=dice.pick(0.001, 1), dcqcn_byte_counter=counter)
+    return transport | keys
+
+
+def draw_mrc_nic(dice, transport, rtt_ps):
+    """MRC's clocks beside its timer. Most remaps are short enough to overlap with a storm."""
+    if transport["kind"] != "mrc":
+        return transport
+    keys = dice.some(0.5, resend_margin=time(dice.spread(rtt_ps / 4, 20 * rtt_ps)))
+    keys |= dice.some(0.3, skip_for_max=dice.pick(0, time(dice.spread(rtt_ps, 100 * rtt_ps))))
+    if transport["congestion_control"] == "nscc":
+        keys |= dice.some(0.3, min_window=dice.pick("0.01%", "30%", "100%"))
+    if dice.chance(0.2):
+        keys["remap_time"] = 0
+    elif dice.chance(0.85):
+        remap_ps = dice.spread(1000, 4 * rtt_ps)
+        keys["remap_time"] = time(remap_ps)
+        keys |= dice.some(0.5, remap_limit=time(remap_ps * dice.spread(1, 8)))
     return transport | keys
 
 
@@ -244,6 +261,10 @@ def retry_waits_ps(transport):
         return None
     doublings = [0] * transport.linear_retries + [*range(transport.exponential_retries + 1)]
     return [TICK_PS << transport.timeout + each for each in doublings]
+
+
+def longest_remap_ps(transport):
+    return transport.remap_limit_ps if transport.has_remaps else 0
 
 
 def timeout_ps(transport):

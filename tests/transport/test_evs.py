@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from tests.transport.bench import CUT, MS, MTU, TICK, US, A, B, Bench, drop, mark
+from tests.transport.bench import CUT, MS, MTU, TICK, US, A, B, Bench, drop, mark, trim
 from twin.fabric import packet as pk
 from twin.transport.nic import records
 
@@ -44,7 +44,7 @@ class Subject:
         self.bench.nack(self.packet, 0x02)
 
     def turn(self):
-        self.bench.write(24 * MTU).run(2 * US)
+        self.bench.run(self.bench.rtt_ps).write(24 * MTU).run(2 * US)
 
     def _answer_probe(self, m):
         self.bench.run(60 * US)
@@ -112,22 +112,55 @@ def test_the_state_table(event, expected):
 
 
 def test_a_marked_ev_misses_exactly_one_turn():
-    bench = Bench(mark(psn=3), fabric={"planes": 1}, evs=8).write(8 * MTU).finish()
+    bench = Bench(mark(psn=3), fabric={"planes": 1}, evs=8, skip_for="0s").write(8 * MTU).finish()
     order = [packet.ev for packet in bench.sent()]
     bench.write(15 * MTU).finish()
     assert [packet.ev for packet in bench.sent()[8:]] == order[:3] + order[4:] + order
     assert (bench.evs, bench.recovery.evs_skipped) == ({"good": 32}, 1)
 
 
+@pytest.mark.parametrize(
+    ("signal", "rest_rtts", "is_used"), [(mark, 0, False), (mark, 2, True), (trim, 2, False)]
+)
+def test_a_mark_goes_stale_in_a_round_trip_and_a_trim_does_not(signal, rest_rtts, is_used):
+    bench = Bench(signal(psn=63, times=1), fabric={"planes": 1}, evs=64, congestion_control="none")
+    bench.write(64 * MTU).run_until(lambda: bench.recovery.evs_skipped)
+    bench.run(rest_rtts * bench.rtt_ps).qp()["cwnd_bytes"] = 100 * MTU
+    signalled, since_ps = bench.sent(psn=63)[0], bench.now_ps
+    bench.write((62 + 2 * is_used) * MTU).finish()
+    assert bool(bench.sent(since_ps=since_ps, ev=signalled.ev)) == is_used
+
+
+@pytest.mark.parametrize("marked", [1, 4])
+def test_skip_lengthens_only_while_one_ev_alone_is_marked(marked):
+    def is_marked(packet):
+        return (packet.ev & 0xFFFF) >> 5 < marked
+
+    bench = Bench(mark(when=is_marked), fabric={"planes": 1}, evs=4, skip_for_max="200us")
+    late = bench.write(6000 * MTU).finish().sent(since_ps=MS)
+    gaps_ps = [b.sent_ps - a.sent_ps for a, b in itertools.pairwise(filter(is_marked, late))]
+    assert 200 * US < max(gaps_ps) < 220 * US if marked == 1 else max(gaps_ps) < 2 * bench.rtt_ps
+
+
+@pytest.mark.parametrize("is_dead", [False, True])
+def test_amid_congestion_only_an_ev_that_goes_on_losing_is_retired(is_dead):
+    crowded = trim(last_hop=True, resent=False, when=lambda packet: packet.psn % 5 == 4)
+    bench = Bench(crowded, fabric={"planes": 1}, evs=8, congestion_control="none")
+    bench.write(MTU).run(US)
+    bench.script.append(drop(path=bench.sent()[0].path, times=1000 if is_dead else 1))
+    bench.write(1000 * MTU).finish()
+    assert bool(bench.recovery.evs_retired) == is_dead
+
+
 def test_one_packet_clears_one_skip_at_most():
-    bench = Bench(mark(times=8), fabric={"planes": 1}, evs=8).write(8 * MTU).finish()
+    bench = Bench(mark(times=8), fabric={"planes": 1}, evs=8, skip_for="0s").write(8 * MTU).finish()
     for left in (8, 7, 6):
         assert bench.evs["skip"] == left
         bench.write(1).finish()
 
 
 def test_a_timeout_retires_the_ev():
-    bench = Bench(CUT).write(1).run(260 * TICK)
+    bench = Bench(CUT, timeout=8).write(1).run(260 * TICK)
     assert (bench.evs, bench.recovery.timeouts) == ({"good": 191, "bad": 1}, 1)
 
 
@@ -197,10 +230,10 @@ def test_an_idle_qp_probes_nothing_until_it_has_work_again():
 
 @pytest.mark.parametrize("floor", [1, 20])
 def test_ev_min_active_keeps_some_evs_through_an_outage(floor):
-    bench = Bench(CUT, evs=32, backup_evs=0, ev_min_active=floor).write(100 * MTU).run(MS)
+    bench = Bench(CUT, evs=32, backup_evs=0, ev_min_active=floor).write(100 * MTU).run(1100 * MS)
     assert bench.evs == {"good": floor, "bad": 32 - floor}
     bench.script.clear()
-    assert bench.finish().run(MS).write(1).run(MS).evs == {"good": 32}
+    assert bench.finish().run(MS).write(1).run(MS).write(100 * MTU).finish().evs == {"good": 32}
 
 
 def test_a_silently_dead_plane_is_left_and_taken_up_again():
@@ -228,9 +261,9 @@ def test_nothing_crosses_a_denied_uplink_or_port_at_either_end(nic):
 
 
 def test_a_qp_with_every_ev_denied_sends_nothing_and_fails_for_want_of_a_path():
-    bench = Bench(fabric={"planes": 1}, exponential_retries=0)
+    bench = Bench(fabric={"planes": 1})
     bench.deny_port(B, 0)
-    bench.write(1).run(5 * MS)
+    bench.write(1).run(9000 * MS)
     assert (bench.log, bench.qp()["failure"]) == ([], records.NO_PATH)
 
 

@@ -56,5 +56,6 @@ def test_every_message_completes_once_and_in_order(seed):
         ]
         bench.write(1, source=nic, to=1 - nic).finish()  # its SACK makes up for any that was lost
         assert -256 < bench.qp(nic, 1 - nic)["inflight_bytes"] <= 0
+    assert bench.recovery.timeouts == 0
     assert bench.traffic.placed == bench.traffic.data
     assert bench.transport.plane_bytes.sum() == bench.traffic.posted_bytes

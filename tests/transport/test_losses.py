@@ -135,11 +135,27 @@ def test_path_order_does_not_trust_a_bitmap_that_was_overtaken():
     assert resent(bench.run(US)) == [0]
 
 
-def test_sacks_get_a_packet_resent_once_and_then_it_is_the_timers_turn():
-    bench = Bench(drop(psn=20, times=2)).write(900 * MTU).finish()
-    _, second, third = bench.sent(psn=20)
-    assert 0 <= third.sent_ps - second.sent_ps - 256 * TICK < TICK
-    assert (resent(bench), counts(bench)) == ([20, 20], (1, 0, 1))
+@pytest.mark.parametrize("mpr", [8, 32])  # found by a tail probe, or by later data
+def test_a_lost_resend_is_found_after_its_margin_and_without_the_timer(mpr):
+    bench = Bench(drop(psn=20, times=3), mpr=mpr, resend_margin="100us").write(6000 * MTU).finish()
+    for before, after in itertools.pairwise(bench.sent(psn=20, resent=True)):
+        assert abs(after.sent_ps - before.sent_ps - 100 * US - bench.rtt_ps) < 3 * US
+    assert (resent(bench), counts(bench), bench.recovery.lost_resends) == ([20] * 3, (1, 0, 0), 2)
+
+
+def test_silence_fails_a_qp_after_8_6_seconds_and_few_packets():
+    bench = Bench(CUT).write(100 * MTU).run(10_000 * MS)
+    assert [error.time_ps for error in bench.completed(A)] == [
+        pytest.approx(8 * 2**20 * TICK, abs=20 * US)
+    ]
+    assert len(bench.sent("tail probe")) < 400
+    assert len(bench.log) < 50_000
+
+
+def test_a_silent_outage_is_outlasted_by_a_quarter_at_most():
+    bench = Bench(CUT).write(100 * MTU).run(300 * MS)
+    bench.script.clear()
+    assert bench.finish(limit_ps=76 * MS).recovery.timeouts == 0
 
 
 def test_tail_probes_find_a_lost_last_packet_before_the_timeout():
@@ -165,8 +181,8 @@ def test_lost_sacks_cost_a_tail_probe_and_no_resend():
 
 
 def test_unanswered_tail_probes_back_off():
-    bench = Bench(CUT, tail_probe_after=f"{8 * TICK}ps").write(1).run(250 * TICK)
-    assert [probe.sent_ps / TICK for probe in bench.sent("tail probe")] == [8, 24, 56, 120, 248]
+    bench = Bench(CUT, tail_probe_after=f"{64 * TICK}ps").write(1).run(400 * TICK)
+    assert [probe.sent_ps / TICK for probe in bench.sent("tail probe")] == [64, 144, 244, 369]
 
 
 def _waits(timeout, linear, exponential):
@@ -216,7 +232,7 @@ def test_a_transport_ack_that_never_comes_uses_up_the_retries():
 )
 def test_trims_count_towards_the_retry_limit_only_if_asked(count_trims, trims, fails):
     settings = {"count_trims": count_trims, "linear_retries": 3, "exponential_retries": 2}
-    bench = Bench(trim(times=trims), **settings).write(1, imm=1).run(5 * MS)
+    bench = Bench(trim(times=trims), **settings).write(1, imm=1).run(100 * MS)
     assert bench.qp()["failure"] == (records.TOO_OFTEN_REFUSED if fails else records.HEALTHY)
     assert len(bench.completed(B)) == (not fails)
     assert (len(resent(bench)), bench.recovery.timeouts) == (trims - fails, 0)

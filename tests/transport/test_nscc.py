@@ -1,5 +1,6 @@
 """The kernel's window against a plain reading of NSCC, after every SACK and NACK."""
 
+import itertools
 import random
 from collections import Counter
 
@@ -25,7 +26,7 @@ class Peer:
     """Answers the oldest packet in flight, and tells the model what it told the NIC."""
 
     def __init__(self, seed, planes):
-        patient = {"loss_margin": "1s", "timeout": 20, "tail_probe_after": "1s", "mpr": 32}
+        patient = {"loss_margin": "1s", "tail_probe_after": "1s", "mpr": 32, "min_window": "100%"}
         self.bench = Bench(CUT, fabric={"planes": planes}, **patient).write(2**30).run(1)
         rtt_ps = self.bench.rtt_ps
         self.model = Nscc(planes * 100e9, rtt_ps, rtt_ps * 3 // 4, MTU)
@@ -90,9 +91,21 @@ def test_an_inferred_loss_takes_one_packet_off_the_window():
 
 
 def test_a_timeout_of_a_whole_window_leaves_one_packet():
-    bench = Bench(CUT).write(1000 * MTU).run(400 * US)
+    bench = Bench(CUT, timeout=8).write(1000 * MTU).run(400 * US)
     assert bench.qp()["cwnd_bytes"] == MTU
     assert [(p.psn, p.sent_ps) for p in bench.sent(resent=True)] == [(0, 256 * TICK)]
+
+
+def test_trims_take_the_window_below_one_packet_and_an_empty_queue_restores_it():
+    bench = Bench(trim(last_hop=True, times=6), fabric={"planes": 1})
+    bench.qp()["cwnd_bytes"] = MTU
+    sent = bench.write(2 * MTU).finish().sent()
+    loaded_ps, round_trips = bench.rtt_ps + bench.settings.target_delay_ps, 1
+    for before, after in itertools.pairwise(sent[:7]):
+        round_trips += 1 / round_trips
+        waited_ps = after.sent_ps - before.sent_ps - bench.rtt_ps
+        assert waited_ps == pytest.approx((round_trips - 1) * loaded_ps, abs=2 * US)
+    assert sent[7].sent_ps - sent[6].sent_ps == pytest.approx(bench.rtt_ps, abs=US)
 
 
 @pytest.mark.parametrize("control", ["nscc", "none"])

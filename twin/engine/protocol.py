@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actors import Steppable
-from twin.engine.reports import Blocked, Full, Report, Waiter
+from twin.engine.reports import Blocked, Full, OpenOp, Report, Waiter
 from twin.engine.results import Captured, FineCounts, PortStats
 from twin.faults.timeline import Transition
 
@@ -34,6 +34,9 @@ class EngineShard(Protocol):
 
     def waiters(self) -> list[Waiter]:
         """What job 0's ranks wait for."""
+
+    def open_ops(self) -> list[OpenOp]:
+        """For each op of job 0 that is under way, the rank that has been in it longest."""
 
     def port_stats(self, count: int) -> list[PortStats]:
         """The ports' counters, with the `count` worst ports by each measure."""

@@ -44,6 +44,21 @@ class Waiter(NamedTuple):
     pieces_missing: int
 
 
+class OpenOp(NamedTuple):
+    """A collective or a transfer that a rank of job 0 has begun and not ended."""
+
+    start_ps: int
+    step: int
+    op: int
+    rank: int
+
+
+def earliest_of_each(*columns: NDArray[Any]) -> list[OpenOp]:
+    """From the fields of many, the one that began first in each op."""
+    rows = np.column_stack(columns)[np.lexsort(columns[::-1])]
+    return [*map(OpenOp._make, rows[np.unique(rows[:, 2], return_index=True)[1]].tolist())]
+
+
 class Blocked(NamedTuple):
     """A port that has data, and may not send it."""
 

@@ -95,6 +95,8 @@ class Packet(Record):
     dmalen: I32
     rcvd_bytes: I32 = same_as("dmalen")
     acked_msn: I32 = same_as("dmalen")
+    stall_ticks: I32 = same_as("dmalen")
+    """In a port-status update: how long its QP will yet be stalled, or NONE if it was not."""
     imm: I32
     echoed_ev: I32 = same_as("imm")
     arrived_psn: I32 = same_as("imm")

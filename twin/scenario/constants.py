@@ -102,6 +102,7 @@ _SPEC = "OCP MRC Specification 1.0"
 _DOCA = "NVIDIA DOCA, DCQCN CC Parameters"
 _DCQCN = f"{_DOCA}; for Pollara, AMD's recommended values, read in NVIDIA's units"
 _ECN = "Cumulus Linux's RoCE profile; for a Tomahawk, SONiC's default lossless profile"
+_PLUGIN = "Microsoft's MRC plugin for NCCL"
 _SPRAYING = ("mrc", "uet")
 
 # fmt: off
@@ -161,12 +162,6 @@ _MULTIPATH = (
             "The same suggests 32, and the MRC API's example has 128."),
     Assumed("transport.sack_threshold", "4KiB", "64KiB", Need.TRAFFIC, None,
             "The specification gives none. The default is uet-htsim's."),
-    Assumed("transport.timeout", "6", "12", Need.LOSS, None,
-            "The default is the MRC API's example."),
-    Assumed("transport.linear_retries", "3", "7", Need.SILENCE, "high",
-            "The default is the MRC API's example, and the most."),
-    Assumed("transport.exponential_retries", "10", "17", Need.SILENCE, "high",
-            "They set the time to failure, which is not published."),
     Assumed("transport.loss_margin", "0.5x", "4x", Need.LOSS, "low",
             "The specification leaves loss detection to the vendor."),
     Published("transport.target_delay", "Ultra Ethernet Specification 1.0, §3.6.13.3"),
@@ -175,6 +170,18 @@ _MULTIPATH = (
 )
 
 _MRC = (
+    Published("transport.timeout", f"{_PLUGIN}: NCCL_MRC_TIMEOUT", under=("mrc",)),
+    Published("transport.linear_retries", f"{_PLUGIN}: the retry count", under=("mrc",)),
+    Assumed("transport.exponential_retries", "0", "7", Need.SILENCE, "high",
+            "The plugin sets none. Seven doubled waits would fail a silent QP after 92 s, not 8.6.",
+            under=("mrc",)),
+    Calibrated("transport.resend_margin", f"{_PAPER}, fig. 16: a third of the rate at 1% loss"),
+    Assumed("transport.remap_time", "50ms", "250ms", Need.NIC_PORT, "low",
+            "The paper's 4 QPs take under 1 s, and a production NIC's 8 to 32 take seconds."),
+    Assumed("transport.remap_limit", "2s", "60s", Need.NIC_PORT, "low",
+            "The paper has a few seconds for many QPs. The default is 32 QPs at 250 ms."),
+    Assumed("transport.min_window", "0.01%", "100%", Need.FULL_QUEUE, None,
+            "UET's NSCC stops at one packet. No MRC NIC's least window is published."),
     Assumed("transport.backup_evs", "0x", "2x", Need.LOSS, None,
             "ConnectX-8 has a backup set, of unpublished size."),
     Assumed("transport.reverse_evs", "1x", "4x", Need.TRAFFIC, None,
@@ -183,8 +190,10 @@ _MRC = (
             "The MRC API has the setting, and no value."),
     Assumed("transport.tail_probe_after", "0.5x", "4x", Need.LOSS, "low",
             "The use of probes is left to the vendor. uet-htsim waits 3 base RTTs."),
-    Assumed("transport.skip_for", "0s", "100us", Need.TRAFFIC, None,
+    Assumed("transport.skip_for", "0x", "8x", Need.TRAFFIC, None,
             "The specification leaves it open: from one turn to several round trips."),
+    Assumed("transport.skip_for_max", "100us", "10ms", Need.TRAFFIC, None,
+            "The default leaves a congested EV untried for as long as a dead one goes unprobed."),
     Assumed("transport.probe_period", "20us", "1ms", Need.LOSS, None,
             "From about a round trip to Clustermapper's period."),
     Assumed("transport.probe_period_max", "100us", "100ms", Need.LOSS, None,
@@ -197,6 +206,12 @@ _MRC = (
 )
 
 _UET = (
+    Assumed("transport.timeout", "6", "12", Need.LOSS, None,
+            "The default outlasts full queues, as uet-htsim's does.", under=("uet",)),
+    Assumed("transport.linear_retries", "3", "7", Need.SILENCE, "high",
+            "The default is the MRC API's example, and the most.", under=("uet",)),
+    Assumed("transport.exponential_retries", "10", "17", Need.SILENCE, "high",
+            "They set the time to failure, which is not published.", under=("uet",)),
     Assumed("transport.header", "64B", "146B", Need.TRAFFIC, "low",
             "From uet-htsim's size to that over IPv6."),
     Assumed("transport.ack", "64B", "122B", Need.TRAFFIC, "low", "Likewise."),

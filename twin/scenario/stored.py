@@ -33,11 +33,19 @@ def _has_dcqcn(section: Section) -> bool:
     return section.get("congestion_control") == "dcqcn"
 
 
+def _has_mrcs_nscc(section: Section) -> bool:
+    return (section.get("kind"), section.get("congestion_control")) == ("mrc", "nscc")
+
+
 ROWS: tuple[Row, ...] = (
     Row("transport", "adaptive_retransmission", False, of_kind("roce")),
     Row("transport", "dcqcn_first_alpha", 1, _has_dcqcn),
     Row("transport", "dcqcn_byte_counter", 0, _has_dcqcn),
     Row("job", "library", "ideal"),
+    Row("transport", "remap_time", "0s", of_kind("mrc")),
+    Row("transport", "resend_margin", "1h", of_kind("mrc")),
+    Row("transport", "min_window", "100%", _has_mrcs_nscc),
+    Row("transport", "skip_for_max", "0s", having("skip_for")),
     Row("job", "parallel.order", "tp-cp-ep-pp-dp", having("model")),
     Row("job", "spare", "part", having("restart_takes")),
 )

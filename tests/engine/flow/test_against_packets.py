@@ -67,7 +67,7 @@ def test_a_transport_setting_reaches_the_flow_model_through_its_close_ups():
     [
         ("down", "20ms", "completed"),
         ("blackhole", "20ms", "completed"),
-        ("down", "3s", "job_failed"),
+        ("down", "10s", "job_failed"),
     ],
 )
 def test_a_lost_nic_gets_the_same_verdict(kind, lasts, status):
@@ -195,7 +195,7 @@ def test_adaptive_infiniband_waits_out_its_timeout_after_a_short_flap():
 
 
 def test_small_messages_to_a_lost_nic_fail_the_job_too():
-    fault = {"kind": "blackhole", "target": "nic3", "at": "500us", "for": "5s"}
+    fault = {"kind": "blackhole", "target": "nic3", "at": "500us", "for": "10s"}
     shape = {"gpus": 64, "fabric": {"planes": 8, "gpus_per_t0": 32}}
     packet, hybrid = both(
         COMPUTE, {"op": "all_to_all", "size": "1MB"}, steps=6, faults=[fault], **shape

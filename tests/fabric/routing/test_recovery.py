@@ -7,7 +7,7 @@ from tests.sim import MS, US
 
 RING = {"op": "all_reduce", "size": "60kB"}
 TRANSPORTS = {
-    "ecmp": {"routing": "ecmp"},
+    "ecmp": {"routing": "ecmp", "remap_time": "0s"},  # so that only routing takes time
     "uet": {"kind": "uet"},
     "roce": {"kind": "roce"},
     "infiniband": {"kind": "infiniband"},

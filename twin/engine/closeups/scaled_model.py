@@ -47,11 +47,12 @@ def _renumbered(gpus: Numbers, fabric: Multiplane) -> tuple[Numbers, int]:
 
 def alone(scenario: Scenario, key: Hashable, steps: int | None) -> Scenario:
     """The scenario without its faults and jobs. Its seed comes from its own and the key, unless the
-    seed decides the paths."""
+    seed decides the paths. Remaps turn on the real job's QPs, and are left to `remaps`."""
     update: dict[str, Any] = {
         "workload": Workload(steps=steps or _ENDLESS),
         "other_jobs": {},
         "faults": (),
+        "transport": scenario.transport.without_remaps(),
     }
     if sprays(scenario.transport):
         update["seed"] = zlib.crc32(repr((scenario.seed, key)).encode())

@@ -9,6 +9,7 @@ from twin.engine.closeups.baselines import Baselines
 from twin.engine.closeups.calibrator import Calibrator
 from twin.engine.closeups.fault_tracker import FaultTracker
 from twin.engine.closeups.outages import Outages
+from twin.engine.closeups.remaps import Remaps
 from twin.engine.closeups.timeouts import Timeouts
 from twin.engine.flow import entries
 from twin.engine.flow.capacity.model import Connections
@@ -32,7 +33,11 @@ class HybridShard(FlowShard):
         self._faults = FaultTracker(self.built, program, scenario.fabric.topology, calibrator)
         self._outages = Outages(self.model, calibrator)
         self._timeouts = Timeouts(self.model, scenario.transport)
+        self._remaps = Remaps(scenario.engine_config, program, self.built)
         self._changed_ps = 0
+
+    def _next_change_ps(self) -> int:
+        return min(super()._next_change_ps(), self._remaps.release_ps)
 
     def _handle(self, why: int) -> None:
         if why == entries.POOL_FULL:
@@ -66,6 +71,7 @@ class HybridShard(FlowShard):
         self.model.impacts["lost"] = 0
         cuts = super()._change_capacities()
         self._faults.index()
+        self._remaps.settle(self.model.now_ps)
         self._outages.update(cuts)
         return cuts
 
@@ -74,11 +80,18 @@ class HybridShard(FlowShard):
             self._faults.begin(change, self.capacity)
         else:
             self._faults.end(change)
+        self._remaps.note(change)
         super()._apply(change)
+
+    def launch(self, job: int, first_step: int, last_step: int, now_ps: int) -> None:
+        super().launch(job, first_step, last_step, now_ps)
+        if now_ps:
+            self._remaps.launch(job, now_ps)
 
     def halt(self, job: int, now_ps: int) -> None:
         super().halt(job, now_ps)
         self._faults.forget(job)
+        self._remaps.halt(job)
         self._outages.give_up(job)
         self._outages.update(self.capacity.connect(self.built))
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from twin.engine.driver import stalls
 from twin.engine.driver.faults import FaultFeed
-from twin.engine.reports import QpFailure, Waiter
+from twin.engine.reports import OpenOp, QpFailure, Waiter
 from twin.engine.results import Event
 from twin.scenario import Scenario, format_time
 from twin.transport.nic import records
@@ -38,12 +38,15 @@ def qp_failure(failure: QpFailure, scenario: Scenario, faults: FaultFeed) -> Eve
 def stall(
     now_ps: int,
     timeout_ps: int,
+    overdue: OpenOp | None,
     waiters: Sequence[Waiter],
     program: Program,
     faults: FaultFeed,
 ) -> Event:
-    message = (
-        f"The job stalled at {format_time(now_ps - timeout_ps)} and made no progress for "
-        f"{format_time(timeout_ps)}: {stalls.explain(waiters, program)}. " + faults.in_force()
-    )
+    since, timeout = format_time(now_ps - timeout_ps), format_time(timeout_ps)
+    what = f"The job stalled at {since} and made no progress for {timeout}"
+    if overdue:
+        op = f"{program.nodes[overdue.op].name} of step {overdue.step}"
+        what = f"The job stalled in {op}, where rank {overdue.rank} spent {timeout} from {since}"
+    message = f"{what}: {stalls.explain(waiters, program)}. {faults.in_force()}"
     return Event(now_ps, "stall", message, {"waiting_ranks": len(waiters)})

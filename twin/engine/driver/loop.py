@@ -20,6 +20,7 @@ from twin.engine.driver.faults import FaultFeed
 from twin.engine.driver.restarts import Restarts
 from twin.engine.driver.skipping import Skipper
 from twin.engine.driver.step_collector import StepCollector
+from twin.engine.driver.watchdog import Watchdog
 from twin.engine.packet.capture import Merger, Watch
 from twin.engine.protocol import Engine, EngineShard, PacketLevelShard
 from twin.engine.reports import QpFailure, Report
@@ -68,7 +69,7 @@ class Driver:
             self._mapper = Controller(scenario.fabric.topology, scenario.clustermapper)
         self._duration_ps = scenario.workload.duration_ps or NEVER
         self._is_in_last_step = False
-        self._timeout_ps = scenario.workload.timeout_ps
+        self._watchdog = Watchdog(scenario.workload.timeout_ps, program)
         self._can_deadlock = scenario.transport.is_lossless and scenario.fidelity == "packet"
         self._look_ps = deadlocks.QUIET_PS if self._can_deadlock else NEVER
 
@@ -81,6 +82,7 @@ class Driver:
 
     def amend(self, scenario: Scenario) -> None:
         self._faults.amend(scenario, self.now_ps)
+        self._watchdog.expect_events(self.now_ps)
         self.group.call(EngineShard.forget_faults, self.now_ps)
 
     def run(self) -> Generator[Update, None, Outcome]:
@@ -106,7 +108,7 @@ class Driver:
         return self._mapper.next_ps if self._mapper else NEVER
 
     def _limit_ps(self) -> int:
-        own_ps = min(self._timeout_ps, self._look_ps)
+        own_ps = min(self._watchdog.look_ps, self._look_ps)
         if self._restarts.is_down:
             has_others = bool(self._scenario.other_jobs)
             own_ps = self._restarts.next_look_ps(self.now_ps if has_others else NEVER)
@@ -136,8 +138,7 @@ class Driver:
                     for each in some
                 ]
             )
-        progress_ps = max(self._restarts.resumed_ps, *(r.progress_ps for r in self._reports))
-        self._timeout_ps = min(progress_ps + self._scenario.workload.timeout_ps, NEVER - 1)
+        self._watchdog.note(self._reports, self._restarts.resumed_ps)
 
     def _settle(self, time_ps: int, goes_on: bool) -> None:
         """The last round may have gone past that time, by an amount that depends on the sharding.
@@ -200,7 +201,7 @@ class Driver:
             EngineShard.launch, 0, self._collector.steps, self._skipper.last_step, self.now_ps
         )
         self._restarts.resumed_ps = self.now_ps
-        self._timeout_ps = self.now_ps + self._scenario.workload.timeout_ps
+        self._watchdog.restart(self.now_ps)
 
     def _done_ps(self) -> int | None:
         if self._status.unfinished or self._restarts.is_down:
@@ -219,15 +220,18 @@ class Driver:
         is_running = self._status.unfinished and not self._restarts.is_down
         if is_running and self.now_ps >= self._look_ps and (end := self._look()):
             return end
-        if not is_running or self.now_ps < self._timeout_ps:
+        next_ps = min(self._status.next_ps, self._faults.horizon_ps, self._review_ps)
+        if not (is_running and self._watchdog.goes_off(self.group, self.now_ps, next_ps)):
             return None
         if end := self._deadlock():
             return end
         self._events += self._faults.events_before(self.now_ps)
         waiters = [waiter for some in self.group.call(EngineShard.waiters) for waiter in some]
-        timeout_ps = self._scenario.workload.timeout_ps
-        stall = failures.stall(self.now_ps, timeout_ps, waiters, self._program, self._faults)
-        return self._kill(0, stall)
+        timeout_ps, overdue = self._scenario.workload.timeout_ps, self._watchdog.overdue
+        return self._kill(
+            0,
+            failures.stall(self.now_ps, timeout_ps, overdue, waiters, self._program, self._faults),
+        )
 
     def _handle_qp_failure(self, failure: QpFailure, count: int) -> _End | None:
         self._settle(failure.time_ps, goes_on=failure.job > 0 or self._restarts.is_allowed)
@@ -238,7 +242,7 @@ class Driver:
         return self._kill(failure.job, failures.qp_failure(failure, self._scenario, self._faults))
 
     def _look(self) -> _End | None:
-        quiet_ps = self.now_ps - (self._timeout_ps - self._scenario.workload.timeout_ps)
+        quiet_ps = self.now_ps - self._watchdog.progress_ps
         self._look_ps = self.now_ps + max(deadlocks.QUIET_PS - quiet_ps, quiet_ps)
         return self._deadlock() if quiet_ps >= deadlocks.QUIET_PS else None
 
@@ -281,7 +285,7 @@ class Driver:
             EngineShard.launch, 0, first_step, self._restarts.last_step(first_step), now_ps
         )
         self._skipper.launched(now_ps, self._restarts.last_step(first_step))
-        self._timeout_ps = now_ps + self._scenario.workload.timeout_ps
+        self._watchdog.restart(now_ps)
         self._look_ps = max(self._look_ps, now_ps + deadlocks.QUIET_PS)
 
     def _end(self) -> _End | None:

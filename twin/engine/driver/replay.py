@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from twin.engine import plan
 from twin.engine.driver.step_collector import StepCollector
+from twin.engine.driver.watchdog import Watchdog
 from twin.engine.protocol import Engine, EngineShard
 from twin.engine.reports import Report
 from twin.engine.results import CollectiveResult, Step
@@ -99,19 +100,20 @@ class Replayer:
         return self._follow()
 
     def _follow(self) -> Replay:
-        replay, progress_ps = Replay(), self._now_ps
+        replay, began_ps = Replay(), self._now_ps
+        watchdog = Watchdog(self._scenario.workload.timeout_ps, self._program)
+        watchdog.restart(began_ps)
         while True:
-            stall_ps = min(progress_ps + self._scenario.workload.timeout_ps, NEVER - 1)
-            if self._now_ps >= stall_ps:
-                return replace(replay, has_failed=True)
-            standing = self._shards.run_until(stall_ps, _ROUNDS, True)
+            standing = self._shards.run_until(watchdog.look_ps, _ROUNDS, True)
             reports = self._shards.call(EngineShard.report)
             self._now_ps = standing.now_ps
             self._take(reports, replay)
-            progress_ps = max(progress_ps, *(report.progress_ps for report in reports))
+            watchdog.note(reports, began_ps)
             failed = {report.failure.job for report in reports if report.failure}
             if 0 in failed or not standing.unfinished:
                 return replace(replay, has_failed=0 in failed)
+            if watchdog.goes_off(self._shards, self._now_ps, standing.next_ps):
+                return replace(replay, has_failed=True)
             for job in failed:
                 self._shards.call(EngineShard.halt, job, self._now_ps)
 

@@ -20,7 +20,7 @@ from twin.engine.flow.corrections import Corrections
 from twin.engine.flow.counters import FlowCounters
 from twin.engine.flow.port_stats import PortStatsEstimator
 from twin.engine.flow.state import COMPUTE, MOVING, RUNNING
-from twin.engine.reports import QpFailure, Report, Waiter, merged
+from twin.engine.reports import OpenOp, QpFailure, Report, Waiter, earliest_of_each, merged
 from twin.engine.results import FineCounts, PortStats
 from twin.faults.timeline import Transition
 from twin.jit import NEVER, NONE
@@ -71,7 +71,7 @@ class FlowShard:
         last_event = min(first_event + max_rounds * _EVENTS_PER_ROUND, NEVER)
         while self.now_ps < time_ps and not (stop_when_done and self._is_over()):
             failure = self._next_failure()
-            change_ps = self._changes[0].time_ps if self._changes else NEVER
+            change_ps = self._next_change_ps()
             limit_ps = min(time_ps, change_ps, failure.time_ps if failure else NEVER)
             why = entries.REACHED
             if limit_ps > model.now_ps:
@@ -91,7 +91,16 @@ class FlowShard:
                 self._fail(failure)
         rounds = min(max_rounds, (model.events - first_event) // _EVENTS_PER_ROUND)
         unfinished = int(model.jobs["unfinished"][0])
-        return GroupStatus(self.now_ps, self.now_ps, unfinished, bool(self._failures), rounds)
+        return GroupStatus(self.now_ps, self._next_ps(), unfinished, bool(self._failures), rounds)
+
+    def _next_change_ps(self) -> int:
+        return self._changes[0].time_ps if self._changes else NEVER
+
+    def _next_ps(self) -> int:
+        model = self.model
+        event_ps = int(model.timers.heap["time_ps"][0]) if model.timers.count else self.now_ps
+        is_busy = model.ready_count or model.dirty_resource_count or model.dirty_stream_count
+        return self.now_ps if is_busy else max(self.now_ps, min(event_ps, self._next_change_ps()))
 
     def _is_over(self) -> bool:
         return bool(self._failures) or self.model.jobs["unfinished"][0] == 0
@@ -181,9 +190,7 @@ class FlowShard:
         streams = model.streams[(model.streams["state"] == MOVING) & (model.streams["rate"] > 0)]
         if not (model.bundles["job"][model.flows["bundle"][streams["flow"]]] == 0).any():
             return 0
-        event_ps = int(model.timers.heap["time_ps"][0]) if model.timers.count else self.now_ps
-        change_ps = self._changes[0].time_ps if self._changes else NEVER
-        return max(self.now_ps, min(event_ps, change_ps))
+        return self._next_ps()
 
     def waiters(self) -> list[Waiter]:
         """The running tasks of job 0, each cohort named by its first rank."""
@@ -193,6 +200,14 @@ class FlowShard:
         columns = cohorts["step"], ops, model.members[cohorts["first_member"]]
         rows = np.column_stack([*columns, model.ops["kind"][ops] != COMPUTE])[cohorts["job"] == 0]
         return [Waiter(step, op, rank, (), waits) for step, op, rank, waits in rows.tolist()]
+
+    def open_ops(self) -> list[OpenOp]:
+        model = self.model
+        tasks = model.tasks[model.tasks["state"] == RUNNING]
+        cohorts, ops = model.cohorts[tasks["cohort"]], model.places["op"][tasks["place"]]
+        columns = tasks["start_ps"], cohorts["step"], ops, model.members[cohorts["first_member"]]
+        is_watched = (cohorts["job"] == 0) & (model.ops["kind"][ops] != COMPUTE)
+        return earliest_of_each(*(column[is_watched] for column in columns))
 
     def port_stats(self, count: int) -> list[PortStats]:
         return [self._port_stats.port_stats(count)]

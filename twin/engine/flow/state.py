@@ -96,6 +96,8 @@ class Bundle(Record):
     """If it is private: when it has sent all that it was given."""
     blocked_ps: I64
     """Since when it has been both cut and needed, or NEVER."""
+    held_ps: I64
+    """Until when it stands still, since NICs are remapping its QPs."""
     connections: I64
     """Those that cross the fabric, each direction counted."""
     first_rank: I32

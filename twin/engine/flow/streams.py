@@ -64,9 +64,11 @@ def _alone_ps(model: Model, stream: Stream) -> float:
 @inline
 def _start_moving(model: Model, index: int, alone_ps: float) -> None:
     stream = model.streams[index]
-    note_need(model, model.bundles[model.flows[stream.flow].bundle])
+    bundle = model.bundles[model.flows[stream.flow].bundle]
+    note_need(model, bundle)
     slowed_ps = alone_ps + stream.slowdown * (alone_ps + stream.tail_ps)
-    maxmin.set_top_rate(model, index, 1 / slowed_ps if alone_ps < math.inf else 0.0)
+    moves = alone_ps < math.inf and bundle.held_ps <= model.now_ps
+    maxmin.set_top_rate(model, index, 1 / slowed_ps if moves else 0.0)
 
 
 @kernel

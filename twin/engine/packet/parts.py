@@ -217,6 +217,8 @@ class NicPart:
             raise ValueError(f"job {job} cannot be launched while it runs")
         if self.payloads:
             self.payloads.refill(job, first_step)
+        nics = self.transport.nics
+        nics["connected_ps"][(nics["job"] == job) & (nics["connected_ps"] == NEVER)] = now_ps
         endpoints.launch(self.state, job, first_step, last_step, now_ps)
         self._alarm_ps = min(self._alarm_ps, now_ps)
 

@@ -8,7 +8,17 @@ import numpy as np
 from twin.engine.packet.parts import NicPart, SwitchPart
 from twin.engine.packet.ranks.lines import HELD, WAITING
 from twin.engine.packet.ranks.state import COMPUTE, RUNNING, Ending
-from twin.engine.reports import Blocked, Counters, Full, QpFailure, Report, Waiter, merged
+from twin.engine.reports import (
+    Blocked,
+    Counters,
+    Full,
+    OpenOp,
+    QpFailure,
+    Report,
+    Waiter,
+    earliest_of_each,
+    merged,
+)
 from twin.fabric.flow_control.pfc_credits import BLOCK_BYTES, CREDITS, OFF, PFC
 from twin.fabric.switch.state import Switches
 from twin.jit import NEVER, NONE
@@ -75,6 +85,15 @@ def waiters(part: NicPart) -> list[Waiter]:
         for rank, op, missing in waiting[["rank", "op", "receives_left"]].tolist()
         for peers in [tuple(sorted(unanswered.get(rank, ())))]
     ]
+
+
+def open_ops(part: NicPart) -> list[OpenOp]:
+    tasks, ranks = part.ranks.tasks[:], part.ranks.ranks[:]
+    is_watched = (ranks["is_running"] != 0) & (ranks["job"] == 0)
+    tasks = tasks[(tasks["state"] == RUNNING) & is_watched[tasks["rank"]]]
+    tasks = tasks[part.ranks.ops["pattern"][tasks["op"]] != COMPUTE]
+    steps, gpus = ranks["step"][tasks["rank"]], part.nics.start + tasks["rank"]
+    return earliest_of_each(tasks["start_ps"], steps, tasks["op"], gpus)
 
 
 def blockages(switches: Switches) -> list[Blocked | Full]:

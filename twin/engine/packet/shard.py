@@ -14,7 +14,7 @@ from twin.engine.packet import capture, endpoints, reporting
 from twin.engine.packet.partition import Partition
 from twin.engine.packet.parts import NicPart, SwitchPart, declare_kernels
 from twin.engine.packet.router import Router, wire_dtype
-from twin.engine.reports import Blocked, Full, Report, Waiter
+from twin.engine.reports import Blocked, Full, OpenOp, Report, Waiter
 from twin.engine.results import Captured, FineCounts, PortStats
 from twin.fabric import conditions
 from twin.fabric.outbox import Outbox
@@ -231,6 +231,9 @@ class PacketShard:
 
     def waiters(self) -> list[Waiter]:
         return reporting.waiters(self.nics) if self.nics else []
+
+    def open_ops(self) -> list[OpenOp]:
+        return reporting.open_ops(self.nics) if self.nics else []
 
     def blockages(self) -> list[Blocked | Full]:
         return reporting.blockages(self.switches.state) if self.switches else []

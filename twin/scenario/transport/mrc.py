@@ -5,17 +5,19 @@ from typing import Annotated, ClassVar, Literal, Self
 from twin.scenario.fabric.section import Fabric
 from twin.scenario.frames import DATA_OVERHEAD_BYTES, SRH_BYTES
 from twin.scenario.model import DERIVED
-from twin.scenario.notation import boolean, integer, time
+from twin.scenario.notation import boolean, fraction, integer, time
 from twin.scenario.policies import EV_TABLE
 from twin.scenario.problems import Problems
 from twin.scenario.transport.multipath import MultipathSettings
-from twin.units import MS, TIME, US
+from twin.topology.graph import Numbers
+from twin.units import MINUTE, MS, SECOND, TIME, US
 
 _OUTER_HEADER_BYTES = 40
 _SRH_USIDS = 6
+_RESEND_MARGIN_PS = 500 * US
 _EV_TABLE_KEYS = (
     *("backup_evs", "ev_min_active", "skip_for_ps", "probe_period_ps", "probe_period_max_ps"),
-    *("probe_successes", "retire_after_failed_probes"),
+    *("probe_successes", "retire_after_failed_probes", "skip_for_max_ps"),
 )
 
 
@@ -42,10 +44,18 @@ class MrcSettings(MultipathSettings):
     """Whether NACKs, for trims and for anything else, count towards the retry limit."""
     tail_probe_after_ps: Annotated[int, time(1)] = DERIVED
     """The silence after which a sender asks for a SACK. By default 2 base RTTs. Assumed."""
-    skip_for_ps: Annotated[int, time()] = 0
-    """How long an EV stays in SKIP after a congestion signal; it misses one turn at
-    least. Assumed.
-    """
+    resend_margin_ps: Annotated[int, time(1)] = DERIVED
+    """As `loss_margin`, for a packet that was sent again. By default 500us, or `loss_margin` if
+    that is longer. Calibrated to figure 16 of the MRC paper, at 1% loss."""
+    min_window: Annotated[float, fraction(0.0001)] = 0.001
+    """NSCC's least window, as a share of one packet. Below 100% a QP waits for round trips between
+    its packets. Assumed."""
+    skip_for_ps: Annotated[int, time()] = DERIVED
+    """How long an EV stays in SKIP after a congestion signal. By default a base RTT. With 0 it
+    misses one turn, as in the specification's example. Assumed."""
+    skip_for_max_ps: Annotated[int, time()] = MS
+    """The longest SKIP, to which it doubles while one EV alone is congested again and again.
+    Assumed."""
     probe_period_ps: Annotated[int, time(US)] = 50 * US
     """The first interval between probes of a retired EV; at least a base RTT is kept. Assumed."""
     probe_period_max_ps: Annotated[int, time(US)] = MS
@@ -56,6 +66,11 @@ class MrcSettings(MultipathSettings):
     """Unanswered probes after which an EV is given up for good. By default it never is."""
     port_status_delay_ps: Annotated[int, time()] = 0
     """The time a NIC takes to tell its peers that one of its ports changed. Assumed."""
+    remap_time_ps: Annotated[int, time(0, 10 * MINUTE)] = 100 * MS
+    """The time that firmware takes over each QP, at both ends, when a NIC port goes or returns. The
+    QP stalls until its turn is over. 0 gives an ideal NIC. Assumed."""
+    remap_limit_ps: Annotated[int, time(1, 10 * MINUTE)] = 8 * SECOND
+    """The longest that a NIC takes over all its QPs. More than fit go in batches. Assumed."""
     usids_per_address: Annotated[int, integer(2, 6)] = 6
     """The uSIDs that one SRv6 address holds; the rest of a path goes into an SRH."""
 
@@ -75,6 +90,21 @@ class MrcSettings(MultipathSettings):
     def recovery_ps(self) -> int:
         return min(super().recovery_ps, self.tail_probe_after_ps + self.loss_margin_ps)
 
+    @property
+    def has_remaps(self) -> bool:
+        return self.remap_time_ps > 0
+
+    @property
+    def remap_batches(self) -> int:
+        return min(self.remap_limit_ps // max(1, self.remap_time_ps), 2**31)
+
+    def remap_ps(self, turns: Numbers, qps: Numbers) -> Numbers:
+        batch_qps = -(-qps // self.remap_batches)
+        return -(-turns // batch_qps) * self.remap_time_ps
+
+    def without_remaps(self) -> Self:
+        return self.model_copy(update={"remap_time_ps": 0})
+
     def overhead_over(self, links: int) -> int:
         """SRv6 takes an outer header, a uSID for each link, and an SRH if those are too many."""
         if not self.is_source_routed:
@@ -85,6 +115,10 @@ class MrcSettings(MultipathSettings):
         needs = super().needs()
         if not self.is_source_routed:
             needs["usids_per_address"] = "`routing: srv6`"
+        if self.remap_time_ps == 0:
+            needs["remap_limit_ps"] = "a remap_time"
+        if self.congestion_control == "none":
+            needs["min_window"] = "congestion_control: nscc"
         if self.path_choice not in (EV_TABLE, DERIVED):
             needs |= dict.fromkeys(_EV_TABLE_KEYS, f"`path_choice: {EV_TABLE}`")
         return needs
@@ -95,6 +129,11 @@ class MrcSettings(MultipathSettings):
             backup_evs=self._by_planes("backup_evs", 64, fabric.planes, problems)
             * transport.retires_evs,
             reverse_evs=self._by_planes("reverse_evs", 8, fabric.planes, problems),
+            skip_for_ps=fabric.base_rtt_ps(self.mtu_bytes),
+            timeout=20,
+            exponential_retries=0,
+            resend_margin_ps=max(_RESEND_MARGIN_PS, transport.loss_margin_ps),
+            remap_limit_ps=max(self.remap_limit_ps, self.remap_time_ps),
             tail_probe_after_ps=2 * fabric.base_rtt_ps(self.mtu_bytes),
             probe_period_ps=min(self.probe_period_ps, self.probe_period_max_ps),
             probe_period_max_ps=max(self.probe_period_ps, self.probe_period_max_ps),
@@ -117,6 +156,8 @@ class MrcSettings(MultipathSettings):
             refuse("count_trims", "has no effect without fabric.trimming")
         if self.ev_min_active > self.evs:
             refuse("ev_min_active", f"must be at most evs, {self.evs}")
+        if self.remap_limit_ps < self.remap_time_ps:
+            refuse("remap_limit", f"must be at least remap_time, {TIME.write(self.remap_time_ps)}")
         if self.probe_period_max_ps < self.probe_period_ps:
             period = TIME.write(self.probe_period_ps)
             refuse("probe_period_max", f"must be at least probe_period, {period}")

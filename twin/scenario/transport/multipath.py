@@ -45,12 +45,15 @@ class MultipathSettings(TransportSettings):
     """WriteImm requests that a QP may have in flight. Assumed."""
     sack_threshold_bytes: Annotated[int, size(1, GIB)] = 16 * KIB
     """The data that a receiver takes in before it sends a SACK unasked. Assumed."""
-    timeout: Annotated[int, Notation(_read_timeout, _EXPONENT.schema)] = 8
-    """The retransmission timeout, as the n in 1.024us x 2^n. Assumed."""
+    timeout: Annotated[int, Notation(_read_timeout, _EXPONENT.schema)] = DERIVED
+    """The retransmission timeout, as the n in 1.024us x 2^n. MRC's is by default 20, or 1.07s, as
+    its NCCL plugin sets it. UET finds a lost tail only by this timer, and 8, or 262us, is assumed.
+    """
     linear_retries: Annotated[int, integer(0, 7)] = 7
-    """Retries that each wait one timeout. Assumed."""
-    exponential_retries: Annotated[int, integer(0, 25)] = 12
-    """Further retries, each waiting twice as long as the last; 25 never gives up. Assumed."""
+    """Retries that each wait one timeout. The default is that of MRC's NCCL plugin."""
+    exponential_retries: Annotated[int, integer(0, 25)] = DERIVED
+    """Further retries, each waiting twice as long as the last; 25 never gives up. By default MRC
+    has none, since its plugin sets none, and 12 are assumed for UET."""
     loss_margin_ps: Annotated[int, time(1)] = DERIVED
     """How much later a delivered packet must have been sent for a missing one to count as lost. By
     default the time to drain a full data queue (of a shared buffer, 5 plane BDPs at most) at each

@@ -12,6 +12,7 @@ from twin.scenario.model import DERIVED, SettingsModel
 from twin.scenario.notation import choice, integer, size, time
 from twin.scenario.policies import Plugin
 from twin.scenario.problems import Problems
+from twin.topology.graph import Numbers
 from twin.units import GIB, MS, SIZE, US
 
 Mode = Literal["srv6", "ecmp", "structured", "static", "adaptive"]
@@ -119,6 +120,19 @@ class TransportSettings(SettingsModel):
     def long_timeout_ps(self) -> int:
         """The timeout that such a loss must wait out, or 0 if the QP tries again soon."""
         return 0
+
+    @property
+    def has_remaps(self) -> bool:
+        """Whether QPs stall when a NIC port goes or returns."""
+        return False
+
+    def remap_ps(self, turns: Numbers, qps: Numbers) -> Numbers:
+        """How long a change of a port stalls the QPs with those turns, from 1, on NICs with so many
+        QPs."""
+        return 0 * turns
+
+    def without_remaps(self) -> Self:
+        return self
 
     @property
     def switch_settings(self) -> dict[str, float]:

@@ -41,4 +41,5 @@ class UetSettings(MultipathSettings):
             problems.add(
                 ("transport", "path_choice"), f"{EV_TABLE} needs the probes of `kind: mrc`"
             )
-        return super().resolved(fabric, problems).with_defaults(path_choice="mixed")
+        transport = super().resolved(fabric, problems)
+        return transport.with_defaults(path_choice="mixed", timeout=8, exponential_retries=12)

@@ -51,7 +51,8 @@ class Workload(LibraryKeys, PlacementKeys, Training):
     duration_ps: Annotated[int | None, time(1)] = None
     """In place of `steps`: the time to run for. The step under way then is finished."""
     timeout_ps: Annotated[int, time(1)] = 10 * MINUTE
-    """The simulated time without any progress after which the job fails as stalled."""
+    """The watchdog: the job fails as stalled if a rank is so long in one collective, however slowly
+    that moves, or if nothing at all moves for so long. Compute may take longer."""
     checkpoint_every_ps: Annotated[int | None, time(1)] = None
     """How often the job saves its state. It goes with `restart_takes`."""
     restart_takes_ps: Annotated[int | None, time(MS)] = None

@@ -1,6 +1,7 @@
 """Collectives of 64 ranks, with random loss at every NIC."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from twin.study.validation.rows import (
     GBPS,
@@ -34,7 +35,10 @@ def all_reduce_loss(runner: ScenarioRunner) -> Iterator[Row]:
         yield unjudged(f"Bus bandwidth, {size}, no loss", _AGAINST_ROCE, GBPS.show(clean[size]))
     small, large = (percent_below(_bus_gbps(runner, size, "0.1%"), clean[size]) for size in clean)
     quantity = "Bandwidth lost at 0.1% loss"
-    yield under(f"{quantity}, {_LARGE}", "barely any", large, PERCENT, SMALL_EFFECT)
+    yield under(f"{quantity}, {_LARGE}", "barely any", large, PERCENT, SMALL_EFFECT).if_missed(
+        "The ring waits `resend_margin` for each resend that is lost too, and that is fitted to "
+        "the figure at 1% loss."
+    )
     yield holds(
         f"{quantity}, {_SMALL}",
         "more than when large",
@@ -43,13 +47,12 @@ def all_reduce_loss(runner: ScenarioRunner) -> Iterator[Row]:
         "over the row above",
     )
     kept = 100 * _bus_gbps(runner, _LARGE, "1%") / clean[_LARGE]
-    yield near(
+    row = near(
         f"Bandwidth kept at 1% loss, {_LARGE}", "about a third", kept, PERCENT, 100 / 3, LOOSELY
-    ).if_missed(
-        "The ring waits for each lost packet, so the result turns on how soon a loss is found. The "
-        "twin finds most from SACKs, without a timeout. Pollara's loss detection and timers are "
-        "not published, and nothing was fitted to this figure. Under heavy loss on all paths, "
-        "take the twin as optimistic."
+    )
+    yield replace(row, is_calibration=True).noting(
+        "The ring waits for each lost packet, and longest for a lost resend. How Pollara finds one "
+        "is not published, so `resend_margin` is fitted to this figure."
     )
 
 

@@ -9,7 +9,9 @@ from twin.study.validation.rows import (
     NO_EFFECT,
     PERCENT,
     SMALL_EFFECT,
+    FigureUnit,
     Row,
+    holds,
     near,
     percent_below,
     under,
@@ -20,7 +22,7 @@ from twin.units import MS
 _SETTLING_PS = MS
 _EVEN_GBPS = 55
 """A seventh of what a 400 Gb/s link carries."""
-_LONG_SKIP = "250us"
+_NEAR_THE_WIRE = 1.3
 _FIRST_PATH = "p0-t0-0/p0-t1-0"
 
 
@@ -30,13 +32,9 @@ def path_collision(runner: ScenarioRunner) -> Iterator[Row]:
     window = forced_ps + _SETTLING_PS, trial.first_finish_ps
     on_shared_path = runner.run(watch=[_FIRST_PATH]).sent(0, *window)
     staying = 100 * len(on_shared_path) / len(trial.sent(0, *window))
-    longer = runner.run({"transport.skip_for": _LONG_SKIP}, watch=["nic5"])
-    longer_gbps = longer.arriving_gbps(2, window[0], longer.first_finish_ps)
     why = (
-        "A mark makes an EV miss one turn, as in the specification's example, so with two EVs "
-        "flow 1 keeps returning to the shared path, and flow 2 gives way. The hardware probably "
-        f"holds a marked EV back for longer. With `skip_for: {_LONG_SKIP}` flow 2 keeps "
-        f"{GBPS.show(longer_gbps)}, but that is not the default, since it slows permutations."
+        "Flow 1 returns to the shared path whenever its EV's SKIP ends, and flow 2 gives way for a "
+        "while. How long real NICs hold a marked EV back is not published."
     )
     yield under(
         "Flow 1's packets left on the shared path", "it moves", staying, PERCENT, SMALL_EFFECT
@@ -52,6 +50,21 @@ def incast(runner: ScenarioRunner) -> Iterator[Row]:
     for qps in (1, 8):
         changes: dict[str, object] = {"transport.qps_per_peer": qps}
         yield from _incast(runner, changes, f"{qps} QP{'s' * (qps > 1)}")
+
+
+def huge_incast(runner: ScenarioRunner) -> Iterator[Row]:
+    trial = runner.run()
+    transport, fabric = trial.scenario.transport, trial.scenario.fabric
+    overhead_bytes = transport.overhead_over(fabric.topology.longest_path_links)
+    wire_bytes = sum(
+        flow.size_bytes + -(-flow.size_bytes // transport.mtu_bytes) * overhead_bytes
+        for flow in trial.flows
+    )
+    times = trial.end_ps / fabric.wire_time_ps(wire_bytes)
+    quantity = f"Time to drain {len(trial.flows):,} senders, over the wire time"
+    yield under(quantity, "near 1", times, FigureUnit("", 2), _NEAR_THE_WIRE)
+    retired = trial.totals.recovery["evs_retired"]
+    yield holds("Healthy EVs retired", "none", str(retired), retired == 0, "none")
 
 
 def _shares(trial: Trial) -> list[float]:

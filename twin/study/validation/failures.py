@@ -21,13 +21,14 @@ from twin.study.validation.rows import (
     near,
     percent_below,
     under,
-    unjudged,
 )
 from twin.study.validation.runner import ScenarioRunner, Trial, Unmeasurable, gbps
 from twin.units import MS, US
 
 _BYPASS_US = 100
 _SETTLING_PS = MS
+_VISIBLE_MS = 20
+"""A tenth of one of the samples in the paper's plots."""
 
 
 def _loss(trial: Trial, from_ps: int, until_ps: int) -> float:
@@ -174,13 +175,16 @@ def nic_links_down(runner: ScenarioRunner) -> Iterator[Row]:
     published = f"follows the live links: {GBPS.show(share)} with {live}"
     yield near(quantity, published, rate, GBPS, share, SMALL_EFFECT)
 
-    stall_ps = max(_stall_ps(trial, changes, time_ps) for time_ps in failures)
-    yield unjudged(
-        "Longest stall at a failure", "under 1 s", MICROSECONDS.show(stall_ps / US)
+    stalls_ms = [_stall_ps(trial, changes, time_ps) / MS for time_ps in failures]
+    yield holds(
+        "Longest stall at a failure",
+        "visible, and under 1 s",
+        f"{max(stalls_ms):.0f} ms",
+        _VISIBLE_MS <= min(stalls_ms) <= max(stalls_ms) < 1000,
+        f"{_VISIBLE_MS} ms to 1 s",
     ).noting(
-        "The twin is inside the bound but does not reproduce the stall. Its NICs announce a dead "
-        "port at once (`port_status_delay` is 0), while real ones take long enough to show in a "
-        "plot. Expect a lost NIC port to cost more than the twin says."
+        "The stall is `remap_time` for each of the 4 QPs. That is assumed, and this figure is "
+        "among the grounds for its range, so the row shows the mechanism and is no prediction."
     )
 
 

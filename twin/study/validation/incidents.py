@@ -31,9 +31,9 @@ _PERCENT, _PACKETS, _RATE, _SECONDS = (
     FigureUnit("", 3),
     FigureUnit(" s", 3),
 )
-_REMAPS_AT_ONCE = (
-    "The twin's QPs leave a dead port within microseconds, while production NICs are reported to "
-    "take seconds."
+_REMAPS = (
+    "Each change of a port stalls a NIC for `remap_time` on each of its QPs. That time is assumed, "
+    "and so is the job that sets their number."
 )
 
 
@@ -123,7 +123,7 @@ def t0_transceiver(runner: ScenarioRunner) -> Iterator[Row]:
         "Throughput lost while it flaps", "about 25%", during, _PERCENT, 25, ABOUT
     ).if_missed(
         "A NIC with three of its four ports costs a job 25% only if the job waits for the network "
-        f"all the time, and the assumed one mostly computes. {_REMAPS_AT_ONCE}"
+        f"all the time, and the assumed one mostly computes. {_REMAPS}"
     )
     after = run.slowed(last_ps + round(run.healthy_ps))
     yield under("Throughput lost afterwards", "none", after, _PERCENT, NO_EFFECT)
@@ -174,7 +174,7 @@ def t0_reboot(runner: ScenarioRunner) -> Iterator[Row]:
         shown,
         met,
         "1 to 2 s",
-    ).if_missed(_REMAPS_AT_ONCE)
+    ).if_missed(_REMAPS)
     plane = 100 / run.scenario.fabric.planes
     slowed = run.slowed(*settled)
     yield under("Throughput lost while it is down", "runs on seven planes", slowed, _PERCENT, plane)

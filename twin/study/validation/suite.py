@@ -64,6 +64,7 @@ BASELINES = {
     "roce-all-to-all": Experiment("fig. 17", roce.all_to_all, roce.PAPER),
     "roce-one-to-one": Experiment("fig. A2", roce.one_to_one, roce.PAPER),
     "lossless-incast": Experiment("by design", transports.incast, _EXPECTED),
+    "huge-incast": Experiment("by design", congestion.huge_incast, _EXPECTED),
     "ring-deadlock": Experiment("by design", transports.deadlock, _EXPECTED),
     "nic-link-40s": Experiment("by design", transports.nic_link_40s, _EXPECTED),
     "ecmp-permutation": Experiment("a claim", roce.ecmp_permutation, _PRESS),

@@ -5,7 +5,7 @@ Every QP has a window, which without NSCC stays at its largest. Under RCCC it ne
 
 from twin.fabric.packet import RESTORE_CWND, Packet
 from twin.jit import inline
-from twin.transport.cc import nscc, rccc
+from twin.transport.cc import nscc, pacing, rccc
 from twin.transport.cc.state import CREDIT, CREDIT_REQUEST
 from twin.transport.multipath.wire import SKIP_ONCE
 from twin.transport.nic.records import QpRow
@@ -28,12 +28,12 @@ def waits_for_peer(transport: Transport, qp: QpRow) -> bool:
 
 @inline
 def may_send(transport: Transport, qp: QpRow) -> bool:
-    """Return whether the window and the peer allow a packet.
+    """Return whether the window, pacing, a remap and the peer allow a packet.
 
     With nothing in flight the window never blocks: a lost SACK leaves `inflight_bytes` too high
     until the next one, which only another packet can bring.
     """
-    if qp.inflight_bytes >= qp.cwnd_bytes and qp.packets_in_flight:
+    if qp.held_ps or (qp.inflight_bytes >= qp.cwnd_bytes and qp.packets_in_flight):
         return False
     return not waits_for_peer(transport, qp)
 
@@ -60,7 +60,9 @@ def on_sack(
     if transport.nscc.enabled:
         penalty, is_marked = sack.rcv_cwnd_pen, sack.m == SKIP_ONCE
         nscc.on_acked(transport, qp, acked_bytes, penalty, sack.flags & RESTORE_CWND != 0)
-        if rtt_ps >= 0:
+        if pacing.is_paced(transport, qp) and acked_bytes:
+            pacing.speed_up(transport, qp, rtt_ps, now_ps)
+        if rtt_ps >= 0 and not pacing.is_paced(transport, qp):
             nscc.on_rtt(transport, qp, rtt_ps, acked_bytes, is_marked, penalty == 0, now_ps)
 
 
@@ -77,12 +79,18 @@ def on_trim(
 ) -> None:
     """Shrink the window, unless the trim was at the last hop and credits look after that."""
     if transport.nscc.enabled and not (is_last_hop and transport.rccc.enabled):
+        if pacing.can_slow(transport, qp):
+            pacing.slow_down(transport, qp, now_ps)
         nscc.on_trim(transport, qp, size_bytes, now_ps)
 
 
 @inline
-def on_loss(transport: Transport, qp: QpRow, size_bytes: int) -> None:
+def on_loss(
+    transport: Transport, qp: QpRow, size_bytes: int, is_congested: bool, now_ps: int
+) -> None:
     if transport.nscc.enabled:
+        if is_congested and pacing.can_slow(transport, qp):
+            pacing.slow_down(transport, qp, now_ps)
         nscc.on_loss(transport, qp, size_bytes)
 
 

@@ -27,6 +27,7 @@ def constants(
     return Nscc(
         enabled=enabled,
         bytes_per_ps=bytes_per_ps,
+        min_cwnd_bytes=mtu_bytes,
         least_max_cwnd_bytes=2 * mtu_bytes,
         target_delay_ps=target_delay_ps,
         alpha=4 * size_scale * delay_scale * mtu_bytes / target_delay_ps,
@@ -45,7 +46,9 @@ def set_base_rtt(transport: Transport, qp: QpRow, rtt_ps: int) -> None:
 
 @inline
 def _set_cwnd(transport: Transport, qp: QpRow, cwnd_bytes: float) -> None:
-    qp.cwnd_bytes = max(min(cwnd_bytes, qp.max_cwnd_bytes), transport.settings.mtu_bytes)
+    """NSCC's own rules stop at one packet. A smaller window is left to `pacing`."""
+    if qp.cwnd_bytes >= transport.settings.mtu_bytes:
+        qp.cwnd_bytes = max(min(cwnd_bytes, qp.max_cwnd_bytes), transport.settings.mtu_bytes)
 
 
 @inline

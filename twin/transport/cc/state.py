@@ -14,6 +14,7 @@ class Nscc(State):
 
     enabled: bool
     bytes_per_ps: float
+    min_cwnd_bytes: float
     least_max_cwnd_bytes: float
     target_delay_ps: int
     alpha: float

@@ -13,6 +13,8 @@ from twin.transport.nic.records import QpRow
 from twin.transport.nic.state import Transport
 
 _MOST_RELAPSES = 6
+_MOST_DOUBTS, _MOST_DOUBTS_UNTRIMMED = 2, 8
+"""Without trimming a full queue drops many packets, so runs of losses are common."""
 
 
 @kernel
@@ -28,6 +30,8 @@ def _next_usable(
             continue
         place = position << evs.PLANE_BITS | plane
         ev = evs.record(transport, qp, plane, position)
+        if ev.state == evs.SKIP and not ev.must_miss and ev.skip_until_ps <= now_ps:
+            evs.signal(transport, qp, place, evs.TURN_MISSED)
         is_skipped = ev.state == evs.SKIP
         if not is_skipped and place != avoid:
             return place
@@ -49,19 +53,59 @@ def next_ev(transport: Transport, qp: QpRow, plane: int, avoid: int, now_ps: int
     return next_slot(transport, qp, plane) << evs.PLANE_BITS | plane
 
 
-@kernel
-def _skip(transport: Transport, qp: QpRow, place: int, now_ps: int) -> None:
-    """Put a congested EV in SKIP for `skip_for`.
+@inline
+def _skip_ps(transport: Transport, qp: QpRow, place: int, now_ps: int) -> int:
+    """Return `skip_for`, or longer for an EV that is congested again, and no other in between.
 
-    With over half of its EVs in SKIP, a QP has nowhere better to go, so more miss only one turn.
+    That SKIP starts at a round trip, and doubles once a round trip at most.
+    """
+    multipath = transport.multipath
+    has_recovered = now_ps - qp.marked_ps > qp.skip_ps + multipath.skip_for_max_ps
+    if place != qp.marked_ev or has_recovered:
+        qp.marked_ev, qp.marked_ps, qp.skip_ps = place, now_ps, 0
+    elif now_ps - qp.marked_ps >= qp.base_rtt_ps:
+        qp.skip_ps = min(max(2 * qp.skip_ps, qp.base_rtt_ps), multipath.skip_for_max_ps)
+        qp.marked_ps = now_ps
+    return max(multipath.skip_for_ps, qp.skip_ps)
+
+
+@kernel
+def _skip(transport: Transport, qp: QpRow, place: int, is_full: bool, now_ps: int) -> None:
+    """Put a congested EV in SKIP.
+
+    With over half of its EVs in SKIP, a QP has nowhere better to go, so more get no time.
+    A slow QP comes back to an EV long after the queue that marked it has gone, and acting on that
+    would only make the paths' loads swing. So an EV is sure to miss a turn only if its queue was
+    full, or it was marked on two uses in a row.
     """
     if evs.signal(transport, qp, place, evs.CONGESTION):
         multipath = transport.multipath
         transport.recovery.evs_skipped += 1
-        has_choice = 2 * qp.skipped_evs <= multipath.active_evs * transport.settings.planes
-        until_ps = now_ps + multipath.skip_for_ps * has_choice
+        pass_packets = multipath.active_evs * transport.settings.planes
+        has_choice = 2 * qp.skipped_evs <= pass_packets
+        until_ps = now_ps + _skip_ps(transport, qp, place, now_ps) * has_choice
         ev = evs.record(transport, qp, place & evs.PLANE_MASK, place >> evs.PLANE_BITS)
         ev.skip_until_ps = until_ps
+        ev.must_miss = is_full or qp.next_psn < ev.watched_psn or multipath.skip_for_ps == 0
+        ev.watched_psn = qp.next_psn + (3 + 2 * ev.must_miss) * pass_packets // 2
+
+
+@kernel
+def excuses(transport: Transport, qp: QpRow, place: int, sent_ps: int, now_ps: int) -> bool:
+    """Return whether a loss amid congestion leaves its EV in use, as a trim would.
+
+    Full queues drop trimmed headers too, and delay data for longer than any margin. So the EV is
+    retired only if it goes on losing what is sent after that, and delivers nothing.
+    """
+    if not transport.multipath.retires_evs:
+        return False
+    _skip(transport, qp, place, True, now_ps)  # which gives the QP its table
+    ev = evs.record(transport, qp, place & evs.PLANE_MASK, place >> evs.PLANE_BITS)
+    most_doubts = _MOST_DOUBTS if transport.multipath.trimming else _MOST_DOUBTS_UNTRIMMED
+    if ev.doubts == 0 or sent_ps > ev.doubted_ps:
+        qp.doubted_evs += ev.doubts == 0
+        ev.doubts, ev.doubted_ps = min(ev.doubts, most_doubts) + 1, now_ps
+    return ev.doubts <= most_doubts
 
 
 @inline
@@ -96,4 +140,4 @@ def on_feedback(
     if outcome == LOST:
         retire(transport, qp, place, now_ps)
     elif outcome in (MARKED, TRIMMED):
-        _skip(transport, qp, place, now_ps)
+        _skip(transport, qp, place, outcome == TRIMMED, now_ps)

@@ -101,6 +101,14 @@ def state_of(transport: Transport, qp: QpRow, place: int) -> int:
     return record(transport, qp, place & PLANE_MASK, place >> PLANE_BITS).state
 
 
+@kernel
+def trust(transport: Transport, qp: QpRow, place: int) -> None:
+    """Forget an EV's losses amid congestion. The QP must have its table."""
+    ev = record(transport, qp, place & PLANE_MASK, place >> PLANE_BITS)
+    qp.doubted_evs -= ev.doubts > 0
+    ev.doubts = 0
+
+
 @inline
 def _borrow_table(transport: Transport, qp: QpRow) -> None:
     qp.ev_table = pools.take_ev_table(transport)
@@ -115,7 +123,7 @@ def _borrow_table(transport: Transport, qp: QpRow) -> None:
 def return_table_if_all_good(transport: Transport, qp: QpRow) -> None:
     if (
         qp.ev_table != NONE
-        and qp.unusable_evs + qp.skipped_evs == 0
+        and qp.unusable_evs + qp.skipped_evs + qp.doubted_evs == 0
         and qp.next_psn >= qp.probation_psn
     ):
         give(transport.pools.ev_tables, qp.ev_table)

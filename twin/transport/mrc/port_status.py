@@ -8,7 +8,7 @@ from twin.fabric.packet import Packet
 from twin.fabric.routing import srv6
 from twin.jit import NEVER, NONE, inline, kernel
 from twin.transport.ev import ev_table, evs, spraying
-from twin.transport.mrc import probes
+from twin.transport.mrc import probes, remap
 from twin.transport.multipath import control, readiness, wire
 from twin.transport.nic import headers
 from twin.transport.nic.records import NicRow, QpRow
@@ -26,14 +26,21 @@ def _adapt(transport: Transport, qp: QpRow, now_ps: int) -> None:
 
 @kernel
 def on_change(transport: Transport, index: int, now_ps: int) -> None:
-    """Handle a change of the NIC's carrier or of the denylist."""
-    nic = transport.nics[index]
+    """Handle a change of the NIC's carrier or of the denylist.
+
+    QPs are made for the ports that are up at the job's launch. With none there is nothing to remap.
+    """
+    nic, must_remap = transport.nics[index], False
     nic.changed_ps = NEVER
     if nic.live_planes != transport.carrier[index]:
         nic.live_planes = transport.carrier[index]
+        must_remap = nic.live_planes != 0 and now_ps > nic.connected_ps
         nic.announce_ps = min(nic.announce_ps, now_ps + transport.multipath.port_status_delay_ps)
     for number in range(nic.first_qp, nic.first_qp + nic.qps):
         qp = transport.qps[number]
+        if must_remap:
+            remap.enqueue(transport, qp, now_ps)
+            readiness.set_timers(transport, qp, now_ps)
         if qp.has_posted:
             evs.start_using(transport, qp)
             _adapt(transport, qp, now_ps)
@@ -44,7 +51,7 @@ def _send_update(transport: Transport, qp: QpRow, ev: int, now_ps: int) -> None:
     nic = transport.nics[qp.nic]
     packet = control.new_request(transport, qp, wire.PORT_STATUS_UPDATE)
     packet.port_mask, packet.psn = nic.live_planes, headers.wrap(nic.status_id, _ID_BITS)
-    qp.announced_ps = now_ps
+    packet.stall_ticks, qp.announced_ps = remap.ticks_left(qp, now_ps), now_ps
     transport.recovery.port_status_updates += 1
     control.send(transport, qp, packet, ev, now_ps)
 
@@ -73,6 +80,8 @@ def repeat_update(transport: Transport, qp: QpRow, heard: Packet, now_ps: int) -
 @kernel
 def on_update(transport: Transport, qp: QpRow, update: Packet, now_ps: int) -> None:
     status_id = headers.unwrap(update.psn, qp.peer_status_id, _ID_BITS)
+    if status_id > qp.peer_status_id:
+        remap.follow_peer(transport, qp, update.stall_ticks, now_ps)
     if status_id >= qp.peer_status_id:
         qp.peer_status_id = status_id
         source = transport.nics[qp.nic].number

@@ -33,14 +33,17 @@ def _send(transport: Transport, qp: QpRow, place: int, probe_id: int, now_ps: in
 
 @kernel
 def probe_tail(transport: Transport, qp: QpRow, now_ps: int) -> None:
-    """Send a tail probe, and double the gap to the next.
+    """Send a tail probe, and lengthen the gap to the next by a quarter.
 
-    The answer shows what is missing, and repeats the transport ACK in case that was lost.
+    The answer shows what is missing, and repeats the transport ACK in case that was lost. A QP
+    whose peer has reported no port that it can use probes too, since that may no longer be so.
     """
     planes = spraying.usable_planes(transport, qp)
-    qp.tail_probe_gap_ps *= 2
+    planes = planes or transport.nics[qp.nic].live_planes & qp.open_planes
+    qp.tail_probe_gap_ps += max(qp.tail_probe_gap_ps // 4, device.TICK_PS)
     qp.tail_probe_ps = now_ps + qp.tail_probe_gap_ps
-    if planes == 0 or not readiness.awaits_answer(transport, qp):
+    is_waiting = readiness.awaits_answer(transport, qp) or readiness.is_cut_off(transport, qp)
+    if planes == 0 or not is_waiting:
         qp.tail_probe_ps = NEVER
         return
     transport.recovery.tail_probes += 1
@@ -129,7 +132,9 @@ def probe_retired(transport: Transport, qp: QpRow, now_ps: int) -> None:
     qp.ev_probe_ps = max(now_ps + qp.ev_probe_gap_ps, answered_ps, qp.ev_probe_turn_ps)
     qp.ev_probe_gap_ps += qp.ev_probe_gap_ps // 4
     if qp.retries == 0:
-        qp.ev_probe_gap_ps = min(qp.ev_probe_gap_ps, transport.multipath.probe_period_max_ps)
+        silent_ps = now_ps - qp.waiting_since_ps if qp.timeout_ps != NEVER else 0
+        longest_ps = max(transport.multipath.probe_period_max_ps, silent_ps // 4)
+        qp.ev_probe_gap_ps = min(qp.ev_probe_gap_ps, longest_ps)
 
 
 @kernel

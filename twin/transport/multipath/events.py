@@ -124,6 +124,8 @@ def receive(transport: Transport, nic: NicRow, packet: Packet, payload: int, now
 
 @kernel
 def _on_deadline(transport: Transport, qp: QpRow, now_ps: int) -> None:
+    if qp.held_ps <= now_ps:
+        qp.held_ps = 0
     if qp.timeout_ps <= now_ps:
         losses.check_timeout(transport, qp, now_ps)
     if qp.failure:

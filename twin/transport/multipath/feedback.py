@@ -3,7 +3,7 @@
 from twin.fabric.packet import PROBE_REPLY, RETRANSMITTED, Packet
 from twin.jit import NEVER, NONE, inline, kernel, lowest_bit, shift_right
 from twin.policy import GOOD, LOST, MARKED, TRIMMED
-from twin.transport.cc import congestion
+from twin.transport.cc import congestion, pacing
 from twin.transport.ev import ev_table, evs, path_choice
 from twin.transport.mrc import probes
 from twin.transport.multipath import control, losses, readiness, sender, wire
@@ -39,6 +39,8 @@ def _mark_acked(transport: Transport, qp: QpRow, psn: int) -> None:
     sent = pools.sent_record(transport, qp, psn)
     before, sent.state = sent.state, ACKED
     qp.packets_in_flight -= before == IN_FLIGHT
+    if qp.doubted_evs and before != ACKED:
+        evs.trust(transport, qp, sent.ev)
     if before == TO_RESEND:
         _cancel_resend(transport, qp, psn)
 
@@ -48,7 +50,7 @@ def _note_progress(transport: Transport, qp: QpRow, now_ps: int) -> None:
     if transport.nics[qp.nic].job == 0:
         transport.traffic.progress_ps = max(transport.traffic.progress_ps, now_ps)
     qp.waiting_since_ps = now_ps
-    if qp.retries:
+    if qp.retries or qp.ev_probe_gap_ps > transport.multipath.probe_period_max_ps:
         qp.retries = 0
         qp.timeout_ps = min(qp.timeout_ps, now_ps + transport.multipath.timeout_ps)
         ev_table.probe_soon(transport, qp, now_ps)
@@ -85,11 +87,20 @@ def _read_bitmap(transport: Transport, qp: QpRow, base_psn: int, bitmap: int) ->
 
 @inline
 def _rtt_ps(transport: Transport, qp: QpRow, sack: Packet, psn: int, now_ps: int) -> int:
-    """Return the RTT of the packet that caused a SACK, or NONE if it could be any of its copies."""
+    """Return the RTT of the packet that caused a SACK, or NONE if it could be any of its copies.
+
+    Pacing leaves a small window with packets that were all resent often, and it could not grow
+    without samples. It tells their copies apart by the echoed EV, but lowers no base RTT on that.
+    """
     if sack.flags & PROBE_REPLY or not _is_outstanding(qp, psn):
         return NONE
     sent = pools.sent_record(transport, qp, psn)
-    return now_ps - sent.sent_ps if sent.resends == (sack.flags & RETRANSMITTED != 0) else NONE
+    rtt_ps = now_ps - sent.sent_ps
+    if sent.resends == (sack.flags & RETRANSMITTED != 0):
+        return rtt_ps
+    is_small = pacing.is_on(transport) and qp.cwnd_bytes < transport.multipath.sack_threshold_bytes
+    is_last_copy = sent.resends > 1 and sent.ev == evs.place_of(sack.echoed_ev)
+    return max(rtt_ps, qp.base_rtt_ps) if is_small and is_last_copy else NONE
 
 
 @inline
@@ -120,7 +131,8 @@ def _judge_path(transport: Transport, qp: QpRow, sack: Packet, rtt_ps: int, now_
 @inline
 def _carry_on(transport: Transport, qp: QpRow, now_ps: int) -> None:
     readiness.wake(transport, qp, now_ps)
-    if qp.packets_in_flight == 0 and qp.timeout_ps != NEVER:
+    has_ended = qp.packets_in_flight == 0 and qp.timeout_ps != NEVER
+    if has_ended or qp.held_ps or qp.tail_probe_gap_ps > transport.multipath.tail_probe_after_ps:
         readiness.set_timers(transport, qp, now_ps)
 
 
@@ -145,8 +157,13 @@ def on_sack(transport: Transport, qp: QpRow, sack: Packet, now_ps: int) -> None:
         if _is_outstanding(qp, trigger_psn):
             _mark_acked(transport, qp, trigger_psn)
         if rtt_ps != NONE:
+            losses.note_delay(transport, qp, rtt_ps, now_ps)
             losses.infer(transport, qp, now_ps - rtt_ps, base_psn if acked_bytes else NEVER, now_ps)
     elif sack.probe_id == qp.tail_probe_id != wire.RETIRED_EV_PROBE_ID:
+        if readiness.is_cut_off(transport, qp):
+            qp.peer_planes |= 1 << (sack.echoed_ev & evs.PLANE_MASK)
+            readiness.reconsider(transport, qp, now_ps)
+        losses.note_probe(transport, qp, now_ps)
         losses.infer(transport, qp, qp.tail_probed_ps, base_psn, now_ps)
         losses.infer_behind_resends(transport, qp, qp.tail_probed_ps, now_ps)
         losses.probe_when_overdue(transport, qp, now_ps)
@@ -177,7 +194,10 @@ def on_nack(transport: Transport, qp: QpRow, nack: Packet, now_ps: int) -> None:
     is_last_hop = nack.nack_reason == wire.NACK_TRIMMED_LASTHOP  # which no other path avoids
     if nack.nack_reason == wire.NACK_TRIMMED:
         path_choice.on_feedback(transport, qp, sent.ev, TRIMMED, NONE, now_ps)
+    if qp.doubted_evs:
+        evs.trust(transport, qp, sent.ev)
     if nack.nack_reason == wire.NACK_TRIMMED or is_last_hop:
+        losses.note_trim(qp, sent.ev, is_last_hop, now_ps)
         congestion.on_trim(transport, qp, size_bytes, is_last_hop, now_ps)
     qp.tail_probe_ps = now_ps + transport.multipath.tail_probe_after_ps
     _carry_on(transport, qp, now_ps)

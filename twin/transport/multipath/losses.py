@@ -7,12 +7,14 @@ rules, and a packet is judged by them once at most:
   path has arrived. This finds a stray loss in little more than a round trip.
 - Time. A packet is lost once one that was sent `loss_margin` later has arrived by any path. The
   margin is the longest that full queues could have held it. This finds a dead path.
+
+A resend that they have finished with is judged by time again, with `resend_margin`.
 """
 
 from twin.jit import NEVER, NONE, inline, kernel
-from twin.policy import LOST
+from twin.policy import LOST, TRIMMED
 from twin.transport.cc import congestion
-from twin.transport.ev import evs, path_choice
+from twin.transport.ev import ev_table, evs, path_choice
 from twin.transport.multipath import readiness, sender
 from twin.transport.nic import device, pools
 from twin.transport.nic.records import ACKED, IN_FLIGHT, NO_PATH, RETRIES_EXCEEDED, TO_RESEND, QpRow
@@ -34,11 +36,65 @@ def queue_resend(transport: Transport, qp: QpRow, psn: int) -> int:
     return size_bytes
 
 
+@inline
+def _is_congested(transport: Transport, qp: QpRow, sent_ps: int, now_ps: int) -> bool:
+    """Return whether congestion can explain the loss of a packet that was sent then.
+
+    Switches that trim lose packets only when every path is crowded, and then the one that gave the
+    loss away is late too. Without trimming, any long queue may have dropped it.
+    """
+    since_ps = now_ps if transport.multipath.trimming else sent_ps
+    return qp.congested_ps > sent_ps or qp.delayed_ps >= since_ps
+
+
 @kernel
 def _declare_lost(transport: Transport, qp: QpRow, psn: int, now_ps: int) -> None:
-    congestion.on_loss(transport, qp, queue_resend(transport, qp, psn))
-    place = pools.sent_record(transport, qp, psn).ev
-    path_choice.on_feedback(transport, qp, place, LOST, NONE, now_ps)
+    sent = pools.sent_record(transport, qp, psn)
+    is_congested = _is_congested(transport, qp, sent.sent_ps, now_ps)
+    congestion.on_loss(transport, qp, queue_resend(transport, qp, psn), is_congested, now_ps)
+    is_excused = is_congested and ev_table.excuses(transport, qp, sent.ev, sent.sent_ps, now_ps)
+    path_choice.on_feedback(transport, qp, sent.ev, TRIMMED if is_excused else LOST, NONE, now_ps)
+
+
+@inline
+def note_delay(transport: Transport, qp: QpRow, rtt_ps: int, now_ps: int) -> None:
+    if 2 * (rtt_ps - qp.base_rtt_ps) >= transport.nscc.target_delay_ps:
+        qp.delayed_ps = now_ps
+
+
+@inline
+def note_trim(qp: QpRow, place: int, is_last_hop: bool, now_ps: int) -> None:
+    """Trims on one path alone may be the path's fault, and are no sign of congestion."""
+    path = evs.path_of(qp, place) << evs.PLANE_BITS | place & evs.PLANE_MASK
+    if is_last_hop or qp.trimmed_path not in (NONE, path):
+        qp.congested_ps = now_ps
+    qp.trimmed_path = path
+
+
+@inline
+def note_probe(transport: Transport, qp: QpRow, now_ps: int) -> None:
+    """Look for congestion in a tail probe's answer.
+
+    A queue may have drained by now. But if most of a burst is missing, no one path is to blame.
+    """
+    note_delay(transport, qp, now_ps - qp.tail_probed_ps, now_ps)
+    if qp.packets_in_flight > max(2, 3 * (qp.next_psn - qp.cack_psn - 1) // 4):
+        qp.congested_ps = now_ps
+
+
+@kernel
+def _judge_resends(transport: Transport, qp: QpRow, arrived_ps: int, now_ps: int) -> None:
+    qp.resent_ps = NEVER
+    for psn in range(qp.cack_psn + 1, qp.next_psn):
+        sent = pools.sent_record(transport, qp, psn)
+        if sent.state != IN_FLIGHT or sent.resends == 0:
+            continue
+        if arrived_ps - sent.sent_ps < transport.multipath.resend_margin_ps:
+            qp.resent_ps = min(qp.resent_ps, sent.sent_ps)
+        else:
+            transport.recovery.lost_resends += 1
+            _declare_lost(transport, qp, psn, now_ps)
+    readiness.set_timers(transport, qp, now_ps)
 
 
 @kernel
@@ -63,6 +119,8 @@ def infer(transport: Transport, qp: QpRow, arrived_ps: int, base_psn: int, now_p
     Path order needs proof that the packet is still missing: the cumulative ACK stops at it, or
     this SACK's bitmap, which starts at `base_psn`, covers it. That is NEVER for a stale bitmap.
     """
+    if arrived_ps - qp.resent_ps >= transport.multipath.resend_margin_ps:
+        _judge_resends(transport, qp, arrived_ps, now_ps)
     psn = max(qp.suspect_psn, qp.cack_psn + 1)
     while psn < qp.next_psn:
         sent = pools.sent_record(transport, qp, psn)
@@ -105,7 +163,10 @@ def infer_behind_resends(transport: Transport, qp: QpRow, arrived_ps: int, now_p
 
 @kernel
 def probe_when_overdue(transport: Transport, qp: QpRow, now_ps: int) -> None:
-    """Bring the next tail probe forward to when the oldest gap can be judged lost by time."""
+    """Bring the next tail probe forward to when a gap or a resend can be judged lost by time."""
+    if qp.resent_ps != NEVER:
+        overdue_ps = max(now_ps, qp.resent_ps + transport.multipath.resend_margin_ps)
+        qp.tail_probe_ps = min(qp.tail_probe_ps, overdue_ps)
     if qp.cack_psn < qp.suspect_psn < qp.next_psn:
         sent = pools.sent_record(transport, qp, qp.suspect_psn)
         if sent.state == IN_FLIGHT:
@@ -127,13 +188,14 @@ def _oldest_in_flight_ps(transport: Transport, qp: QpRow) -> int:
 def check_timeout(transport: Transport, qp: QpRow, now_ps: int) -> None:
     """Retry or fail a QP whose retry timer has run out.
 
-    The QP's one timer runs from its oldest packet in flight, or else from its last progress.
+    The QP's one timer runs from its oldest packet in flight, or else from its last progress, and
+    afresh after a remap.
     """
     multipath, since_ps = transport.multipath, qp.waiting_since_ps
     if qp.packets_in_flight:
         oldest_ps = _oldest_in_flight_ps(transport, qp)
         since_ps = max(oldest_ps, since_ps) if qp.retries else oldest_ps
-    qp.timeout_ps = since_ps + readiness.retry_wait_ps(transport, qp)
+    qp.timeout_ps = max(since_ps, qp.stalled_ps) + readiness.retry_wait_ps(transport, qp)
     if qp.timeout_ps > now_ps:
         return
     if qp.retries >= multipath.retry_limit:

@@ -2,7 +2,7 @@
 
 from twin.fabric.routing import srv6
 from twin.fabric.routing.ecmp import ECMP
-from twin.jit import NEVER, clear_record, inline, kernel, random
+from twin.jit import NEVER, NONE, clear_record, inline, kernel, random
 from twin.transport.cc import congestion
 from twin.transport.ev import evs, path_choice
 from twin.transport.multipath import wire
@@ -28,7 +28,8 @@ def _choose_evs(transport: Transport, qp: QpRow) -> None:
 def open_qp(transport: Transport, qp: QpRow) -> None:
     _choose_evs(transport, qp)
     qp.lowest_unsacked_psn = qp.received_psn
-    qp.tail_probe_ps = qp.ev_probe_ps = NEVER
+    qp.tail_probe_ps = qp.ev_probe_ps = qp.resent_ps = NEVER
+    qp.marked_ev = qp.trimmed_path = NONE
     qp.mpr_packets = transport.multipath.mpr * wire.MPR_UNIT
     if transport.multipath.reverse_evs == 0:
         qp.reverse_probe_ps = NEVER

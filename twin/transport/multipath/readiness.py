@@ -55,7 +55,8 @@ def retry_wait_ps(transport: Transport, qp: QpRow) -> int:
 def set_timers(transport: Transport, qp: QpRow, now_ps: int) -> None:
     """Start or stop the retry timer as the QP's state demands, and set its next deadline.
 
-    An idle QP leaves its retired EVs alone, unless one has begun to answer.
+    An idle QP leaves its retired EVs alone, unless one has begun to answer. One that is being
+    remapped runs no timer.
     """
     is_stuck = is_cut_off(transport, qp) or congestion.waits_for_peer(transport, qp)
     if not (is_stuck or awaits_answer(transport, qp)):
@@ -63,9 +64,14 @@ def set_timers(transport: Transport, qp: QpRow, now_ps: int) -> None:
     elif qp.timeout_ps == NEVER:
         qp.waiting_since_ps = now_ps
         qp.timeout_ps = now_ps + retry_wait_ps(transport, qp)
+        if qp.tail_probe_ps == NEVER:
+            qp.tail_probe_gap_ps = transport.multipath.tail_probe_after_ps
+            qp.tail_probe_ps = now_ps + qp.tail_probe_gap_ps
     deadline_ps = min(qp.timeout_ps, qp.tail_probe_ps)
     if qp.retired_evs and (qp.oldest != NONE or qp.recovering_evs):
         deadline_ps = min(deadline_ps, qp.ev_probe_ps)
+    if qp.held_ps:
+        deadline_ps = max(min(deadline_ps, qp.held_ps), qp.stalled_ps)
     device.set_deadline(transport, qp, NEVER if qp.failure else max(deadline_ps, now_ps))
 
 

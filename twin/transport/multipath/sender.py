@@ -56,6 +56,7 @@ def _take_lost_psn(transport: Transport, qp: QpRow, now_ps: int) -> int:
     psn = qp.resend_psn
     sent = pools.sent_record(transport, qp, psn)
     sent.state, sent.resends = IN_FLIGHT, min(sent.resends + 1, 127)
+    qp.resent_ps = min(qp.resent_ps, now_ps)
     resend_no_more(transport, qp)
     transport.traffic.retransmitted += 1
     bin_at(transport.links.time_bins, now_ps).retransmitted += 1

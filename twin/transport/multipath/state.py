@@ -36,15 +36,22 @@ class Multipath(State):
     retry_limit: int
     count_trims: bool
     loss_margin_ps: int
+    resend_margin_ps: int
+    """NEVER leaves a lost resend to the timeout."""
     tail_probe_after_ps: int
     """NEVER switches tail probes off."""
+    retires_evs: bool
     skip_for_ps: int
+    skip_for_max_ps: int
     probe_period_ps: int
     probe_period_max_ps: int
     probe_successes: int
     retire_after_failed_probes: int
     port_status_delay_ps: int
     """NEVER switches port-status updates off."""
+    remap_ps: int
+    remap_batches: int
+    """The most batches in which a NIC remaps all its QPs."""
     write_ps_per_byte: float
     """The time that a NIC takes to write a byte to memory, or 0 if it keeps up with anything."""
     receive_buffer_ps: int

@@ -56,5 +56,5 @@ def renew_qps(transport: Transport, nic: NicRow) -> None:
         _open(transport, index)
     while nic.completion_ps != NEVER:
         pools.give_message(transport, device.poll(transport, nic))
-    nic.send_ps = nic.timer_ps = NEVER
-    nic.ready.count = nic.receiving_qps = 0
+    nic.send_ps = nic.timer_ps = nic.connected_ps = NEVER
+    nic.ready.count = nic.receiving_qps = nic.remapped_ps = 0

@@ -50,6 +50,11 @@ class NicRow(Record):
     """When all that it has received will have reached memory."""
     probed_ps: I64
     """When the EV probes that it has sent will have had their share of its rate."""
+    connected_ps: I64
+    """When its job was launched on these QPs, or NEVER until then."""
+    remapped_ps: I64
+    batch_qps: I64
+    """When its firmware will have remapped the last batch of QPs, and how many that holds."""
 
 
 NIC_TIMES = (
@@ -68,6 +73,8 @@ class QpRow(Record):
     cwnd_bytes: F64
     inflight_bytes: I64
     tail_probe_ps: I64
+    held_ps: I64
+    """Unless 0: when its timer lets it send data again, after pacing or a remap."""
     fetched_ps: I64
     """When its state is in the NIC's cache. None of its packets leaves sooner."""
     peer_planes: I64
@@ -132,6 +139,14 @@ class QpRow(Record):
     """How far the search for a later packet on the suspect's path has come."""
     resend_psn: I64
     """No packet below here waits to be sent again."""
+    resent_ps: I64
+    """No resend that is in flight left before this."""
+    congested_ps: I64
+    """When it last learnt of congestion that no choice of path avoids."""
+    delayed_ps: I64
+    """When it last learnt that a packet had met a long queue."""
+    trimmed_path: I64
+    """The path and plane of its last trim, or NONE."""
 
     # NSCC.
     base_rtt_ps: I64
@@ -179,6 +194,15 @@ class QpRow(Record):
     skipped_evs: I32
     peer_status_id: I64
     announced_ps: I64
+    remapped_ps: I64
+    stalled_ps: I64
+    """When its own NIC will have remapped it, and when both ends will."""
+    marked_ev: I32
+    """The place of the EV that was last put in SKIP."""
+    doubted_evs: I32
+    marked_ps: I64
+    skip_ps: I64
+    """When that EV's SKIP was last lengthened, and to what."""
 
     # Its place in the NIC's fast memory.
     fetched_as: I64
@@ -230,6 +254,10 @@ class SentPacket(Record):
 
 class EvRow(Record):
     skip_until_ps: I64
+    watched_psn: I64
+    """Congestion before the QP reaches this PSN has come back with the EV's next use."""
+    doubted_ps: I64
+    """When `doubts` last rose."""
     probation_psn: I64
     """Once the EV is revived, a loss before the QP reaches this PSN is a relapse."""
     backup: I16
@@ -239,6 +267,10 @@ class EvRow(Record):
     answered_probes: I8
     awaits_answer: I8
     relapses: I8
+    doubts: I8
+    """How often in a row it has lost packets amid congestion."""
+    must_miss: I8
+    """Whether its SKIP lasts for a turn, however late that comes."""
 
 
 class RegionRow(Record):

@@ -53,6 +53,7 @@ class Recovery(State):
     nacks: int
     losses_by_path_order: int
     losses_by_time: int
+    lost_resends: int
     timeouts: int
     tail_probes: int
     cancelled_resends: int
@@ -65,9 +66,11 @@ class Recovery(State):
     ev_probes: int
     reverse_probes: int
     port_status_updates: int
+    qps_remapped: int
     mpr_stalls: int
     mpr_changes: int
     quick_adapts: int
+    paced_waits: int
     window_penalties: int
     qp_misses: int
 

@@ -16,6 +16,7 @@ def _add_uet(transport: Transport, settings: UetSettings, fabric: Fabric) -> Non
     multipath.fixed_control_bytes = settings.ack_bytes - GAP_BYTES
     multipath.follows_routes = True
     multipath.tail_probe_after_ps = multipath.port_status_delay_ps = NEVER
+    multipath.resend_margin_ps = NEVER
 
 
 IMPLEMENTATION = Implementation(_add_uet, multipath_bindings, bytes_per_qp=policy_bytes_per_qp)
