@@ -128,7 +128,10 @@ class WinnerCheck:
 
         def could(label: str) -> bool:
             (use, end), each = moves[0], self._contenders[label]
-            bound = each.bound(each.is_about_losses(use), end == use.constant.better)
+            of_losses, is_better = each.is_about_losses(use), end == use.constant.better
+            if of_losses and not is_better and label in winners.values():
+                return True  # A long enough stall may kill it.
+            bound = each.bound(of_losses, is_better)
             changes = [c for c in self._changes({label: bound}) if c.question not in ties]
             return use.constant.need is Need.SILENCE or bool(changes)
 
