@@ -23,7 +23,7 @@ from twin.units import MAX_SIZE_BYTES, MAX_TIME_PS
 
 DOCS = Path(__file__).parent
 _NOTICE = "<!-- From here on, `python docs/reference.py` writes this page from the code. -->\n"
-_DOCSTRING = re.compile(r"^(.*?)(?: By default ((?:(?!\. ).)*)\.)?( Assumed\.)?$")
+_DOCSTRING = re.compile(r"^(.*?)(?: By default ((?:(?!\. ).)*)\.)?$")
 _MARKS = {"assumed": "†", "calibrated": "‡"}
 
 Section = Mapping[str, type[SettingsModel]]
@@ -138,7 +138,7 @@ def _default(field: FieldInfo) -> str:
     """The fixed default, or else the rule that ends the docstring as "By default ..."."""
     if field.is_required():
         return "required"
-    _, rule, _ = _DOCSTRING.findall(one_line(field.description))[0]
+    _, rule = _DOCSTRING.findall(one_line(field.description))[0]
     fixed = written_default(field)
     return rule or ("" if fixed is None else json.dumps(fixed).strip('"'))
 

@@ -1,11 +1,12 @@
 """Every numeric key has a standing, and every range is one that the loader takes."""
 
+import json
 from typing import get_args
 
 import pytest
 
 from docs.reference import models_of
-from twin.scenario import load
+from twin.scenario import json_schema, load
 from twin.scenario.constants import CHOICES, CONSTANTS, ENDS, RATES, TABLE, Assumed
 from twin.scenario.model import fields_by_key, notation_of
 from twin.scenario.notation import Reading
@@ -96,3 +97,7 @@ def test_every_shipped_rate_has_a_row_whose_range_holds_it():
         notation = notation_of(fields_by_key(type(rate))[row.name])
         low, high = (notation.read(row.end_for(rate, end), Reading()) for end in ENDS)
         assert low < getattr(rate, row.attribute_of(type(rate))) < high
+
+
+def test_no_key_states_its_standing_beside_the_table():
+    assert "Assumed." not in json.dumps(json_schema())

@@ -19,9 +19,9 @@ class Clustermapper(SettingsModel):
     period_ps: Annotated[int, time(US)] = MS
     """How often every link is probed: 2 base RTTs at least."""
     misses: Annotated[int, integer(1, 1000)] = 3
-    """Lost probes after which a link is reported. Assumed."""
+    """Lost probes after which a link is reported."""
     memory: Annotated[int, integer(1, 10**9)] = 1000
-    """Answered probes in a row after which a link's lost ones are forgotten. Assumed."""
+    """Answered probes in a row after which a link's lost ones are forgotten."""
     deny: Annotated[bool, boolean()] = True
     """Whether a reported link also goes on the denylist. Denials stop short of half of a NIC's
     ports."""

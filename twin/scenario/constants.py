@@ -206,7 +206,7 @@ _MRC = (
 )
 
 _UET = (
-    Assumed("transport.timeout", "6", "12", Need.LOSS, None,
+    Assumed("transport.timeout", "6", "12", Need.LOSS, "low",
             "The default outlasts full queues, as uet-htsim's does.", under=("uet",)),
     Assumed("transport.linear_retries", "3", "7", Need.SILENCE, "high",
             "The default is the MRC API's example, and the most.", under=("uet",)),

@@ -86,8 +86,7 @@ class DetouringFabric(GraphFabric):
 
     detours: Annotated[float | None, fraction()] = None
     """Where the shortest path arrives on another port than it left by: the share of a QP's EVs that
-    go the longer way, to the same port. It is a multiple of 5%, and needs SRv6. By default 50%.
-    Assumed."""
+    go the longer way, to the same port. It is a multiple of 5%, and needs SRv6. By default 50%."""
 
     def _sized(self, problems: Problems) -> Self:
         steps = (self.detours or 0) / _DETOUR_STEP

@@ -105,7 +105,7 @@ class Fabric(SettingsModel):
     least 8 full packets. With a shared buffer, by default as much as that allows."""
     trim_min_bytes: Annotated[int, size(1, MAX_QUEUE_BYTES)] = DERIVED
     """The queue depth from which the chance that a packet is trimmed, or without trimming dropped,
-    rises to certainty at a full queue. By default 80% of the queue. Assumed."""
+    rises to certainty at a full queue. By default 80% of the queue."""
     shared_buffer_bytes: Annotated[
         int | None,
         Notation(
@@ -117,7 +117,7 @@ class Fabric(SettingsModel):
     """One buffer for all the data queues of a switch: a size up to 64GB, or `preset` for the switch
     model's. By default each port has its own."""
     shared_buffer_alpha: Annotated[float, number(0.001, 1000)] = 1.0
-    """A queue may hold this many times what is free of the shared buffer. Assumed."""
+    """A queue may hold this many times what is free of the shared buffer."""
     control_queue_bytes: Annotated[int, size(256, 2 * MAX_QUEUE_BYTES)] = DERIVED
     """The control queue of one switch port. By default twice the data queue."""
     control_burst: Annotated[int, integer(1, 127)] = 64

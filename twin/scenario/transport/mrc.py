@@ -32,45 +32,44 @@ class MrcSettings(MultipathSettings):
     kind: Literal["mrc"] = "mrc"
     backup_evs: Annotated[int, integer(0, 512)] = DERIVED
     """Spare EVs that replace retired ones, a multiple of the planes. A QP has only as many as it
-    has paths beyond its `evs`. By default 64, rounded up. Assumed."""
+    has paths beyond its `evs`. By default 64, rounded up."""
     reverse_evs: Annotated[int, integer(1, 512)] = DERIVED
     """Paths that a QP's SACKs and other answers take, a multiple of the planes. By default 8,
-    rounded up. Assumed."""
+    rounded up."""
     ev_min_active: Annotated[int, integer(1, 512)] = 1
-    """No EV is retired while only so many, backups included, are usable. Assumed."""
+    """No EV is retired while only so many, backups included, are usable."""
     dynamic_mpr_pool: Annotated[int | None, integer(1, 2**20)] = None
     """Switches Dynamic MPR on: the units of 128 packets that a NIC's receiving QPs share."""
     count_trims: Annotated[bool, boolean()] = False
     """Whether NACKs, for trims and for anything else, count towards the retry limit."""
     tail_probe_after_ps: Annotated[int, time(1)] = DERIVED
-    """The silence after which a sender asks for a SACK. By default 2 base RTTs. Assumed."""
+    """The silence after which a sender asks for a SACK. By default 2 base RTTs."""
     resend_margin_ps: Annotated[int, time(1)] = DERIVED
     """As `loss_margin`, for a packet that was sent again. By default 500us, or `loss_margin` if
-    that is longer. Calibrated to figure 16 of the MRC paper, at 1% loss."""
+    that is longer."""
     min_window: Annotated[float, fraction(0.0001)] = 0.001
     """NSCC's least window, as a share of one packet. Below 100% a QP waits for round trips between
-    its packets. Assumed."""
+    its packets."""
     skip_for_ps: Annotated[int, time()] = DERIVED
     """How long an EV stays in SKIP after a congestion signal. By default a base RTT. With 0 it
-    misses one turn, as in the specification's example. Assumed."""
+    misses one turn, as in the specification's example."""
     skip_for_max_ps: Annotated[int, time()] = MS
-    """The longest SKIP, to which it doubles while one EV alone is congested again and again.
-    Assumed."""
+    """The longest SKIP, to which it doubles while one EV alone is congested again and again."""
     probe_period_ps: Annotated[int, time(US)] = 50 * US
-    """The first interval between probes of a retired EV; at least a base RTT is kept. Assumed."""
+    """The first interval between probes of a retired EV; at least a base RTT is kept."""
     probe_period_max_ps: Annotated[int, time(US)] = MS
-    """The longest interval to which unanswered probes back off. Assumed."""
+    """The longest interval to which unanswered probes back off."""
     probe_successes: Annotated[int, integer(1, 100)] = 3
-    """Answered probes in a row that bring a retired EV back. Assumed."""
+    """Answered probes in a row that bring a retired EV back."""
     retire_after_failed_probes: Annotated[int | None, integer(1, 30000)] = None
     """Unanswered probes after which an EV is given up for good. By default it never is."""
     port_status_delay_ps: Annotated[int, time()] = 0
-    """The time a NIC takes to tell its peers that one of its ports changed. Assumed."""
+    """The time a NIC takes to tell its peers that one of its ports changed."""
     remap_time_ps: Annotated[int, time(0, 10 * MINUTE)] = 100 * MS
     """The time that firmware takes over each QP, at both ends, when a NIC port goes or returns. The
-    QP stalls until its turn is over. 0 gives an ideal NIC. Assumed."""
+    QP stalls until its turn is over. 0 gives an ideal NIC."""
     remap_limit_ps: Annotated[int, time(1, 10 * MINUTE)] = 8 * SECOND
-    """The longest that a NIC takes over all its QPs. More than fit go in batches. Assumed."""
+    """The longest that a NIC takes over all its QPs. More than fit go in batches."""
     usids_per_address: Annotated[int, integer(2, 6)] = 6
     """The uSIDs that one SRv6 address holds; the rest of a path goes into an SRH."""
 

@@ -40,30 +40,29 @@ class MultipathSettings(TransportSettings):
     rounded up."""
     mpr: Annotated[int, integer(1, 32)] = 8
     """The maximum PSN range: how far a sender may run ahead of the cumulative ACK, in units of 128
-    packets. Assumed."""
+    packets."""
     max_write_imm: Annotated[int, integer(1, 1024)] = 128
-    """WriteImm requests that a QP may have in flight. Assumed."""
+    """WriteImm requests that a QP may have in flight."""
     sack_threshold_bytes: Annotated[int, size(1, GIB)] = 16 * KIB
-    """The data that a receiver takes in before it sends a SACK unasked. Assumed."""
+    """The data that a receiver takes in before it sends a SACK unasked."""
     timeout: Annotated[int, Notation(_read_timeout, _EXPONENT.schema)] = DERIVED
     """The retransmission timeout, as the n in 1.024us x 2^n. MRC's is by default 20, or 1.07s, as
-    its NCCL plugin sets it. UET finds a lost tail only by this timer, and 8, or 262us, is assumed.
-    """
+    its NCCL plugin sets it. UET finds a lost tail only by this timer, and has 8, or 262us."""
     linear_retries: Annotated[int, integer(0, 7)] = 7
     """Retries that each wait one timeout. The default is that of MRC's NCCL plugin."""
     exponential_retries: Annotated[int, integer(0, 25)] = DERIVED
     """Further retries, each waiting twice as long as the last; 25 never gives up. By default MRC
-    has none, since its plugin sets none, and 12 are assumed for UET."""
+    has none, since its plugin sets none, and UET has 12."""
     loss_margin_ps: Annotated[int, time(1)] = DERIVED
     """How much later a delivered packet must have been sent for a missing one to count as lost. By
     default the time to drain a full data queue (of a shared buffer, 5 plane BDPs at most) at each
-    switch of the longest path, and at least the base RTT. Assumed."""
+    switch of the longest path, and at least the base RTT."""
     target_delay_ps: Annotated[int, time(1)] = DERIVED
     """The queueing delay that NSCC aims for. By default 0.75 base RTTs, or 1 without trimming."""
     receive_rate_bps: Annotated[int | None, rate()] = None
     """How fast a NIC can write to memory. By default there is no limit."""
     receive_buffer_bytes: Annotated[int, size(256, GIB)] = 2 * MIB
-    """The data that a NIC can hold while memory is busy; only with receive_rate. Assumed."""
+    """The data that a NIC can hold while memory is busy; only with receive_rate."""
 
     @property
     def plugin(self) -> Plugin | None:

@@ -31,15 +31,15 @@ class RcSettings(TransportSettings):
     it fails after so many times ib_timeout without progress."""
     early_timeout_ps: Annotated[int | None, time(US)] = None
     """A first, shorter wait for an ACK, which doubles up to ib_timeout and uses no retry. By
-    default 2ms with adaptive retransmission, which is assumed, and otherwise there is none."""
+    default 2ms with adaptive retransmission, and otherwise there is none."""
     ack_every: Annotated[int, integer(1, 1024)] = 4
-    """Packets from one request for an ACK to the next. Assumed."""
+    """Packets from one request for an ACK to the next."""
     window: Annotated[int, integer(1, _MOST_WINDOW_PACKETS)] = DERIVED
     """The packets that a QP may have unacknowledged. A window that the switches can hold stops a QP
     before PFC does. By default 4096 for InfiniBand, and for RoCE 65536 or, with selective repeat, a
-    round trip's worth. Assumed."""
+    round trip's worth."""
     reorder_wait_ps: Annotated[int, time(US)] = MS
-    """With adaptive routing, how long a gap lasts before the receiver reports it. Assumed."""
+    """With adaptive routing, how long a gap lasts before the receiver reports it."""
 
     @property
     def ack_timeout_ps(self) -> int:
@@ -106,8 +106,8 @@ class RoceSettings(RcSettings):
     """ConnectX's timer: a QP's first wait for an ACK is drawn at random, doubles with each timeout,
     and halves with progress. Without it, and without early_timeout, each wait is ib_timeout."""
     early_timeout_max_ps: Annotated[int | None, time(US)] = None
-    """The first wait is early_timeout or one of its doublings, up to this. By default 16ms, which
-    is assumed, or early_timeout if that is given."""
+    """The first wait is early_timeout or one of its doublings, up to this. By default 16ms, or
+    early_timeout if that is given."""
     bonded: Annotated[bool, boolean()] = False
     """Whether a NIC's ports are one bond, whose QPs move to a live port when theirs is lost."""
     pfc: Annotated[bool, boolean()] = True
@@ -227,7 +227,7 @@ class InfinibandSettings(RcSettings):
     shield: Annotated[bool, boolean()] = True
     """Whether InfiniBand switches route around a lost link without the subnet manager."""
     shield_notify_after_ps: Annotated[int, time()] = 2 * MS
-    """The time until SHIELD has told the switches that lead to a lost link. Assumed."""
+    """The time until SHIELD has told the switches that lead to a lost link."""
 
     def rerouting_ps(self, fabric: Fabric) -> tuple[int | None, int]:
         """SHIELD tells other switches only in a fat tree."""

@@ -22,8 +22,7 @@ _TWO_TIER_LINKS = 4
 
 
 class TransportSettings(SettingsModel):
-    """The protocol and its settings. A kind takes only its own keys. "Assumed" marks a default
-    whose production value is not published."""
+    """The protocol and its settings. A kind takes only its own keys."""
 
     nic_module: ClassVar[str]
     """The module whose `IMPLEMENTATION` builds its NICs."""
@@ -46,25 +45,25 @@ class TransportSettings(SettingsModel):
     """The payload of a full packet."""
     qps_per_peer: Annotated[int, integer(1, 64)] = 1
     """QPs from one NIC to another. A transfer is split evenly over them, and a ring's chunks take
-    them in turn. Assumed."""
+    them in turn."""
     max_write_bytes: Annotated[int, size(256, 2**31 - 1)] = GIB
-    """The longest Write; a longer send becomes several. Assumed."""
+    """The longest Write; a longer send becomes several."""
     first_psn: Annotated[int, integer(0, 2**24 - 1)] = 0
     """The first packet sequence number of every QP."""
     qp_state_bytes: Annotated[int, size(1, GIB)] = 16_000
-    """The state of one QP, by a secondary source."""
+    """The state of one QP."""
     qp_memory_bytes: Annotated[int, size(1, 1024 * GIB)] = 35_000_000
-    """A NIC's fast memory for QP state, by a secondary source."""
+    """A NIC's fast memory for QP state."""
     qp_miss_ps: Annotated[int, time(0, MS)] = US
-    """The time to fetch a QP that is not in fast memory. Assumed."""
+    """The time to fetch a QP that is not in fast memory."""
     routing: Annotated[Mode, choice(*MODES)] = DERIVED
     """How a packet finds its way. MRC takes srv6 (its default), ecmp or structured; RoCE and UET
     take ecmp; InfiniBand takes adaptive (its default) or static."""
     reroute_after_ps: Annotated[int, time()] = MS
-    """The time a switch takes to stop using a port of its own that has lost carrier. Assumed."""
+    """The time a switch takes to stop using a port of its own that has lost carrier."""
     converge_after_ps: Annotated[int, time()] = DERIVED
     """The time until the whole fabric routes around a lost link, or uses a repaired one. By default
-    400ms for BGP, and 10s for InfiniBand's subnet manager. Assumed."""
+    400ms for BGP, and 10s for InfiniBand's subnet manager."""
 
     @property
     def cached_qps(self) -> int:

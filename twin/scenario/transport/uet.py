@@ -20,9 +20,9 @@ class UetSettings(MultipathSettings):
     kind: Literal["uet"] = "uet"
     header_bytes: Annotated[int, size(32, 200)] = 126
     """What a UET data packet takes on the wire beyond its payload: preamble and gap 20, Ethernet
-    18, IPv4 20, UDP 8, PDS 12, SES 44 and CRC 4. Assumed."""
+    18, IPv4 20, UDP 8, PDS 12, SES 44 and CRC 4."""
     ack_bytes: Annotated[int, size(32, 200)] = 102
-    """What a UET ACK, NACK, credit or trimmed packet takes on the wire. Assumed."""
+    """What a UET ACK, NACK, credit or trimmed packet takes on the wire."""
 
     @property
     def switch_settings(self) -> dict[str, float]:

@@ -60,9 +60,9 @@ class Training(SettingsModel):
     backward_time_ps: Annotated[int | None, _MEASURED] = None
     """One microbatch's backward compute there. By default twice `forward_time`."""
     jitter: Annotated[float, fraction()] = 0.01
-    """The standard deviation of each GPU's compute in each pass. Assumed."""
+    """The standard deviation of each GPU's compute in each pass."""
     skew: Annotated[float, number(1, 2**16)] = 1.1
-    """The tokens for the busiest GPU's experts over the mean. It needs ep above 1. Assumed."""
+    """The tokens for the busiest GPU's experts over the mean. It needs ep above 1."""
     data_parallel: Literal["sharded", "plain"] = "sharded"
     """Gradients are reduce-scattered and parameters gathered, or gradients are all-reduced."""
     all_reduce: Annotated[str | None, choice("ring", "hierarchical")] = None
