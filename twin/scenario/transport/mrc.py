@@ -14,7 +14,7 @@ from twin.units import MINUTE, MS, SECOND, TIME, US
 
 _OUTER_HEADER_BYTES = 40
 _SRH_USIDS = 6
-_RESEND_MARGIN_PS = 500 * US
+_RESEND_MARGIN_PS = 900 * US
 _EV_TABLE_KEYS = (
     *("backup_evs", "ev_min_active", "skip_for_ps", "probe_period_ps", "probe_period_max_ps"),
     *("probe_successes", "retire_after_failed_probes", "skip_for_max_ps"),
@@ -45,7 +45,7 @@ class MrcSettings(MultipathSettings):
     tail_probe_after_ps: Annotated[int, time(1)] = DERIVED
     """The silence after which a sender asks for a SACK. By default 2 base RTTs."""
     resend_margin_ps: Annotated[int, time(1)] = DERIVED
-    """As `loss_margin`, for a packet that was sent again. By default 500us, or `loss_margin` if
+    """As `loss_margin`, for a packet that was sent again. By default 900us, or `loss_margin` if
     that is longer."""
     min_window: Annotated[float, fraction(0.0001)] = 0.001
     """NSCC's least window, as a share of one packet. Below 100% a QP waits for round trips between
