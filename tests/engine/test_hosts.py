@@ -126,3 +126,23 @@ def test_only_a_host_of_the_job_kills_it(fidelity, host, status):
 def test_refusals(fabric, job, message):
     with pytest.raises(ScenarioError, match=message):
         scenario(RING, fabric=fabric, workload=job)
+
+
+def test_a_trace_has_the_first_gpus_of_its_nodes(tmp_path):
+    path = tmp_path / "aicb.txt"
+    header = "HYBRID_TRANSFORMER_FWD_IN_BCKWD model_parallel_NPU_group: 2 ep: 1 pp: 1 all_gpus: 8"
+    row = "layer -1 1000 ALLREDUCE 4096 1000 NONE 0 1000 ALLREDUCE 4096 100"
+    path.write_text(f"{header}\n1\n{row}\n")
+    job = {"trace": str(path), "gpus_used_per_node": 2}
+    loaded = load({"fabric": TRAYS | {"gpus": 16}, "workload": job})
+    assert sorted(program_of(loaded).ranks(0)) == [0, 1, 4, 5, 8, 9, 12, 13]
+
+
+def test_the_servers_of_a_cabling_table_are_the_trays_of_a_system(tmp_path):
+    rows = [f"dgx-{host},mlx5_{nic},leaf,e{host}-{nic}" for host in range(3) for nic in range(4)]
+    path = tmp_path / "cables.csv"
+    path.write_text("\n".join(["device,port,peer_device,peer_port", *rows]))
+    fabric = {"file": str(path), "system": "gb200-nvl72"}
+    topology = load({"fabric": fabric, "workload": {"step": [RING]}}).fabric.topology
+    assert (topology.gpus, topology.planes, topology.nodes) == (12, 1, 1)
+    assert select("dgx-1", topology).selection == select("host1", topology).selection
