@@ -5,6 +5,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, get_args
 
@@ -12,7 +13,7 @@ import typer
 from pydantic.fields import FieldInfo
 
 from twin.cli.app import app
-from twin.scenario import Scenario, json_schema
+from twin.scenario import Scenario, json_schema, load
 from twin.scenario.constants import CONSTANTS, TABLE, Assumed, Calibrated, Constant, Published
 from twin.scenario.kinds import Kinds
 from twin.scenario.model import SettingsModel, fields_by_key, notation_of, one_line, written_default
@@ -205,11 +206,23 @@ def _default_of(constant: Constant) -> str:
     if not fields:
         raise KeyError(f"twin/scenario/constants.py has a row for {constant.key}, which is no key")
 
-    def fixed(field: FieldInfo) -> str:
-        default = written_default(field)
-        return "derived" if default is None else json.dumps(default).strip('"')
+    kinds = constant.under or (list(fields) if constant.section == "transport" else ["mrc"])
+    examples = filter(None, (getattr(_example(kind), constant.section) for kind in kinds))
+    value = next((v for e in examples if (v := entries_of(e).get(constant.name)) is not None), None)
+    fixed = written_default(next(iter(fields.values())))
+    if fixed is not None and value in (None, fixed):
+        return json.dumps(fixed).strip('"')
+    return "derived" if value is None else f"*{_rounded(str(value))}*"
 
-    return _by_kind(fields, fixed)
+
+@cache
+def _example(transport: str) -> Scenario:
+    fabric, step = {"gpus": 512, "gpus_per_node": 8}, [{"op": "all_reduce", "size": "1GB"}]
+    return load({"fabric": fabric, "transport": {"kind": transport}, "workload": {"step": step}})
+
+
+def _rounded(text: str) -> str:
+    return re.sub(r"[0-9]+\.[0-9]+", lambda number: f"{float(number[0]):.3g}", text)
 
 
 def _grounds(constant: Constant) -> tuple[str, str]:

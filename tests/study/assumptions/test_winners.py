@@ -49,21 +49,33 @@ def test_a_death_that_turns_on_the_time_to_failure_is_named_everywhere(twin_comm
     assert sentence in compared(twin_command, job, "mrc,roce", *outage)
     assert sentence in Path("out/report.html").read_text(encoding="utf-8")
     assert facts["assumptions"]["runs"] <= 4
+    tried = {each["key"].removeprefix("transport.") for each in facts["assumptions"]["tried"]}
+    assert tried >= {"remap_time", "early_timeout", "early_timeout_max"}
 
-    given = compared(twin_command, job, "mrc,roce:ib_timeout=22", *outage, "--json", out="given")
-    facts = json.loads(given)
-    assert [row["survived"] for row in facts["rows"]] == [1, 1]
-    assert {"key": "transport.ib_timeout", "transport": "roce", "why": "set by you"} in facts[
-        "assumptions"
-    ]["not_tried"]
+    words = ("mrc,roce,roce:ib_timeout=22", *outage, "--json", "--no-assumptions")
+    facts = json.loads(compared(twin_command, job, *words))
+    assert [row["survived"] for row in facts["rows"]] == [1, 0, 1]
+    assert facts["assumptions"] is None and not Path("out/assumptions.csv").exists()
+
+
+def test_a_win_that_turns_on_the_remap_time_names_it(twin_command, tmp_path):
+    flows = {"op": "flows", "list": [{"from": 0, "to": 1, "size": "100kB"}]}
+    scenario = {"fabric": {"gpus": 2, "planes": 2}, "workload": {"step": [flows]}}
+    scenario["faults"] = [{"kind": "down", "target": "nic0/p0", "at": "1us"}]
+    (tmp_path / "pair.yaml").write_text(json.dumps(scenario))
+    words = (tmp_path / "pair.yaml", "mrc,mrc:remap_time=150ms", "--json")
+    facts = json.loads(compared(twin_command, *words))
+    assert facts["winners"]["fastest"] == "mrc"
+    assert deciding(facts) == {("mrc", "transport.remap_time", "250ms")}
 
 
 def test_a_tie_without_faults_costs_no_run(twin_command, job):
-    facts = json.loads(compared(twin_command, job, "mrc,roce", "--json"))
+    facts = json.loads(compared(twin_command, job, "mrc,roce:ib_timeout=20", "--json"))
     assert facts["winners"] == {"fastest": None}
     assert (facts["assumptions"]["runs"], facts["assumptions"]["tried"]) == (0, [])
-    unchecked = json.loads(compared(twin_command, job, "mrc,roce", "--json", "--no-assumptions"))
-    assert unchecked["assumptions"] is None and not Path("out/assumptions.csv").exists()
+    why = {(e["transport"], e["key"]): e["why"] for e in facts["assumptions"]["not_tried"]}
+    assert why["roce", "transport.ib_timeout"] == "set by you"
+    assert why["mrc", "transport.remap_time"] == "cannot act here"
 
 
 def test_a_close_race_tries_the_constants_of_a_healthy_network(twin_command, tmp_path):

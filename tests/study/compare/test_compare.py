@@ -69,10 +69,11 @@ def test_a_measured_step_time_does_not_hide_a_slower_fabric(tmp_path):
 def test_the_table_is_what_plain_runs_give(twin_command, small):
     faults = "[{kind: down, target: nic0/p1, at: 60us}]"
     words = ("--fabrics", "multiplane,multiplane:planes=1", "--set", f"faults={faults}")
+    words += ("--set", "workload.library=ideal")  # which sends nothing but the payload
     result = twin_command("compare", small, *words, "--local", "--json", "--out", "out")
     assert result.exit_code == 0
     two, one = json.loads(result.stdout)["rows"]
-    scenario = twin.load(small, {"faults": faults})
+    scenario = twin.load(small, {"faults": faults, "workload.library": "ideal"})
     run, healthy = (twin.run(s, local=True).summary for s in (scenario, scenario.without_faults()))
     lost_s = run["simulated_s"] - healthy["simulated_s"]
     assert (two["survived"], two["step_p99_s"]) == (1, run["steps"]["p99_s"])
@@ -110,7 +111,7 @@ def test_single_path_transports_get_one_port_at_the_nics_whole_rate():
         fabric = each.scenario.fabric
         assert (fabric.planes, fabric.link_rate_bps, fabric.gpus_per_t0) == (1, 800 * 10**9, 16)
         assert each.scenario.transport.mtu_bytes == 2048
-        assert sorted(each.left_out) == ["fabric.queue", "transport.evs"]
+        assert sorted(each.left_out) == ["fabric.queue", "transport.evs", "transport.remap_time"]
         assert each.moved["nic7/p2"] == ["nic7/p0"]
 
 

@@ -13,6 +13,7 @@ fabric: {gpus: 4, planes: 2, gpus_per_t0: 2, t1_per_plane: 2, gpus_per_node: 2}
 transport: {kind: uet, timeout: 8, mpr: 8}
 workload:
   steps: 2
+  library: ideal
   step: [{op: compute, time: 5us, jitter: 2%}, {op: flows, list: [{from: 0, to: 1, size: 1kB},
          {from: 0, to: 2, size: 8kB}]}]
 """

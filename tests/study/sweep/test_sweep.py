@@ -64,6 +64,8 @@ def test_a_failed_job_and_a_missed_limit_are_results(twin_command, small):
         fault,
         "--set",
         "expect.slowdown=20%",
+        "--set",
+        "transport.remap_time=0",
         "--seeds",
         1,
         "--local",
