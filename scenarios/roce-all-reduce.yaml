@@ -5,6 +5,7 @@
 # at every hop, as one that stays under a T0 hardly meets ECMP. Try --set transport.qps_per_peer=8.
 format: 1
 fabric:
+  nic: pollara
   switch: tomahawk-5
   gpus: 32
   planes: 1

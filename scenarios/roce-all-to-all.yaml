@@ -4,6 +4,7 @@
 # Figure 17 of arXiv:2605.04333, on cluster C. Try --set transport.qps_per_peer=16.
 format: 1
 fabric:
+  nic: pollara
   switch: tomahawk-5
   gpus: 64
   planes: 1

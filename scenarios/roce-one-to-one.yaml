@@ -7,7 +7,7 @@ format: 1
 fabric:
   switch: tomahawk-5
   gpus: 16
-  planes: 1             # one of Thor Ultra's 400Gb/s ports
+  planes: 1             # one 400Gb/s port of a Thor Ultra, with a ConnectX's DCQCN
   link_rate: 400Gb/s
   gpus_per_t0: 4
   t1_per_plane: 4

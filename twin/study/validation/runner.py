@@ -99,6 +99,12 @@ class ScenarioRunner:
     def run(self, changes: Mapping[str, object] | None = None, watch: Sequence[str] = ()) -> Trial:
         return run_trial(self.load(changes), self.local, watch)
 
+    def sample(
+        self, changes: Mapping[str, object], watch: Sequence[str], from_ps: int, until_ps: int
+    ) -> Trial:
+        """Runs a job only until a time, and captures only the end of that."""
+        return _simulate(self.load(changes), self.local, watch, from_ps, until_ps)[0]
+
     def attempt(self, changes: Mapping[str, object]) -> Trial:
         """Runs a job that may fail."""
         return _simulate(self.load(changes), self.local, ())[0]
@@ -114,11 +120,19 @@ def run_trial(scenario: Scenario, local: bool, watch: Sequence[str] = ()) -> Tri
     return trial
 
 
-def _simulate(scenario: Scenario, local: bool, watch: Sequence[str]) -> tuple[Trial, str | None]:
+def _simulate(
+    scenario: Scenario, local: bool, watch: Sequence[str], from_ps: int = 0, until_ps: int = NEVER
+) -> tuple[Trial, str | None]:
     selections = tuple(select(name, scenario.fabric.topology).selection for name in watch)
-    tap = Watch(selections) if watch else None
+    tap = Watch(selections, from_ps=from_ps) if watch else None
     with Simulation(scenario, Layout(local=local), tap) as simulation:
-        updates = list(simulation.updates())
+        updates = []
+        if until_ps < NEVER:
+            simulation.hold_at(until_ps)
+        for update in simulation.updates():
+            updates.append(update)
+            if update.now_ps >= until_ps:
+                break
     captures = [_data_in(update.captured.packets) for update in updates if update.captured]
     trial = Trial(
         scenario,
