@@ -32,6 +32,7 @@ def _deepseek(heads: int, vocabulary: int, experts: Experts) -> Architecture:
 
 
 MODELS = {
+    "llama-7b": Architecture("llama", 32, 4096, 32, 32, 128, 11_008, 32_000),
     "llama3-8b": _llama3(layers=32, hidden=4096, width=14_336),
     "llama3-70b": _llama3(layers=80, hidden=8192, width=28_672),
     "llama3-405b": _llama3(layers=126, hidden=16_384, width=53_248),

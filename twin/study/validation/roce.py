@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from statistics import fmean
 
+from twin.scenario.workload.ops import FlowsOp
 from twin.study.validation.rows import (
     ABOUT,
     GBPS,
@@ -16,15 +17,19 @@ from twin.study.validation.rows import (
     under,
     unjudged,
 )
-from twin.study.validation.runner import ScenarioRunner, flow_gbps
-from twin.units import MS
+from twin.study.validation.runner import ScenarioRunner, Trial, Unmeasurable, flow_gbps
+from twin.units import MS, SECOND
 
 PAPER = "RoCE in the MRC paper"
+
+HPN_PAPER = "Alibaba HPN, SIGCOMM 2024"
 
 _SEEDS = (1, 2, 3)
 _MRC = {"transport.kind": "mrc"}
 _FOUR_PLANES = {"fabric.planes": 4, "fabric.link_rate": "100Gb/s", "transport.evs": 256}
 _EARLY_TIMEOUT = "100us"
+_SETTLE_PS, _WINDOW_PS = 30 * MS, 10 * MS
+"""By then the buffers have filled, and DCQCN has won back its first cuts."""
 _VICTIM, _VICTIMS_PEER = 11, 1
 _SMALL, _LARGE = "4MB", "64MB"
 _EVEN_ALREADY = (
@@ -111,14 +116,29 @@ def all_to_all(runner: ScenarioRunner) -> Iterator[Row]:
     yield row.if_missed(_of_the_timeout(early))
 
 
+def _steady(
+    runner: ScenarioRunner,
+    changes: Mapping[str, object],
+    pairs: Mapping[int, int],
+    settle_ps: int = _SETTLE_PS,
+) -> tuple[list[float], Trial]:
+    """The rates of those senders to their receivers, once all the scenario's flows have settled.
+
+    The paper's flows last for seconds and keep every QP busy, so these have no end.
+    """
+    (op,) = runner.load(changes).workload.step
+    assert isinstance(op, FlowsOp)
+    endless = {f"workload.step.0.list.{index}.size": "1TB" for index in range(len(op.flows))}
+    watch, until_ps = [f"nic{each}" for each in pairs.values()], settle_ps + _WINDOW_PS
+    trial = runner.sample({**changes, **endless}, watch, settle_ps, until_ps)
+    return [trial.arriving_gbps(source, settle_ps, until_ps) for source in pairs], trial
+
+
 def _flows_gbps(runner: ScenarioRunner, qps: int, control: str) -> list[float]:
-    """The rate of every flow of every seed, while all of that seed's flows are active."""
+    """The rate of every flow of every seed."""
     changes = {"transport.qps_per_peer": qps, "transport.congestion_control": control}
-    receivers, rates = [f"nic{number}" for number in range(8, 16)], []
-    for seed in _SEEDS:
-        trial = runner.run({"seed": seed, **changes}, watch=receivers)
-        rates += [trial.arriving_gbps(f.source, MS, trial.first_finish_ps) for f in trial.flows]
-    return rates
+    pairs = {source: source + 8 for source in range(8)}
+    return [rate for s in _SEEDS for rate in _steady(runner, {"seed": s, **changes}, pairs)[0]]
 
 
 def one_to_one(runner: ScenarioRunner) -> Iterator[Row]:
@@ -143,9 +163,8 @@ def one_to_one(runner: ScenarioRunner) -> Iterator[Row]:
 def _victim_gbps(
     runner: ScenarioRunner, changes: Mapping[str, object], seed: int
 ) -> tuple[float, int]:
-    """The victim's rate while all the flows are active, and the pauses of the whole run."""
-    trial = runner.run({"seed": seed, **changes}, watch=[f"nic{_VICTIMS_PEER}"])
-    rate = trial.arriving_gbps(_VICTIM, MS, trial.first_finish_ps)
+    """The victim's settled rate, and the pauses of the whole run."""
+    (rate,), trial = _steady(runner, {"seed": seed, **changes}, {_VICTIM: _VICTIMS_PEER})
     return rate, trial.totals.recovery.get("pauses", 0)
 
 
@@ -177,6 +196,27 @@ def incast(runner: ScenarioRunner) -> Iterator[Row]:
     ).if_missed("With HPCC's thresholds, DCQCN cuts the rates before a port reaches its share.")
     lost = percent_below(_victim_gbps(runner, _MRC, 1)[0], _alone_gbps(runner, _MRC))
     yield under("Throughput lost by the victim under MRC", "none", lost, PERCENT, NO_EFFECT)
+
+
+def bonded_link_down(runner: ScenarioRunner) -> Iterator[Row]:
+    """The steps that begin a second or more after the fault, against those before it."""
+
+    def slowdown(changes: Mapping[str, object]) -> float:
+        trial = runner.run(changes)
+        (down_ps,) = trial.times_of("fault")
+        before = [s.end_ps - s.start_ps for s in trial.steps if s.end_ps <= down_ps]
+        after = [s.end_ps - s.start_ps for s in trial.steps if s.start_ps >= down_ps + SECOND]
+        if not (before and after):
+            raise Unmeasurable("No step lies within the time to be measured.")
+        return 100 * (fmean(after) / fmean(before) - 1)
+
+    slower, overlapped = slowdown({}), slowdown({"workload.bucket": None})
+    quantity = "Slowdown with one of a NIC's two links down"
+    yield holds(quantity, "6.25%", PERCENT.show(slower), 3 <= slower <= 10, "3 to 10%").noting(
+        "The paper gives no layout, and the figure turns on it: a job loses only the time that it "
+        "waits for that NIC. With gradients reduced during the backward pass it is "
+        f"{PERCENT.show(overlapped)}."
+    )
 
 
 def _utilisation(runner: ScenarioRunner, changes: Mapping[str, object]) -> float:

@@ -103,7 +103,10 @@ class ScenarioRunner:
         self, changes: Mapping[str, object], watch: Sequence[str], from_ps: int, until_ps: int
     ) -> Trial:
         """Runs a job only until a time, and captures only the end of that."""
-        return _simulate(self.load(changes), self.local, watch, from_ps, until_ps)[0]
+        trial, failure = _simulate(self.load(changes), self.local, watch, from_ps, until_ps)
+        if failure or trial.flows:
+            raise Unmeasurable(failure or "A flow ended within the time to be measured.")
+        return trial
 
     def attempt(self, changes: Mapping[str, object]) -> Trial:
         """Runs a job that may fail."""
@@ -126,13 +129,15 @@ def _simulate(
     selections = tuple(select(name, scenario.fabric.topology).selection for name in watch)
     tap = Watch(selections, from_ps=from_ps) if watch else None
     with Simulation(scenario, Layout(local=local), tap) as simulation:
-        updates = []
+        updates, failure = [], None
         if until_ps < NEVER:
             simulation.hold_at(until_ps)
         for update in simulation.updates():
             updates.append(update)
             if update.now_ps >= until_ps:
                 break
+        else:
+            failure = simulation.outcome.failure
     captures = [_data_in(update.captured.packets) for update in updates if update.captured]
     trial = Trial(
         scenario,
@@ -142,7 +147,7 @@ def _simulate(
         updates[-1].totals,
         np.concatenate(captures) if captures else np.zeros(0, _KEPT),
     )
-    return trial, simulation.outcome.failure
+    return trial, failure
 
 
 _KEPT = np.dtype([(name, np.int64) for name in ("time_ps", "source", "qp", "psn", "payload_bytes")])

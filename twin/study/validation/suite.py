@@ -63,6 +63,7 @@ BASELINES = {
     "roce-incast": Experiment("figs. 18, A3", roce.incast, roce.PAPER),
     "roce-all-to-all": Experiment("fig. 17", roce.all_to_all, roce.PAPER),
     "roce-one-to-one": Experiment("fig. A2", roce.one_to_one, roce.PAPER),
+    "hpn-link-down": Experiment("section 9.3", roce.bonded_link_down, roce.HPN_PAPER),
     "lossless-incast": Experiment("by design", transports.incast, _EXPECTED),
     "huge-incast": Experiment("by design", congestion.huge_incast, _EXPECTED),
     "ring-deadlock": Experiment("by design", transports.deadlock, _EXPECTED),
