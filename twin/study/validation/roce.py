@@ -30,6 +30,8 @@ _FOUR_PLANES = {"fabric.planes": 4, "fabric.link_rate": "100Gb/s", "transport.ev
 _EARLY_TIMEOUT = "100us"
 _SETTLE_PS, _WINDOW_PS = 30 * MS, 10 * MS
 """By then the buffers have filled, and DCQCN has won back its first cuts."""
+_EVEN_OUT_PS = 500 * MS
+"""DCQCN's steps of 50 Mb/s take this long to even out two QPs that share a link of 400 Gb/s."""
 _VICTIM, _VICTIMS_PEER = 11, 1
 _SMALL, _LARGE = "4MB", "64MB"
 _EVEN_ALREADY = (
@@ -138,7 +140,9 @@ def _flows_gbps(runner: ScenarioRunner, qps: int, control: str) -> list[float]:
     """The rate of every flow of every seed."""
     changes = {"transport.qps_per_peer": qps, "transport.congestion_control": control}
     pairs = {source: source + 8 for source in range(8)}
-    return [rate for s in _SEEDS for rate in _steady(runner, {"seed": s, **changes}, pairs)[0]]
+    settle_ps = _EVEN_OUT_PS if (qps, control) == (1, "dcqcn") else _SETTLE_PS
+    runs = (_steady(runner, {"seed": seed, **changes}, pairs, settle_ps) for seed in _SEEDS)
+    return [rate for rates, _ in runs for rate in rates]
 
 
 def one_to_one(runner: ScenarioRunner) -> Iterator[Row]:
@@ -202,12 +206,12 @@ def bonded_link_down(runner: ScenarioRunner) -> Iterator[Row]:
     """The steps that begin a second or more after the fault, against those before it."""
 
     def slowdown(changes: Mapping[str, object]) -> float:
-        trial = runner.run(changes)
+        trial = runner.attempt(changes)  # A link that fails during compute drops nothing.
         (down_ps,) = trial.times_of("fault")
         before = [s.end_ps - s.start_ps for s in trial.steps if s.end_ps <= down_ps]
         after = [s.end_ps - s.start_ps for s in trial.steps if s.start_ps >= down_ps + SECOND]
-        if not (before and after):
-            raise Unmeasurable("No step lies within the time to be measured.")
+        if trial.times_of("qp_failure") or not (before and after):
+            raise Unmeasurable("The job does not run on both sides of the fault.")
         return 100 * (fmean(after) / fmean(before) - 1)
 
     slower, overlapped = slowdown({}), slowdown({"workload.bucket": None})
