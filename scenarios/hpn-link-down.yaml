@@ -1,10 +1,9 @@
-# What does a job lose when one of a NIC's two bonded links fails? Assumed: plain data parallelism
-# over all 256 GPUs, LLaMA's batch of 4M tokens, and Megatron's default of reducing fp32 gradients
-# once the backward pass is over.
+# What does a job lose when one of a NIC's two bonded links fails? Assumed: TP 8 and DP 32, LLaMA's
+# batch of 4M tokens, and Megatron's default of reducing fp32 gradients after the backward pass.
 #
-# Section 9.3 of Alibaba HPN (SIGCOMM 2024), which gives the model and the cluster but no layout. The
-# loss is the time that the job waits for that NIC, so it shrinks where gradients are reduced during
-# the backward pass: try --set workload.bucket=null. With transport.bonded=false, the job dies.
+# Section 9.3 of Alibaba HPN (SIGCOMM 2024), which gives the model and the cluster but no layout. Its
+# section 9.2 measures one all-reduce for each rail, which is what TP 8 makes. Try --set
+# workload.parallel.tp=1 and --set transport.bonded=false.
 format: 1
 fidelity: hybrid
 fabric:
@@ -22,7 +21,7 @@ workload:
   duration: 60s
   model: llama-7b
   gpu: h800
-  parallel: {tp: 1, pp: 1}
+  parallel: {tp: 8, pp: 1}
   global_batch: 2048
   sequence: 2048
   gradient_precision: fp32

@@ -1,7 +1,7 @@
 # What does an incast under PFC, with and without DCQCN, cost a flow to the receiver's neighbour?
 # Scaled down: the incast lasts under 40 ms.
 #
-# The switches can hold 40 MB of each flow, so much shorter ones only fill and empty the buffers.
+# The switches can hold tens of MB of each flow, so `twin validate` runs them for longer.
 # Figures 18a, 18b, A3b and A3c of arXiv:2605.04333, on cluster D. Try --set
 # transport.congestion_control=none, --set transport.qps_per_peer=8, and other seeds.
 format: 1

@@ -40,6 +40,10 @@ def test_parameter_counts(preset, file, total, active):
     assert read_config(sample(f"models/{file}_config.json").read_text()) == model
 
 
+def test_llama_7b_has_its_published_parameters():
+    assert MODELS["llama-7b"].parameters == pytest.approx(6.738e9, rel=0.001)
+
+
 def test_kimi_is_known_by_its_architectures():
     config = json.loads(sample("models/deepseek-ai--DeepSeek-V3_config.json").read_text()) | {
         "model_type": "kimi_k2",

@@ -137,7 +137,7 @@ _QUEUES = (
 
 _EVERY_TRANSPORT = (
     Published("transport.mtu", "The largest of RoCEv2 and InfiniBand, and the MRC API's example"),
-    Published("transport.qps_per_peer", "NCCL's default of NCCL_IB_QPS_PER_CONNECTION"),
+    Published("transport.qps_per_peer", "NCCL_IB_QPS_PER_CONNECTION's default, for each port"),
     Published("transport.max_write", "NCCL 2.30, `transport/net.cc`"),
     Assumed("transport.qp_state", "0.5x", "2x", Need.MANY_QPS, "low",
             "The default is from a secondary source."),

@@ -67,6 +67,24 @@ def test_the_first_waits_stay_within_a_short_timeout(exponent, tmp_path):
     assert load(save(scenario, tmp_path)).model_dump() == scenario.model_dump()
 
 
+@pytest.mark.parametrize(
+    ("keys", "library", "qps"),
+    [
+        ({}, "nccl", 4),
+        ({"bonded": True}, "nccl", 1),
+        ({"qps_per_peer": 1}, "nccl", 1),
+        ({}, "ideal", 1),
+    ],
+)
+def test_nccl_gives_a_connection_a_qp_on_each_port_that_it_sees(keys, library, qps):
+    settings = {"fabric": {"planes": 4}, "keys": keys, "workload": {"library": library}}
+    assert (
+        setting("dcqcn", {"op": "all_reduce", "size": "1MB"}, **settings).transport.qps_per_peer
+        == qps
+    )
+    assert setting("dcqcn", INCAST, **settings).transport.qps_per_peer == 1
+
+
 def test_verbs_are_mrcs_alone():
     with pytest.raises(ScenarioError, match="MRC"):
         Cluster(setting("dcqcn", INCAST))

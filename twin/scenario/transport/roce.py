@@ -79,6 +79,10 @@ class RcSettings(TransportSettings):
         """Only a message's first packet has an address, unless they are placed out of order."""
         return self.least_overhead_bytes + _ADDRESS_BYTES * self.places_out_of_order
 
+    def under_nccl(self, fabric: Fabric) -> Self:
+        """NCCL gives a connection a QP on each port that it sees, and it sees a bond as one."""
+        return self if self.is_bonded else self.with_defaults(qps_per_peer=fabric.planes)
+
     def needs(self) -> dict[str, str]:
         idle = {} if self.expects_disorder else {"reorder_wait_ps": "routing: adaptive"}
         return super().needs() | idle

@@ -44,8 +44,8 @@ class TransportSettings(SettingsModel):
     mtu_bytes: Annotated[int, size(256, 8192, bare=True)] = 4096
     """The payload of a full packet."""
     qps_per_peer: Annotated[int, integer(1, 64)] = 1
-    """QPs from one NIC to another. A transfer is split evenly over them, and a ring's chunks take
-    them in turn."""
+    """QPs for each connection. A transfer is split evenly over them, and the ideal library's rings
+    take them in turn. Where NCCL runs on RoCE or InfiniBand, one for each port, unless bonded."""
     max_write_bytes: Annotated[int, size(256, 2**31 - 1)] = GIB
     """The longest Write; a longer send becomes several."""
     first_psn: Annotated[int, integer(0, 2**24 - 1)] = 0
@@ -145,6 +145,10 @@ class TransportSettings(SettingsModel):
     @property
     def overhead_bytes(self) -> int:
         return self.overhead_over(_TWO_TIER_LINKS)
+
+    def under_nccl(self, fabric: Fabric) -> Self:
+        """Fills in the defaults that NCCL sets for a job's connections."""
+        return self
 
     def rerouting_ps(self, fabric: Fabric) -> tuple[int | None, int]:
         """The time until a lost link's own switches avoid it, if they do, and until all do."""

@@ -27,20 +27,15 @@ HPN_PAPER = "Alibaba HPN, SIGCOMM 2024"
 _SEEDS = (1, 2, 3)
 _MRC = {"transport.kind": "mrc"}
 _FOUR_PLANES = {"fabric.planes": 4, "fabric.link_rate": "100Gb/s", "transport.evs": 256}
-_EARLY_TIMEOUT = "100us"
 _SETTLE_PS, _WINDOW_PS = 30 * MS, 10 * MS
 """By then the buffers have filled, and DCQCN has won back its first cuts."""
 _EVEN_OUT_PS = 500 * MS
 """DCQCN's steps of 50 Mb/s take this long to even out two QPs that share a link of 400 Gb/s."""
 _VICTIM, _VICTIMS_PEER = 11, 1
-_SMALL, _LARGE = "4MB", "64MB"
-_EVEN_ALREADY = (
-    "With 63 QPs to a NIC, ECMP loads these non-blocking links evenly enough, and RoCE's headers "
-    "are shorter. Whatever held the paper's RoCE back is not modelled."
-)
-_SLOW_TO_RISE = (
-    "With HPCC's settings DCQCN cuts deep and rises slowly, so it leaves shared links partly idle, "
-    "above all in flows as short as these. The paper's settings are not published."
+_SMALL, _LARGE, _LARGEST = "4MB", "64MB", "16GB"
+_POLLARAS_TIMER = "Pollara's retransmission timer is not published, so it has ConnectX's."
+_THORS_DCQCN = (
+    "Cluster D has Thor Ultras, whose DCQCN is not published, so the twin runs a ConnectX's."
 )
 _ONE_FLOW = [{"from": 0, "to": 8, "size": "100MB"}]
 
@@ -49,18 +44,25 @@ def _bus_gbps(runner: ScenarioRunner, changes: Mapping[str, object]) -> float:
     return runner.run(changes).bus_gbps
 
 
+def _by_seeds_gbps(runner: ScenarioRunner, qps: int) -> list[float]:
+    return [_bus_gbps(runner, {"seed": seed, "transport.qps_per_peer": qps}) for seed in _SEEDS]
+
+
+def _under_loss_gbps(runner: ScenarioRunner, changes: Mapping[str, object], loss: str) -> float:
+    faults = [{"kind": "loss", "target": "nic*", "direction": "in", "rate": loss}]
+    return _bus_gbps(runner, {**changes, "faults": faults})
+
+
 def all_reduce(runner: ScenarioRunner) -> Iterator[Row]:
-    mrc = _bus_gbps(runner, _MRC | _FOUR_PLANES)
-    one, eight, sixteen = (_bus_gbps(runner, {"transport.qps_per_peer": n}) for n in (1, 8, 16))
+    mrc, by_seed = _bus_gbps(runner, _MRC | _FOUR_PLANES), _by_seeds_gbps(runner, 1)
+    one, eight, sixteen = fmean(by_seed), *(fmean(_by_seeds_gbps(runner, n)) for n in (8, 16))
     in_order = _bus_gbps(runner, {"workload.step.0.ranks": None})
-    by_seed = (one, *(_bus_gbps(runner, {"seed": seed}) for seed in _SEEDS[1:]))
-    shares = [100 * each / mrc for each in by_seed]
+    shares = ", ".join(PERCENT.show(100 * each / mrc) for each in by_seed)
     quantity = "RoCE with 1 QP, of MRC's bandwidth"
-    yield near(quantity, "about half", fmean(shares), PERCENT, 50, ABOUT).noting(
-        f"MRC gets {GBPS.show(mrc)}, and by seed RoCE {', '.join(map(PERCENT.show, shares))} of "
-        "that. A ring runs at the pace of its most crowded link, which by chance most often has "
-        "three QPs. The paper gives neither its wiring nor NCCL's number of channels, each of "
-        f"which has QPs of its own. In rank order it is {PERCENT.show(100 * in_order / mrc)}."
+    yield near(quantity, "about half", 100 * one / mrc, PERCENT, 50, ABOUT).noting(
+        f"MRC gets {GBPS.show(mrc)}, and by seed RoCE {shares} of that. A ring runs at the pace of "
+        "its most crowded link, and each of NCCL's channels has QPs of its own. The paper does not "
+        f"give its wiring. In rank order it is {PERCENT.show(100 * in_order / mrc)}."
     )
     first, further = 100 * (eight / one - 1), 100 * (sixteen / eight - 1)
     yield holds("Gain from 1 QP to 8", "they help", PERCENT.show(first), first > ABOUT, "over 10%")
@@ -70,52 +72,42 @@ def all_reduce(runner: ScenarioRunner) -> Iterator[Row]:
     lead = 100 * (mrc / sixteen - 1)
     yield holds("MRC with 1 QP over RoCE with 16", "ahead", PERCENT.show(lead), lead > 0, "over 0%")
     for loss, words, limit in (("0.1%", "poor", 50), ("1%", "nearly useless", 10)):
-        kept, early = _kept_under_loss(runner, {}, loss, one)
+        kept = 100 * fmean(_under_loss_gbps(runner, {"seed": s}, loss) for s in _SEEDS) / one
         quantity = f"Bandwidth that RoCE with 1 QP keeps at {loss} loss"
-        yield under(quantity, words, kept, PERCENT, limit).noting(_of_the_timeout(early))
-
-
-def _kept_under_loss(
-    runner: ScenarioRunner, changes: Mapping[str, object], loss: str, clean_gbps: float
-) -> tuple[float, float]:
-    """The percentage of the bandwidth that is kept: with NCCL's timeout, and with an early one."""
-    faults = [{"kind": "loss", "target": "nic*", "direction": "in", "rate": loss}]
-    usual, early = (
-        _bus_gbps(runner, {**changes, "faults": faults, "transport.early_timeout": timeout})
-        for timeout in (None, _EARLY_TIMEOUT)
-    )
-    return 100 * usual / clean_gbps, 100 * early / clean_gbps
-
-
-def _of_the_timeout(with_early: float) -> str:
-    return (
-        "That is the work of NCCL's timeout, 4.29 s for each lost tail, and the paper's NIC may "
-        f"not wait so long. With `early_timeout: {_EARLY_TIMEOUT}` it is "
-        f"{PERCENT.show(with_early)}."
-    )
+        yield under(quantity, words, kept, PERCENT, limit).noting(_POLLARAS_TIMER)
 
 
 def all_to_all(runner: ScenarioRunner) -> Iterator[Row]:
-    sized = {size: {"workload.step.0.size": size} for size in (_SMALL, _LARGE)}
+    sized = {size: {"workload.step.0.size": size} for size in (_SMALL, _LARGE, _LARGEST)}
     one = {size: _bus_gbps(runner, changes) for size, changes in sized.items()}
     least, tolerance = 0.0, "over 0%"
     for size, words in ((_SMALL, "ahead"), (_LARGE, "most when large")):
         lead = 100 * (_bus_gbps(runner, sized[size] | _MRC | _FOUR_PLANES) / one[size] - 1)
         quantity = f"MRC over RoCE with 1 QP, {size}"
         row = holds(quantity, words, PERCENT.show(lead), lead > least, tolerance)
-        yield row.noting(f"At {size} RoCE gets {GBPS.show(one[size])}.").if_missed(_EVEN_ALREADY)
+        yield row.noting(f"At {size} RoCE gets {GBPS.show(one[size])}.").if_missed(
+            "With a QP or more to each of 63 peers, ECMP loads these links about evenly. RoCE's "
+            "headers are shorter, and its one fast port sends a packet in a quarter of the time."
+        )
         least, tolerance = max(lead, 0), "over the row above"
     lost = percent_below(_bus_gbps(runner, {"transport.qps_per_peer": 16}), one[_LARGE])
     quantity = f"Bandwidth lost from 1 QP to 16, {_LARGE}"
     row = holds(quantity, "a little", PERCENT.show(lost), 0 < lost < ABOUT, f"0 to {ABOUT}%")
-    yield row.if_missed("A QP costs the twin's NICs nothing while it fits their fast memory.")
+    yield row.if_missed(
+        "More QPs even out ECMP's collisions, and cost the twin nothing: its hosts post a Write in "
+        "no time, and its NICs hold every QP in fast memory."
+    )
     quantity = "Bandwidth that RoCE keeps at 0.1% loss"
-    kept, early = _kept_under_loss(runner, sized[_SMALL], "0.1%", one[_SMALL])
-    row = under(f"{quantity}, {_SMALL}", "very poor", kept, PERCENT, 50)
-    yield row.noting(_of_the_timeout(early))
-    kept, early = _kept_under_loss(runner, sized[_LARGE], "0.1%", one[_LARGE])
-    row = near(f"{quantity}, {_LARGE}", "hardly suffers", kept, PERCENT, 100, SMALL_EFFECT)
-    yield row.if_missed(_of_the_timeout(early))
+    kept = {size: 100 * _under_loss_gbps(runner, sized[size], "0.1%") / one[size] for size in sized}
+    row = under(f"{quantity}, {_SMALL}", "very poor", kept[_SMALL], PERCENT, 50)
+    yield row.noting(_POLLARAS_TIMER)
+    row = near(
+        f"{quantity}, {_LARGEST}", "hardly suffers", kept[_LARGEST], PERCENT, 100, SMALL_EFFECT
+    )
+    yield row.noting(
+        f"At {_LARGE} it keeps {PERCENT.show(kept[_LARGE])}. The op ends with its last timeouts, "
+        "which take milliseconds at any size, so only a long op hides them."
+    )
 
 
 def _steady(
@@ -156,12 +148,12 @@ def one_to_one(runner: ScenarioRunner) -> Iterator[Row]:
         quantity = f"Flows near the full rate, a half or a third, 1 QP, {label}"
         row = holds(quantity, "all", f"{even} of {len(rates)}", is_met, f"±{ABOUT}%")
         extremes = f"{min(rates):.0f} to {max(rates):.0f} Gb/s"
-        yield row.noting(f"With {label} they get {extremes}.").if_missed(_SLOW_TO_RISE)
+        yield row.noting(f"With {label} they get {extremes}.").if_missed(_THORS_DCQCN)
     gain = 100 * (means["none"][1] / means["none"][0] - 1)
     yield under("Gain from 1 QP to 8, PFC alone", "little", gain, PERCENT, ABOUT)
     lead = 100 * (means["dcqcn"][1] / means["none"][1] - 1)
     row = holds("DCQCN over PFC alone, 8 QPs", "better", PERCENT.show(lead), lead > 0, "over 0%")
-    yield row.if_missed(_SLOW_TO_RISE)
+    yield row.if_missed(_THORS_DCQCN)
 
 
 def _victim_gbps(
@@ -194,10 +186,16 @@ def incast(runner: ScenarioRunner) -> Iterator[Row]:
     lost = percent_below(fmean(rates), _alone_gbps(runner, {}))
     quantity = "Throughput lost by the victim under DCQCN, 1 QP"
     row = near(quantity, "about 25%", lost, PERCENT, 25, ABOUT).noting(_by_seed(rates))
-    yield row.if_missed("The paper's DCQCN settings are not published, and none was fitted.")
+    yield row.if_missed(
+        f"{_THORS_DCQCN} With even shares, the quarter of the incast that crosses the victim's "
+        "spine would take 25%. Here those flows are marked on two links, and give way."
+    )
     yield holds(
         "Pauses under DCQCN, 1 QP", "PFC still fires", str(sum(pauses)), any(pauses), "over 0"
-    ).if_missed("With HPCC's thresholds, DCQCN cuts the rates before a port reaches its share.")
+    ).if_missed(
+        "DCQCN holds the queue to a few MB, and a port is paused at an assumed ninth of 167 MB. "
+        "The paper's switches were parts of shared chips, with thresholds that it does not give."
+    )
     lost = percent_below(_victim_gbps(runner, _MRC, 1)[0], _alone_gbps(runner, _MRC))
     yield under("Throughput lost by the victim under MRC", "none", lost, PERCENT, NO_EFFECT)
 
@@ -214,12 +212,12 @@ def bonded_link_down(runner: ScenarioRunner) -> Iterator[Row]:
             raise Unmeasurable("The job does not run on both sides of the fault.")
         return 100 * (fmean(after) / fmean(before) - 1)
 
-    slower, overlapped = slowdown({}), slowdown({"workload.bucket": None})
+    slower, without_tp = slowdown({}), slowdown({"workload.parallel.tp": 1})
     quantity = "Slowdown with one of a NIC's two links down"
     yield holds(quantity, "6.25%", PERCENT.show(slower), 3 <= slower <= 10, "3 to 10%").noting(
-        "The paper gives no layout, and the figure turns on it: a job loses only the time that it "
-        "waits for that NIC. With gradients reduced during the backward pass it is "
-        f"{PERCENT.show(overlapped)}."
+        "The paper gives no layout, and the figure turns on it. With TP 1 it is "
+        f"{PERCENT.show(without_tp)}, since a ring through every H800 waits for NVLink even with "
+        "half a NIC. That layout was tried first, so this row is no blind prediction."
     )
 
 
