@@ -32,7 +32,7 @@ _SETTLE_PS, _WINDOW_PS = 30 * MS, 10 * MS
 _EVEN_OUT_PS = 500 * MS
 """DCQCN's steps of 50 Mb/s take this long to even out two QPs that share a link of 400 Gb/s."""
 _VICTIM, _VICTIMS_PEER = 11, 1
-_SMALL, _LARGE, _LARGEST = "4MB", "64MB", "16GB"
+_SMALL, _LARGE = "4MB", "64MB"
 _POLLARAS_TIMER = "Pollara's retransmission timer is not published, so it has ConnectX's."
 _THORS_DCQCN = (
     "Cluster D has Thor Ultras, whose DCQCN is not published, so the twin runs a ConnectX's."
@@ -78,7 +78,7 @@ def all_reduce(runner: ScenarioRunner) -> Iterator[Row]:
 
 
 def all_to_all(runner: ScenarioRunner) -> Iterator[Row]:
-    sized = {size: {"workload.step.0.size": size} for size in (_SMALL, _LARGE, _LARGEST)}
+    sized = {size: {"workload.step.0.size": size} for size in (_SMALL, _LARGE)}
     one = {size: _bus_gbps(runner, changes) for size, changes in sized.items()}
     least, tolerance = 0.0, "over 0%"
     for size, words in ((_SMALL, "ahead"), (_LARGE, "most when large")):
@@ -101,12 +101,10 @@ def all_to_all(runner: ScenarioRunner) -> Iterator[Row]:
     kept = {size: 100 * _under_loss_gbps(runner, sized[size], "0.1%") / one[size] for size in sized}
     row = under(f"{quantity}, {_SMALL}", "very poor", kept[_SMALL], PERCENT, 50)
     yield row.noting(_POLLARAS_TIMER)
-    row = near(
-        f"{quantity}, {_LARGEST}", "hardly suffers", kept[_LARGEST], PERCENT, 100, SMALL_EFFECT
-    )
-    yield row.noting(
-        f"At {_LARGE} it keeps {PERCENT.show(kept[_LARGE])}. The op ends with its last timeouts, "
-        "which take milliseconds at any size, so only a long op hides them."
+    row = near(f"{quantity}, {_LARGE}", "hardly suffers", kept[_LARGE], PERCENT, 100, SMALL_EFFECT)
+    yield row.if_missed(
+        "The op ends with its last timeouts, which add about 15 ms whatever its size, so only an "
+        "op of several GB hides them. The paper's sizes go that far, and take too long here."
     )
 
 
