@@ -5,8 +5,11 @@ import random
 import numpy as np
 import pytest
 
-from tests.sim import MS, scenario, simulate
+from tests.sim import MS, follow, scenario, simulate
 from twin.engine.driver.seating import Seating
+from twin.engine.layout import Layout
+from twin.engine.simulation import Simulation
+from twin.jit import NEVER
 from twin.study.whatif.today import today
 
 STEP = [{"op": "compute", "time": "1ms"}, {"op": "all_reduce", "size": "8kB"}]
@@ -105,3 +108,18 @@ def test_a_node_keeps_its_hosts_together_through_any_moves():
         assert seating.places[new] == place
         assert sorted(seating.places) == list(range(15))
         assert not np.ptp(seating.places.reshape(5, 3) // 3, axis=1).any()
+
+
+def test_a_snapshot_keeps_the_places_and_so_does_another_sharding():
+    moved = job(down("host1", 2), slow("gpu5", 12) | {"for": "8ms"})
+    whole = simulate(moved)
+    assert simulate(moved, nic_actors=2, switch_actors=1).digest == whole.digest
+    with Simulation(moved, Layout(local=True)) as simulation:
+        simulation.hold_at(15 * MS)
+        next(update for update in simulation.updates() if update.now_ps == 15 * MS)
+        snapshot = simulation.snapshot()
+    with Simulation(moved, Layout(local=True), snapshot=snapshot) as simulation:
+        simulation.hold_at(NEVER)
+        rest = follow(simulation).steps
+    assert rest == whole.steps[-len(rest) :]
+    assert whole.durations_ps[-len(rest)] > 2 * MS > 1.1 * MS > whole.durations_ps[-1]
