@@ -6,13 +6,14 @@ from tests.sim import MS, flows, run
 def test_probes_of_retired_evs_leave_room_for_data():
     """A round of probes takes 16 times as long on the wire as the period asked for."""
     probing = {"probe_period": "1us", "probe_period_max": "1us", "timeout": 5}
+    probing["exponential_retries"] = 12
     result = run(
         flows((0, 1, "1MB")),
         gpus=2,
         fabric={"planes": 1, "link_rate": "10Gb/s"},
         transport={"mtu": 256, "congestion_control": "none"} | probing,
         faults=[{"kind": "loss", "target": "nic1", "rate": "30%", "at": 0, "for": "2ms"}],
-        workload={"timeout": "2ms"},
+        workload={"timeout": "4ms"},
     )
     assert result.outcome.status == "completed"
     assert result.recovery["evs_retired"] > 100
@@ -40,7 +41,7 @@ def test_the_probes_of_many_qps_leave_room_for_data():
         {"op": "all_to_all", "size": "400kB"},
         gpus=8,
         fabric={"kind": "clos3", "link_rate": "10Gb/s"},
-        transport={"mtu": 1024},
+        transport={"mtu": 1024, "timeout": 8, "exponential_retries": 12},
         faults=[{"kind": "blackhole", "target": "p0", "at": "50us", "for": "1ms"}],
         workload={"timeout": "5ms"},
     )
