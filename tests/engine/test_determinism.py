@@ -102,7 +102,7 @@ def test_two_jobs_that_fail_at_one_instant_are_both_counted_on_any_shards(own):
         fabric={"planes": 1, "gpus_per_t0": 4},
         workload={"nodes": own},
         other_jobs={"other": {"nodes": "1,8" if own == "0,9" else "0,9", "step": [step]}},
-        transport={"exponential_retries": 0},
+        transport={"timeout": 8},
         faults=[{"kind": "blackhole", "target": "p0-t1-*", "at": "0us"}],
     )
     whole, cut = simulate(job), simulate(job, mixed_actors=2)

@@ -18,7 +18,7 @@ from twin.scenario import save
 
 STEP = [{"op": "compute", "time": "1ms"}, {"op": "all_reduce", "size": "8kB"}]
 FABRIC = {"planes": 2, "gpus_per_t0": 4, "t1_per_plane": 2}
-IMPATIENT = {"linear_retries": 3, "exponential_retries": 2}
+IMPATIENT = {"timeout": 8, "linear_retries": 3, "exponential_retries": 2, "remap_time": "10us"}
 RESTARTS = {"checkpoint_every": "3.5ms", "restart_takes": "50ms"}
 
 

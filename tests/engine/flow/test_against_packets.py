@@ -214,8 +214,10 @@ def test_loss_on_a_nics_last_port_costs_more_than_on_one_of_two():
     loss = {"kind": "loss", "target": "nic2/p0", "rate": "5%", "at": "2ms"}
     hole = {"kind": "blackhole", "target": "nic2/p1", "at": "1us"}
     step, fabric = (COMPUTE, {"op": "all_to_all", "size": "512kB"}), {"planes": 2}
-    packet, hybrid = both(*step, steps=40, fabric=fabric, faults=[hole, loss])
-    assert hybrid.end_ps == pytest.approx(packet.end_ps, rel=0.25)
+    # A few lost resends decide each step, and so each close-up. Three seeds average them.
+    runs = [both(*step, steps=40, fabric=fabric, faults=[hole, loss], seed=n) for n in (1, 2, 3)]
+    packet_ps, hybrid_ps = (sum(run.end_ps for run in each) for each in zip(*runs, strict=True))
+    assert hybrid_ps == pytest.approx(packet_ps, rel=0.25)
 
 
 @pytest.mark.parametrize("others", [0, 4], ids=["alone", "among-other-faults"])

@@ -16,6 +16,8 @@ from twin.study.explain.cases import Losses
 LINK = "p0-t0-0/p0-t1-1"
 FABRIC = {"gpus_per_t0": 4, "t1_per_plane": 4, "planes": 2}
 RESTARTS = {"checkpoint_every": "10s", "restart_takes": "5s"}
+NO_REMAPS = {"transport": {"remap_time": "0s"}}
+"""So that one port of several is harmless."""
 
 
 def run(folder, faults, size="256kB", compute="1s", jitter="2%", **more):
@@ -100,8 +102,10 @@ def test_a_node_that_loses_packets_is_the_network(tmp_path, explain):
 
 def test_two_optics_of_eight_ports_share_a_failure(tmp_path, explain, twin_command):
     ports = [f"nic{nic}/p{plane}" for plane in range(8) for nic in (2, 6)]
-    faults = [fault("down", "nic4/p1", "3s"), *(fault("down", port, "4s", "6s") for port in ports)]
-    result = run(tmp_path / "run", faults, fabric={"planes": 8}, workload=RESTARTS, steps=8)
+    faults = [fault("down", "nic4/p1", "3s"), *(fault("down", port, "4s", "12s") for port in ports)]
+    result = run(
+        tmp_path / "run", faults, fabric={"planes": 8}, workload=RESTARTS, steps=8, **NO_REMAPS
+    )
     found = explain(result)
     share = result.summary["lost_gpu_hours"] / 16
     assert costs(found) == pytest.approx(dict.fromkeys(ports, share), rel=1e-3)
@@ -116,7 +120,12 @@ def test_two_optics_of_eight_ports_share_a_failure(tmp_path, explain, twin_comma
 def test_repeats_of_a_joint_outage_need_no_replays_of_their_own(tmp_path, explain):
     ports = [f"nic7/p{plane}" for plane in range(4)]
     faults = [fault("flap", port, "2s", "1.2s", every="5s", times=6) for port in ports]
-    result = run(tmp_path / "run", [*faults, fault("drain", LINK)], fabric=FABRIC | {"planes": 4})
+    result = run(
+        tmp_path / "run",
+        [*faults, fault("drain", LINK)],
+        fabric=FABRIC | {"planes": 4},
+        **NO_REMAPS,
+    )
     found = explain(result, "--replays", "25")
     assert "replays ran out" in found["notes"][0]
     assert costs(found) == pytest.approx(dict.fromkeys(ports, found["lost_gpu_hours"]["total"] / 4))

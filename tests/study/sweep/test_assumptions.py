@@ -69,7 +69,7 @@ def test_an_end_is_a_plain_run_and_only_a_real_change_counts(twin_command, job, 
 
 def test_a_verdict_that_turns_on_a_constant_names_it(twin_command, job, monkeypatch):
     with_only(monkeypatch, "exponential_retries", "nvlink_latency")
-    outage = "faults=[{kind: blackhole, target: nic2, at: 1us, for: 1.5s}]"
+    outage = "faults=[{kind: blackhole, target: nic2, at: 1us, for: 12s}]"
     words = ("--set", outage, "--seeds", 1)
     code, facts, found = swept(twin_command, job, *words)
     assert (code, facts["verdict_depends_on"]) == (1, ["transport.exponential_retries"])

@@ -48,9 +48,10 @@ def test_a_cut_off_job_gets_the_real_outage(ask):
 
 
 def test_the_shortened_outage_tells_what_the_whole_one_costs(ask, small):
-    answer = ask("p0-t0-0", outage="12ms")
+    answer = ask("p0-t0-0", "--set", "transport.remap_time=0", outage="12ms")
     assert answer["simulated"]["outage_s"] < 0.008
     changes = {"workload.duration": "12ms", "expect.slowdown": "0%"}
+    changes["transport.remap_time"] = 0  # The whole one has no repair to pay for.
     changes["faults"] = [{"kind": "reboot", "target": "p0-t0-0", "at": "150us"}]
     whole = twin.run(twin.load(small, changes), local=True).summary["expect"][0]["actual"]
     assert answer["slowdown"]["mean"] == pytest.approx(whole, rel=0.1)

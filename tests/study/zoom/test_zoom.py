@@ -14,6 +14,7 @@ RING = {
     "start": "2026-03-01T14:00:00Z",
     "names": {"optic": ["nic9/p1"]},
     "fabric": {"gpus": 16, "planes": 2},
+    "transport": {"remap_time": "0s"},  # Its flaps are far shorter than a remap.
     "workload": {
         "steps": 4,
         "step": [{"op": "compute", "time": "10ms"}, {"op": "all_reduce", "size": "64MB"}],
@@ -198,7 +199,7 @@ def test_a_folder_of_another_model_is_run_again_and_not_compared(zoom, run, twin
 
 def test_a_failure_in_the_replay_is_told_in_the_runs_time(twin_command, tmp_path):
     changes = {
-        "transport": {"linear_retries": 2, "exponential_retries": 0},
+        "transport": {"timeout": 8, "linear_retries": 2},
         "faults": [{"kind": "down", "target": "nic9", "at": "27ms"}],
     }
     run = twin.run(twin.load(RING | changes), tmp_path / "dead", local=True).folder
