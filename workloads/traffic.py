@@ -30,6 +30,10 @@ class ClusterRates:
     trip_s: float
     nvlink_trip_s: float
     mtu_bytes: int
+    rails: int = 1
+
+    def t0_of(self, gpus: Numbers) -> Numbers:
+        return gpus // (self.gpus_per_t0 * self.rails) * self.rails + gpus % self.rails
 
 
 class RankBytes(NamedTuple):
@@ -80,9 +84,11 @@ def layout_of(node: Node) -> Hashable:
     return (node.groups, "direct", wiring_of(node)) if isinstance(node, Moe) else None
 
 
-def peers_beyond(groups: Groups, block: int) -> Numbers:
-    """For each member, those of its group that are not in the same block of so many GPUs."""
-    keys = np.arange(len(groups.members)) // groups.size << 32 | groups.members // block
+def peers_beyond(groups: Groups, block: int | Numbers) -> Numbers:
+    """For each member, those of its group that are not in the same block. That is so many GPUs, or
+    is given for each member."""
+    blocks = groups.members // block if isinstance(block, int) else block
+    keys = np.arange(len(groups.members)) // groups.size << 32 | blocks
     _, cells, counts = np.unique(keys, return_inverse=True, return_counts=True)
     return groups.size - counts[cells]
 
@@ -131,7 +137,7 @@ class TrafficEstimator:
         ranks, ends = np.unique([node.sources, node.destinations], return_inverse=True)
         senders = np.count_nonzero(np.bincount(ends[0]))
         nic, nvlink = (max(np.bincount(end, load).max() for end in ends) for load in loads[:2])
-        uplinks = np.bincount(node.sources // self._cluster.gpus_per_t0, loads[2]).max()
+        uplinks = np.bincount(self._cluster.t0_of(node.sources), loads[2]).max()
         mean = RankBytes(loads[0].sum() / senders, loads[1].sum() / senders)
         mean = mean._replace(uplinks=uplinks / self._cluster.gpus_per_t0)
         packets = float(np.ceil(loads[0] / self._cluster.mtu_bytes).sum())
@@ -139,14 +145,14 @@ class TrafficEstimator:
 
     def _crossings(self, first: Numbers, second: Numbers) -> tuple[Numbers, Numbers]:
         """For each pair, whether it leaves its node, and whether its T0 too."""
-        node, t0 = self._cluster.gpus_per_node, self._cluster.gpus_per_t0
+        node, t0_of = self._cluster.gpus_per_node, self._cluster.t0_of
         far = first // node != second // node
-        return far, far & (first // t0 != second // t0)
+        return far, far & (t0_of(first) != t0_of(second))
 
     def _spread(self, node: Collective | Moe) -> tuple[RankBytes, RankBytes]:
         """The shares of a rank's bytes that take each way: at most, and on average."""
         if is_dense(node):
-            blocks = (self._cluster.gpus_per_node, self._cluster.gpus_per_t0)
+            blocks = (self._cluster.gpus_per_node, self._cluster.t0_of(node.groups.members))
             far, up = (peers_beyond(node.groups, size) / (node.groups.size - 1) for size in blocks)
             up = np.minimum(up, far)
         else:
@@ -159,7 +165,10 @@ class TrafficEstimator:
         if isinstance(node, Moe) or is_dense(node):
             far = peers_beyond(groups, cluster.gpus_per_node)
             near = groups.size - 1 - far // relays
-            up = np.minimum(peers_beyond(groups, cluster.gpus_per_t0), far)
+            places = np.arange(len(groups.members)) % relays
+            t0s = cluster.t0_of(groups.members) * relays + places
+            under_t0 = groups.size - peers_beyond(groups, t0s)
+            up = np.minimum(groups.size - relays * under_t0, far)
         else:
             ends = [np.take_along_axis(groups.rows, end, axis=1) for end in node.edges()[:2]]
             is_far, is_up = self._crossings(*ends)

@@ -156,7 +156,7 @@ def _read(document: Document, usual_node: int | None) -> Scenario:
         if workload.library == "nccl" and fabric.gpus_per_node > 1:
             fabric = fabric.with_defaults(nvlink_latency_ps=round(BARE_HOP_US * US))
         workload = with_library(workload, fabric, ("workload",), problems)
-        if transport and workload.library == "nccl" and workload.calls():
+        if transport and workload.library == "nccl" and workload.usage(fabric).calls:
             transport = transport.under_nccl(fabric)
         for name, job in others.items():
             others[name] = with_library(job, fabric, ("other_jobs", name), problems)

@@ -73,10 +73,7 @@ class Hardware:
     """This is 0 where the node's switch cannot reduce."""
     is_mesh: bool
     """Whether a GPU has one link to each other of its node, and no switch."""
-
-    @property
-    def generation(self) -> Generation:
-        return generation_of(self.nvlink_gb_per_s)
+    generation: Generation
 
     def ring_rate(self, spread: Spread) -> float:
         """What a GPU achieves on NVLink. In a mesh, only its links within the group count."""

@@ -18,6 +18,9 @@ from workloads.program import Groups
 from workloads.rings import rings_by_nic, trees_by_nic
 
 _PS_PER_US = 1e6
+_NVLS_COPIES = 2
+"""A GPU copies its data into the switch's buffers and back out. Each copy is one more stage of the
+pipeline, and delays it by a loop."""
 _SENDS_PER_CHANNEL, _SHARED_SLOTS, _SEND_CHANNEL_GB_PER_S = 8, 16, 14
 _LL_SEND_BYTES = 16 * KIB
 
@@ -40,17 +43,6 @@ class _Plan(NamedTuple):
 
 def _power_of_two(least: float) -> int:
     return 1 << max(math.ceil(math.log2(least)), 0)
-
-
-def _nvls_stages(spread: Spread) -> int:
-    """The stages of NVLS's pipeline that the engines do not run. Each delays it by a loop.
-
-    A GPU copies its data into the switch's buffers, and back out. And where the engines reduce in
-    all nodes at once, a head begins only when its children's piece has come, and passes a result on
-    only when it has broadcast it. The root does both in one stage.
-    """
-    levels = (spread.nodes - 1).bit_length()
-    return 2 + max(2 * levels - 1, 0)
 
 
 class Nccl(Library):
@@ -152,6 +144,13 @@ class Nccl(Library):
             return orders, replace(channels, count=least, piece_bytes=piece_bytes)
         return orders, replace(channels, count=each, siblings=len(orders))
 
+    def _at_a_channels_pace(self, channels: Channels, piece_bytes: float) -> Channels:
+        """A channel runs on one multiprocessor, which moves only its share of NVLink's rate. The
+        engines send a piece at the whole rate, so it is held for the rest of that time."""
+        others_bytes = (channels.siblings - 1) * channels.count * piece_bytes * channels.wire_ratio
+        held_ps = others_bytes * channels.nvlink_ratio / self._hardware.nvlink_gb_per_s * 1e3
+        return replace(channels, nvlink_hop_ps=channels.nvlink_hop_ps + round(held_ps))
+
     def _ring(self, call: Call, option: Option, size_bytes: int) -> _Plan:
         spread, row, ranks = self._spread(call.groups), PROTOCOLS[option.protocol], call.groups.size
         channels = self._channels(spread, option.protocol, row.ring, call.repeats)
@@ -167,9 +166,9 @@ class Nccl(Library):
         if call.repeats > 1:  # Each call goes round at least once.
             piece_bytes = min(piece_bytes, -(-share_bytes // channels.burst))
         channels = replace(channels, piece_bytes=call.chunk_bytes or piece_bytes)
-        return _Plan(
-            "ring", *self._dealt(self._ordered(call.groups, rings_by_nic), channels, count)
-        )
+        sent_bytes = min(channels.piece_bytes, share_bytes / channels.burst)
+        orders, channels = self._dealt(self._ordered(call.groups, rings_by_nic), channels, count)
+        return _Plan("ring", orders, self._at_a_channels_pace(channels, sent_bytes))
 
     def _tree(self, call: Call, option: Option, size_bytes: int) -> _Plan:
         spread, row = self._spread(call.groups), PROTOCOLS[option.protocol]
@@ -190,14 +189,18 @@ class Nccl(Library):
             launch_ps=channels.launch_ps + round((call.repeats - 1) * hops_ps),
         )
         orders = self._ordered(call.groups, trees_by_nic)
-        return _Plan("node_tree", *self._dealt(orders, channels, count, least=2))
+        sent_bytes = min(channels.piece_bytes, size_bytes / count)
+        orders, channels = self._dealt(orders, channels, count, least=2)
+        if option.protocol == "simple":  # The others pass on each line of a piece as it comes.
+            channels = self._at_a_channels_pace(channels, sent_bytes)
+        return _Plan("node_tree", orders, channels)
 
     def _nvls_piece_bytes(self, spread: Spread, size_bytes: int, pieces: int) -> int:
         """A loop has so many pieces. They shrink until the call has enough loops."""
         piece_bytes, steps = 128 * KIB, ((64, 64), (8, 32), (2, 16))
         if spread.nodes > 1:
-            is_wide = spread.nodes >= 4 or spread.fewest >= 16
-            piece_bytes, steps = (64 if is_wide else 128) * KIB, ((16, 128), (4, 64), (1, 32))
+            piece_bytes = (64 if spread.nodes >= 4 else 128) * KIB
+            steps = ((16, 128), (4, 64), (1, 32))
         for loops, kib in steps:
             if size_bytes < loops * pieces * piece_bytes:
                 piece_bytes = min(piece_bytes, kib * KIB)
@@ -213,7 +216,7 @@ class Nccl(Library):
         loop_ps = min(size_bytes, count * heads * piece_bytes) * (1 + 1 / heads) / rate * 1e3
         again_ps = (option.latency_us - NVLS_US) * _PS_PER_US + loop_ps
         channels = self._channels(spread, "simple", simple.tree._replace(base_us=NVLS_US), 1)
-        launch_ps = call.repeats * (channels.launch_ps + _nvls_stages(spread) * loop_ps)
+        launch_ps = call.repeats * (channels.launch_ps + _NVLS_COPIES * loop_ps)
         channels = replace(
             channels,
             nvlink_ratio=hardware.nvlink_gb_per_s / rate,

@@ -39,7 +39,8 @@ def _describe(waiter: Waiter, program: Program, everyone: Sequence[Waiter]) -> s
     if waiter.unanswered:
         needs.append(f"{_listed(waiter.unanswered)} to acknowledge its data")
     if waiter.pieces_missing:
-        needs.append(f"data from {_listed(_late_senders(waiter, program, everyone))}")
+        senders = _late_senders(waiter, program, everyone)
+        needs.append(f"data from {_listed(senders)}" if senders else "its data to be sent")
     return (
         f"rank {waiter.rank}, in {node.name} of step {waiter.step}, waits for {' and '.join(needs)}"
     )

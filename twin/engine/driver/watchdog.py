@@ -1,7 +1,7 @@
 """The job's watchdog. Like PyTorch's, it gives each collective `workload.timeout` from its start.
 
-A job that is in no collective, as when all that run are computes on dead GPUs, is given as long
-from its last progress.
+A job that is in no collective, as when all that run are plain flows, or computes on dead GPUs, is
+given as long from its last progress.
 """
 
 from collections.abc import Iterable
@@ -35,17 +35,16 @@ class Watchdog:
     def note(self, reports: Iterable[Report], resumed_ps: int) -> None:
         self.progress_ps = max(resumed_ps, *(report.progress_ps for report in reports))
 
-    def _due_ps(self, open_op: OpenOp) -> int:
-        """Flows that are set to start late are not late until then."""
+    def _is_watched(self, open_op: OpenOp) -> bool:
         node = self._program.nodes[open_op.op]
-        return open_op.start_ps + (int(node.delays_ps.max()) if isinstance(node, Transfers) else 0)
+        return not (isinstance(node, Transfers) and node.is_listed)
 
     def goes_off(self, group: Engine, now_ps: int, next_ps: int) -> bool:
         """Whether the job is dead. Nothing happens in the shards before `next_ps`."""
         if now_ps < self.look_ps:
             return False
         found = sorted(each for some in group.call(EngineShard.open_ops) for each in some)
-        oldest = min(found, key=self._due_ps, default=None)
-        self._since_ps = min(max(now_ps, next_ps), self._due_ps(oldest) if oldest else NEVER)
+        oldest = min(filter(self._is_watched, found), key=lambda op: op.start_ps, default=None)
+        self._since_ps = min(max(now_ps, next_ps), oldest.start_ps if oldest else NEVER)
         self.overdue = oldest if now_ps >= self._since_ps + self._timeout_ps else None
         return now_ps >= self.look_ps

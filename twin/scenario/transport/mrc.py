@@ -15,6 +15,8 @@ from twin.units import MINUTE, MS, SECOND, TIME, US
 _OUTER_HEADER_BYTES = 40
 _SRH_USIDS = 6
 _RESEND_MARGIN_PS = 900 * US
+_TIMEOUT, _WAITS = 20, 8
+"""The published plugin's: a QP fails after 8 timeouts of 1.07 s."""
 _EV_TABLE_KEYS = (
     *("backup_evs", "ev_min_active", "skip_for_ps", "probe_period_ps", "probe_period_max_ps"),
     *("probe_successes", "retire_after_failed_probes", "skip_for_max_ps"),
@@ -129,8 +131,8 @@ class MrcSettings(MultipathSettings):
             * transport.retires_evs,
             reverse_evs=self._by_planes("reverse_evs", 8, fabric.planes, problems),
             skip_for_ps=fabric.base_rtt_ps(self.mtu_bytes),
-            timeout=20,
-            exponential_retries=0,
+            timeout=_TIMEOUT,
+            exponential_retries=self._doublings(),
             resend_margin_ps=max(_RESEND_MARGIN_PS, transport.loss_margin_ps),
             remap_limit_ps=max(self.remap_limit_ps, self.remap_time_ps),
             tail_probe_after_ps=2 * fabric.base_rtt_ps(self.mtu_bytes),
@@ -139,6 +141,12 @@ class MrcSettings(MultipathSettings):
         )
         transport._check(fabric, problems)
         return transport
+
+    def _doublings(self) -> int:
+        """The fewest that let a QP with a shorter timeout live as long as the plugin's does."""
+        timeout = self.timeout if self.given("timeout") else _TIMEOUT
+        lacking = (_WAITS << max(_TIMEOUT - timeout, 0)) - _WAITS
+        return (lacking // 2).bit_length()
 
     def _check(self, fabric: Fabric, problems: Problems) -> None:
         def refuse(key: str, message: str) -> None:
@@ -151,6 +159,10 @@ class MrcSettings(MultipathSettings):
         if self.is_source_routed and usids > self.usids_per_address + _SRH_USIDS:
             held = f"an address and an SRH hold {self.usids_per_address} and {_SRH_USIDS}"
             refuse("usids_per_address", f"the longest path needs {usids} uSIDs, and {held}")
+        if self.given("skip_for_max_ps") and 0 < self.skip_for_max_ps < self.skip_for_ps:
+            refuse(
+                "skip_for_max", f"must be 0, or at least skip_for, {TIME.write(self.skip_for_ps)}"
+            )
         if self.count_trims and not fabric.trimming:
             refuse("count_trims", "has no effect without fabric.trimming")
         if self.ev_min_active > self.evs:

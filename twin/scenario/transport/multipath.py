@@ -52,7 +52,8 @@ class MultipathSettings(TransportSettings):
     """Retries that each wait one timeout. The default is that of MRC's NCCL plugin."""
     exponential_retries: Annotated[int, integer(0, 25)] = DERIVED
     """Further retries, each waiting twice as long as the last; 25 never gives up. By default MRC
-    has none, since its plugin sets none, and UET has 12."""
+    has none, since its plugin sets none, or with a shorter timeout enough to last 8.6s. UET has
+    12."""
     loss_margin_ps: Annotated[int, time(1)] = DERIVED
     """How much later a delivered packet must have been sent for a missing one to count as lost. By
     default the time to drain a full data queue (of a shared buffer, 5 plane BDPs at most) at each

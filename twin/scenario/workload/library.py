@@ -1,6 +1,6 @@
 """A job's collective library: its keys, their defaults on a fabric, and the library itself."""
 
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal, NamedTuple, TypeVar
 
 from twin.scenario.fabric.section import Fabric
 from twin.scenario.model import SettingsModel
@@ -9,7 +9,7 @@ from twin.scenario.problems import Key, Problems
 from twin.units import MS, US
 from workloads.channels import Protocol
 from workloads.library import Ideal, Library
-from workloads.nccl import Hardware, Nccl, Settings, generation_of
+from workloads.nccl import Generation, Hardware, Nccl, Settings, generation_of
 from workloads.training.gpus import Gpu
 
 PROTOCOL = choice("ll", "ll128", "simple")
@@ -33,56 +33,70 @@ class LibraryKeys(SettingsModel):
     """The time that a host takes to pass on a piece from the fabric, and to free its slot. Simple
     takes three times that. By default 1us."""
     nvlink_efficiency: Annotated[float | None, fraction(0.01)] = None
-    """The share of `fabric.nvlink_rate` that NCCL achieves. By default 82.2%, and from 900GB/s
+    """The share of `fabric.nvlink_rate` that NCCL achieves. By default 82.2%, and on Blackwell
     75.8%."""
     nvls_efficiency: Annotated[float | None, fraction()] = None
     """The same where the NVSwitch reduces for up to 8 GPUs; 0 switches NVLS off. By default 68.6%,
-    from 900GB/s 59.9%, and 0 for a GPU without it."""
+    and on Blackwell 59.9%."""
 
 
 L = TypeVar("L", bound=LibraryKeys)
 
 
-def _idle_keys(job: LibraryKeys, fabric: Fabric, ops: set[str]) -> dict[str, str]:
+class Usage(NamedTuple):
+    """What a job asks of its library."""
+
+    calls: set[str]
+    nodes: int
+    gpu: Gpu | None
+    """Its GPU, if the job or the fabric's system names one."""
+    may_use_nvls: bool = True
+    leaves_protocols_open: bool = True
+
+
+def _generation(gpu: Gpu | None, fabric: Fabric) -> Generation:
+    return generation_of(gpu.nvlink_gb_per_s if gpu else fabric.nvlink_rate_bps / _BPS_PER_GB_PER_S)
+
+
+def _idle_keys(job: LibraryKeys, fabric: Fabric, usage: Usage) -> dict[str, str]:
     if job.library != "nccl":
         return dict.fromkeys(_NCCL_KEYS, NEEDS_NCCL)
-    if not ops:
+    if not usage.calls:
         return dict.fromkeys(_NCCL_KEYS, "has no effect, since the job calls NCCL for nothing")
     idle: dict[str, str] = {}
+    if not usage.may_use_nvls:
+        idle["nvls_efficiency"] = "has no effect without an all-reduce that may use nvls"
+    if usage.gpu and not usage.gpu.has_nvls:
+        idle["nvls_efficiency"] = f"has no effect, since the {usage.gpu.title} has no NVLS"
     if fabric.gpus_per_node == 1:
         idle |= dict.fromkeys(_NVLINK_KEYS, "has no effect with one GPU per node")
-    if fabric.nodes == 1:
+    if usage.nodes == 1:
         idle |= dict.fromkeys(("pxn", "host_delay_ps"), "has no effect within one node")
     if fabric.gpus_per_host == 1:
         idle["pxn"] = "has no effect with one GPU per host"
-    if "all_to_all" not in ops:
+    if "all_to_all" not in usage.calls:
         idle["pxn"] = "has no effect without an all-to-all or experts"
-    if "all_reduce" not in ops:
-        idle["nvls_efficiency"] = "has no effect without an all-reduce"
-    if ops == {"all_to_all"}:
-        idle["protocol"] = "has no effect on all-to-alls"
+    if not usage.leaves_protocols_open:
+        idle["protocol"] = "has no effect on all-to-alls, or on ops that name their own"
     return idle
 
 
-def resolve_library(
-    job: L, ops: set[str], gpu: Gpu, fabric: Fabric, key: Key, problems: Problems
-) -> L:
-    """Fills in the keys that act on a job that calls for those `ops`, and refuses the others."""
-    idle = _idle_keys(job, fabric, ops)
+def resolve_library(job: L, usage: Usage, fabric: Fabric, key: Key, problems: Problems) -> L:
+    """Fills in the keys that act on the job, and refuses the others."""
+    idle, generation = _idle_keys(job, fabric, usage), _generation(usage.gpu, fabric)
     for name in filter(job.given, idle):
         problems.add((*key, LibraryKeys.model_fields[name].alias or name), idle[name])
-    generation = generation_of(fabric.nvlink_rate_bps / _BPS_PER_GB_PER_S)
     defaults = {
         "pxn": True,
         "launch_time_ps": 6 * US,
         "host_delay_ps": US,
         "nvlink_efficiency": generation.nvlink_efficiency,
-        "nvls_efficiency": generation.nvls_efficiency * gpu.has_nvls,
+        "nvls_efficiency": generation.nvls_efficiency,
     }
     return job.with_defaults(**{name: defaults[name] for name in defaults if name not in idle})
 
 
-def library_of(job: LibraryKeys, gpu: Gpu, fabric: Fabric) -> Library:
+def library_of(job: LibraryKeys, gpu: Gpu | None, fabric: Fabric) -> Library:
     if job.library == "ideal":
         return Ideal(fabric.gpus_per_node)
     hardware = Hardware(
@@ -92,7 +106,8 @@ def library_of(job: LibraryKeys, gpu: Gpu, fabric: Fabric) -> Library:
         nvlink_gb_per_s=fabric.nvlink_rate_bps / _BPS_PER_GB_PER_S,
         nvlink_efficiency=job.nvlink_efficiency or 1,
         nvls_efficiency=job.nvls_efficiency or 0,
-        is_mesh=gpu.is_meshed and fabric.gpus_per_node > 1,
+        is_mesh=bool(gpu and gpu.is_meshed and fabric.gpus_per_node > 1),
+        generation=_generation(gpu, fabric),
     )
     times_ps = job.launch_time_ps or 0, job.host_delay_ps or 0
     return Nccl(hardware, Settings(*times_ps, job.protocol, bool(job.pxn)))

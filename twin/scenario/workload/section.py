@@ -11,16 +11,16 @@ from twin.scenario.fabric.systems import SYSTEMS
 from twin.scenario.model import as_mapping, gives, read_model
 from twin.scenario.notation import FILE, NOT_EMPTY, integer, shown, time
 from twin.scenario.problems import Key, Problems, dotted
-from twin.scenario.workload.library import LibraryKeys, library_of, resolve_library
+from twin.scenario.workload.library import LibraryKeys, Usage, library_of, resolve_library
 from twin.scenario.workload.ops import OPS, Op
 from twin.scenario.workload.placement import PlacementKeys, check_placement
 from twin.scenario.workload.rank_map import read_rank_map
 from twin.scenario.workload.step import (
     FindFile,
-    calls_of,
     check_against_library,
     read_step,
     sends,
+    usage_of,
     wait_ps,
 )
 from twin.scenario.workload.trace import WorkloadTrace, read_trace
@@ -30,7 +30,7 @@ from twin.units import MAX_TIME_PS, MINUTE, MS
 from workloads.library import Library
 from workloads.traces import Roofline
 from workloads.training.architecture import Flops
-from workloads.training.gpus import GPUS, default_efficiency
+from workloads.training.gpus import GPUS, Gpu, default_efficiency
 
 SOURCES = ("step", "model", "trace")
 MAIN_JOB_KEYS = ("steps", "duration", "timeout", "checkpoint_every", "restart_takes", "spare")
@@ -65,16 +65,21 @@ class Workload(LibraryKeys, PlacementKeys, Training):
     trace: Annotated[InstanceOf[WorkloadTrace] | None, FILE] = None
     """A Chakra trace (its prefix, its folder or one of its files), or an AICB workload file."""
 
-    def library_on(self, fabric: Fabric) -> Library:
-        return library_of(self, GPUS[self.gpu], fabric)
+    def _named_gpu(self, fabric: Fabric) -> Gpu | None:
+        return GPUS[self.gpu] if fabric.system or "gpu" not in self.unused() else None
 
-    def calls(self) -> set[str]:
-        """The collectives that the job asks its library for. A trace may have any."""
+    def library_on(self, fabric: Fabric) -> Library:
+        return library_of(self, self._named_gpu(fabric), fabric)
+
+    def usage(self, fabric: Fabric) -> Usage:
+        """A trace may call for any collective."""
+        nodes = len(np.unique(self.gpus(fabric) // fabric.gpus_per_node))
+        usage = Usage({"all_reduce", "all_to_all"}, nodes, self._named_gpu(fabric))
         if self.parallel:
-            names = {"all_to_all"} if self.parallel.ep > 1 else set()
-            sizes = self.parallel.tp, self.parallel.cp, self.parallel.dp
-            return names | ({"all_reduce", "all_gather"} if max(sizes) > 1 else set())
-        return {"all_reduce", "all_to_all"} if self.trace else calls_of(self.step)
+            reduces = max(self.parallel.tp, self.parallel.cp, self.parallel.dp) > 1
+            calls = {*["all_reduce"] * reduces, *["all_to_all"] * (self.parallel.ep > 1)}
+            return usage._replace(calls=calls)
+        return usage if self.trace else usage_of(self.step, usage)
 
     def unused(self) -> set[str]:
         is_main = self.steps is not None or self.duration_ps is not None
@@ -118,7 +123,7 @@ def read_workload(
 
 def with_library(job: Workload, fabric: Fabric, key: Key, problems: Problems) -> Workload:
     """Resolves a job's library, which needs the fabric's NVLink to be settled."""
-    job = resolve_library(job, job.calls(), GPUS[job.gpu], fabric, key, problems)
+    job = resolve_library(job, job.usage(fabric), fabric, key, problems)
     if not problems.under(*key):
         check_against_library(job.step, job, (*key, "step"), problems)
     return job

@@ -1,7 +1,7 @@
 """The reading of a step's ops against the GPUs of their job."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -10,7 +10,7 @@ from twin.scenario.htsim.connection_matrix import read_connection_matrix
 from twin.scenario.model import as_list, as_mapping, read_model
 from twin.scenario.notation import shown
 from twin.scenario.problems import Key, Problems
-from twin.scenario.workload.library import NEEDS_NCCL, LibraryKeys
+from twin.scenario.workload.library import NEEDS_NCCL, LibraryKeys, Usage
 from twin.scenario.workload.ops import (
     ALGORITHMS,
     OPS,
@@ -109,14 +109,16 @@ def _check_collective(op: CollectiveOp, key: Key, problems: Problems) -> None:
         problems.add((*key, "protocol"), "nvls has only simple")
 
 
-def calls_of(step: Iterable[Op]) -> set[str]:
-    """The collectives that a step asks its library for."""
-    names = {"all_to_all" for op in step if isinstance(op, MoeOp)}
-    return names | {
-        op.op
-        for op in step
-        if isinstance(op, CollectiveOp) and (op.algorithm != "direct" or op.op == "all_to_all")
-    }
+def usage_of(step: Sequence[Op], usage: Usage) -> Usage:
+    """Narrows a job's usage to what its step asks for."""
+    collectives = [op for op in step if isinstance(op, CollectiveOp)]
+    tuned = [op for op in collectives if op.op != "all_to_all" and op.algorithm != "direct"]
+    exchanges = any(op.op in ("all_to_all", "moe") for op in step)
+    return usage._replace(
+        calls={*(op.op for op in tuned), *["all_to_all"] * exchanges},
+        may_use_nvls=any(op.op == "all_reduce" and op.algorithm in (None, "nvls") for op in tuned),
+        leaves_protocols_open=any(op.protocol is None for op in tuned),
+    )
 
 
 def check_against_library(
@@ -130,7 +132,7 @@ def check_against_library(
         if op.algorithm == "nvls" and job.library != "nccl":
             problems.add((*key, index, "algorithm"), f"nvls {NEEDS_NCCL}")
         elif op.algorithm == "nvls" and not job.nvls_efficiency:
-            needs = "nodes of several GPUs whose switch can reduce: an `nvls_efficiency` above 0"
+            needs = "nodes of several GPUs whose switch can reduce, and `nvls_efficiency` above 0"
             problems.add((*key, index, "algorithm"), f"nvls needs {needs}")
         elif op.algorithm == "nvls" and (op.protocol or job.protocol or "simple") != "simple":
             problems.add((*key, index, "algorithm"), "nvls needs `protocol: simple`")

@@ -18,7 +18,8 @@ def cluster_of(fabric: Fabric, mtu_bytes: int) -> ClusterRates:
     payload_share = mtu_bytes / (mtu_bytes + DATA_OVERHEAD_BYTES)
     return ClusterRates(
         gpus_per_node=fabric.gpus_per_node,
-        gpus_per_t0=fabric.topology.nics_per_block,
+        gpus_per_t0=fabric.topology.nics_per_leaf,
+        rails=fabric.topology.nics_per_block // fabric.topology.nics_per_leaf,
         nic_bytes_per_s=fabric.planes * fabric.link_rate_bps / 8 * payload_share,
         nvlink_bytes_per_s=fabric.nvlink_rate_bps / 8,
         oversubscription=fabric.topology.oversubscription,

@@ -78,8 +78,7 @@ SERIES = (
     Series("72 GB200", _racks(72), _doubling(512 * MIB, 1806.7, 3108.8, 5589.1, 10094, 20299),
            inputs=(8 * GIB,)),
     Series("144 GB200", _racks(144),
-           _doubling(512 * MIB, 2156.8, 3574.4, 6264, 11469, 21493, 42067),
-           if_missed="The real pipeline takes about 0.4 ms longer to fill than the twin's."),
+           _doubling(512 * MIB, 2156.8, 3574.4, 6264, 11469, 21493, 42067)),
     Series("1,440 GB200", _racks(1440), {512 * MIB: 7108.4, 8 * GIB: 45004},
            if_missed="The twin's tuner chooses NVLS. The published times grow as a ring's would, "
            "at 430 GB/s and 1.9 µs a hop, and neither the algorithm nor the network is given."),

@@ -57,8 +57,8 @@ percentile is 529 µs, as is that of the twin's UET.
 - **nccl-tests** are all-reduces unless a row says otherwise, from NVIDIA/dgxc-benchmarking, \
 Azure/AI-benchmarking-guide, stas00/ml-engineering, coreweave/nccl-tests and \
 oracle-quickstart/oci-gpu-quickstarts. Rows marked calibration gave the launch time or an achieved \
-rate, which the other large sizes of that machine then share. NVLS's stages follow NCCL's source, \
-but were worked out with the rows of 72 and 144 GPUs in view.
+rate, which the other large sizes of that machine then share. NVLS's pipeline was modelled with \
+the rows of 8 and 72 GPUs in view.
 - **Figure A4 is not run**, since its three DCQCN profiles are not published.
 
 | Cluster | In the paper | Here |
