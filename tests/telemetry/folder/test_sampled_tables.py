@@ -125,7 +125,11 @@ def timeouts(rate, seed, **more):
     """A step that loses its one packet waits 4.3 s for a timeout."""
     step = {"op": "compute", "time": "100ms", "jitter": "1%"}, {"op": "permutation", "size": "4kB"}
     fault = {"kind": "loss", "target": "nic0", "rate": rate}
-    settings = {"transport": {"kind": "roce"}, "faults": [fault], "seed": seed} | more
+    settings = {
+        "transport": {"kind": "roce", "adaptive_retransmission": False},
+        "faults": [fault],
+        "seed": seed,
+    } | more
     return follow(sim.scenario(*step, gpus=2, fabric={"planes": 1}, steps=2500, **settings))[
         0
     ].steps
