@@ -103,8 +103,8 @@ def all_to_all(runner: ScenarioRunner) -> Iterator[Row]:
     yield row.noting(_POLLARAS_TIMER)
     row = near(f"{quantity}, {_LARGE}", "hardly suffers", kept[_LARGE], PERCENT, 100, SMALL_EFFECT)
     yield row.if_missed(
-        "The op ends with its last timeouts, which add about 15 ms whatever its size, so only an "
-        "op of several GB hides them. The paper's sizes go that far, and take too long here."
+        "Up to 1GB, timeouts add about 15 ms whatever the size, so only a far larger op could hide "
+        "them. The paper's collectives go up to 16GB, which takes too long here."
     )
 
 
@@ -191,7 +191,7 @@ def incast(runner: ScenarioRunner) -> Iterator[Row]:
     yield holds(
         "Pauses under DCQCN, 1 QP", "PFC still fires", str(sum(pauses)), any(pauses), "over 0"
     ).if_missed(
-        "DCQCN holds the queue to a few MB, and a port is paused at an assumed ninth of 167 MB. "
+        "DCQCN holds each queue under 10 MB, and a port is paused at an assumed ninth of 167 MB. "
         "The paper's switches were parts of shared chips, with thresholds that it does not give."
     )
     lost = percent_below(_victim_gbps(runner, _MRC, 1)[0], _alone_gbps(runner, _MRC))
