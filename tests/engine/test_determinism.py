@@ -97,11 +97,12 @@ def test_so_does_any_sharding_down_to_one_device_each(alone, layout):
 @pytest.mark.parametrize("own", ["0,9", "1,8"])
 def test_two_jobs_that_fail_at_one_instant_are_both_counted_on_any_shards(own):
     step = {"op": "all_to_all", "size": "8kB"}
+    theirs = "1,8" if own == "0,9" else "0,9"
     job = scenario(
         step,
         fabric={"planes": 1, "gpus_per_t0": 4},
         workload={"nodes": own},
-        other_jobs={"other": {"nodes": "1,8" if own == "0,9" else "0,9", "step": [step]}},
+        other_jobs={"other": {"nodes": theirs, "step": [step], "library": "ideal"}},
         transport={"timeout": 8},
         faults=[{"kind": "blackhole", "target": "p0-t1-*", "at": "0us"}],
     )
