@@ -1,8 +1,9 @@
 """Windows of less than a packet, without which hundreds of senders fill a link with trims.
 
 A QP whose window is 1/n of a packet sends one packet in n round trips. Each trim adds 1/n to n,
-as an ACK does to TCP's window, and each delivery takes a share of n away. Senders that wait longest
-so lose least and gain most, and no run of bad luck leaves one asleep when the rest have finished.
+as an ACK does to TCP's window. Each delivery undoes one trim, and takes a share of n away too. So a
+QP stays paced only while most of its packets are trimmed, those that wait longest lose least and
+gain most, and no run of bad luck leaves one asleep when the rest have finished.
 """
 
 from twin.jit import inline, kernel
@@ -55,6 +56,8 @@ def speed_up(transport: Transport, qp: QpRow, rtt_ps: int, now_ps: int) -> None:
     gain = _LEAST_GAIN
     if rtt_ps >= 0:
         gain = max(gain, transport.nscc.target_delay_ps / max(1, rtt_ps - qp.base_rtt_ps))
-    qp.cwnd_bytes = min(qp.cwnd_bytes * gain, transport.settings.mtu_bytes)
+    mtu_bytes = transport.settings.mtu_bytes
+    round_trips = mtu_bytes / qp.cwnd_bytes
+    qp.cwnd_bytes = mtu_bytes / max(1.0, round_trips / gain - 1 / round_trips)
     qp.quick_adapt_armed = 0  # pacing has answered those trims
     _wait(transport, qp, now_ps)
