@@ -1,7 +1,7 @@
 # What do a spine reboot, link flaps and a lost NIC port do to the tail of the step time?
 # The faults are shortened to milliseconds so that every packet can be simulated in about a
 # minute. A real reboot takes minutes, and a real flap seconds. The NIC's firmware is sped up with
-# them, a thousand times: with --set transport.remap_time=100ms the lost port stalls the job for 6 s.
+# them, a thousand times: with --set transport.remap_time=100ms the lost port costs seconds.
 format: 1
 name: t1-reboot
 fabric:
