@@ -174,15 +174,20 @@ def _faulted_round(
     curve.finish_round(runner, part, fault_ps - runner.began_ps)
 
 
-def _lasting_part(curve: _Curve, scaled: ScaledModel, change: Transition) -> tuple[int, float]:
+def _lasting_part(
+    curve: _Curve, scaled: ScaledModel, change: Transition, seen_ps: int
+) -> tuple[int, float]:
     """The round from which the curve repeats, and the age at which it stops.
 
     MRC retires dead paths, so they stop costing once a connection has tried them all, which a
-    sample that sends little on each may not live to see.
+    sample that sends little on each may not live to see. Nor does a cost last that was seen, in
+    the second half of `seen_ps`, before the peers had been told of a lost port.
     """
     transport, rounds = scaled.scenario.transport, len(curve.excesses_ps)
     if not kills(change) or not transport.retires_evs:
         return rounds // 2, math.inf
+    if seen_ps < 2 * transport.tells_peers_after_ps:
+        return rounds // 2, curve.ages[-1]
     qps = transport.qps_per_peer * max(sizes_of(scaled.node, transport).channels, 1)
     tried_packets = transport.paths_per_qp * qps
     later = [n for n in range(rounds // 2, rounds) if curve.ages[curve.ends[n]] >= tried_packets]
@@ -215,7 +220,8 @@ def measure_fault(
     while len(curve.excesses_ps) < rounds and runner.can_go_on:
         runner.begin()
         curve.finish_round(runner)
-    at_fault = curve.effect(runner, baseline, exposure, *_lasting_part(curve, scaled, changes[0]))
+    lasting = _lasting_part(curve, scaled, changes[0], runner.now_ps - fault_ps)
+    at_fault = curve.effect(runner, baseline, exposure, *lasting)
     for fine_counts in observation.added_up(runner.group.call(EngineShard.fine_counts))[:1]:
         at_fault.fine_counts = fine_counts._replace(start_ps=fine_counts.start_ps - fault_ps)
     if failure := runner.failure:

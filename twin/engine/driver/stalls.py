@@ -53,6 +53,10 @@ def explain(everyone: Sequence[Waiter], program: Program) -> str:
     ordered = sorted(
         everyone, key=lambda each: (each.step, each.op, -len(each.unanswered), each.rank)
     )
+    firsts: dict[int, Waiter] = {}
+    for waiter in ordered:
+        firsts.setdefault(waiter.rank, waiter)
+    ordered = list(firsts.values())
     lines = [_describe(waiter, program, everyone) for waiter in ordered[:_MOST_SHOWN]]
     if len(ordered) > _MOST_SHOWN:
         lines.append(f"{len(ordered) - _MOST_SHOWN} more ranks wait")

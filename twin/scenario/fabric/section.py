@@ -270,6 +270,7 @@ class Fabric(SettingsModel):
             if self.system and self.gpus > node:
                 whole = self.gpus - spare
                 message += f"; give {whole} or {whole + node} GPUs, or another gpus_per_node"
+                message += ". To leave some of each node idle, give workload.gpus_used_per_node"
             problems.add(("fabric", "gpus_per_node"), message)
         if node % host:
             message = f"must divide gpus_per_node, {node}: an NVLink domain holds whole hosts"

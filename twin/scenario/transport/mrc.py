@@ -92,6 +92,10 @@ class MrcSettings(MultipathSettings):
         return min(super().recovery_ps, self.tail_probe_after_ps + self.loss_margin_ps)
 
     @property
+    def tells_peers_after_ps(self) -> int:
+        return self.port_status_delay_ps
+
+    @property
     def has_remaps(self) -> bool:
         return self.remap_time_ps > 0
 

@@ -121,6 +121,11 @@ class TransportSettings(SettingsModel):
         return 0
 
     @property
+    def tells_peers_after_ps(self) -> int:
+        """How long a NIC's peers go on using a port that it has lost, if it tells them at all."""
+        return 0
+
+    @property
     def has_remaps(self) -> bool:
         """Whether QPs stall when a NIC port goes or returns."""
         return False

@@ -52,7 +52,7 @@ class Untried(Enum):
     ALIKE = "the same for all"
     HEALTHY = "only for a healthy network's speed"
     UNDIRECTED = "either end may help"
-    DECIDED = "could not change the order"
+    DECIDED = "could not change who wins"
     REFUSED = "refused beside your other keys"
 
 
@@ -164,7 +164,8 @@ def _parts(moves: Moves) -> list[Moves]:
 
 def _because(uses: Sequence[Use], why: Untried) -> str:
     is_named = why in (Untried.DECIDED, Untried.GIVEN, Untried.REFUSED) and len(uses) <= _MOST_NAMED
-    return f"{_by_transport(dict.fromkeys(uses, '')) if is_named else len(uses)} ({why.value})"
+    which = _by_transport(dict.fromkeys(uses, "")) if is_named else counted(len(uses), "constant")
+    return f"{which} ({why.value})"
 
 
 def _by_transport(tails: Mapping[Use, str]) -> str:
