@@ -28,6 +28,8 @@ class ClusterRates:
     nvlink_bytes_per_s: float
     oversubscription: float
     trip_s: float
+    t0_trip_s: float
+    """One way for a small packet under one T0, where `trip_s` is the longest path's."""
     nvlink_trip_s: float
     mtu_bytes: int
     rails: int = 1
@@ -192,11 +194,15 @@ class TrafficEstimator:
             skew = node.skew * size / min(size, node.experts)
         edge_bytes, ratio = pipe.pieces * pipe.piece_bytes, channels.nvlink_ratio
         near_s = cluster.nvlink_trip_s + channels.nvlink_hop_ps / _PS_PER_S
-        far_s = cluster.trip_s + channels.network_hop_ps / _PS_PER_S
+        trip_s = cluster.t0_trip_s
+        if mean.nic:
+            trip_s += (cluster.trip_s - trip_s) * mean.uplinks / mean.nic
+        far_s = trip_s + channels.network_hop_ps / _PS_PER_S
         near_piece_s = pipe.piece_bytes * ratio / cluster.nvlink_bytes_per_s
         far_piece_s = pipe.piece_bytes / cluster.nic_bytes_per_s
         on_fabric, chain_s = mean.nic / (mean.nic + mean.nvlink), 0.0
-        fill_s = 2 * cluster.trip_s * (on_fabric > 0)
+        # The first clear-to-send, and what the last ACK takes beyond its piece's own delay.
+        fill_s = (trip_s + max(2 * trip_s - far_s, 0)) * (on_fabric > 0)
         if isinstance(node, Collective) and node.algorithm in ("ring", "nvls"):
             hop_s = on_fabric * (far_s + far_piece_s) + (1 - on_fabric) * (near_s + near_piece_s)
             rest_s = (pipe.abreast - 1) * (far_piece_s if on_fabric else near_piece_s)
@@ -208,7 +214,7 @@ class TrafficEstimator:
             chain_s = own_s + fill_s + pipe.nvlink_hops * near_s
             chain_s += max(pipe.nvlink_hops - 1, 0) * pipe.abreast * near_piece_s
         if on_fabric:
-            cycle_s = far_s + far_piece_s + cluster.trip_s
+            cycle_s = far_s + far_piece_s + trip_s
             chain_s = max(chain_s, refills_of(node, channels, pipe.pieces) * cycle_s + fill_s)
         far_pieces = ranks * mean.nic * pipe.pieces
         weights = (edge_bytes, edge_bytes * ratio, edge_bytes)

@@ -35,7 +35,7 @@ def test_every_listed_scenario_has_its_comment_and_passes_check(twin_command):
 
 
 def test_check_holds_qp_state_against_fast_memory(twin_command, tmp_path):
-    # In an all-to-all among 8 GPUs, each NIC has a QP to each of the 7 others.
+    # In an all-to-all among 8 GPUs, each NIC has a QP to and from each of the 7 others.
     check = [
         "check",
         scenario_file(tmp_path),
@@ -43,8 +43,8 @@ def test_check_holds_qp_state_against_fast_memory(twin_command, tmp_path):
         "workload.step=[{op: all_to_all, size: 8kB}]",
     ]
     state = json.loads(twin_command(*check, "--json").stdout)["qp_state"]
-    assert (state["busiest_nic_qps"], state["bytes"], state["fits"]) == (7, 7 * 16_000, True)
-    assert "112 kB against 35 MB of fast memory: it fits" in twin_command(*check).stdout
+    assert (state["busiest_nic_qps"], state["bytes"], state["fits"]) == (14, 14 * 16_000, True)
+    assert "224 kB against 35 MB of fast memory: it fits" in twin_command(*check).stdout
 
     check += ["--set", "transport.qp_memory=100kB", "--set", "transport.qp_miss=3us"]
     state = json.loads(twin_command(*check, "--json").stdout)["qp_state"]

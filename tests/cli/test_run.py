@@ -29,7 +29,7 @@ def events_in(folder):
 
 
 def test_the_screen_the_summary_and_the_tables_agree(run, tmp_path):
-    ran, summary = run(REBOOT)
+    ran, summary = run(REBOOT, "--set", "workload.library=ideal")
     out = tmp_path / "out"
     assert (ran.exit_code, ran.stderr, summary["status"]) == (0, "", "completed")
     assert {path.name for path in out.iterdir()} == {

@@ -103,3 +103,10 @@ def test_the_schema_lets_a_key_imply_the_kind():
 def test_a_model_of_no_kind_is_refused():
     with pytest.raises(ValueError, match="does not match any of the expected tags"):
         Rack(link=Link(kind="wireless"))
+
+
+def test_a_shipped_scenario_takes_another_transport_without_its_own_keys():
+    assert load("t1-reboot").transport.given("remap_time_ps")
+    assert load("t1-reboot", {"transport.kind": "roce"}).transport.kind == "roce"
+    with pytest.raises(ScenarioError, match="is a key of mrc"):
+        load("t1-reboot", {"transport.kind": "roce", "transport.remap_time": "1s"})

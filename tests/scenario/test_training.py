@@ -74,7 +74,7 @@ def test_compute_follows_from_flops_and_efficiency():
 @pytest.mark.parametrize("all_reduce", ["ring", "hierarchical"])
 @pytest.mark.parametrize("data_parallel", ["plain", "sharded"])
 def test_a_node_sends_each_gradient_twice_however_they_are_reduced(data_parallel, all_reduce):
-    keys = {"data_parallel": data_parallel, "all_reduce": all_reduce}
+    keys = {"data_parallel": data_parallel, "all_reduce": all_reduce, "library": "ideal"}
     sent_bytes = 0
     for ring in nodes_of(program_of(job("llama3-8b", 32, {}, **keys)), 0, Collective):
         first, second, _ = ring.pairs()
@@ -88,7 +88,7 @@ def test_a_node_sends_each_gradient_twice_however_they_are_reduced(data_parallel
 def test_buckets_hide_behind_the_last_backward_pass():
     def exposed_s(**bucket):
         keys = {"forward_time": "1s", "global_batch": 2, "jitter": 0, "data_parallel": "plain"}
-        return estimate(job("llama3-8b", 2, {}, **keys, **bucket)).step_s - 3
+        return estimate(job("llama3-8b", 2, {}, library="ideal", **keys, **bucket)).step_s - 3
 
     assert exposed_s(bucket="20GB") == pytest.approx(2 * 8.03e9 / 450e9, rel=0.01)
     assert exposed_s() == pytest.approx(exposed_s(bucket="20GB") / 8, rel=0.01)

@@ -9,7 +9,7 @@ from typing import Any
 from twin.errors import ScenarioError
 from twin.io.text import read_bytes
 from twin.scenario import stored
-from twin.scenario.catalog import find_scenario
+from twin.scenario.catalog import find_scenario, shipped
 from twin.scenario.clustermapper import read_clustermapper
 from twin.scenario.document import Document, plain_data
 from twin.scenario.fabric.cabled import CabledFabric
@@ -102,11 +102,20 @@ def _document(
     else:
         document = Document.read(find_scenario(source))
     is_stored = stored.is_of_release(document.data)
+    if set and "transport.kind" in set and document.path in shipped().values():
+        _drop_keys_of_other_kinds(document, set["transport.kind"])
     for option, value in (set or {}).items():
         document.override(option, value)
     if is_stored:
         stored.restore(document.data)
     return document
+
+
+def _drop_keys_of_other_kinds(document: Document, kind: object) -> None:
+    """A shipped scenario's keys are not the user's own, so they give way to the kind asked for."""
+    for key in list(document.data.get("transport", ())):
+        if kind not in TRANSPORTS.owners(key):
+            document.override(f"transport.{key}", None)
 
 
 def _read(document: Document, usual_node: int | None) -> Scenario:

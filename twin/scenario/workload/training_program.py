@@ -24,6 +24,8 @@ def cluster_of(fabric: Fabric, mtu_bytes: int) -> ClusterRates:
         nvlink_bytes_per_s=fabric.nvlink_rate_bps / 8,
         oversubscription=fabric.topology.oversubscription,
         trip_s=fabric.base_rtt_ps(mtu_bytes) / 2 / SECOND,
+        t0_trip_s=(2 * (fabric.nic_latency_ps + fabric.link_latency_ps) + fabric.switch_latency_ps)
+        / SECOND,
         nvlink_trip_s=fabric.nvlink_latency_ps / SECOND,
         mtu_bytes=mtu_bytes,
     )
