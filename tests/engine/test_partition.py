@@ -40,11 +40,15 @@ def test_the_number_of_actors_follows_the_work_and_the_cpus(gpus, cpus, counts):
     assert (layout.nic_actors, layout.switch_actors) == counts
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(30))
 def test_any_values_that_the_decoder_lets_through_are_safe(seed):
     """test_project.py runs this with bounds checked too."""
     generator = np.random.default_rng(seed)
     job = scenario(OP, {"op": "all_to_all", "size": "1MB"}, gpus=8, fabric={"planes": 2})
+    if seed >= 20:
+        step = [{"op": "all_reduce", "size": "1MB", "algorithm": "tree"}, OP | {"op": "all_to_all"}]
+        fabric = {"planes": 2, "gpus_per_node": 2}
+        job = scenario(*step[:: (-1) ** seed], gpus=8, fabric=fabric, library="nccl")
     program = plan.program_of(job)
     shares = partition.shares_of(job.fabric.topology, Layout(), program)
     shards = [PacketShard(job.engine_config, program, shares, None, index) for index in range(2)]

@@ -52,7 +52,7 @@ RUNS = {
     "mrc": {"payload": True, "clustermapper.period": "50us"},
     "uet": {"transport.kind": "uet"},
     "roce": {"transport.kind": "roce"},
-    "infiniband": {"transport.kind": "infiniband"},
+    "infiniband": {"transport.kind": "infiniband", "transport.ib_timeout": 5},
     "ecmp on a clos": CLOS | {"transport.routing": "ecmp", "faults": GRAPH_STORM},
     "fewer routes": CLOS
     | {"transport.routing": "ecmp", "faults": SHRUNK_ROUTES, "workload.nodes": "0-3"},

@@ -16,9 +16,8 @@ LINE_RATE_GBPS = 800 * 4096 / (4096 + 162)
 def test_one_flow_reaches_770_gbps_and_seven_eighths_of_it_without_a_port():
     assert run(flows((0, 17, "1GB")), gpus=64).gbps == pytest.approx([770], rel=0.015)
     for target, when in (("nic0/p2", {}), ("nic17/p5", {"at": "1us"})):
-        hurt = run(
-            flows((0, 17, "1GB")), gpus=64, faults=[{"kind": "down", "target": target, **when}]
-        )
+        faults = [{"kind": "down", "target": target, **when}]
+        hurt = run(flows((0, 17, "1GB")), gpus=64, faults=faults, transport={"remap_time": "0s"})
         assert hurt.gbps == pytest.approx([770 * 7 / 8], rel=0.015)
 
 

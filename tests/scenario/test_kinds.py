@@ -6,6 +6,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from twin.errors import ScenarioError
+from twin.scenario import load
 from twin.scenario.kinds import Kinds
 from twin.scenario.model import SettingsModel
 from twin.scenario.notation import integer, text, time

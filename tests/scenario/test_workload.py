@@ -2,6 +2,7 @@ import pytest
 
 from tests.needs import sample
 from tests.scenario.examples import refusal, scenario, written
+from twin.engine.plan import program_of
 from twin.scenario import FlowSpec
 
 MOE = {"op": "moe", "tokens": 8, "hidden": 16}
@@ -33,9 +34,12 @@ def test_members_keep_their_order(ranks, members):
 def test_defaults():
     workload = scenario().workload
     assert (workload.steps, workload.duration_ps) == (1, None)
-    assert (workload.step[0].algorithm, workload.step[0].chunk_bytes) == ("ring", 131072)
-    exchange = op(op="all_to_all", size="1MB")
-    assert (exchange.algorithm, exchange.chunk_bytes) == ("direct", None)
+    assert workload.library == "nccl"
+    assert (workload.step[0].algorithm, workload.step[0].chunk_bytes) == (None, None)
+    (ring,) = program_of(
+        scenario(workload={"library": "ideal", "step": [{"op": "all_reduce", "size": "1MB"}]})
+    ).nodes
+    assert (ring.algorithm, ring.chunk_bytes) == ("ring", 131072)
 
 
 def test_the_default_skew_shrinks_to_what_is_possible():

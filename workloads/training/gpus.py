@@ -40,11 +40,11 @@ _GRACE_BLACKWELL = {"bf16": 2500.0, "fp8": 5000.0, "fp4": 10_000.0}
 
 # Fitted by benchmarks/calibration.py to NVIDIA's Megatron-Bridge performance summary (Apache-2.0).
 _FITTED = {
-    "h100": {"llama": 0.708, "qwen3": 0.632, "gpt-oss": 0.214},
-    "b200": {"deepseek": 0.656, "qwen3": 0.265, "gpt-oss": 0.232},
-    "b300": {"deepseek": 0.422, "qwen3": 0.422, "gpt-oss": 0.275},
-    "gb200": {"llama": 0.665, "deepseek": 0.488, "qwen3": 0.462, "gpt-oss": 0.364},
-    "gb300": {"llama": 0.778, "deepseek": 0.609, "qwen3": 0.572, "gpt-oss": 0.414},
+    "h100": {"llama": 0.727, "qwen3": 0.658, "gpt-oss": 0.216},
+    "b200": {"deepseek": 0.661, "qwen3": 0.273, "gpt-oss": 0.236},
+    "b300": {"deepseek": 0.437, "qwen3": 0.442, "gpt-oss": 0.281},
+    "gb200": {"llama": 0.68, "deepseek": 0.514, "qwen3": 0.492, "gpt-oss": 0.377},
+    "gb300": {"llama": 0.801, "deepseek": 0.645, "qwen3": 0.622, "gpt-oss": 0.431},
 }
 
 GPUS = {

@@ -4,6 +4,7 @@ A window is no longer than the quickest hop, so nothing sent within it can arriv
 its ports can be served one after another.
 """
 
+from twin.fabric.flow_control.pfc_credits import OFF
 from twin.fabric.packet import LINK_FRAME, Packet
 from twin.fabric.routing import adaptive
 from twin.fabric.routing.ecmp import SRV6
@@ -23,7 +24,7 @@ def admit(switches: Switches, packets: Table[Packet], payloads: Table[U8]) -> in
         port = packets[index].port - switches.links.first_port
         if 0 <= port < len(switches.switch_of_port):
             slot = arrivals.hold(switches.arrivals, packets, payloads, index)
-            if packets[index].opcode == LINK_FRAME:
+            if packets[index].opcode == LINK_FRAME and switches.links.flow_control.mode != OFF:
                 hops.expect_frame(switches, slot)
             else:
                 hops.route(switches, switches.switch_of_port[port], slot)

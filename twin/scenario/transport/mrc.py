@@ -143,6 +143,8 @@ class MrcSettings(MultipathSettings):
             probe_period_ps=min(self.probe_period_ps, self.probe_period_max_ps),
             probe_period_max_ps=max(self.probe_period_ps, self.probe_period_max_ps),
         )
+        most_ps = max(self.skip_for_max_ps, transport.skip_for_ps)
+        transport = transport.with_defaults(skip_for_max_ps=most_ps)
         transport._check(fabric, problems)
         return transport
 
@@ -163,7 +165,7 @@ class MrcSettings(MultipathSettings):
         if self.is_source_routed and usids > self.usids_per_address + _SRH_USIDS:
             held = f"an address and an SRH hold {self.usids_per_address} and {_SRH_USIDS}"
             refuse("usids_per_address", f"the longest path needs {usids} uSIDs, and {held}")
-        if self.given("skip_for_max_ps") and 0 < self.skip_for_max_ps < self.skip_for_ps:
+        if 0 < self.skip_for_max_ps < self.skip_for_ps:
             refuse(
                 "skip_for_max", f"must be 0, or at least skip_for, {TIME.write(self.skip_for_ps)}"
             )

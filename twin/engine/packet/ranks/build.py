@@ -105,7 +105,8 @@ def _lay_out_tasks(ranks: Ranks, tables: OpTables, nics: range) -> None:
     grouped = ~np.isin(patterns, (state.COMPUTE, state.TRANSFERS))
     tasks["position"][grouped] = tables.positions(ops[grouped], tasks["rank"][grouped] + nics.start)
     counters = np.isin(patterns, (state.TREE, state.DIRECT)) * ranks.ops["slices"][ops]
-    fifos = _links(ranks, tasks) * 2
+    tasks["links"] = _links(ranks, tasks)
+    fifos = 2 * tasks["links"].astype(np.int64)
     counters[fifos > 0] = 0
     tasks["first_fifo"], ranks.fifos = _starts(fifos), table(Fifo, int(fifos.sum()))
     tasks["first_counter"], ranks.counters = _starts(counters), table(I32, int(counters.sum()))

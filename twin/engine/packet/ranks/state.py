@@ -153,6 +153,7 @@ class Task(Record):
     buffer: I64
     """The address of the task's data, if the run has real payload."""
     first_fifo: I64
+    links: I32
     rank: I32
     op: I32
     number: I32

@@ -87,7 +87,7 @@ def _start(ranks: Ranks, transport: Transport, task: Task, now_ps: int) -> None:
 
 @inline
 def _end_if_done(ranks: Ranks, transport: Transport, task: Task, now_ps: int) -> None:
-    if task.sends_left == 0 and task.receives_left == 0:
+    if task.sends_left == 0 and task.receives_left == 0 and task.due_head == NONE:
         agenda.end_task(ranks, transport, task, now_ps)
 
 

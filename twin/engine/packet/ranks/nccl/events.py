@@ -63,6 +63,9 @@ def _delay(ranks: Ranks, transport: Transport, task: Task, index: int, due_ps: i
 def on_received(ranks: Ranks, transport: Transport, task: Task, index: int, now_ps: int) -> None:
     """Take over the completion of a piece, a stripe of one, or a clear-to-send."""
     op, (link, piece) = ranks.ops[task.op], _slot(ranks, transport, task, index)
+    if link >= task.links:  # No peer of this rank writes there.
+        pools.give_message(transport, index)
+        return
     fifo = fifos.inbound(ranks, task, link)
     if piece == op.link_pieces:
         fifos.outbound(ranks, task, link).ready += 1

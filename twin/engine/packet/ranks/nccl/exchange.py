@@ -83,7 +83,7 @@ def _open_relay(ranks: Ranks, transport: Transport, task: Task, key: int, link: 
 def _relay(ranks: Ranks, transport: Transport, task: Task, link: int, now_ps: int) -> None:
     """A piece is sent on from the slot that it came to, which lies behind the task's buffer."""
     op, outbound = ranks.ops[task.op], fifos.outbound(ranks, task, link)
-    while fifos.has_piece(fifos.inbound(ranks, task, link)) and fifos.can_send(outbound):
+    while fifos.is_ready(fifos.inbound(ranks, task, link)) and fifos.is_ready(outbound):
         va = pieces.address_of(ranks, task, fifos.slot_of(op, link, outbound.done))
         size_bytes = pieces.part(outbound.size_bytes, outbound.pieces, outbound.done)[1]
         fifos.send(ranks, transport, task, link, (op.buffer_bytes + va, size_bytes), now_ps)
@@ -97,7 +97,7 @@ def _send(ranks: Ranks, transport: Transport, task: Task, link: int, now_ps: int
     for own in range(link, op.group_size * op.channels, op.rounds_at_once * op.channels):
         fifo = fifos.outbound(ranks, task, own)
         fifo.has_turn = 1
-        while fifos.can_send(fifo):
+        while fifos.is_ready(fifo):
             offset, size_bytes = pieces.part(fifo.size_bytes, fifo.pieces, fifo.done)
             fifos.send(ranks, transport, task, own, (fifo.offset + offset, size_bytes), now_ps)
         if fifo.done < fifo.pieces:
@@ -111,7 +111,7 @@ def _receive(ranks: Ranks, transport: Transport, task: Task, link: int, now_ps: 
         fifo = fifos.inbound(ranks, task, own)
         fifo.has_turn = 1
         fifos.clear(ranks, transport, task, own, now_ps)
-        while fifos.has_piece(fifo):
+        while fifos.is_ready(fifo):
             fifos.release(ranks, transport, task, own, now_ps)
         if fifo.done < fifo.pieces:
             return
@@ -124,9 +124,9 @@ def advance(ranks: Ranks, transport: Transport, task: Task, link: int, now_ps: i
         _relay(ranks, transport, task, link, now_ps)
         return
     inbound, outbound = fifos.inbound(ranks, task, link), fifos.outbound(ranks, task, link)
-    if inbound.has_turn and fifos.has_piece(inbound):
+    if inbound.has_turn and fifos.is_ready(inbound):
         _receive(ranks, transport, task, link, now_ps)
-    if outbound.has_turn and fifos.can_send(outbound):
+    if outbound.has_turn and fifos.is_ready(outbound):
         _send(ranks, transport, task, link, now_ps)
 
 

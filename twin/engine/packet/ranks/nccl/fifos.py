@@ -118,12 +118,8 @@ def take(
 
 
 @inline
-def has_piece(fifo: Fifo) -> bool:
-    return fifo.done < fifo.ready
-
-
-@inline
-def can_send(fifo: Fifo) -> bool:
+def is_ready(fifo: Fifo) -> bool:
+    """Return whether a piece is there to be taken, or may be sent."""
     return fifo.done < min(fifo.ready, fifo.pieces)
 
 

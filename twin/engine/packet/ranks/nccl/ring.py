@@ -30,9 +30,9 @@ def advance(ranks: Ranks, transport: Transport, task: Task, link: int, now_ps: i
     op = ranks.ops[task.op]
     position = pieces.position_in_group(op, task)
     inbound, outbound = fifos.inbound(ranks, task, link), fifos.outbound(ranks, task, link)
-    while fifos.can_send(outbound) or outbound.done == outbound.pieces:
+    while fifos.is_ready(outbound) or outbound.done == outbound.pieces:
         if outbound.done >= op.burst:
-            if not fifos.has_piece(inbound):
+            if not fifos.is_ready(inbound):
                 return
             span = _span(op, position - 1, link, inbound.done)
             is_reducing = _place(op, inbound.done)[1] < op.group_size - 1

@@ -11,7 +11,7 @@ however many they are.
 from twin.engine.packet.ranks import pieces
 from twin.engine.packet.ranks.nccl import fifos
 from twin.engine.packet.ranks.state import Op, Ranks, Task, TreeNode
-from twin.jit import NONE, clear_record, inline, kernel
+from twin.jit import NONE, inline, kernel
 from twin.transport.nic.state import Transport
 
 
@@ -31,10 +31,10 @@ def _reduce(
     ranks: Ranks, transport: Transport, task: Task, channel: int, node: TreeNode, now_ps: int
 ) -> bool:
     op, up = ranks.ops[task.op], fifos.outbound(ranks, task, channel)
-    if not fifos.can_send(up):
+    if not fifos.is_ready(up):
         return False
     for edge in range(node.children, 0, -1):
-        if not fifos.has_piece(fifos.inbound(ranks, task, edge * op.channels + channel)):
+        if not fifos.is_ready(fifos.inbound(ranks, task, edge * op.channels + channel)):
             return False
     span = _span(op, channel, up.done)
     for edge in range(1, node.children + 1):
@@ -52,10 +52,10 @@ def _broadcast(
     ranks: Ranks, transport: Transport, task: Task, channel: int, node: TreeNode, now_ps: int
 ) -> bool:
     op, down = ranks.ops[task.op], fifos.inbound(ranks, task, channel)
-    if not fifos.has_piece(down):
+    if not fifos.is_ready(down):
         return False
     for edge in range(node.children, 0, -1):
-        if not fifos.can_send(fifos.outbound(ranks, task, edge * op.channels + channel)):
+        if not fifos.is_ready(fifos.outbound(ranks, task, edge * op.channels + channel)):
             return False
     span = _span(op, channel, down.done)
     if node.parent == NONE:
@@ -103,7 +103,8 @@ def _open(ranks: Ranks, transport: Transport, task: Task, channel: int, now_ps: 
     op, up = ranks.ops[task.op], fifos.outbound(ranks, task, channel)
     node = _node(ranks, op, task, channel, pieces.position_in_group(op, task))
     if node.parent == NONE:
-        clear_record(fifos.inbound(ranks, task, channel))
+        down = fifos.inbound(ranks, task, channel)
+        down.done, down.ready, down.pieces = 0, 0, op.link_pieces
         up.done, up.ready, up.pieces = 0, op.link_pieces, op.link_pieces
     else:
         far_link = node.edge * op.channels + channel
