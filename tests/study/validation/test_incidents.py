@@ -18,8 +18,8 @@ def document(name):
 def rows_of(monkeypatch):
     load = ScenarioRunner.load
 
-    def rows(name, size="128kB"):
-        step = [{"op": "compute", "time": "6s"}, {"op": "all_reduce", "size": size}]
+    def rows(name, size="128kB", compute="6s"):
+        step = [{"op": "compute", "time": compute}, {"op": "all_reduce", "size": size}]
         workload = {"duration": document(name)["workload"]["duration"], "step": step}
         monkeypatch.setattr(
             ScenarioRunner, "load", lambda it: load(it, SMALL | {"workload": workload})
@@ -55,7 +55,8 @@ def test_a_t0_costs_the_ring_an_eighth_of_its_rate(rows_of):
 
 
 def test_a_nic_without_ports_fails_a_qp(rows_of):
-    assert [row.met for row in rows_of("nic-transceiver-flap")] == [True]
+    """The flap lasts 10 s, so a QP must have data within 1.4 s to use up its 8.6 s of retries."""
+    assert [row.met for row in rows_of("nic-transceiver-flap", compute="1s")] == [True]
 
 
 @pytest.mark.parametrize("name", sorted(INCIDENTS.keys() - {"t0-reboot", "nic-transceiver-flap"}))
