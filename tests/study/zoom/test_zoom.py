@@ -105,7 +105,7 @@ def test_a_small_budget_keeps_the_connections_that_are_hit(zoom):
 
 def test_an_idle_fabric_gives_the_next_traffic_which_has_yet_to_find_the_fault(zoom):
     said, folder = zoom("2ms", "--for", "100us")
-    assert "Nothing is on the fabric at 0.002000 s. The next traffic starts at 0.010000 s" in said
+    assert "Nothing is on the fabric at 0.002000 s. The next traffic starts at 0.010014 s" in said
     assert faults(folder)["p0-t1-3"].at_ps == 0
     assert min(row["time_s"] for row in timeline(folder) if row["lost"]) > 0.01
 
@@ -199,7 +199,7 @@ def test_a_folder_of_another_model_is_run_again_and_not_compared(zoom, run, twin
 
 def test_a_failure_in_the_replay_is_told_in_the_runs_time(twin_command, tmp_path):
     changes = {
-        "transport": {"timeout": 8, "linear_retries": 2},
+        "transport": {"timeout": 8, "linear_retries": 2, "exponential_retries": 0},
         "faults": [{"kind": "down", "target": "nic9", "at": "27ms"}],
     }
     run = twin.run(twin.load(RING | changes), tmp_path / "dead", local=True).folder

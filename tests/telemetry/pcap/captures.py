@@ -23,11 +23,17 @@ def stormy(**transport):
     return twin.load(
         {
             "fabric": FABRIC,
-            "transport": {"first_psn": FIRST_PSN, "max_write": "100kB", **transport},
+            "transport": {
+                "first_psn": FIRST_PSN,
+                "max_write": "100kB",
+                "remap_time": "1us",
+                **transport,
+            },
             "payload": True,
             "clustermapper": {"period": "100us"},
             "workload": {
                 "steps": 1,
+                "library": "ideal",
                 "step": [
                     flows(*incast, (6, 4, "1001B"), (7, 4, "9kB")),
                     {"op": "all_reduce", "size": "16kB"},
@@ -43,7 +49,9 @@ def stormy(**transport):
 
 def calm(*step, steps=1, **top):
     step = list(step) or [flows((0, 5, "200kB"))]
-    return twin.load({"fabric": FABRIC, "workload": {"steps": steps, "step": step}, **top})
+    return twin.load(
+        {"fabric": FABRIC, "workload": {"steps": steps, "step": step, "library": "ideal"}, **top}
+    )
 
 
 def frames_in(folder):
