@@ -66,5 +66,6 @@ def aicb(folder, header, *rows):
     return path
 
 
-def job(trace, gpus=4, **fabric):
-    return load({"fabric": {"gpus": gpus, **fabric}, "workload": {"trace": str(trace)}})
+def job(trace, gpus=4, library="ideal", **fabric):
+    workload = {"trace": str(trace), "library": library}
+    return load({"fabric": {"gpus": gpus, **fabric}, "workload": workload})

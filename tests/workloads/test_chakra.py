@@ -30,9 +30,10 @@ def took_us(trace, **settings):
 @pytest.mark.parametrize(
     ("op", "size"), [("all_reduce", "1MiB"), ("all_to_all", "1MiB"), ("all_gather", "4MiB")]
 )
-def test_astra_sims_collectives_run_as_the_op_does(op, size):
-    traced = simulate(job(needs.sample(f"chakra/astra_{op}_4npus_1MB") / op))
-    assert traced.digest == run({"op": op, "size": size}, gpus=4).digest
+@pytest.mark.parametrize("library", ["nccl", "ideal"])
+def test_astra_sims_collectives_run_as_the_op_does(op, size, library):
+    traced = simulate(job(needs.sample(f"chakra/astra_{op}_4npus_1MB") / op, library=library))
+    assert traced.digest == run({"op": op, "size": size}, gpus=4, library=library).digest
 
 
 def test_a_ring_of_sends_takes_its_hops_and_its_compute():

@@ -31,7 +31,7 @@ class TrafficPattern:
     """A key that is equal for patterns that load the fabric alike."""
     first_bundle: int = 0
 
-    @cached_property
+    @property
     def edges(self) -> Edges | None:
         return edges_of(self.algorithm, self.ranks)
 
