@@ -70,16 +70,13 @@ def steady_flaps(runner: ScenarioRunner) -> Iterator[Row]:
     flaps = len(trial.times_of("fault"))
     extra_ps = (trial.mean_step_ps - healthy.mean_step_ps) * len(trial.steps) / flaps
     loss = percent_below(healthy.mean_step_ps, trial.mean_step_ps)
-    yield (
-        under("Job throughput lost", "almost none", loss, PERCENT, NO_EFFECT)
-        .noting(
-            f"The job is made up, and the percentage depends on it. Each of the {flaps} flaps cost it "
-            f"{MICROSECONDS.show(extra_ps / US)} on average."
-        )
-        .if_missed(
-            "NCCL's small pieces and clear-to-sends are each the last packet of their QP, and a lost "
-            "one waits for a probe. The flaps here are 1,700 times as frequent as the paper's."
-        )
+    row = under("Job throughput lost", "almost none", loss, PERCENT, NO_EFFECT).noting(
+        f"The job is made up, and the percentage depends on it. Each of the {flaps} flaps cost it "
+        f"{MICROSECONDS.show(extra_ps / US)} on average."
+    )
+    yield row.if_missed(
+        "NCCL's small pieces and clear-to-sends are each the last packet of their QP, and a lost "
+        "one waits for a probe. The flaps here are 1,700 times as frequent as the paper's."
     )
     lost = trial.totals.packets["lost"] / max(trial.totals.recovery["evs_retired"], 1)
     yield under("Packets lost per EV that a flap retires", "usually 1", lost, COUNT, 2).noting(
