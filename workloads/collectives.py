@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-
 from workloads import graphs
 from workloads.channels import Channels
 from workloads.program import Groups, Numbers, Pairs
@@ -68,5 +66,5 @@ class Collective:
         rows, edges = self.groups.rows, self.edges()
         if self.channels:
             return graphs.channel_pairs(rows, edges, self.channels.count)
-        first, second = (np.take_along_axis(rows, end, axis=1).ravel() for end in edges[:2])
+        first, second = (end.ravel() for end in edges.at_ends(rows))
         return Pairs(first, second, 0 * first)

@@ -12,6 +12,8 @@ from workloads.program import Numbers, Pairs
 
 ROOT = -1
 NODE_TREES = ("node_tree", "nvls_tree")
+NVLS_HEAD_EDGES = 4
+"""On NVLink, the switch leaves a head two pieces each way, in each of the two trees."""
 
 
 class Edges(NamedTuple):
@@ -21,6 +23,10 @@ class Edges(NamedTuple):
     receivers: Numbers
     trees: int = 1
     """The columns are those of so many trees in turn, which take the channels in turn."""
+
+    def at_ends(self, values: Numbers) -> list[Numbers]:
+        """Of a value for each member, those at each edge's sender and at its receiver."""
+        return [np.take_along_axis(values, end, axis=1) for end in (self.senders, self.receivers)]
 
 
 def _in_order_parents(numbers: Numbers, counts: Numbers) -> Numbers:
@@ -87,7 +93,7 @@ def edges_of(algorithm: str, nodes: Numbers) -> Edges:
 def channel_pairs(gpus: Numbers, edges: Edges, channels: int) -> Pairs:
     """A pair for each channel of each edge, by group, edge and channel."""
     each = channels // edges.trees
-    first, second = (np.take_along_axis(gpus, end, axis=1).repeat(each) for end in edges[:2])
+    first, second = (end.repeat(each) for end in edges.at_ends(gpus))
     trees = np.arange(edges.trees).repeat(edges.senders.shape[1] // edges.trees)
     numbers = np.tile((trees[:, None] + edges.trees * np.arange(each)).ravel(), len(gpus))
     return Pairs(first, second, lane_of(first, second, numbers))

@@ -9,7 +9,7 @@ import numpy as np
 
 from workloads.channels import Channels
 from workloads.collectives import Collective
-from workloads.graphs import heads_of
+from workloads.graphs import NVLS_HEAD_EDGES, heads_of
 from workloads.moe import Moe
 from workloads.pipelining import pipelining_of, refills_of
 from workloads.program import Groups, Node, Numbers
@@ -172,16 +172,16 @@ class TrafficEstimator:
             under_t0 = groups.size - peers_beyond(groups, t0s)
             up = np.minimum(groups.size - relays * under_t0, far)
         else:
-            ends = [np.take_along_axis(groups.rows, end, axis=1) for end in node.edges()[:2]]
-            is_far, is_up = self._crossings(*ends)
-            senders = np.arange(groups.count)[:, None] * groups.size + node.edges().senders
+            edges = node.edges()
+            is_far, is_up = self._crossings(*edges.at_ends(groups.rows))
+            senders = np.arange(groups.count)[:, None] * groups.size + edges.senders
             far, near, up = (
                 np.bincount(senders[used], minlength=len(groups.members))
                 for used in (is_far, ~is_far, is_up)
             )
             if node.algorithm == "nvls_tree":
                 is_head = heads_of(groups.rows // cluster.gpus_per_node).ravel()
-                near[is_head & (near > 0)] = 4
+                near[is_head & (near > 0)] = NVLS_HEAD_EDGES
         return RankBytes(far.max(), near.max()), RankBytes(far.mean(), near.mean(), up.mean())
 
     def _with_channels(self, node: Collective | Moe, channels: Channels) -> OpTraffic:

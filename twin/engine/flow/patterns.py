@@ -67,13 +67,8 @@ def edges_of(algorithm: str, ranks: NDArray[Any]) -> Edges | None:
     return None if algorithm == "direct" else graphs.edges_of(algorithm, ranks["node"])
 
 
-def at_ends(column: NDArray[Any], edges: Edges) -> list[NDArray[Any]]:
-    """A column of the ranks, at each edge's sender and at its receiver."""
-    return [np.take_along_axis(column, end, axis=1) for end in edges[:2]]
-
-
 def _count_edges(ranks: NDArray[Any], edges: Edges) -> None:
-    nodes, t0s = at_ends(ranks["node"], edges), at_ends(ranks["t0"], edges)
+    nodes, t0s = edges.at_ends(ranks["node"]), edges.at_ends(ranks["t0"])
     on_nic = nodes[0] != nodes[1]
     starts = np.arange(len(ranks))[:, None] * ranks.shape[1]
     for name, used in (
@@ -116,9 +111,9 @@ def ranks_of(node: Node, fabric: Fabric) -> NDArray[Any]:
         _count_edges(ranks, edges)
     else:
         _count_all_pairs(ranks, relays)
-    if algorithm == "nvls_tree":  # The switch leaves a head two pieces each way, in each tree.
+    if algorithm == "nvls_tree":
         is_head = graphs.heads_of(ranks["node"]) & (ranks["nvlink_out"] > 0)
-        ranks["nvlink_out"][is_head] = ranks["nvlink_in"][is_head] = 4
+        ranks["nvlink_out"][is_head] = ranks["nvlink_in"][is_head] = graphs.NVLS_HEAD_EDGES
     return ranks
 
 

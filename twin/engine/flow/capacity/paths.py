@@ -18,7 +18,7 @@ from twin.engine.flow.capacity.model import (
     sprays,
 )
 from twin.engine.flow.capacity.tracing import RESOURCES_PER_PORT, Load, TracedConnection, Tracer
-from twin.engine.flow.patterns import at_ends, edges_of
+from twin.engine.flow.patterns import edges_of
 from twin.engine.flow.state import Demand
 from twin.fabric import conditions
 from twin.fabric.routing import srv6
@@ -161,7 +161,7 @@ class PathCapacity(CapacityModel):
             senders = starts - starts % relays + ends % relays
             shape = len(ranks), len(ends)
             edges = Edges(np.broadcast_to(senders, shape), np.broadcast_to(ends, shape))
-        is_far = np.not_equal(*at_ends(ranks["node"], edges)).repeat(each)
+        is_far = np.not_equal(*edges.at_ends(ranks["node"])).repeat(each)
         owners = (np.arange(len(ranks))[:, None] * size + edges.senders).repeat(each)
         connections = np.zeros(np.count_nonzero(is_far), TracedConnection.dtype)
         connections["weight"], connections["owner"] = weight / each, owners[is_far]

@@ -17,7 +17,7 @@ from twin.engine.flow.capacity.model import (
     is_about_compute,
     kills,
 )
-from twin.engine.flow.patterns import TrafficPattern, at_ends
+from twin.engine.flow.patterns import TrafficPattern
 from twin.engine.flow.state import PER_T0
 from twin.faults.timeline import Transition
 from twin.topology.multiplane import Multiplane
@@ -41,7 +41,7 @@ def _dirty(
     """Finds the connections that may be slowed, or in an all-to-all those that may be cut."""
     gpus, nodes = pattern.ranks["gpu"], pattern.ranks["node"]
     if edges := pattern.edges:
-        rows, numbers = np.nonzero(np.logical_or(*at_ends(is_slow[gpus], edges)))
+        rows, numbers = np.nonzero(np.logical_or(*edges.at_ends(is_slow[gpus])))
         first, second = edges.senders[rows, numbers], edges.receivers[rows, numbers]
     else:
         cut = is_cut[gpus]
