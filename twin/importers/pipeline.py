@@ -12,6 +12,7 @@ from twin.importers.inference.changes import ASSUMED_US
 from twin.importers.inference.faults import Inference, PlacedName, lengthen_instants
 from twin.importers.inference.samples import join_samples
 from twin.importers.placement.maps import NameMap
+from twin.importers.placement.positions import Layout
 from twin.importers.readers.formats import read_files
 from twin.importers.window import Window, choose_window, shown
 from twin.importers.writing import BaseScenario, fault_line, fill
@@ -21,7 +22,7 @@ from twin.io.files import InputFile
 from twin.io.times import MINUTE_US, SECOND_US, YEARS, TimeReader, find_zone
 from twin.scenario.loader import load
 from twin.scenario.scenario import Scenario
-from twin.scenario.targets.built_in import is_built_in, is_reserved, unshadowed
+from twin.scenario.targets.built_in import is_reserved, unshadowed
 from twin.scenario.targets.resolver import Names, expand
 from twin.units import US
 
@@ -66,11 +67,7 @@ def import_files(request: ImportRequest) -> Imported:
     clock = _time_reader(request)
     evidence = _empty_evidence(request, clock)
     base = BaseScenario(request.into, clock)
-    if not (fabric := base.scenario.fabric.topology.two_tiers):
-        raise ScenarioError(
-            f"--into {request.into}: devices can be placed only on `fabric.kind: multiplane`, "
-            f"not on a {base.scenario.fabric.kind} fabric; write its faults by hand"
-        )
+    topology = base.scenario.fabric.topology
     name_map = NameMap()
     for path in request.maps:
         name_map.read(InputFile(path))
@@ -82,7 +79,7 @@ def import_files(request: ImportRequest) -> Imported:
     if evidence.first_us == NEVER:
         raise ScenarioError("\n".join(map(_nothing_usable, file_stats)))
 
-    inference = Inference(evidence, fabric, name_map, request.strict)
+    inference = Inference(evidence, Layout(topology), name_map, request.strict)
     found = list(filter(Window(evidence.from_us, evidence.to_us).holds, inference.outages))
     wanted = [each for each in found if each.network or request.server_faults]
     _check_clock_change(wanted, clock)
@@ -164,8 +161,8 @@ def _check_clock_change(outages: list[Outage], clock: TimeReader) -> None:
 def _keys(placed: Sequence[PlacedName], base: Scenario) -> dict[PlacedName, str]:
     lists = [*(each.targets for each in placed), *(fault.target for fault in base.faults)]
     in_use = {target for each in (*lists, *base.names.values()) for target in each}
-    in_use = set(filter(is_built_in, in_use - base.names.keys()))
-    return {each: _key(each, base.names, in_use) for each in placed}
+    in_use -= base.names.keys()
+    return {each: _key(each, base, in_use) for each in placed}
 
 
 def _spelt(placed: PlacedName, names: Names) -> tuple[str, ...]:
@@ -173,16 +170,16 @@ def _spelt(placed: PlacedName, names: Names) -> tuple[str, ...]:
 
 
 def _is_own_target(name: str, placed: PlacedName) -> bool:
-    return is_built_in(name) and (name,) == placed.targets
+    return [name.lower()] == [target.lower() for target in placed.targets]
 
 
-def _key(placed: PlacedName, names: Names, in_use: set[str]) -> str:
+def _key(placed: PlacedName, base: Scenario, in_use: set[str]) -> str:
     """The user's name, unless it means something else to the twin or in their scenario."""
-    name, copies = placed.name, 1
+    name, names, copies = placed.name, base.names, 1
     if (is_reserved(name) or name in in_use) and not _is_own_target(name, placed):
         name += " (host)"
     key = name
-    while key in names and tuple(expand(key, names)) != _spelt(placed, names):
+    while key in names and tuple(expand(key, names, base.fabric.topology)) != _spelt(placed, names):
         copies += 1
         key = f"{name} ({copies})"
     return key

@@ -7,7 +7,6 @@ from statistics import median_low
 
 from twin.importers.evidence import Outage
 from twin.importers.placement.inventory import Inventory
-from twin.importers.placement.positions import host_links
 from twin.io.times import MINUTE_US, SECOND_US
 
 TOGETHER_US = 5 * SECOND_US
@@ -67,8 +66,8 @@ def by_switch(burst: list[Outage], inventory: Inventory) -> list[list[Outage]]:
     groups: defaultdict[int, list[Outage]] = defaultdict(list)
     seen: defaultdict[str, set[str]] = defaultdict(set)
     for outage in sorted(burst, key=lambda each: (len(each.port.name), each.port)):
-        device, fabric = outage.port.device, inventory.fabric
-        links = host_links(fabric) if inventory.role(device) == "host" else fabric.links_per_pair
+        device = outage.port.device
+        links = inventory.layout.most_links(inventory.role(device))
         seen[device].add(outage.port.name)
         groups[(len(seen[device]) - 1) // links].append(outage)
     return list(groups.values())

@@ -13,12 +13,12 @@ from twin.importers.inference.reboots import Reboots
 from twin.importers.inference.silent_reboots import infer_silent
 from twin.importers.placement.inventory import Inventory
 from twin.importers.placement.maps import BETWEEN_ENDS, NameMap
+from twin.importers.placement.positions import Layout, tier_of
 from twin.importers.placement.wiring import LinkAssignment
 from twin.importers.window import Window
 from twin.io import limits
 from twin.io.device_names import WHOLE_NIC, PortId, natural
 from twin.io.times import SECOND_US
-from twin.topology.multiplane import Multiplane
 
 _MOST_NAMED = 8
 
@@ -31,16 +31,14 @@ class PlacedName:
 
 
 class Inference:
-    def __init__(
-        self, evidence: Evidence, fabric: Multiplane, name_map: NameMap, strict: bool
-    ) -> None:
+    def __init__(self, evidence: Evidence, layout: Layout, name_map: NameMap, strict: bool) -> None:
         self._evidence, self._strict = evidence, strict
         ports = {port for port, _ in evidence.tracks} | evidence.sampled
         ports |= {each.port for each in (*evidence.outages, *evidence.gaps)}
         devices = {*evidence.last_heard_us, *(event.device for event in evidence.events)}
         ports |= {PortId(device, "") for device in devices}
         self._inventory = inventory = Inventory(
-            fabric, name_map, ports, evidence.hosts, evidence.counts_lanes
+            layout, name_map, ports, evidence.hosts, evidence.counts_lanes
         )
         self._shorten()
         self._changes = Changes(evidence, inventory.shortened)
@@ -58,8 +56,25 @@ class Inference:
         ]
         self.outages = merge(wholes + links, self._element)
         """The outages of the whole input, as far as it bears on --from and --to."""
-        if self._ignored:
-            evidence.note(f"The map ignores {_listed(self._ignored)}.")
+        unwired = set(filter(inventory.is_unwired, self._ignored))
+        if self._ignored - unwired:
+            evidence.note(f"The map ignores {_listed(self._ignored - unwired)}.")
+        if unwired:
+            self._report_unwired(unwired)
+
+    def _report_unwired(self, ports: set[PortId]) -> None:
+        inventory = self._inventory
+        names = _listed(inventory.unwired & {*ports, *(PortId(each.device, "") for each in ports)})
+        remedy = "If they are there under other names, say which in a --map"
+        if self._strict or not inventory.spots:
+            raise ScenarioError(
+                f"the wiring of --into does not have {names}. {remedy}, as in "
+                f"`{min(ports).device}: {inventory.layout.topology.switch_name(0)}`, or else map "
+                "them to `ignore`."
+            )
+        self._evidence.note(
+            f"The fabric's wiring does not have {names}, so their faults are left out. {remedy}."
+        )
 
     def place(self, outages: list[Outage]) -> tuple[list[Outage], dict[PortId, PlacedName]]:
         """The outages, merged where they meet on one element, and what each name stands for."""
@@ -91,7 +106,9 @@ class Inference:
         far = self._inventory.peers.get(port) or self._guessed_peers.get(port)
         if far is None or (far.name and wiring.targets(far) != wiring.targets(port)):
             return [port]
-        return sorted([port, far], key=lambda end: self._inventory.role(end.device) != "t0")
+        # The lower switch comes first, and a host last.
+        tiers = {end: tier_of(self._inventory.role(end.device)) for end in (port, far)}
+        return sorted([port, far], key=lambda end: (tiers[end] < 0, tiers[end], end))
 
     def _element(self, port: PortId) -> object:
         if port in self._inventory.links:

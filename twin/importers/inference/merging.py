@@ -2,7 +2,8 @@
 
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import combinations
 
 from twin.importers.evidence import BEFORE, NEVER, Outage
 from twin.importers.inference.bursts import end_of, start_of
@@ -23,13 +24,12 @@ def pair_ends(
     `hints` has the device at the far end of some.
     """
     loose = sorted((each for each in outages if _is_loose(each, inventory)), key=start_of)
-    counts = Counter(each.port for each in loose)
-    uppers = [each for each in loose if inventory.role(each.port.device) != "t0"]
+    counts = Counter(each.port for each in outages)
     matches: Counter[tuple[PortId, PortId]] = Counter()
     errors_us: Counter[tuple[PortId, PortId]] = Counter()
-    for one in (each for each in loose if inventory.role(each.port.device) == "t0"):
-        middle = bisect_left(uppers, one.start_us, key=start_of)
-        for other in uppers[max(0, middle - _MOST_COMPARED) : middle + _MOST_COMPARED]:
+    for one, others in _candidates(loose, outages, inventory):
+        middle = bisect_left(others, one.start_us, key=start_of)
+        for other in others[max(0, middle - _MOST_COMPARED) : middle + _MOST_COMPARED]:
             error_us = max(abs(one.start_us - other.start_us), abs(one.end_us - other.end_us))
             if error_us <= _SKEW_US + max(one.margin_us, other.margin_us):
                 matches[one.port, other.port] += 1
@@ -44,6 +44,22 @@ def pair_ends(
         if mostly and hinted and not both_mapped and near not in peers and far not in peers:
             peers[near], peers[far] = far, near
     return peers
+
+
+def _candidates(
+    loose: list[Outage], outages: list[Outage], inventory: Inventory
+) -> Iterator[tuple[Outage, list[Outage]]]:
+    """Each outage, with those of the ports that may be at its far end, in order of time."""
+    by_role, wired_to = defaultdict(list), defaultdict(list)
+    for each in loose:
+        by_role[inventory.role(each.port.device)].append(each)
+    for each in sorted((each for each in outages if each.port in inventory.wired), key=start_of):
+        wired_to[inventory.peers[each.port].device].append(each)
+    for roles in combinations(sorted(by_role, key=lambda role: (role != "t0", role)), 2):
+        if inventory.layout.joins(*roles):
+            yield from ((each, by_role[roles[1]]) for each in by_role[roles[0]])
+    # A host may log a wired port under another name: ibp24s0 for mlx5_0.
+    yield from ((each, wired_to[each.port.device]) for each in loose)
 
 
 def _is_loose(outage: Outage, inventory: Inventory) -> bool:

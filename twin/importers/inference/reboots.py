@@ -21,6 +21,7 @@ from twin.importers.inference.bursts import (
 )
 from twin.importers.inference.changes import Changes
 from twin.importers.placement.inventory import Inventory
+from twin.importers.placement.positions import tier_of
 from twin.importers.window import shown
 from twin.io.device_names import PortId
 from twin.io.times import MINUTE_US
@@ -243,12 +244,16 @@ class Reboots:
             return max(bursts(known), key=len)
         possible = [each for each in links if self._leads_to(each.port, device) is None]
         unknown = [each for burst in bursts(possible) for each in like_a_reboot(burst)]
-        if self.inventory.role(device) == "t1":
-            unknown = [
-                each for each in unknown if self.inventory.looks_like_uplink(each.port)
-            ] or unknown
+        unknown = [each for each in unknown if self._faces(each.port, device)] or unknown
         burst = max(bursts(unknown), key=len, default=[])
         return next(iter(by_switch(burst, self.inventory)), [])
+
+    def _faces(self, port: PortId, device: str) -> bool:
+        """Whether a switch's port is on the side, uplinks or downlinks, that the device is on."""
+        inventory = self.inventory
+        own, far = tier_of(inventory.role(port.device)), tier_of(inventory.role(device))
+        has_sides = far >= 0 and 0 <= own < inventory.layout.top_tier
+        return not has_sides or inventory.looks_like_uplink(port) == (far > own)
 
     def _leads_to(self, port: PortId, device: str) -> bool | None:
         """Whether the port's cable goes to the device, or None if it could but no map tells."""
@@ -257,7 +262,7 @@ class Reboots:
             return peer.device == device
         if port in inventory.links and device in inventory.spots:
             return inventory.far_spot(port) == inventory.spots[device]
-        if (inventory.role(port.device), inventory.role(device)).count("t0") != 1:
+        if not inventory.layout.joins(inventory.role(port.device), inventory.role(device)):
             return False
         ends = [inventory.spots.get(each) for each in (port.device, device)]
         planes = {end.plane for end in ends if end and end.role != "host"}

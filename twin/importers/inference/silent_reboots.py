@@ -1,6 +1,7 @@
 """Switches that crash without a word, and are seen only by their neighbours."""
 
 from collections import Counter, defaultdict
+from typing import NamedTuple
 
 from twin.importers.evidence import BEFORE, Outage
 from twin.importers.inference.bursts import (
@@ -14,8 +15,8 @@ from twin.importers.inference.bursts import (
 )
 from twin.importers.inference.reboots import Reboots
 from twin.importers.placement.inventory import Inventory
-from twin.importers.placement.positions import Position, host_links, per_plane
-from twin.io.device_names import PortId, Role, natural, plane_by_name
+from twin.importers.placement.positions import Position, Role
+from twin.io.device_names import PortId, natural, plane_by_name
 from twin.io.times import SECOND_US
 
 _REMARK = "inferred from its neighbours"
@@ -23,10 +24,17 @@ _REPORTING = 0.9
 """The share of logging neighbours that must report. It is below 1, as syslog loses lines."""
 
 
+class _Sides(NamedTuple):
+    near: Role
+    """The role of the devices that report."""
+    far: Role
+    """The role of the switch that they may have lost."""
+
+
 def infer_silent(reboots: Reboots, may_guess: bool) -> None:
     inventory = reboots.inventory
     cabled: defaultdict[str, list[Outage]] = defaultdict(list)
-    others: defaultdict[tuple[Role, Position | int | None], list[Outage]] = defaultdict(list)
+    others: defaultdict[tuple[_Sides, Position | int | None], list[Outage]] = defaultdict(list)
     for outage in reboots.unexplained():
         port = outage.port
         if outage.kind != "down" or outage.start_us == BEFORE:
@@ -34,9 +42,8 @@ def infer_silent(reboots: Reboots, may_guess: bool) -> None:
         if peer := inventory.peers.get(port) or reboots.peers.get(port):
             cabled[peer.device].append(outage)
         elif may_guess or port in inventory.links:
-            others[
-                inventory.role(port.device), inventory.far_spot(port) or _plane(port, inventory)
-            ].append(outage)
+            sides = _Sides(inventory.role(port.device), inventory.far_switch_role(port))
+            others[sides, inventory.far_spot(port) or _plane(port, inventory)].append(outage)
     for device, outages in cabled.items():
         for burst in map(_returning_together, bursts(outages)):
             if _takes_all_links(device, burst, reboots) and not _is_reported(
@@ -44,14 +51,14 @@ def infer_silent(reboots: Reboots, may_guess: bool) -> None:
             ):
                 reboots.add(device, span_of(burst), burst, _REMARK)
     heard = Counter(inventory.role(device) for device in reboots.evidence.last_heard_us)
-    for (role, far), outages in others.items():
+    for (sides, far), outages in others.items():
         for burst in bursts(outages):
             for links in by_switch(_returning_together(burst), inventory):
-                if _is_most_of(links, role, heard[role], inventory) and not _is_reported(
+                if _is_most_of(links, sides, heard[sides.near], inventory) and not _is_reported(
                     links, reboots
                 ):
-                    name = _same_t0(links, role, reboots) or _returning(links, role, reboots)
-                    name = name or _name_unheard(links, role, far, inventory)
+                    name = _seen_already(links, sides, reboots) or _returning(links, sides, reboots)
+                    name = name or _name_unheard(links, sides.far, far, inventory)
                     reboots.add(name, span_of(links), links, _REMARK)
 
 
@@ -82,18 +89,17 @@ def _takes_all_links(device: str, burst: list[Outage], reboots: Reboots) -> bool
     return most and len(ports) >= _REPORTING * heard
 
 
-def _is_most_of(burst: list[Outage], role: Role, heard: int, inventory: Inventory) -> bool:
+def _is_most_of(burst: list[Outage], sides: _Sides, heard: int, inventory: Inventory) -> bool:
     """Whether most of a switch's possible neighbours lost a link, which must do without cabling."""
-    fabric, devices = inventory.fabric, len({each.port.device for each in burst})
-    hosts = max(1, fabric.gpus_per_t0 // host_links(fabric))
-    possible = hosts if role == "host" else per_plane(role, fabric)
+    layout, devices = inventory.layout, len({each.port.device for each in burst})
+    possible = layout.count_neighbours(sides.far, sides.near)
     # A host that goes down also takes one link of several T0s.
-    in_doubt = role == "t0" and not all(
+    in_doubt = layout.joins(sides.near, "host") and not all(
         each.port in inventory.links or inventory.looks_like_uplink(each.port) for each in burst
     )
     far = inventory.far_spot(burst[0].port)
     if (far and far.role == "host") or (
-        in_doubt and devices in (2, fabric.planes, fabric.planes * fabric.rails)
+        in_doubt and devices in (2, layout.topology.planes, layout.count_neighbours("host"))
     ):
         return False
     start_us, end_us = span_of(burst)
@@ -111,7 +117,7 @@ def _is_most_of(burst: list[Outage], role: Role, heard: int, inventory: Inventor
 def _is_reported(burst: list[Outage], reboots: Reboots, device: str | None = None) -> bool:
     """Whether the other ends saw the links go too. Their switch was then alive."""
     inventory, (start_us, end_us) = reboots.inventory, span_of(burst)
-    at_t0 = inventory.role(burst[0].port.device) == "t0"
+    role = inventory.role(burst[0].port.device)
     answers = [
         each
         for each in reboots.starting(start_us - TOGETHER_US, start_us + TOGETHER_US)
@@ -119,32 +125,34 @@ def _is_reported(burst: list[Outage], reboots: Reboots, device: str | None = Non
         and (
             each.port.device == device
             if device
-            else (inventory.role(each.port.device) == "t0") != at_t0
+            else inventory.layout.joins(inventory.role(each.port.device), role)
         )
     ]
     return 2 * len(answers) > len(burst)
 
 
-def _same_t0(burst: list[Outage], role: Role, reboots: Reboots) -> str | None:
-    """The T0 that was already found from its other side: hosts and T1s both see it die."""
-    start_us = span_of(burst)[0]
-    seen_by = {(peer, reboots.inventory.role(port.device)) for port, peer in reboots.peers.items()}
-    other = {"host": "t1", "t1": "host"}.get(role)
+def _seen_already(burst: list[Outage], sides: _Sides, reboots: Reboots) -> str | None:
+    """The switch that was found from its other side: the tiers above and below both see it die."""
+    start_us, role = span_of(burst)[0], reboots.inventory.role
+    seen_by = defaultdict(set)
+    for port, peer in reboots.peers.items():
+        seen_by[peer].add(role(port.device))
     for reboot in reboots.found:
-        half_seen = (reboot.port, other) in seen_by and (reboot.port, role) not in seen_by
-        if half_seen and abs(reboot.start_us - start_us) <= TOGETHER_US:
+        half_seen = seen_by[reboot.port] and sides.near not in seen_by[reboot.port]
+        is_then = abs(reboot.start_us - start_us) <= TOGETHER_US
+        if half_seen and is_then and role(reboot.port.device) == sides.far:
             return reboot.port.device
     return None
 
 
-def _returning(burst: list[Outage], role: Role, reboots: Reboots) -> str | None:
+def _returning(burst: list[Outage], sides: _Sides, reboots: Reboots) -> str | None:
     """A switch that logs links coming up with the burst's, but never logged them going."""
     end_us = span_of(burst)[1]
     devices = Counter(
         each.port.device
         for each in reboots.starting(BEFORE, BEFORE)
         if abs(each.end_us - end_us) <= RETURNING_US
-        and reboots.inventory.role(each.port.device) == ("t1" if role == "t0" else "t0")
+        and reboots.inventory.role(each.port.device) == sides.far
         and each not in reboots.explained
     )
     return max(devices, key=devices.__getitem__, default=None)
@@ -157,8 +165,8 @@ def _name_unheard(
     spot = far if isinstance(far, Position) else None
     if spot:
         known = (device for device, theirs in inventory.spots.items() if theirs == spot)
-        name = next(known, spot.targets(inventory.fabric)[0])
+        name = next(known, inventory.layout.targets(spot)[0])
     else:
         name = f"switch behind {min((each.port for each in burst), key=natural)}"
-    inventory.add_device(name, "t1" if role == "t0" else "t0", spot)
+    inventory.add_device(name, role, spot)
     return name

@@ -1,20 +1,18 @@
 """Gives each device a place in the fabric, such that its cables exist there."""
 
+import heapq
 import re
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from twin.errors import ScenarioError
 from twin.importers.placement.inventory import Inventory
-from twin.importers.placement.positions import (
-    Position,
-    from_position,
-    host,
-    host_kind,
-    links_between,
-    per_plane,
-)
+from twin.importers.placement.positions import HOST, Position, from_position, tier_of
 from twin.io.device_names import PortId, natural, numbers_in, plane_by_name
+
+_MOST_RETRIES = 20_000
+"""Laying one graph on another can take for ever, so only so many choices are taken back."""
 
 
 class Placement:
@@ -22,13 +20,14 @@ class Placement:
     the import of another night's log."""
 
     def __init__(self, site: Inventory) -> None:
-        self._site, self._fabric = site, site.fabric
+        self._site, self._layout = site, site.layout
         self.spots = dict(site.spots)
-        self._taken: set[Position | int] = set()
-        for spot in self.spots.values():
-            self._take(spot)
+        self._taken = {each for spot in self.spots.values() for each in _room_of(spot)}
         self._neighbours: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._planes: dict[str, int] = {}
+        """The planes of the switches that a host's port such as p2 leads to."""
+        self._firsts: dict[str, str] = {}
+        """For each switch, the first to be placed of those that cables between switches reach."""
         self._counted_from_0 = {site.role(each) for each in site.cables_of if not _number_of(each)}
 
     def place(
@@ -39,100 +38,149 @@ class Placement:
             self._neighbours[near.device][far.device] += 1
             self._neighbours[far.device][near.device] += 1
             for end, other in ((near, far), (far, near)):
-                if re.fullmatch(r"p[0-9]{1,2}", end.name) and self._site.role(end.device) == "host":
+                if re.fullmatch(r"p[0-9]{1,2}", end.name) and self._site.role(end.device) == HOST:
                     self._planes[other.device] = int(end.name[1:])
-        for device, spot in self.spots.items():
-            self._claim_plane(device, spot)
-        seen: set[str] = set()
-        waiting = {*devices, *self._neighbours} - self.spots.keys()
-        for seed in [*self.spots, *sorted(waiting, key=self._order)]:
-            queue = deque([seed])
-            while queue:
-                device = queue.popleft()
-                if device not in seen:
-                    seen.add(device)
-                    self._settle(device, firm)
-                    self._queue_neighbours(device, queue)
-
-    def _order(self, device: str) -> tuple[bool, list[str]]:
-        return self._site.role(device) != "t0", natural(device)
-
-    def _queue_neighbours(self, device: str, queue: deque[str]) -> None:
-        """Hosts tie the planes together, so they and their T0s come before any other switch."""
-        others = sorted(self._neighbours[device], key=natural)
-        at_host = [each for each in others if "host" in map(self._site.role, (device, each))]
-        queue.extendleft(reversed(at_host))
-        queue.extend(others)
-
-    def _settle(self, device: str, firm: bool) -> None:
-        if device in self.spots:
+        order = list(self._in_order({*devices, *self._neighbours} - self.spots.keys()))
+        for device in (*self.spots, *order):
+            self._claim_island(device)
+        if firm:
+            self._search(order)
             return
-        near = {name: n for name, n in self._neighbours[device].items() if name in self.spots}
-        choices = self._choices(device, near, self._planes.get(device))
-        spot = next((each for each in choices if self._suits(each, near)), None)
-        if spot is None and not firm:
-            spot = next(self._choices(device, {}, None), None)
-        if spot is None:
-            raise self._no_room(device, near if firm else {})
-        self.spots[device] = spot
-        self._take(spot)
-        self._claim_plane(device, spot)
+        for device in order:
+            spot = next(chain(self._fitting(device), self._free(device, {}, None)), None)
+            if spot is None:
+                raise self._no_room(device, {})
+            self._settle(device, spot)
 
-    def _take(self, spot: Position) -> None:
-        self._taken.update(spot.gpus or [spot])
+    def _in_order(self, waiting: set[str]) -> Iterator[str]:
+        """Each next device is the one that those before it leave the least choice.
 
-    def _claim_plane(self, device: str, spot: Position) -> None:
-        """Switches that are cabled to each other are in one plane."""
-        switches = [device] if spot.role != "host" else []
+        A host fixes its switches, so they come first. Then come hosts, and then the lowest tier,
+        so that a pod is whole before the next is begun.
+        """
+        role = self._site.role
+        seeds = iter(sorted(waiting, key=lambda each: (role(each) != "t0", natural(each))))
+        numbers = {each: number for number, each in enumerate(sorted(waiting, key=natural))}
+        placed_near: Counter[str] = Counter()
+        heap: list[tuple[int, int, int, str]] = []
+
+        def reach_from(device: str) -> None:
+            for other in self._neighbours[device].keys() & waiting:
+                placed_near[other] += 1
+                rank = -2 if role(device) == HOST else tier_of(role(other))
+                heapq.heappush(heap, (rank, -placed_near[other], numbers[other], other))
+
+        for device in self.spots:
+            reach_from(device)
+        while waiting:
+            if (device := heapq.heappop(heap)[-1] if heap else next(seeds)) in waiting:
+                waiting.remove(device)
+                reach_from(device)
+                yield device
+
+    def _claim_island(self, first: str) -> None:
+        switches = [first]
         while switches:
-            switch = switches.pop()
-            self._planes.setdefault(switch, spot.plane)
-            others = (each for each in self._neighbours[switch] if each not in self._planes)
-            for other in [each for each in others if self._site.role(each) != "host"]:
-                self._planes[other] = spot.plane
-                switches.append(other)
+            if (switch := switches.pop()) not in self._firsts and self._site.role(switch) != HOST:
+                self._firsts[switch] = first
+                switches += self._neighbours[switch]
 
-    def _choices(self, device: str, near: dict[str, int], plane: int | None) -> Iterator[Position]:
+    def _search(self, order: list[str]) -> None:
+        """Places the devices in turn, and takes back the latest choices where one has no place."""
+        choices: list[Iterator[Position]] = []
+        refusal, depth, retries = None, 0, 0
+        while depth < len(order):
+            device = order[depth]
+            if depth == len(choices):
+                choices.append(self._fitting(device))
+            if spot := next(choices[depth], None):
+                self._settle(device, spot)
+                depth += 1
+                continue
+            refusal = refusal or self._no_room(device, self._near(device))
+            depth, retries = depth - 1, retries + 1
+            if depth < 0 or retries > _MOST_RETRIES:
+                raise refusal
+            choices.pop()
+            self._taken.difference_update(_room_of(self.spots.pop(order[depth])))
+
+    def _settle(self, device: str, spot: Position) -> None:
+        self.spots[device] = spot
+        self._taken.update(_room_of(spot))
+
+    def _near(self, device: str) -> dict[str, int]:
+        """Its placed neighbours, each with the number of cables to it."""
+        return {name: n for name, n in self._neighbours[device].items() if name in self.spots}
+
+    def _fitting(self, device: str) -> Iterator[Position]:
+        near, first = self._near(device), self.spots.get(self._firsts.get(device, ""))
+        plane = first.plane if first else None
+        if self._layout.topology.has_planes:
+            plane = self._planes.get(device, plane)
+        between = self._layout.links_between
+        return (
+            spot
+            for spot in self._free(device, near, plane)
+            if all(len(between(spot, self.spots[name])) >= cables for name, cables in near.items())
+        )
+
+    def _free(self, device: str, near: dict[str, int], plane: int | None) -> Iterator[Position]:
         """The free positions for a device of that role, the best first."""
-        fabric, role = self._fabric, self._site.role(device)
+        layout, role = self._layout, self._site.role(device)
         first = _number_of(device) - (role not in self._counted_from_0)
-        if role == "host":
-            t0 = next((self.spots[name].number for name in near), None)
-            gpus = range(fabric.gpus) if t0 is None else fabric.gpus_under(t0)
-            numbers = range(gpus[0] // fabric.gpus_per_host, gpus[-1] // fabric.gpus_per_host + 1)
-            hosts = (host(numbers[index], fabric) for index in from_position(len(numbers), first))
-            return (spot for spot in hosts if self._taken.isdisjoint(spot.gpus))
-        count = per_plane(role, fabric)
-        named = plane_by_name(device)
-        best = max(first, 0) // max(count, 1) if named is None else named
-        planes = from_position(fabric.planes, best) if plane is None else [plane]
-        spots = (
-            Position(role, p, number) for p in planes for number in from_position(count, first)
-        )
-        return (spot for spot in spots if spot not in self._taken and spot.plane < fabric.planes)
+        spots: Iterable[Position]
+        if role != HOST:
+            spots = self._switches(device, near, plane, first)
+        elif near:
+            hosts = [each for each in layout.neighbours(self.spots[min(near)]) if each.gpus]
+            spots = (hosts[index] for index in from_position(len(hosts), first))
+        else:
+            spots = map(layout.host, from_position(layout.hosts, first))
+        return (spot for spot in spots if self._taken.isdisjoint(_room_of(spot)))
 
-    def _suits(self, spot: Position, near: dict[str, int]) -> bool:
-        return all(
-            len(links_between(spot, self.spots[name], self._fabric)) >= cables
-            for name, cables in near.items()
-        )
+    def _switches(
+        self, device: str, near: dict[str, int], plane: int | None, first: int
+    ) -> Iterator[Position]:
+        layout, role, named = self._layout, self._site.role(device), plane_by_name(device)
+        at_port = self._at_hosts_port(device, near)
+        if at_port and at_port.role == role and {plane, named} <= {None, at_port.plane}:
+            yield at_port
+        best = max(first, 0) // max(len(layout.switches(role, 0)), 1) if named is None else named
+        for each in from_position(layout.planes, best) if plane is None else [plane]:
+            own = layout.switches(role, each)
+            yield from (own[index] for index in from_position(len(own), first))
+
+    def _at_hosts_port(self, device: str, near: dict[str, int]) -> Position | None:
+        """Where a placed host's cable to the switch leads, if its ports are in its NICs' order."""
+        for host in (name for name in near if self.spots[name].gpus):
+            cables, fars = self._layout.cables(self.spots[host]), self._site.switches_of(host)
+            if len(fars) == len(cables) and device in fars:
+                return cables[fars.index(device)].far
+        return None
 
     def _no_room(self, device: str, near: dict[str, int]) -> ScenarioError:
-        fabric, role = self._fabric, self._site.role(device)
-        noun = host_kind(fabric) if role == "host" else role.upper()
-        if role == "host":
-            room = f"{fabric.hosts} {noun}s, each with "
-            room += f"{fabric.gpus_per_host * fabric.planes} ports"
-        else:
-            room = f"{fabric.planes} planes, each with {per_plane(role, fabric)} {noun}s"
+        layout, role = self._layout, self._site.role(device)
+        noun = layout.host_kind if role == HOST else role.upper()
+        count = sum(len(layout.switches(role, plane)) for plane in range(layout.planes))
+        count = layout.hosts if role == HOST else count
         cabled = ", ".join(sorted(near, key=natural)[:3])
         reason = f"no free {noun} has its links to {cabled}" if near else f"no {noun} is left"
-        rails = f", rails: {fabric.rails}" * (fabric.rails > 1)
-        return ScenarioError(
-            f"{device} does not fit the fabric of --into, which has {room} "
-            f"(gpus_per_t0: {fabric.gpus_per_t0}, links_per_pair: {fabric.links_per_pair}{rails}): "
-            f"{reason}. Describe the whole cluster there, or put `{device}: ignore` in a --map."
+        links = (
+            f"{layout.count_neighbours(role, far)} {'host' if far == HOST else far.upper()}s"
+            for far in (HOST, *(f"t{tier}" for tier in range(layout.top_tier + 1)))
+            if layout.count_neighbours(role, far)
         )
+        shape = f", each cabled to {each}" if (each := " and ".join(links)) else ""
+        pairs = f" (links_per_pair: {layout.most_links(role)})" * (role != HOST and count > 0)
+        return ScenarioError(
+            f"{device} does not fit the fabric of --into, which has {count:,} "
+            f"{noun}s{shape}{pairs}: {reason}. Describe the whole cluster there, give its "
+            f"wiring as `fabric.file`, or put `{device}: ignore` in a --map."
+        )
+
+
+def _room_of(spot: Position) -> tuple[Position | int, ...]:
+    return spot.gpus or (spot,)
 
 
 def _number_of(device: str) -> int:

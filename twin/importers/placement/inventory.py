@@ -1,4 +1,4 @@
-"""What is known of the user's devices and ports, from the maps and from their names."""
+"""What is known of the user's devices and ports: from the maps, the wiring and their names."""
 
 import re
 from collections import defaultdict, deque
@@ -6,78 +6,80 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
 from twin.errors import ScenarioError
+from twin.importers.placement.labels import WiredNames
 from twin.importers.placement.maps import MapEntry, MappedCable, NameMap
-from twin.importers.placement.positions import (
-    Position,
-    ends_of,
-    host_kind,
-    read_links,
-    read_position,
-)
+from twin.importers.placement.positions import HOST, Layout, Position, Role, role_of, tier_of
+from twin.importers.placement.roles import RoleNames, read_role
 from twin.io.device_names import (
     PortId,
-    Role,
     is_host_port,
     lane_number,
     natural,
     numbers_in,
-    role_by_name,
     short_names,
 )
-from twin.topology.multiplane import Multiplane
 
 T = TypeVar("T")
 
-_ROLES: dict[str, Role] = {"host": "host", "t0": "t0", "t1": "t1", "leaf": "t0", "spine": "t1"}
 _IGNORE = ["ignore"]
 _CAGES, _LANES = 64, 512
 # gpu001 has the form of a GPU's name, but is a host's, as is node001.
-_TWINS_OWN = r"p[0-9]+-t[01]-[0-9]+|(nic|{})(0|[1-9][0-9]*)"
+_TWINS_OWN = r"p[0-9]+-t[0-9]-[0-9]+|(nic|{})(0|[1-9][0-9]*)"
 
 
 class Inventory:
     def __init__(
         self,
-        fabric: Multiplane,
+        layout: Layout,
         name_map: NameMap,
         ports: set[PortId],
         hosts: Iterable[str],
         counts_lanes: Mapping[str, bool],
     ) -> None:
         """`ports` are those that the inputs name, with a nameless one for a device alone."""
-        self.fabric, self._map = fabric, name_map
+        self.layout, self._map = layout, name_map
+        self._wired = WiredNames(layout)
         cabled = {end for cable in name_map.cables for end in cable[:2]}
-        self._short = short_names(port.device for port in (*ports, *cabled, *name_map.entries))
+        devices = (port.device for port in (*ports, *cabled, *name_map.entries))
+        self._short = short_names([*devices, *self._wired.spots])
         self._spellings = defaultdict(list)
         for name in sorted(self._short, key=len, reverse=True):
             self._spellings[self._short[name]].append(name)
         self.spots: dict[str, Position] = {}
         self.links: dict[PortId, list[int]] = {}
-        """The links of the ports that a map gives them for, each by its lower port."""
+        """The links of the ports that a map or the wiring gives them for."""
         self.peers: dict[PortId, PortId] = {}
         self.cables: list[MappedCable] = []
+        """The maps' cables, which have yet to be laid on the fabric."""
         self.cables_of: defaultdict[str, list[tuple[PortId, PortId]]] = defaultdict(list)
+        self.wired: set[PortId] = set()
+        """The ports that the fabric's own wiring places."""
+        self.unwired: set[PortId] = set()
+        """The devices and ports that it would name, if they were in the fabric."""
         self._roles: dict[str, Role] = {}
         self._ignored: set[PortId] = set()
         self._hosts = set(map(self.short, hosts))
 
         named = sorted({self.shortened(port) for port in ports | cabled}, key=natural)
+        named_devices = dict.fromkeys(port.device for port in named)
+        self._role_names = RoleNames(named_devices, layout.top_tier)
         self._hosts |= {port.device for port in named if is_host_port(port.name)}
         self._counts_lanes = {self.short(each): lanes for each, lanes in counts_lanes.items()}
         self._others_count_lanes = _are_lanes(
             port.name for port in named if port.device not in self._counts_lanes
         )
-        for device in dict.fromkeys(port.device for port in named):
+        for device in named_devices:
             self._look_up_device(device)
         for port in named:
             if port.name and not self.ignores(port):
                 self._look_up_port(port)
+        if self._wired.spots:
+            self._place_by_links()
+            self._add_wiring(named)
         for near, far, origin in name_map.cables:
             self._add_cable(MappedCable(self.shortened(near), self.shortened(far), origin))
         self._spread_roles()
-        for port, links in self.links.items():
-            if spot := ends_of(links[0], fabric).get(self.role(port.device)):
-                self.spots.setdefault(port.device, spot)
+        self._place_by_links()
 
     def short(self, device: str) -> str:
         return self._short.get(device, device)
@@ -86,7 +88,11 @@ class Inventory:
         return PortId(self.short(port.device), port.name)
 
     def ignores(self, port: PortId) -> bool:
-        return port in self._ignored or PortId(port.device, "") in self._ignored
+        whole = PortId(port.device, "")
+        return any(port in each or whole in each for each in (self._ignored, self.unwired))
+
+    def is_unwired(self, port: PortId) -> bool:
+        return port in self.unwired or PortId(port.device, "") in self.unwired
 
     def role(self, device: str) -> Role:
         if device not in self._roles:
@@ -109,50 +115,101 @@ class Inventory:
         """What a port leads to, if a pattern gives its link."""
         if port not in self.links:
             return None
-        ends = ends_of(self.links[port][0], self.fabric)
-        return ends.get("t1", ends.get("host")) if self.role(port.device) == "t0" else ends["t0"]
+        lower, upper = self.layout.ends_of(self.links[port][0])
+        return upper if self.is_lower_end(port.device, lower, upper) else lower
+
+    def is_lower_end(self, device: str, lower: Position, upper: Position) -> bool:
+        if lower.role == upper.role:
+            return self.spots.get(device) != upper
+        return tier_of(self.role(device)) <= tier_of(lower.role)
+
+    def far_switch_role(self, port: PortId) -> Role:
+        """The role of the switch that a port leads to, if it leads to one."""
+        if (far := self.far_spot(port)) and not far.gpus:
+            return far.role
+        tier = tier_of(self.role(port.device))
+        is_up = tier <= 0 or (tier < self.layout.top_tier and self.looks_like_uplink(port))
+        return role_of(tier + 1 if is_up else tier - 1)
+
+    def switches_of(self, host: str) -> list[str]:
+        """The far end of each of a host's cables, in the order of its ports."""
+        cables = sorted(self.cables_of.get(host, []), key=lambda ends: natural(ends[0].name))
+        return [far.device for _, far in cables]
 
     def _evident_role(self, device: str) -> Role | None:
-        by_ports: Role | None = "host" if device in self._hosts else None
-        return self._roles.get(device) or role_by_name(device) or by_ports
+        by_ports = HOST if device in self._hosts else None
+        return self._roles.get(device) or self._role_names.role(device) or by_ports
 
     def _find(self, device: str, port: str = "") -> MapEntry | None:
         return self._map.find([*self._spellings[device], device], port)
 
     def _look_up_device(self, device: str) -> None:
         entry = self._find(device)
-        if entry is None and re.fullmatch(_TWINS_OWN.format(host_kind(self.fabric)), device):
-            entry = MapEntry([device], "names")
-        if entry is None:
-            return
-        if entry.targets == _IGNORE:
+        wired = next(filter(None, map(self._wired.spots.get, self._spellings[device])), None)
+        if not (entry or wired) and re.fullmatch(_TWINS_OWN.format(self.layout.host_kind), device):
+            entry = None if self._wired.spots else MapEntry([device], "names")
+        if entry and entry.targets == _IGNORE:
             self._ignored.add(PortId(device, ""))
-        elif entry.targets[0].lower() in _ROLES:
-            self._roles[device] = _ROLES[entry.targets[0].lower()]
-        elif spot := self._resolve(read_position, entry, device):
+        elif entry and (role := read_role(entry.targets[0])) and not wired:
+            self._roles[device] = role
+        elif spot := self._mapped_spot(entry, device) or wired:
             self.add_device(device, spot.role, spot)
+
+    def _mapped_spot(self, entry: MapEntry | None, device: str) -> Position | None:
+        if entry is None or read_role(entry.targets[0]):
+            return None
+        return self._resolve(self.layout.read_position, entry, device)
 
     def _look_up_port(self, port: PortId) -> None:
         entry = self._find(*port)
         if entry and entry.targets == _IGNORE:
             self._ignored.add(port)
-        elif entry and (links := self._resolve(read_links, entry, port)):
+        elif entry and (links := self._resolve(self.layout.read_links, entry, port)):
             self.links[port] = links
 
-    def _resolve(
-        self, read: Callable[[list[str], Multiplane], T], entry: MapEntry, name: object
-    ) -> T | None:
+    def _resolve(self, read: Callable[[list[str]], T], entry: MapEntry, name: object) -> T | None:
         try:
-            return read(entry.targets, self.fabric)
+            return read(entry.targets)
         except ValueError as refusal:
             if entry.origin == "names" and not str(name).startswith("p"):
                 return None  # The name stands for something else there, such as a rack.
             raise ScenarioError(f"{entry.origin}: {name}: {refusal}") from None
 
+    def _place_by_links(self) -> None:
+        for port, links in self.links.items():
+            if port.device not in self.spots:
+                role = self._evident_role(port.device) or "t0"
+                ends = [end for end in self.layout.ends_of(links[0]) if end.role == role]
+                if ends:
+                    self.spots[port.device] = ends[0]
+
+    def _add_wiring(self, named: list[PortId]) -> None:
+        """Takes the cables of the named devices, and of the switches beside those."""
+        names = {spot: self.short(name) for name, spot in self._wired.spots.items()}
+        names |= {spot: device for device, spot in self.spots.items()}
+        near = list(self.spots.values())
+        beside = (far for spot in near for far in self.layout.neighbours(spot) if not far.gpus)
+        for spot in dict.fromkeys([*near, *beside]):
+            for cable, own, other in self._wired.cables(spot):
+                ends = PortId(names[spot], own), PortId(names[cable.far], other)
+                for (end, far), at in ((ends, spot), (ends[::-1], cable.far)):
+                    self.add_device(end.device, at.role, self.spots.get(end.device, at))
+                    is_as_wired = self.links.setdefault(end, [cable.link]) == [cable.link]
+                    if is_as_wired and end not in self.wired:
+                        self.wired.add(end)
+                        self.peers[end] = far
+                        self.cables_of[end.device].append((end, far))
+        for port in named:
+            if place := self.spots.get(port.device):
+                if port not in self.links and self._wired.lacks_port(place, port.name):
+                    self.unwired.add(port)
+            elif not (port.device in self._roles or self.ignores(port)):
+                self.unwired.add(PortId(port.device, ""))
+
     def _add_cable(self, cable: MappedCable) -> None:
         near, far, origin = cable
         if self.ignores(near) or self.ignores(far):
-            self._ignored |= {end for end in (near, far) if end.name}
+            self._ignored |= {end for end in (near, far) if end.name and end not in self.wired}
             return
         if self.peers.get(near) == far or self.peers.get(far) == near:
             return  # Listed from both ends.
@@ -163,27 +220,39 @@ class Inventory:
         self.cables.append(cable)
 
     def _spread_roles(self) -> None:
-        """Infers roles from cables, each of which has a T0 at exactly one end."""
+        """Infers roles from cables: a switch is a tier above its lowest neighbour, if it can be."""
+        given = set(self._roles)
         known = {each: role for each in self.cables_of if (role := self._evident_role(each))}
         self._roles |= known
-        queue = deque(sorted(known, key=lambda device: known[device] == "t0"))
+        for host in (each for each in known if known[each] == HOST):
+            fars, cables = self.switches_of(host), self.layout.cables(self.layout.host(0))
+            if len(fars) == len(cables):  # Where NICs reach several tiers, their ports tell which.
+                pairs = zip(fars, cables, strict=True)
+                self._roles |= {
+                    far: cable.far.role
+                    for far, cable in pairs
+                    if far not in given and (cable.far.role != "t0" or far not in known)
+                }
+        top = self.layout.top_tier
+        seeds = (each for each in self.cables_of if each in self._roles)
+        queue = deque(sorted(seeds, key=lambda each: (self._roles[each] != role_of(top), each)))
         for seed in self.cables_of:
             if not queue and seed not in self._roles:
                 self._roles[seed] = "t0"
                 queue.append(seed)
             while queue:
-                device = queue.popleft()
+                tier = tier_of(self._roles[device := queue.popleft()])
                 for _, far in self.cables_of[device]:
                     if far.device not in self._roles:
-                        self._roles[far.device] = "t1" if self._roles[device] == "t0" else "t0"
+                        self._roles[far.device] = role_of(tier + (1 if tier < max(top, 1) else -1))
                         queue.append(far.device)
         for near, far, origin in self.cables:
             roles = self._roles[near.device], self._roles[far.device]
-            if roles.count("t0") != 1:
+            if not self.layout.joins(*roles):
                 raise ScenarioError(
                     f"{origin}: joins {near.device} ({roles[0]}) and {far.device} ({roles[1]}), "
-                    "but the fabric links only a t0 to a host or a t1; correct a role with a "
-                    f"second map, as in `{far.device}: t1` or `{far.device}: ignore`"
+                    f"but the fabric has no link from a {roles[0]} to a {roles[1]}; correct a role "
+                    f"with a second map, as in `{far.device}: t1` or `{far.device}: ignore`"
                 )
 
 

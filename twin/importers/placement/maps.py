@@ -13,7 +13,7 @@ from twin.io.device_names import PortId, device_name, outside_fabric, port_name
 from twin.io.files import InputFile
 from twin.io.tables import InputTable, find_columns, find_table
 from twin.scenario.document import Parser
-from twin.scenario.targets.resolver import Names, expand
+from twin.scenario.targets.resolver import Names, walk
 
 BETWEEN_ENDS = " to "
 """Stands between the ends in the name of a link, where both are known."""
@@ -128,8 +128,10 @@ class NameMap:
     def adopt(self, names: Names) -> None:
         """The names of a scenario, such as those of an earlier import, hold too."""
         for name in names:
+            items = walk(name, names, set())
+            targets = [item for item, is_new in items if is_new and item not in names]
             for end in name.removesuffix(" (host)").split(BETWEEN_ENDS):
-                self.entries.setdefault(split_name(end), MapEntry(expand(name, names), "names"))
+                self.entries.setdefault(split_name(end), MapEntry(targets, "names"))
 
     def _read_cabling(self, file: InputFile, table: InputTable) -> None:
         for row in cable_rows(file, table):

@@ -1,12 +1,11 @@
 """Gives each of the user's ports one of the fabric's links."""
 
 from collections.abc import Iterator
-from itertools import chain
 
 from twin.errors import ScenarioError
 from twin.importers.placement.devices import Placement
 from twin.importers.placement.inventory import Inventory
-from twin.importers.placement.positions import Position, from_position, links_between
+from twin.importers.placement.positions import Position, from_position, tier_of
 from twin.io.device_names import WHOLE_NIC, PortId, natural, numbers_in
 
 
@@ -14,9 +13,11 @@ class LinkAssignment:
     def __init__(
         self, site: Inventory, devices: set[str], guessed_peers: dict[PortId, PortId]
     ) -> None:
-        self._site, self._fabric = site, site.fabric
+        self._site, self._layout = site, site.layout
         self._links = dict(site.links)
-        self._taken = {link for links in self._links.values() for link in links}
+        # A guessed port of a wired device can only be one of its listed ports by another name.
+        mapped = (links for port, links in site.links.items() if port not in site.wired)
+        self._taken = {link for links in mapped for link in links}
         placement = Placement(site)
         self.spots = placement.spots
         placement.place([], (cable[:2] for cable in site.cables), firm=True)
@@ -39,15 +40,15 @@ class LinkAssignment:
     def targets(self, port: PortId) -> tuple[str, ...]:
         spot = self.spots[port.device]
         if not port.name:
-            return tuple(spot.targets(self._fabric))
+            return tuple(self._layout.targets(spot))
         if port.name == WHOLE_NIC and spot.gpus:
-            return (f"nic{spot.gpus[0]}",)
-        return tuple(self._fabric.element("link", link).name for link in self._links_of(port))
+            return (self._layout.numbered("nic", spot.gpus[0]),)
+        return tuple(map(self._layout.topology.link_name, self._links_of(port)))
 
     def _join(self, near: PortId, far: PortId) -> bool:
         links = self._links.get(near) or self._links.get(far)
         if links is None:
-            between = links_between(self.spots[near.device], self.spots[far.device], self._fabric)
+            between = self._layout.links_between(self.spots[near.device], self.spots[far.device])
             links = [link for link in between if link not in self._taken][:1]
         self._taken.update(links)
         for end in (near, far):
@@ -64,7 +65,7 @@ class LinkAssignment:
             if link is None:
                 raise ScenarioError(
                     f"{port} does not fit the fabric of --into: every link of "
-                    f"{spot.targets(self._fabric)[0]} is taken by another port. Describe the whole "
+                    f"{self._layout.targets(spot)[0]} is taken by another port. Describe the whole "
                     f'cluster there, or put `"{port}": ignore` in a --map.'
                 )
             self._taken.add(link)
@@ -72,16 +73,13 @@ class LinkAssignment:
         return self._links[port]
 
     def _guesses(self, port: PortId, spot: Position) -> Iterator[int]:
-        fabric, first = self._fabric, sum(numbers_in(port.name))
-        each, planes = fabric.links_per_pair, fabric.planes
-        if spot.role == "host":
-            ports = from_position(len(spot.gpus) * planes, first)
-            return (spot.gpus[n // planes] * planes + n % planes for n in ports)
-        if spot.role == "t1":
-            downs = (divmod(n, each) for n in from_position(fabric.ports_per_t1, first))
-            return (fabric.uplink_port(spot.plane, t0, spot.number * each + k) for t0, k in downs)
-        gpus, ups = fabric.gpus_under(spot.number), from_position(fabric.uplinks, first)
-        to_nics = (gpus[n] * planes + spot.plane for n in from_position(len(gpus), first))
-        to_t1s = (fabric.uplink_port(spot.plane, spot.number, n) for n in ups)
-        is_uplink = self._site.looks_like_uplink(port)
-        return chain(to_t1s, to_nics) if is_uplink else chain(to_nics, to_t1s)
+        """A device's links, the likeliest for that port first."""
+        numbers, cables = numbers_in(port.name.removeprefix("mlx5")), self._layout.cables(spot)
+        for end, _ in self._site.cables_of.get(port.device, []):
+            if end in self._site.wired and numbers and numbers_in(end.name)[-1:] == numbers[-1:]:
+                yield from self._links[end]
+        lowest = min(tier_of(cable.far.role) for cable in cables)
+        downs = [cable.link for cable in cables if spot.gpus or tier_of(cable.far.role) == lowest]
+        ups = [cable.link for cable in cables[len(downs) :]]
+        for links in (ups, downs) if self._site.looks_like_uplink(port) else (downs, ups):
+            yield from (links[index] for index in from_position(len(links), sum(numbers)))
