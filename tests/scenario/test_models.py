@@ -8,7 +8,8 @@ import pytest
 from tests.needs import sample
 from tests.scenario.examples import refusal, scenario, written
 from twin.scenario import load, save
-from workloads.training.gpus import GPUS, default_efficiency
+from twin.scenario.workload.training_checks import default_efficiency
+from workloads.training.gpus import GPUS
 from workloads.training.hugging_face import read_config
 from workloads.training.presets import MODELS
 
@@ -108,9 +109,9 @@ def test_the_nodes_that_a_token_reaches_against_drawing_tokens(nodes):
     assert expected == pytest.approx(reached / 2000, rel=0.015)
 
 
-def test_every_gpu_has_an_efficiency_for_every_family():
-    families = {model.family for model in MODELS.values()} | {"llama4", "qwen3-dense"}
-    assert all(0.1 < default_efficiency(gpu, each) < 1 for gpu in GPUS for each in families)
+def test_every_gpu_has_an_efficiency_for_every_model():
+    models = MODELS.values()
+    assert all(0.1 < default_efficiency(gpu, each, 4096) < 1 for gpu in GPUS for each in models)
 
 
 def test_a_model_alone_gets_its_usual_layout_and_its_gpus_nvlink():

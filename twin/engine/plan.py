@@ -11,9 +11,9 @@ from twin.scenario import Fabric, Scenario, Workload
 from twin.scenario.workload.training_program import program_of_model
 from twin.transport.nic.connections import QpPairs
 from workloads import Call, Groups, Library, Node, Program
+from workloads.dispatch import DIRECTIONS, Routing
 from workloads.program import Numbers
-
-_BYTES_PER_HIDDEN_UNIT = 2
+from workloads.training.architecture import Experts
 
 
 def _flows(op: schema.FlowsOp, gpus: Numbers) -> Node:
@@ -47,11 +47,10 @@ class _Step:
         if isinstance(op, schema.PermutationOp):
             seed = f"{self._seed}/permutation/{index}"
             return [[workloads.permutation(groups, op.size_bytes, seed)]]
-        layer = (index, groups, op.tokens * op.top_k, op.hidden * _BYTES_PER_HIDDEN_UNIT)
-        return [
-            [self._library.routed(workloads.Moe("moe_dispatch", *layer, op.experts, op.skew))],
-            [self._library.routed(workloads.Moe("moe_combine", *layer, op.experts, op.skew))],
-        ]
+        limits = {"groups": op.expert_groups or 1, "groups_per_token": op.groups_per_token or 1}
+        experts = Experts(op.experts, op.top_k, width=0, layers=(), **limits)
+        routing = Routing(groups, experts, op.hidden, op.skew, op.dispatch, op.dispatch_precision)
+        return [routing.nodes(self._library, each, index, op.tokens) for each in DIRECTIONS]
 
 
 @lru_cache(maxsize=8)

@@ -263,7 +263,9 @@ _CLUSTERMAPPER = (
 _WORKLOAD = (
     Published("workload.timeout", "PyTorch's default for NCCL"),
     Calibrated("workload.efficiency",
-               "NVIDIA's Megatron-Bridge performance summary: one run for each GPU and family"),
+               "NVIDIA's Megatron-Bridge performance summary: the newest run of each set-up"),
+    Assumed("workload.overlap", "0%", "100%", Need.NOTHING, "high",
+            "Megatron's core overlaps none of this traffic by default, and tuned recipes most."),
     Calibrated("workload.launch_time",
                "Azure's AI benchmarking guide: the smallest all-reduce on 4 GB200 takes 16 µs"),
     Assumed("workload.host_delay", "0.3us", "2us", Need.COLLECTIVE, "low",
@@ -309,8 +311,8 @@ CHOICES = {
     ),
     "workload": (
         "steps", "duration", "checkpoint_every", "restart_takes", "gpus_used_per_node",
-        "global_batch", "micro_batch", "sequence", "bucket",
-        "step_time", "forward_time", "backward_time",
+        "global_batch", "micro_batch", "sequence", "bucket", "shard_group",
+        "step_time", "forward_time", "backward_time", "optimizer_time",
     ),
 }
 """The numeric keys that describe the user's own cluster and job, or only follow from others."""

@@ -1,6 +1,6 @@
 """GPUs, from their makers' public figures, and the share of their peak that training reaches."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from workloads.training.architecture import Flops
 
@@ -15,10 +15,11 @@ class Gpu:
     nvlink_gb_per_s: int
     """The NVLink rate in one direction."""
     memory_gb_per_s: int
-    fitted: dict[str, float] = field(default_factory=dict)
-    """The efficiency for each family of models that has a published run on it."""
-    like: str = ""
-    """The GPU whose efficiency stands in for any other family."""
+    memory_gb: int
+    product_share: float
+    """The share of the bf16 peak that large matrix products sustain."""
+    expert_share: float
+    """The speed of the grouped products of narrow experts, over that of those large ones."""
     per_node: int = SERVER_GPUS
     """The size of its usual NVLink domain."""
     has_nvls: bool = True
@@ -34,62 +35,48 @@ class Gpu:
         return sum(flops) / wide / efficiency - flops.linear * (1 / wide - 1 / narrow)
 
 
-_HOPPER = {"bf16": 989.0, "fp8": 1979.0}
-_BLACKWELL = {"bf16": 2250.0, "fp8": 4500.0, "fp4": 9000.0}
-_GRACE_BLACKWELL = {"bf16": 2500.0, "fp8": 5000.0, "fp4": 10_000.0}
+def _peaks(bf16: float, fp8: float, fp4: float | None = None) -> dict[str, float]:
+    narrowest = {"mxfp8": fp8, "fp4": fp4} if fp4 else {}
+    return {"bf16": bf16, "fp8": fp8} | narrowest
 
-# Fitted by benchmarks/calibration.py to NVIDIA's Megatron-Bridge performance summary (Apache-2.0).
-_FITTED = {
-    "h100": {"llama": 0.727, "qwen3": 0.658, "gpt-oss": 0.216},
-    "b200": {"deepseek": 0.661, "qwen3": 0.273, "gpt-oss": 0.236},
-    "b300": {"deepseek": 0.437, "qwen3": 0.442, "gpt-oss": 0.281},
-    "gb200": {"llama": 0.68, "deepseek": 0.514, "qwen3": 0.492, "gpt-oss": 0.377},
-    "gb300": {"llama": 0.801, "deepseek": 0.645, "qwen3": 0.622, "gpt-oss": 0.431},
-}
+
+_HOPPER = _peaks(989, 1979)
+
+# The two shares, fitted by benchmarks/calibration.py to NVIDIA's Megatron-Bridge performance summary
+# (Apache-2.0). GPUs that it does not have take those of a like one.
+_HOPPER_SHARE, _BLACKWELL_SHARE, _ULTRA_SHARE = 0.63, 0.58, 0.79
+_IN_SERVER, _IN_RACK = 0.33, 0.66
+_H100 = _HOPPER_SHARE, _IN_SERVER
+_B200, _GB200 = (_BLACKWELL_SHARE, _IN_SERVER), (_BLACKWELL_SHARE, _IN_RACK)
+_B300, _GB300 = (_ULTRA_SHARE, _IN_SERVER), (_ULTRA_SHARE, _IN_RACK)
 
 GPUS = {
-    "a100": Gpu("NVIDIA A100 SXM", {"bf16": 312.0}, 300, 2039, like="h100", has_nvls=False),
-    "h100": Gpu("NVIDIA H100 SXM", _HOPPER, 450, 3350, _FITTED["h100"], like="b200"),
-    "h800": Gpu("NVIDIA H800 SXM", _HOPPER, 200, 3350, like="h100"),
-    "h200": Gpu("NVIDIA H200 SXM", _HOPPER, 450, 4800, like="h100"),
-    "b200": Gpu("NVIDIA B200", _BLACKWELL, 900, 8000, _FITTED["b200"], like="gb200"),
-    "b300": Gpu(
-        "NVIDIA B300", _BLACKWELL | {"fp4": 13_500.0}, 900, 8000, _FITTED["b300"], like="gb300"
-    ),
-    "gb200": Gpu(
-        "NVIDIA GB200", _GRACE_BLACKWELL, 900, 8000, _FITTED["gb200"], per_node=_RACK_GPUS
-    ),
-    "gb300": Gpu(
-        "NVIDIA GB300",
-        _GRACE_BLACKWELL | {"fp4": 15_000.0},
-        900,
-        8000,
-        _FITTED["gb300"],
-        per_node=_RACK_GPUS,
-    ),
+    "a100": Gpu("NVIDIA A100 SXM", {"bf16": 312.0}, 300, 2039, 80, *_H100, has_nvls=False),
+    "h100": Gpu("NVIDIA H100 SXM", _HOPPER, 450, 3350, 80, *_H100),
+    "h800": Gpu("NVIDIA H800 SXM", _HOPPER, 200, 3350, 80, *_H100),
+    "h200": Gpu("NVIDIA H200 SXM", _HOPPER, 450, 4800, 141, *_H100),
+    "b200": Gpu("NVIDIA B200", _peaks(2250, 4500, 9000), 900, 8000, 180, *_B200),
+    "b300": Gpu("NVIDIA B300", _peaks(2250, 4500, 13_500), 900, 8000, 288, *_B300),
+    "gb200": Gpu("NVIDIA GB200", _peaks(2500, 5000, 10_000), 900, 8000, 186, *_GB200, _RACK_GPUS),
+    "gb300": Gpu("NVIDIA GB300", _peaks(2500, 5000, 15_000), 900, 8000, 288, *_GB300, _RACK_GPUS),
     "mi300x": Gpu(
         "AMD Instinct MI300X",
-        {"bf16": 1307.0, "fp8": 2615.0},
+        _peaks(1307, 2615),
         448,
         5300,
-        like="h100",
+        192,
+        *_H100,
         has_nvls=False,
         is_meshed=True,
     ),
     "mi355x": Gpu(
         "AMD Instinct MI355X",
-        _GRACE_BLACKWELL,
+        _peaks(2500, 5000, 10_000),
         538,
         8000,
-        like="b200",
+        288,
+        *_B200,
         has_nvls=False,
         is_meshed=True,
     ),
 }
-_WIDE_LAYERS = {"mixtral": "llama", "llama4": "llama", "qwen3-dense": "llama"}
-"""Families without a published run. Their matrices are as large as Llama's."""
-
-
-def default_efficiency(gpu: str, family: str) -> float:
-    family = _WIDE_LAYERS.get(family, family)
-    return GPUS[gpu].fitted.get(family) or default_efficiency(GPUS[gpu].like, family)

@@ -15,6 +15,7 @@ from twin.scenario.notation import FILE, NOT_EMPTY, choice, fraction, integer, n
 from twin.scenario.workload.library import PROTOCOL
 from twin.scenario.workload.ranks import RANKS
 from workloads.channels import Protocol
+from workloads.dispatch import DISPATCHERS
 
 ALGORITHMS = {
     "all_reduce": ("ring", "tree", "nvls", "direct", "hierarchical"),
@@ -99,7 +100,7 @@ class MoeOp(GroupedOp):
     tokens: Annotated[int, integer(1, 2**24)]
     """The tokens of one rank."""
     hidden: Annotated[int, integer(1, 2**20)]
-    """The hidden size. Each copy of a token takes 2 bytes for each."""
+    """The hidden size. Each copy of a token takes 2 bytes for each in bf16."""
     experts: Annotated[int, integer(1, _MAX_EXPERTS)]
     """The experts of one group."""
     top_k: Annotated[int, integer(1, _MAX_EXPERTS)]
@@ -107,6 +108,14 @@ class MoeOp(GroupedOp):
     skew: Annotated[float, number(1, _MAX_EXPERTS)] = 1.1
     """The busiest rank's load over the mean. With h = min(ranks in a group, experts), it is at most
     h x min(top_k, ⌈experts / h⌉) / top_k, and the default shrinks to fit."""
+    dispatch: Annotated[str, choice(*DISPATCHERS)] = "all_to_all"
+    """How tokens reach their experts: a copy for each, or by DeepEP's kernels."""
+    dispatch_precision: Literal["bf16", "fp8"] = "bf16"
+    """The precision in which they do. Results come back in bf16."""
+    expert_groups: Annotated[int | None, integer(1, _MAX_EXPERTS)] = None
+    """Equal groups of consecutive experts. It goes with `groups_per_token`, and needs `deepep`."""
+    groups_per_token: Annotated[int | None, integer(1, _MAX_EXPERTS)] = None
+    """A token's experts come from so many of those groups at most."""
 
 
 class PermutationOp(GroupedOp):

@@ -8,6 +8,7 @@ from twin.scenario.model import DERIVED, SettingsModel
 from twin.scenario.notation import Notation, Reading, integer, shown
 from twin.scenario.problems import Key, Problems
 from workloads.training.architecture import Architecture
+from workloads.training.job import PARTS_WITHOUT_LAYERS
 from workloads.training.rank_order import MEGATRON
 
 _SIZE = integer(1, MAX_GPUS)
@@ -103,8 +104,10 @@ def _check_model(sizes: Parallel, model: Architecture, key: Key, problems: Probl
         )
     if sizes.vp > 1 and sizes.pp == 1:
         problems.add((*key, "vp"), "needs a pipeline to interleave; give pp, or leave it out")
-    elif sizes.pp * sizes.vp > model.layers:
+    elif sizes.pp * sizes.vp > model.layers + PARTS_WITHOUT_LAYERS:
         stages = f"{sizes.pp}" if sizes.vp == 1 else f"pp {sizes.pp} x vp {sizes.vp}"
         problems.add(
-            (*key, "pp"), f"{stages} stages are more than the model's {model.layers} layers"
+            (*key, "pp"),
+            f"{stages} stages are more than the model's {model.layers} layers, its embedding and "
+            "its head",
         )

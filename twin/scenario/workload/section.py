@@ -25,12 +25,18 @@ from twin.scenario.workload.step import (
 )
 from twin.scenario.workload.trace import WorkloadTrace, read_trace
 from twin.scenario.workload.training import Training, read_model_source
-from twin.scenario.workload.training_checks import check_precision, refuse_unused, resolve_training
+from twin.scenario.workload.training_checks import (
+    check_precision,
+    default_efficiency,
+    refuse_unused,
+    resolve_training,
+)
 from twin.units import MAX_TIME_PS, MINUTE, MS
 from workloads.library import Library
 from workloads.traces import Roofline
 from workloads.training.architecture import Flops
-from workloads.training.gpus import GPUS, Gpu, default_efficiency
+from workloads.training.gpus import GPUS, Gpu
+from workloads.training.presets import MODELS
 
 SOURCES = ("step", "model", "trace")
 MAIN_JOB_KEYS = ("steps", "duration", "timeout", "checkpoint_every", "restart_takes", "spare")
@@ -194,7 +200,8 @@ def _with_trace(
     if problems.under(*key, "precision"):
         return job
     # A trace does not say what its operations are. They are taken for a dense model's.
-    gpu, efficiency = GPUS[job.gpu], job.efficiency or default_efficiency(job.gpu, "llama")
+    gpu = GPUS[job.gpu]
+    efficiency = job.efficiency or default_efficiency(job.gpu, MODELS["llama3-70b"], job.sequence)
     op_s = gpu.seconds(Flops(1, 0), job.precision, efficiency)
     roofline = Roofline(1 / op_s, gpu.memory_gb_per_s * 1e9)
     trace = read_trace(name, (*key, "trace"), gpus, roofline, find_file, problems)
@@ -265,7 +272,8 @@ def _is_idle(job: Workload, fabric: Fabric) -> bool:
 def _least_step_ps(workload: Workload) -> int:
     if workload.model is None or workload.step_time_ps:
         return workload.step_time_ps or sum(map(wait_ps, workload.step))
-    job, microbatch_ps = workload.job(), sum(map(sum, workload.compute_times_ps()))
+    job, times = workload.job(), workload.compute_times()
+    microbatch_ps = sum(times.forward_ps) + sum(times.backward_ps)
     return microbatch_ps * max(job.microbatches, job.pp) // job.pp
 
 

@@ -144,8 +144,22 @@ def _resolve_moe(op: MoeOp, key: Key, gpus: int, problems: Problems) -> MoeOp:
         return op
     if op.tokens * op.top_k * op.hidden * 2 > MAX_SIZE_BYTES:
         problems.add((*key, "tokens"), "tokens x top_k x hidden x 2 bytes must be at most 1024TiB")
+    if op.expert_groups or op.groups_per_token:
+        _check_expert_groups(op, key, problems)
     hosts = min(op.ranks_per_group(gpus), op.experts)
     return resolve_skew(op, op.experts, op.top_k, hosts, key, problems)
+
+
+def _check_expert_groups(op: MoeOp, key: Key, problems: Problems) -> None:
+    groups, chosen = op.expert_groups, op.groups_per_token
+    if not (groups and chosen):
+        problems.add(key, "give both expert_groups and groups_per_token, or neither")
+    elif op.dispatch != "deepep":
+        problems.add((*key, "expert_groups"), "has no effect without `dispatch: deepep`")
+    elif op.experts % groups:
+        problems.add((*key, "expert_groups"), f"must divide the {op.experts} experts")
+    elif not (least := math.ceil(op.top_k * groups / op.experts)) <= chosen <= groups:
+        problems.add((*key, "groups_per_token"), f"must be from {least} to {groups}")
 
 
 def resolve_skew(

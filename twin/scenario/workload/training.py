@@ -7,18 +7,29 @@ from typing import Annotated, Literal
 
 from twin.errors import ScenarioError
 from twin.io.text import decode, read_bytes
+from twin.scenario.fabric.section import MAX_GPUS
 from twin.scenario.model import SettingsModel
 from twin.scenario.notation import FILE, choice, fraction, integer, number, size, time
 from twin.scenario.problems import advice
 from twin.scenario.workload.parallel import Parallel
-from twin.units import MINUTE, SECOND, US
+from twin.units import MINUTE, US
+from workloads.dispatch import DISPATCHERS
 from workloads.training.architecture import Architecture
+from workloads.training.compute import (
+    RECOMPUTED,
+    ComputeTimes,
+    Speed,
+    derived_times,
+    of_slowest_stage,
+)
 from workloads.training.gpus import GPUS
 from workloads.training.hugging_face import read_config
 from workloads.training.job import TrainingJob
 from workloads.training.presets import MODELS
+from workloads.training.schedules import SCHEDULES
 
-_MEASURED = time(US, 24 * 60 * MINUTE)
+_DAY = 24 * 60 * MINUTE
+_MEASURED = time(US, _DAY)
 
 
 @dataclass(frozen=True)
@@ -42,29 +53,50 @@ class Training(SettingsModel):
     """The sequences that go through the pipeline together."""
     sequence: Annotated[int, integer(1, 2**24)] = 4096
     """The tokens of one sequence, a multiple of cp."""
+    schedule: Annotated[str, choice(*SCHEDULES)] = "1f1b"
+    """The order of the pipeline's passes. `parallel.vp` interleaves 1F1B."""
+    recompute: Annotated[str, choice(*RECOMPUTED)] = "none"
+    """What a backward pass first computes again, to save memory: attention, norms and activation
+    functions, or whole layers with their traffic."""
     gpu: Annotated[str, choice(*GPUS)] = "h100"
-    """The GPU whose peak rate gives the compute time. By default that of `fabric.system`. Without
-    one, it also sets the defaults of the fabric's `gpus_per_node` and `nvlink_rate`."""
-    precision: Literal["bf16", "fp8", "fp4"] = "bf16"
+    """The GPU that gives the compute time, the memory and MFU. By default that of `fabric.system`.
+    Without one, it also sets the defaults of the fabric's `gpus_per_node` and `nvlink_rate`."""
+    precision: Literal["bf16", "fp8", "mxfp8", "fp4"] = "bf16"
     """The precision of the layers' matrix products, or of all of a trace's operations. Traffic does
     not change with it."""
     efficiency: Annotated[float | None, fraction(0.001)] = None
-    """The share of its bf16 peak that a GPU reaches while it computes. By default as fitted, and
-    for a trace Llama's."""
+    """The share of its bf16 peak that a GPU reaches while it computes large microbatches in bf16.
+    By default it follows from the model's shape, and for a trace is Llama 3 70B's."""
     step_time_ps: Annotated[int | None, _MEASURED] = None
-    """In place of the three above: a step as measured on a healthy cluster, communication
+    """In place of the two above: a step as measured on a healthy cluster, communication
     included."""
     forward_time_ps: Annotated[int | None, _MEASURED] = None
-    """In place of those four: one microbatch's forward compute on the slowest stage, as
+    """In place of those three: one microbatch's forward compute on the slowest stage, as
     measured."""
     backward_time_ps: Annotated[int | None, _MEASURED] = None
-    """One microbatch's backward compute there. By default twice `forward_time`."""
+    """One microbatch's backward compute there. By default twice `forward_time`, and what is
+    recomputed."""
+    optimizer_time_ps: Annotated[int | None, time(0, _DAY)] = None
+    """The optimizer's compute in each step. By default Adam's at the rate of the GPU's memory, and
+    with `forward_time` none."""
+    overlap: Annotated[float, fraction()] = 0.75
+    """The share of TP, CP and expert traffic, and of the gather of parameters, that runs beside
+    compute. The rest waits for it."""
     jitter: Annotated[float, fraction()] = 0.01
     """The standard deviation of each GPU's compute in each pass."""
     skew: Annotated[float, number(1, 2**16)] = 1.1
     """The tokens for the busiest GPU's experts over the mean. It needs ep above 1."""
-    data_parallel: Literal["sharded", "plain"] = "sharded"
-    """Gradients are reduce-scattered and parameters gathered, or gradients are all-reduced."""
+    dispatch: Annotated[str | None, choice(*DISPATCHERS)] = None
+    """How tokens reach their experts. By default `deepep` if the model limits a token to some
+    groups of experts, and otherwise `all_to_all`."""
+    dispatch_precision: Literal["bf16", "fp8"] = "bf16"
+    """The precision in which they do. Results come back in bf16."""
+    data_parallel: Literal["sharded", "plain", "fsdp"] = "sharded"
+    """What replicas share out among them: the optimizer's state (ZeRO-1), nothing, or parameters
+    and gradients too (ZeRO-3)."""
+    shard_group: Annotated[int | None, integer(2, MAX_GPUS)] = None
+    """The replicas that share one copy of that, as in HSDP. It divides dp x cp, and is a multiple
+    of ep. By default all."""
     all_reduce: Annotated[str | None, choice("ring", "hierarchical")] = None
     """The algorithm of those collectives, as in a step. By default the library's choice."""
     gradient_precision: Literal["bf16", "fp32"] = "bf16"
@@ -80,56 +112,79 @@ class Training(SettingsModel):
         """For each attribute that has no effect, what a file that gives it is told."""
         if self.model is None or self.parallel is None:
             return dict.fromkeys(Training.model_fields, "needs `model`")
-        reasons = {}
-        if self.step_time_ps or self.forward_time_ps:
-            measured = "step_time" if self.step_time_ps else "forward_time"
-            others = ["gpu", "precision", "efficiency"]
-            others += ["forward_time_ps", "backward_time_ps"] if self.step_time_ps else []
-            reasons = dict.fromkeys(others, f"cannot go with {measured}, which sets the compute")
-        else:
-            reasons["backward_time_ps"] = "needs forward_time"
-        if self.parallel.ep == 1:
-            reasons["skew"] = "has no effect unless parallel.ep is above 1"
-        if self.parallel.dp * self.parallel.cp == 1:
-            reducing = ("data_parallel", "all_reduce", "gradient_precision", "bucket_bytes")
-            reasons |= dict.fromkeys(reducing, "has no effect with a single replica")
+        reasons, sizes = self._replaced_by_measured(), self.parallel
+        replicas = sizes.dp * sizes.cp
+        if sizes.pp == 1:
+            reasons["schedule"] = "has no effect unless parallel.pp is above 1"
+        if sizes.ep == 1:
+            routing = ("skew", "dispatch", "dispatch_precision")
+            reasons |= dict.fromkeys(routing, "has no effect unless parallel.ep is above 1")
+        if self.data_parallel == "plain":
+            reasons["shard_group"] = "has no effect, since plain replicas share nothing"
+        if self.data_parallel == "fsdp" and self.shard_group in (None, replicas):
+            reasons["bucket_bytes"] = "has no effect, since FSDP reduces gradients layer by layer"
+        if replicas == 1:
+            reducing = ("data_parallel", "shard_group", "all_reduce", "gradient_precision")
+            reasons |= dict.fromkeys(
+                (*reducing, "bucket_bytes"), "has no effect with a single replica"
+            )
+        gathers = replicas > 1 and self.data_parallel == "sharded"
+        if sizes.tp * sizes.cp * sizes.ep == 1 and not gathers:
+            reasons["overlap"] = "has no effect without tp, cp, ep or `data_parallel: sharded`"
         return reasons
+
+    def _replaced_by_measured(self) -> dict[str, str]:
+        if not (self.step_time_ps or self.forward_time_ps):
+            return {"backward_time_ps": "needs forward_time"}
+        measured = "step_time" if self.step_time_ps else "forward_time"
+        # A GPU that is named still gives the memory and MFU.
+        others = ["precision", "efficiency", *["gpu"] * (not self.given("gpu"))]
+        if self.step_time_ps:
+            others += ["forward_time_ps", "backward_time_ps", "optimizer_time_ps"]
+        return dict.fromkeys(others, f"cannot go with {measured}, which sets the compute")
 
     def job(self) -> TrainingJob:
         assert self.model
         assert self.parallel
         assert self.global_batch
+        sizes = self.parallel
+        microbatches = self.global_batch // (sizes.dp * self.micro_batch)
+        sharing = 1 if self.data_parallel == "plain" else sizes.dp * sizes.cp
         return TrainingJob(
             model=self.model.architecture,
-            **dict(self.parallel),
-            microbatches=self.global_batch // (self.parallel.dp * self.micro_batch),
+            **dict(sizes),
+            schedule=SCHEDULES[self.schedule](sizes.pp, sizes.vp, microbatches),
             micro_batch=self.micro_batch,
             sequence=self.sequence,
             jitter=self.jitter,
             skew=self.skew,
-            sharded=self.data_parallel == "sharded",
+            overlap=self.overlap,
+            recompute=self.recompute,
+            dispatcher=self.dispatch or "all_to_all",
+            dispatch_precision=self.dispatch_precision,
+            shard_group=self.shard_group or sharing,
+            shards_parameters=self.data_parallel == "fsdp",
             algorithm=self.all_reduce,
             gradient_bytes=4 if self.gradient_precision == "fp32" else 2,
             bucket_bytes=self.bucket_bytes,
         )
 
-    def compute_times_ps(self) -> list[tuple[int, int]]:
-        """The forward and backward time of each part of the model.
-
-        Measured times are shared out by the parts' FLOPs. With step_time only their ratios count.
-        """
-        job, gpu, efficiency = self.job(), GPUS[self.gpu], self.efficiency or 1
-        token_times_s = [
-            gpu.seconds(job.model.flops(layers, job.sequence), self.precision, efficiency)
-            for layers in job.parts
-        ]
-        slowest_s = max(sum(token_times_s[stage :: job.pp]) for stage in range(job.pp))
-        forward_ps = self.forward_time_ps or slowest_s * job.tokens / job.tp * SECOND
-        backward_ps = self.backward_time_ps or 2 * forward_ps
-        return [
-            (round(forward_ps * time_s / slowest_s), round(backward_ps * time_s / slowest_s))
-            for time_s in token_times_s
-        ]
+    def compute_times(self) -> ComputeTimes:
+        """Measured times are shared out as the derived ones are. With step_time only their ratios
+        count."""
+        job = self.job()
+        times = derived_times(job, Speed(GPUS[self.gpu], self.precision), self.efficiency)
+        if self.forward_time_ps:
+            forward = self.forward_time_ps / of_slowest_stage(job, times.forward_ps)
+            backward = (self.backward_time_ps or 0) / of_slowest_stage(job, times.backward_ps)
+            times = ComputeTimes(
+                [round(each * forward) for each in times.forward_ps],
+                [round(each * (backward or forward)) for each in times.backward_ps],
+                [0] * job.pp,
+            )
+        if self.optimizer_time_ps is None:
+            return times
+        return times._replace(optimizer_ps=[self.optimizer_time_ps] * job.pp)
 
 
 def read_model_source(name: str, path: Path) -> ModelSource:

@@ -9,7 +9,10 @@ from twin.scenario.workload.parallel import Parallel, resolve_parallel, usual_si
 from twin.scenario.workload.step import resolve_skew
 from twin.scenario.workload.training import Training
 from twin.units import MIB, format_size
-from workloads.training.gpus import GPUS, default_efficiency
+from workloads.training.architecture import Architecture
+from workloads.training.compute import Speed
+from workloads.training.gpus import GPUS
+from workloads.training.job import PARTS_WITHOUT_LAYERS
 
 _MICROBATCHES_PER_STAGE = 4
 _MOST_PASSES = 2**16
@@ -36,19 +39,27 @@ def resolve_training(
     refuse_unused(training, key, problems)
     usual_batch = _MICROBATCHES_PER_STAGE * sizes.pp * sizes.dp * training.micro_batch
     training = training.with_defaults(global_batch=usual_batch)
-    if training.forward_time_ps:
-        training = training.with_defaults(backward_time_ps=2 * training.forward_time_ps)
-    elif not training.step_time_ps:
-        training = training.with_defaults(efficiency=default_efficiency(training.gpu, model.family))
+    if not (training.forward_time_ps or training.step_time_ps):
+        efficiency = default_efficiency(training.gpu, model, training.sequence)
+        training = training.with_defaults(efficiency=efficiency)
         check_precision(training, key, problems)
     if model.experts and sizes.ep > 1:
         experts = model.experts
         training = resolve_skew(training, experts.count, experts.top_k, sizes.ep, key, problems)
+        is_limited = experts.groups_per_token < experts.groups
+        training = training.with_defaults(dispatch="deepep" if is_limited else "all_to_all")
+    if not problems.under(*key):
+        _check_shards(training, key, problems)
     if not problems.under(*key):
         _check_batch(training, key, problems)
     if not problems.under(*key):
         _check_buckets(training, key, problems)
     return training
+
+
+def default_efficiency(gpu: str, model: Architecture, sequence: int) -> float:
+    """Rounded, so that a saved scenario has it exactly."""
+    return max(round(Speed(GPUS[gpu]).efficiency(model, sequence), 3), 0.001)
 
 
 def check_precision(training: Training, key: Key, problems: Problems) -> None:
@@ -60,6 +71,13 @@ def refuse_unused(training: Training, key: Key, problems: Problems) -> None:
     for name, reason in training.unused_because().items():
         if training.given(name):
             problems.add((*key, Training.model_fields[name].alias or name), reason)
+
+
+def _check_shards(training: Training, key: Key, problems: Problems) -> None:
+    job = training.job()
+    if training.shard_group and (job.dp * job.cp % job.shard_group or job.shard_group % job.ep):
+        multiple = f", and be a multiple of ep, {job.ep}" * (job.ep > 1)
+        problems.add((*key, "shard_group"), f"must divide dp x cp, {job.dp * job.cp}{multiple}")
 
 
 def _check_batch(training: Training, key: Key, problems: Problems) -> None:
@@ -74,7 +92,14 @@ def _check_batch(training: Training, key: Key, problems: Problems) -> None:
             f"must be a multiple of {product}, as {math.ceil(batch / unit) * unit} is; "
             f"{batch} is not",
         )
-    elif job.microbatches > (most := _MOST_PASSES // (job.pp * job.vp)):
+    elif refusal := job.schedule.refusal():
+        problems.add((*key, "schedule"), refusal)
+    elif job.schedule.parts > job.model.layers + PARTS_WITHOUT_LAYERS:
+        problems.add(
+            (*key, "schedule"),
+            f"cuts the model into {job.schedule.parts} parts, but it has {job.model.layers} layers",
+        )
+    elif job.microbatches > (most := _MOST_PASSES // job.schedule.parts):
         problems.add(
             (*key, "global_batch"),
             f"makes {job.microbatches} microbatches a step, and {most} is the most for this "
@@ -90,7 +115,7 @@ def _check_buckets(training: Training, key: Key, problems: Problems) -> None:
     job = training.job()
     parts = range(len(job.parts))
     if (most := max(map(job.buckets, parts))) > _MOST_BUCKETS:
-        largest_bytes = max(sum(job.weights(part)) for part in parts) * job.gradient_bytes
+        largest_bytes = max(map(job.bucketed_bytes, parts))
         least_mib = math.ceil(largest_bytes / _MOST_BUCKETS / MIB)
         problems.add(
             (*key, "bucket"),

@@ -36,7 +36,7 @@ def program_of_model(workload: Workload, fabric: Fabric, mtu_bytes: int, seed: i
     """A model's step as a program. Raises ScenarioError if no compute can meet step_time."""
     job = workload.job()
     gpus = workload.gpus_by_rank(fabric, seed, together=gcd(job.tp, workload.used_per_node(fabric)))
-    program = training_program(job, gpus, workload.library_on(fabric), workload.compute_times_ps())
+    program = training_program(job, gpus, workload.library_on(fabric), workload.compute_times())
     if workload.step_time_ps is None:
         return program
     path = CriticalPath(program, cluster_of(fabric, mtu_bytes))

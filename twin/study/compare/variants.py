@@ -17,8 +17,9 @@ from twin.scenario.transport.kinds import TRANSPORTS
 from twin.scenario.workload.nodes import gpu_of
 from twin.scenario.workload.training_program import program_of_model
 from twin.study.compare.target_mapping import TargetMapping
-from twin.units import RATE, SECOND, TIME
+from twin.units import RATE, TIME
 from workloads import Compute
+from workloads.training.compute import of_slowest_stage
 
 Keys = Mapping[str, Any]
 
@@ -273,10 +274,12 @@ class Original:
         keys = ["workload", *(f"other_jobs.{name}" for name in self.scenario.other_jobs)]
         for key, job in zip(keys, self.scenario.jobs, strict=True):
             if job.step_time_ps:
-                times = {"step_time_ps": None, "forward_time_ps": SECOND}
-                ratio = self._compute_ps(job) / self._compute_ps(job.model_copy(update=times))
+                times, fitted_ps = job.compute_times(), self._compute_ps(job)
+                ratio = fitted_ps / self._compute_ps(job.model_copy(update={"step_time_ps": None}))
+                forward_ps = of_slowest_stage(job.job(), times.forward_ps)
                 changes[f"{key}.step_time"] = None
-                changes[f"{key}.forward_time"] = TIME.write(round(ratio * SECOND))
+                changes[f"{key}.forward_time"] = TIME.write(round(ratio * forward_ps))
+                changes[f"{key}.optimizer_time"] = TIME.write(round(ratio * times.optimizer_ps[0]))
         return changes
 
     def _compute_ps(self, job: Workload) -> int:

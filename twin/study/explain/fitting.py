@@ -49,7 +49,7 @@ def can_be_fitted(workload: Workload) -> bool:
 def _settings(workload: Workload, fitted_s: float, jitter: float) -> dict[str, str]:
     """`fitted_s` is a model's step time, or else the sum of the compute ops."""
     if workload.model:
-        replaced = ("gpu", "precision", "efficiency", "forward_time", "backward_time")
+        replaced = ("precision", "efficiency", "forward_time", "backward_time", "optimizer_time")
         unused = {name.removesuffix("_ps") for name in workload.unused()}
         given = [name for name in replaced if name not in unused]
         values = dict.fromkeys(given, "null") | {"step_time": _time(fitted_s)}
