@@ -144,7 +144,7 @@ def test_a_model_alone_gets_its_usual_layout_and_its_gpus_nvlink():
         ({"skew": 5}, "must be at most 4"),
         ({"parallel": {"pp": 2}, "skew": 1.2}, "unless parallel.ep is above 1"),
         ({"step_time": "1ms"}, "which communication alone takes"),
-        ({"step_time": "9s", "gpu": "h100"}, "gpu: cannot go with step_time"),
+        ({"step_time": "9s", "precision": "fp8"}, "precision: cannot go with step_time"),
         ({"backward_time": "1s"}, "needs forward_time"),
         ({"gpu": "a100", "precision": "fp8"}, "the a100 has only bf16"),
         ({"model": "llama3-406b"}, "did you mean llama3-405b?"),

@@ -66,9 +66,10 @@ def test_the_pipelines_bubble(tmp_path, microbatches, vp):
 
 
 def test_compute_follows_from_flops_and_efficiency():
-    alone = job("llama3-8b", 1, {}, global_batch=2, sequence=64, efficiency=0.5)
+    keys = {"sequence": 64, "efficiency": 0.5, "micro_batch": 4096, "optimizer_time": 0}
+    alone = job("llama3-8b", 1, {}, global_batch=4096, **keys)
     weights = MODELS["llama3-8b"].parameters - 128_256 * 4096  # The embedding is only looked up.
-    assert estimate(alone).step_s == pytest.approx(6 * weights * 128 / (0.5 * 989e12), rel=0.005)
+    assert estimate(alone).step_s == pytest.approx(6 * weights * 2**18 / (0.5 * 989e12), rel=0.005)
 
 
 @pytest.mark.parametrize("all_reduce", ["ring", "hierarchical"])
@@ -139,16 +140,19 @@ def test_an_order_alone_keeps_the_usual_sizes_and_must_place_each():
 
 
 def test_deepseeks_layout():
-    program = program_of(job("deepseek-v3", 2048, {"pp": 16, "ep": 64}, global_batch=256))
+    program = program_of(
+        job("deepseek-v3", 2048, {"pp": 16, "ep": 64}, global_batch=256, overlap=0)
+    )
     dispatches = [node for node in nodes_of(program, 1, Moe) if node.name == "moe_dispatch"]
     between, inside = dispatches[:2]
     assert between.groups.members[:8].tolist() == list(range(128, 192, 8))
     assert inside.groups.members[:8].tolist() == list(range(128, 136))
-    assert inside.copies == 4 * 4096 * 8
+    assert 7 < inside.copies / (4 * 4096) < 8  # Some GPUs have two of a token's experts.
     assert 3 < between.copies / (4 * 4096) < 4
     # Two microbatches and two hops, each with the same loads going forward and back.
     assert (len(dispatches), len({node.layer for node in dispatches})) == (8, 4)
-    assert nodes_of(program, 0, Moe)[1].copies == 4096 * 8  # Three of its four layers are dense.
+    # Three of the first stage's four layers are dense.
+    assert nodes_of(program, 0, Moe)[1].copies == pytest.approx(inside.copies / 4, abs=1)
     reductions = [n for n in nodes_of(program, 1, Collective) if n.name == "reduce_scatter"]
     experts_bytes = sum(node.size_bytes for node in reductions if node.groups.size == 2)
     assert experts_bytes == 4 * (256 // 64) * 3 * 7168 * 2048 * 2

@@ -42,8 +42,8 @@ def _peaks(bf16: float, fp8: float, fp4: float | None = None) -> dict[str, float
 
 _HOPPER = _peaks(989, 1979)
 
-# The two shares, fitted by benchmarks/calibration.py to NVIDIA's Megatron-Bridge performance summary
-# (Apache-2.0). GPUs that it does not have take those of a like one.
+# The two shares, fitted by benchmarks/calibration.py to NVIDIA's Megatron-Bridge performance
+# summary (Apache-2.0). GPUs that it does not have take those of a like one.
 _HOPPER_SHARE, _BLACKWELL_SHARE, _ULTRA_SHARE = 0.63, 0.58, 0.79
 _IN_SERVER, _IN_RACK = 0.33, 0.66
 _H100 = _HOPPER_SHARE, _IN_SERVER

@@ -44,11 +44,15 @@ class Replicas:
         if not job.shards_parameters:
             return Around([], [], [])
         layers = max(1, len(job.parts[work.part]))
-        gathers = "all_gather", work.part, VALUE_BYTES * work.has_activations
-        scatters = "reduce_scatter", work.part, job.gradient_bytes * work.has_gradients
-        (first, gathered), (last, scattered) = (
-            [self._within(*each, share, layers) for share in (1 / layers, 1 - 1 / layers)]
-            for each in (gathers, scatters)
+        shares = 1 / layers, 1 - 1 / layers
+        parameter_bytes = VALUE_BYTES * work.has_activations
+        gradient_bytes = job.gradient_bytes * work.has_gradients
+        first, gathered = (
+            self._within("all_gather", work.part, parameter_bytes, each, layers) for each in shares
+        )
+        last, scattered = (
+            self._within("reduce_scatter", work.part, gradient_bytes, each, layers)
+            for each in shares
         )
         return Around(first, gathered + scattered, last)
 
