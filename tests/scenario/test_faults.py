@@ -223,7 +223,7 @@ def test_clock_times(at, at_ps):
         ({"target": ["nic1", "p8"]}, "target.1: there is no p8; this fabric has p0 to p7"),
         ({"target": "p0t1-3"}, "did you mean p0-t1-3?"),
         ({"target": "rak"}, "did you mean rack?"),
-        ({"target": "nic0-7"}, "in place of a range"),
+        ({"target": "nic0-7"}, "in brackets: nic[0-7]"),
         ({"target": "p0-t0-1/p1-t1-1"}, "in one plane"),
         ({"target": "p0-t0-1/p0-t0-2"}, "there is no link"),
         ({"target": "p0-t0-1/p0-t1-1:1"}, "only p0-t0-1/p0-t1-1:0"),

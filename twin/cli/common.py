@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from twin.errors import OptionError, PluginError
+from twin.io.hostlists import split_list
 
 if TYPE_CHECKING:
     from twin.engine.layout import Layout
@@ -85,7 +86,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 def listed(options: list[str] | None) -> list[str]:
     """The items of a flag that takes commas and may be repeated."""
-    return [item.strip() for option in options or [] for item in option.split(",")]
+    return [item for option in options or [] for item in split_list(option) or [""]]
 
 
 def read_settings(settings: list[str] | None, example: str = "fabric.gpus=128") -> dict[str, str]:

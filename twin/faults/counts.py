@@ -20,12 +20,12 @@ def transitions_before(script: FaultScript, end_ps: float) -> float:
 
 
 def _transitions(script: FaultScript, end_ps: float) -> Iterator[float]:
-    names, rerouting, context = script.names, script.rerouting, script.context()
-    resolver = Resolver(names, script.topology)
+    rerouting, context = script.rerouting, script.context()
+    resolver = Resolver(script.names, script.topology)
 
     @cache
     def parts(targets: tuple[str, ...]) -> int:
-        return sum(len(resolver.parts(each)) if each in names else 1 for each in targets)
+        return sum(len(resolver.parts(each)) for each in targets)
 
     for fault in script.faults:
         span_ps, hit = end_ps - (fault.at_ps or 0), float(parts(fault.target))

@@ -71,7 +71,7 @@ def import_files(request: ImportRequest) -> Imported:
     name_map = NameMap()
     for path in request.maps:
         name_map.read(InputFile(path))
-    name_map.adopt(base.scenario.names)
+    name_map.adopt(base.scenario.names, base.scenario.fabric.topology)
     files = [InputFile(path) for path in dict.fromkeys(request.files)]
     booted_us = clock.read_option("--booted", request.booted)
     file_stats = read_files(files, evidence, clock, request.year, booted_us)

@@ -89,6 +89,8 @@ class Parser:
         culprit = "".join(text.split("\n")[line : line + 1])
         if "\t" in culprit:
             message += "; use spaces, not tabs"
+        elif hostlist := re.search(r"(?<![\w\"'])[\w.:/-]+\[[0-9,-]+\]", culprit):
+            message += f"; within braces or brackets, put a name like {hostlist[0]} in quotes"
         elif culprit.startswith("```"):
             message += "; remove the Markdown fence"
         return self._error(line, message)

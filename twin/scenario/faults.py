@@ -7,12 +7,15 @@ from datetime import datetime
 from itertools import accumulate
 from typing import NamedTuple
 
+from twin.io.hostlists import expand_hostlist, is_hostlist
 from twin.scenario.fault_kinds import FAULT_KINDS, TARGETS, Fault, RebootFault
 from twin.scenario.model import as_mapping
 from twin.scenario.notation import Reading
 from twin.scenario.problems import Key, Problems, listed
-from twin.scenario.targets.built_in import is_reserved, unshadowed
-from twin.scenario.targets.resolver import Names, Resolver, walk
+from twin.scenario.targets.built_in import is_reserved
+from twin.scenario.targets.own_names import OwnNames
+from twin.scenario.targets.patterns import Pattern, is_pattern
+from twin.scenario.targets.resolver import Names, Resolver
 from twin.topology.interface import Topology
 from twin.topology.selections import Part
 from twin.units import MAX_TIME_PS
@@ -29,20 +32,27 @@ class FaultTarget:
 class FaultTargets:
     """A fault's targets, as the sequence of things that one occurrence hits.
 
-    Each listed target is one of them, unless the fault takes them in turn (`stagger`) or at random
-    (`per_minute`). Then a wildcard stands for each of its elements, and so does a user's name that
-    is the only target for each of its items. Elements are made on demand.
+    Each target of a list or a hostlist is one of them, unless the fault takes them in turn
+    (`stagger`) or at random (`per_minute`). Then a wildcard stands for each of its elements, and so
+    does a user's name that is the only target for each of its items. Elements are made on demand.
     """
 
     def __init__(self, targets: tuple[str, ...], one_by_one: bool, resolver: Resolver) -> None:
         names, self._group = resolver.names, None
         if one_by_one and len(targets) == 1 and targets[0] in names:
             targets, self._group = names[targets[0]], targets[0]
-        self._own_names, self._topology = names, resolver.topology
+        self._resolver, self._topology = resolver, resolver.topology
+        self._own = OwnNames.behind(resolver)
         self._entries: list[tuple[FaultTarget, int]] = []
-        for text in targets:
+        texts = [text for each in targets for text in resolver.listed(each)]
+        if one_by_one:
+            globs = (
+                ("*" in text and text not in names and resolver.members(text)) for text in texts
+            )
+            texts = [each for text, own in zip(texts, globs, strict=True) for each in own or [text]]
+        for text in texts:
             parts = resolver.parts(text)
-            opened = one_by_one and text not in names and parts[0].wildcard
+            opened = one_by_one and "*" in text and text not in names and parts[0].wildcard
             self._entries.append(
                 (FaultTarget(text, parts), parts[0].selection.count if opened else 1)
             )
@@ -52,28 +62,43 @@ class FaultTargets:
     def nth(self, index: int) -> FaultTarget:
         position = bisect_right(self._ends, index)
         target, count = self._entries[position]
-        if self._topology and count > 1:
+        if self._topology and self._own and count > 1:
             part = target.parts[0]
             element = self._topology.nth(part.selection, index - self._ends[position] + count)
-            name = unshadowed(element.name, self._own_names)
+            name = self._own.of(element.name)
             target = FaultTarget(name, (part._replace(selection=element),))
-        if self._group is None or target.name in self._own_names:
+        if self._group is None or target.name in self._resolver.names:
             return target
         name = self._group if self.count == 1 else f"{self._group} ({target.name})"
         return FaultTarget(name, target.parts)
+
+
+def _paired(name: str, targets: tuple[str, ...]) -> Names:
+    """A hostlist of names goes with as many targets, in order."""
+    if "[" not in name or not is_hostlist(name):
+        return {name: targets}
+    own, items = expand_hostlist(name), [item for each in targets for item in expand_hostlist(each)]
+    if len(own) != len(items):
+        raise ValueError(
+            f"has {len(own):,} names, and so needs as many targets, not {len(items):,}"
+        )
+    return {each: (item,) for each, item in zip(own, items, strict=True)}
 
 
 def read_names(value: object, topology: Topology | None, problems: Problems) -> Names:
     names = {}
     for name, targets in (as_mapping(value, ("names",), problems) or {}).items():
         try:
-            if is_reserved(name) or name != name.strip() or not name:
-                raise ValueError("is already an element's name, or is blank; choose another")
-            names[name] = TARGETS.read(targets, None)
+            for each, own in _paired(name, TARGETS.read(targets, None)).items():
+                if is_reserved(each) or each != each.strip() or not each:
+                    raise ValueError("is already an element's name, or is blank; choose another")
+                names[each] = Pattern(each, own).targets if is_pattern(each) else own
         except ValueError as refusal:
             problems.add(("names", name), str(refusal))
     resolver, seen = Resolver(names, topology), set[str]()
     for name, targets in names.items():
+        if is_pattern(name):
+            continue
         for index, text in enumerate(targets):
             try:
                 if text not in names:
@@ -81,9 +106,10 @@ def read_names(value: object, topology: Topology | None, problems: Problems) -> 
             except ValueError as refusal:
                 problems.add(_item_key(("names", name), index, targets), str(refusal))
         try:
-            deque(walk(name, names, seen), maxlen=0)
+            deque(resolver.walk(name, seen), maxlen=0)
         except ValueError as refusal:
-            problems.add(("names", name), str(refusal))
+            if not problems.under("names", name):
+                problems.add(("names", name), str(refusal))
     return names
 
 

@@ -14,6 +14,7 @@ from twin.scenario.fault_kinds import FAULT_KINDS, TARGETS, Fault
 from twin.scenario.faults import FaultScript, Rerouting
 from twin.scenario.model import DERIVED, SettingsModel
 from twin.scenario.notation import boolean, integer, relative_increase, text, time
+from twin.scenario.targets.own_names import OwnNames
 from twin.scenario.transport.kinds import TRANSPORTS
 from twin.scenario.transport.section import TransportSettings
 from twin.scenario.workload.section import MAIN_JOB_KEYS, Workload
@@ -64,7 +65,8 @@ class Scenario(TopLevelKeys):
     """A cluster, a job to run on it, and what goes wrong meanwhile."""
 
     names: dict[str, Annotated[tuple[str, ...], TARGETS]] = Field(default_factory=dict)
-    """Your own names for targets, or for lists of them."""
+    """Your own names for targets, or for lists of them. A name may be a hostlist, or a pattern such
+    as `leaf{n}`."""
     fabric: Annotated[Fabric, FABRICS]
     """The network."""
     transport: Annotated[TransportSettings, TRANSPORTS] = DERIVED
@@ -100,6 +102,11 @@ class Scenario(TopLevelKeys):
         return FaultScript(
             self.faults, fabric.topology, self.names, self.start, self.seed, rerouting
         )
+
+    @property
+    def own_names(self) -> OwnNames:
+        """Gives the user's names for results. Keep it, since it reads all of `names` once."""
+        return OwnNames(self.names, self.fabric.topology)
 
     @property
     def base_rtt_ps(self) -> int:

@@ -11,6 +11,8 @@ from twin.topology.graph import Numbers
 from twin.topology.interface import Labels, Topology
 from twin.topology.selections import ElementKind, Part, Selection, axis_of
 
+TWINS_OWN = "twin."
+"""Before a built-in name, this keeps the user's names and patterns from taking it."""
 _INDEX = r"([0-9]{1,18}|\*)"
 _PREFIXES: dict[str, ElementKind] = {
     "gpu": "gpu",
@@ -21,6 +23,7 @@ _PREFIXES: dict[str, ElementKind] = {
 }
 _NUMBERED = re.compile(rf"({'|'.join(_PREFIXES)}){_INDEX}")
 _SWITCH = re.compile(rf"p{_INDEX}-t([0-9]|\*)-{_INDEX}")
+_WITHIN = re.compile(rf"([^/]+)/(?:gpu{_INDEX}|nic{_INDEX}(?:/p{_INDEX})?|p{_INDEX})")
 _SUFFIX = re.compile(rf":\s*{_INDEX}\s*$")
 _FORMS = (
     *("gpu{0}", "host{0}", "node{0}", "nic{0}", "p{0}", "p{0}-t0-{1}", "p{0}-t1-{1}"),
@@ -35,8 +38,8 @@ def _ends(body: str) -> list[str]:
 
 def is_built_in(text: str) -> bool:
     """Whether a text has the form of an element's name, in whatever fabric."""
-    ends = _ends(_SUFFIX.sub("", text))
-    return len(ends) <= 2 and all(_NUMBERED.fullmatch(e) or _SWITCH.fullmatch(e) for e in ends)
+    ends = _ends(_SUFFIX.sub("", text.removeprefix(TWINS_OWN)))
+    return len(ends) <= 3 and all(_NUMBERED.fullmatch(e) or _SWITCH.fullmatch(e) for e in ends)
 
 
 def is_reserved(name: str) -> bool:
@@ -48,7 +51,7 @@ def unshadowed(name: str, names: Container[str]) -> str:
     """A spelling of an element's name that is none of the user's own: host07 for host7."""
     while name in names and (padded := re.sub("^host(?=[0-9]+$)", "host0", name)) != name:
         name = padded
-    return name
+    return TWINS_OWN + name if name in names and is_built_in(name) else name
 
 
 def is_labelled(text: str, labels: Labels | None) -> bool:
@@ -64,10 +67,8 @@ def unknown_target(text: str, names: Iterable[str]) -> str:
     for form in _FORMS:
         if len(set(re.findall(r"\{.\}", form))) == len(numbers) and ("/" in form) == ("/" in text):
             guesses.append(form.format(*numbers))
-    if "," in text:
-        return f"{text!r} is not one target; write several as a list: [{text}]"
-    if re.fullmatch(r"(nic|gpu|host|node|p|p[0-9*]+-t[01]-)[0-9]+-[0-9]+", text):
-        return f"{text!r} is not a target; in place of a range, write a list, or * for all"
+    if run := re.fullmatch(r"(nic|gpu|host|node|p|p[0-9*]+-t[01]-)([0-9]+-[0-9]+)", text):
+        return f"{text!r} is not a target; write a range in brackets: {run[1]}[{run[2]}]"
     if guess := closest(text, guesses):
         return f"{text!r} is not a target; did you mean {guess}?"
     return f"{text!r} is not a target; write one like {_EXAMPLES}, or add it to `names`"
@@ -75,8 +76,12 @@ def unknown_target(text: str, names: Iterable[str]) -> str:
 
 def select(text: str, topology: Topology) -> Part:
     """Resolves a built-in name, or raises ValueError with what would be right."""
+    labels = None if text.startswith(TWINS_OWN) else topology.labels
+    text = text.removeprefix(TWINS_OWN)
     body, colon, suffix = (piece.strip() for piece in text.partition(":"))
-    names, labels, index = _ends(body), topology.labels, suffix if colon else None
+    names, index = _ends(body), suffix if colon else None
+    if not colon and (within := _within_host(text, "/".join(names), topology, labels)):
+        return within
     if len(names) > 2:
         raise ValueError(f"there is no link {text}; a link has two ends")
     if labels and any(_labelled(name, labels) or _SWITCH.fullmatch(name) for name in names):
@@ -103,6 +108,33 @@ def select(text: str, topology: Topology) -> Part:
     if links is None:
         return _links_between(text, names, [*map(topology.ports_of, ends)], index, topology)
     return Part(links, "*" in text, upper_end_first=ends[0] is upper)
+
+
+def _within_host(text: str, name: str, topology: Topology, labels: Labels | None) -> Part | None:
+    """Resolves a host's own GPU, NIC or port, as in host3/gpu1, dgx-01/nic1/p0 or host3/p0."""
+    if not (match := _WITHIN.fullmatch(name)):
+        return None
+    holder, gpu, nic, *plane = match.groups()
+    if labels and _labelled(holder, labels):
+        if not (gpu or nic):
+            return None
+        gpus = _in_table(holder, [holder], None, topology, labels).selection.gpus
+    else:
+        is_host = re.fullmatch(rf"(host|node){_INDEX}", holder) or (holder[:3] == "nic" and gpu)
+        is_host = is_host or (re.fullmatch("nic[0-9]+", holder) and nic)
+        gpus = _devices(holder, topology).gpus if is_host else range(0)
+    if not gpus:
+        return None
+    kind: ElementKind = "gpu" if gpu else "nic"
+    if "*" in holder and (gpu or nic or "*") != "*":
+        raise ValueError(f"{text} needs one host; for several, write a range, as in host[0-7]")
+    own = axis_of(gpu or nic or "*", len(gpus), f"{holder}/{kind}{{}}")
+    gpus, port = gpus[own.start : own.stop], plane[0] or plane[1]
+    is_one = len(gpus) == 1 and port != "*"
+    if port is None:
+        return Part(topology.numbered(kind, gpus, "" if is_one else text), "*" in text)
+    planes = axis_of(port, topology.planes, "p{}")
+    return Part(topology.nic_links(gpus, planes, "" if is_one else text), "*" in text)
 
 
 def _devices(name: str, topology: Topology) -> Selection:

@@ -96,11 +96,11 @@ def switches_of(targets: Sequence[str], scenario: Scenario) -> list[str]:
         lines = (line.partition(": ")[2] for line in str(refusal).splitlines())
         raise OptionError(f"--reboot: {'; '.join(lines)}") from None
     own: dict[str, str] = {}
-    for name in (*(target for target in targets if target in scenario.names), *scenario.names):
+    for name in (target for target in targets if target in scenario.names):
         first, *more = _selections(name, scenario)
         if not more and first.count == 1:
             own.setdefault(first.name, name)
-    nth = scenario.fabric.topology.nth
+    nth, others = scenario.fabric.topology.nth, scenario.own_names
     selections = (each for target in targets for each in _selections(target, scenario))
     names = (nth(each, index).name for each in selections for index in range(each.count))
-    return [own.get(name, name) for name in dict.fromkeys(names)]
+    return [own.get(name) or others.of(name) for name in dict.fromkeys(names)]
