@@ -17,7 +17,7 @@ from twin.scenario import Scenario, json_schema, load
 from twin.scenario.constants import CONSTANTS, TABLE, Assumed, Calibrated, Constant, Published
 from twin.scenario.kinds import Kinds
 from twin.scenario.model import SettingsModel, fields_by_key, notation_of, one_line, written_default
-from twin.scenario.notation import rate
+from twin.scenario.notation import Notation, rate
 from twin.scenario.saving import entries_of
 from twin.study.goodput.rates import load_rates
 from twin.units import MAX_SIZE_BYTES, MAX_TIME_PS
@@ -84,7 +84,7 @@ def _section_in(annotations: Sequence[object]) -> Section | None:
     if kinds := [each for each in annotations if isinstance(each, Kinds)]:
         return kinds[0]
     for each in annotations:
-        if inner := _section_in(get_args(each)):
+        if inner := _section_in([each.items] if isinstance(each, Notation) else get_args(each)):
             return inner
         if isinstance(each, type) and issubclass(each, SettingsModel):
             return {"": each}

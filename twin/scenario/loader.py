@@ -9,6 +9,7 @@ from typing import Any
 from twin.errors import ScenarioError
 from twin.io.text import read_bytes
 from twin.scenario import stored
+from twin.scenario.calibration import Calibration
 from twin.scenario.catalog import find_scenario, shipped
 from twin.scenario.clustermapper import read_clustermapper
 from twin.scenario.document import Document, plain_data
@@ -24,6 +25,7 @@ from twin.scenario.problems import Problems, closest
 from twin.scenario.scenario import FORMAT, Expect, Scenario, TopLevelKeys
 from twin.scenario.transport.kinds import TRANSPORTS
 from twin.scenario.transport.section import TransportSettings
+from twin.scenario.workload.library import LibraryKeys
 from twin.scenario.workload.migration import migrations
 from twin.scenario.workload.nodes import gpu_of
 from twin.scenario.workload.section import read_other_jobs, read_workload, with_library
@@ -161,14 +163,21 @@ def _read(document: Document, usual_node: int | None) -> Scenario:
         problems.add(("clustermapper",), message)
     if fabric and gpu and fabric.gpus_per_node > 1:
         fabric = fabric.with_defaults(nvlink_rate_bps=gpu.nvlink_gb_per_s * 8 * 10**9)
+    calibration = None
+    if data.get("calibration") is not None:
+        calibration = read_model(Calibration, data["calibration"], ("calibration",), problems)
     if fabric and workload:
+        measured = calibration.of_library(workload) if calibration else {}
+        keys = [LibraryKeys.model_fields[name].alias or name for name in measured]
         if workload.library == "nccl" and fabric.gpus_per_node > 1:
             fabric = fabric.with_defaults(nvlink_latency_ps=round(BARE_HOP_US * US))
-        workload = with_library(workload, fabric, ("workload",), problems)
+        workload = with_library(workload, fabric, ("workload",), problems, keys)
         if transport and workload.library == "nccl" and workload.usage(fabric).calls:
             transport = transport.under_nccl(fabric)
         for name, job in others.items():
-            others[name] = with_library(job, fabric, ("other_jobs", name), problems)
+            others[name] = with_library(
+                job.with_defaults(**measured), fabric, ("other_jobs", name), problems, keys
+            )
     topology = fabric.topology if fabric else None
     names = read_names(data.get("names"), topology, problems)
     context = FaultContext(topology, names, header.start)
@@ -182,6 +191,7 @@ def _read(document: Document, usual_node: int | None) -> Scenario:
         dict(header)
         | {"names": names, "fabric": fabric, "transport": transport, "clustermapper": mapper}
         | {"workload": workload, "other_jobs": others, "faults": faults, "expect": expect}
+        | {"calibration": calibration}
     )
     _check_step_times(scenario, problems)
     problems.raise_any()

@@ -39,6 +39,8 @@ class Notation:
     write: Callable[[Any], Any] = lambda value: value
     bounds: tuple[int, int] | None = None
     """The least and the most of a quantity, which the schema's pattern cannot say."""
+    items: type | None = None
+    """For a list of mappings, the model that describes their keys."""
 
     def _validate(self, value: object, reading: Reading | None) -> Any:
         if value == "":

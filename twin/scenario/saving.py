@@ -63,6 +63,8 @@ def text_in(scenario: Scenario, destination: Path) -> str:
     text = _dump(data) + "".join(_fault_lines(scenario.faults))
     if expect := entries_of(scenario.expect):
         text += _dump({"expect": expect})
+    if scenario.calibration:
+        text += _dump({"calibration": entries_of(scenario.calibration)})
     return text
 
 

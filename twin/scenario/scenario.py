@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
+from twin.scenario.calibration import Calibration
 from twin.scenario.clock import START
 from twin.scenario.clustermapper import Clustermapper
 from twin.scenario.engine_config import EngineConfig
@@ -82,6 +83,8 @@ class Scenario(TopLevelKeys):
     """What goes wrong."""
     expect: Expect = Expect()
     """Limits on the results."""
+    calibration: Calibration | None = None
+    """What `twin calibrate` found. It writes this section."""
 
     @property
     def jobs(self) -> list[Workload]:

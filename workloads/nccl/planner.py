@@ -14,6 +14,7 @@ from workloads.moe import Moe
 from workloads.nccl.hardware import MOST_RINGS, Hardware, nics_used
 from workloads.nccl.protocols import BARE_HOP_US, KIB, NVLS_US, PROTOCOLS, SLOTS, Latencies
 from workloads.nccl.tuner import Option, Tuner
+from workloads.nccl.tuning import Rule, rule_for
 from workloads.program import Groups
 from workloads.rings import rings_by_nic, trees_by_nic
 
@@ -33,6 +34,10 @@ class Settings:
     host_delay_ps: int
     protocol: Protocol | None
     pxn: bool
+    nic_efficiency: float = 1
+    all_to_all_efficiency: float = 1
+    """These two are shares of a NIC's rate: in rings and trees, and in all-to-alls."""
+    tuning: tuple[Rule, ...] = ()
 
 
 class _Plan(NamedTuple):
@@ -43,6 +48,14 @@ class _Plan(NamedTuple):
 
 def _power_of_two(least: float) -> int:
     return 1 << max(math.ceil(math.log2(least)), 0)
+
+
+def _at_efficiency(channels: Channels, share: float) -> Channels:
+    """A piece holds its NIC for longer, as if it were padded. Its time on NVLink stays."""
+    if channels.spread.nodes == 1:
+        return channels
+    wire_ratio, nvlink_ratio = channels.wire_ratio / share, channels.nvlink_ratio * share
+    return replace(channels, wire_ratio=wire_ratio, nvlink_ratio=nvlink_ratio)
 
 
 class Nccl(Library):
@@ -92,7 +105,7 @@ class Nccl(Library):
             self._orders[groups, order] = order(groups, self.gpus_per_node, nics_used(spread))
         return self._orders[groups, order]
 
-    def _channel_count(self, spread: Spread) -> int:
+    def channel_count(self, spread: Spread) -> int:
         """The rings that are found are doubled, and across nodes doubled again if they are few."""
         if spread.nodes == 1:
             return 2 * self._hardware.generation.rings_in_node
@@ -125,13 +138,19 @@ class Nccl(Library):
 
     def _plan(self, call: Call) -> _Plan:
         spread, size_bytes = self._spread(call.groups), -(-call.size_bytes // call.repeats)
-        protocol = (
-            "simple" if call.algorithm == "nvls" else call.protocol or self._settings.protocol
-        )
-        tuner = Tuner(self._hardware, spread, call.groups.size)
-        option = tuner.choose(call.name, size_bytes, call.algorithm, protocol)
+        settings, tuner = self._settings, Tuner(self._hardware, spread, call.groups.size)
+        rule = rule_for(settings.tuning, call.name, call.groups.size, spread.nodes, size_bytes)
+        protocol = "simple" if call.algorithm == "nvls" else call.protocol or settings.protocol
+        option = tuner.choose(call.name, size_bytes, call.algorithm, protocol, rule)
         lay_out = {"ring": self._ring, "tree": self._tree, "nvls": self._nvls}[option.algorithm]
-        return lay_out(call, option, size_bytes)
+        plan = lay_out(call, option, size_bytes, rule.channels or self.channel_count(spread))
+        channels = _at_efficiency(plan.channels, settings.nic_efficiency)
+        # A rule's times are those of the usual choice, and not of another that the op names.
+        if (extra_ps := rule.extra_ps(size_bytes)) and option == tuner.choose(
+            call.name, size_bytes, None, settings.protocol, rule
+        ):
+            channels = replace(channels, launch_ps=channels.launch_ps + call.repeats * extra_ps)
+        return plan._replace(channels=channels)
 
     def _dealt(
         self, orders: list[Groups], channels: Channels, count: int, least: int = 1
@@ -151,11 +170,11 @@ class Nccl(Library):
         held_ps = others_bytes * channels.nvlink_ratio / self._hardware.nvlink_gb_per_s * 1e3
         return replace(channels, nvlink_hop_ps=channels.nvlink_hop_ps + round(held_ps))
 
-    def _ring(self, call: Call, option: Option, size_bytes: int) -> _Plan:
+    def _ring(self, call: Call, option: Option, size_bytes: int, most: int) -> _Plan:
         spread, row, ranks = self._spread(call.groups), PROTOCOLS[option.protocol], call.groups.size
         channels = self._channels(spread, option.protocol, row.ring, call.repeats)
         least_bytes = row.least_channel_bytes * (ranks if option.protocol == "ll" else 1)
-        count = min(max(size_bytes // least_bytes, 1), self._channel_count(spread))
+        count = min(max(size_bytes // least_bytes, 1), most)
         share_bytes, piece_bytes = -(-size_bytes // (ranks * count)), row.slot_bytes
         if option.protocol == "simple":  # A slice takes two slots, and a chunk is two slices.
             burst = 1 + (share_bytes > row.least_channel_bytes)
@@ -170,10 +189,10 @@ class Nccl(Library):
         orders, channels = self._dealt(self._ordered(call.groups, rings_by_nic), channels, count)
         return _Plan("ring", orders, self._at_a_channels_pace(channels, sent_bytes))
 
-    def _tree(self, call: Call, option: Option, size_bytes: int) -> _Plan:
+    def _tree(self, call: Call, option: Option, size_bytes: int, most: int) -> _Plan:
         spread, row = self._spread(call.groups), PROTOCOLS[option.protocol]
         channels = self._channels(spread, option.protocol, row.tree, call.repeats)
-        count = min(max(size_bytes // row.least_channel_bytes, 1), self._channel_count(spread))
+        count = min(max(size_bytes // row.least_channel_bytes, 1), most)
         piece_bytes = row.slot_bytes
         if option.protocol == "ll128":  # Pieces shrink until there are enough to fill the tree.
             depth = (spread.nodes.bit_length() + spread.most / 10) / spread.most
@@ -206,7 +225,7 @@ class Nccl(Library):
                 piece_bytes = min(piece_bytes, kib * KIB)
         return piece_bytes
 
-    def _nvls(self, call: Call, option: Option, size_bytes: int) -> _Plan:
+    def _nvls(self, call: Call, option: Option, size_bytes: int, _: int) -> _Plan:
         spread, hardware = self._spread(call.groups), self._hardware
         heads, is_across, simple = nics_used(spread), spread.nodes > 1, PROTOCOLS["simple"]
         most = min(hardware.generation.nvls_channels[is_across], MOST_CHANNELS)
@@ -242,7 +261,12 @@ class Nccl(Library):
     def _exchange(self, groups: Groups, pair_bytes: float, repeats: int) -> tuple[Groups, Channels]:
         if (key := (groups, pair_bytes, repeats)) not in self._exchanges:
             ordered, spread = self._for_relays(groups)
-            self._exchanges[key] = ordered, self._sends(spread, groups.size, pair_bytes, repeats)
+            settings, size_bytes = self._settings, pair_bytes * groups.size / repeats
+            rule = rule_for(settings.tuning, "all_to_all", groups.size, spread.nodes, size_bytes)
+            channels = self._sends(spread, groups.size, pair_bytes, repeats)
+            launch_ps = channels.launch_ps + repeats * rule.extra_ps(size_bytes)
+            channels = _at_efficiency(channels, settings.all_to_all_efficiency)
+            self._exchanges[key] = ordered, replace(channels, launch_ps=launch_ps)
         return self._exchanges[key]
 
     def _sends(self, spread: Spread, ranks: int, pair_bytes: float, repeats: int) -> Channels:
@@ -250,7 +274,7 @@ class Nccl(Library):
         is_rack = hardware.gpus_per_node > hardware.gpus_per_host or hardware.gpus_per_node > 8
         piece_bytes = (256 if is_rack else 128) * KIB
         count = min(_power_of_two(hardware.nic_gb_per_s / _SEND_CHANNEL_GB_PER_S), MOST_CHANNELS)
-        in_all = min(_power_of_two(max(self._channel_count(spread), count)), 2 * MOST_RINGS)
+        in_all = min(_power_of_two(max(self.channel_count(spread), count)), 2 * MOST_RINGS)
         while count > 1 and count * math.ceil(ranks / _SENDS_PER_CHANNEL) > in_all:
             count //= 2
         rounds_at_once = _SENDS_PER_CHANNEL * in_all // count

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from workloads.channels import Protocol, Spread
 from workloads.nccl.hardware import MOST_RINGS, Hardware, nics_used
 from workloads.nccl.protocols import NVLS_TREE_HOP_US, NVLS_US, PROTOCOLS
+from workloads.nccl.tuning import Rule
 
 _LL_ACROSS_NODES = (39.0, 20.4)
 """LL's limit in GB/s, on two nodes and on more."""
@@ -99,14 +100,25 @@ class Tuner:
             yield self._nvls()
 
     def choose(
-        self, name: str, size_bytes: int, algorithm: str | None, protocol: Protocol | None
+        self,
+        name: str,
+        size_bytes: int,
+        algorithm: str | None,
+        protocol: Protocol | None,
+        rule: Rule | None = None,
     ) -> Option:
-        """The best of the options that have the algorithm and the protocol, where one is named."""
+        """The best of the options that have the algorithm and the protocol, where one is named.
+        Among those, a rule's algorithm and protocol come first."""
+        wish = rule or Rule()
         return min(
             (
                 option
                 for option in self._options(name, algorithm)
                 if algorithm in (None, option.algorithm) and protocol in (None, option.protocol)
             ),
-            key=lambda option: option.time_us(size_bytes),
+            key=lambda option: (
+                wish.algorithm not in (None, option.algorithm),
+                wish.protocol not in (None, option.protocol),
+                option.time_us(size_bytes),
+            ),
         )

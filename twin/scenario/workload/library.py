@@ -1,22 +1,25 @@
 """A job's collective library: its keys, their defaults on a fabric, and the library itself."""
 
+from collections.abc import Collection
 from typing import Annotated, Literal, NamedTuple, TypeVar
 
 from twin.scenario.fabric.section import Fabric
 from twin.scenario.model import SettingsModel
-from twin.scenario.notation import boolean, choice, fraction, time
+from twin.scenario.notation import boolean, fraction, time
 from twin.scenario.problems import Key, Problems
+from twin.scenario.workload.tuning import PROTOCOL, RULES
 from twin.units import MS, US
 from workloads.channels import Protocol
 from workloads.library import Ideal, Library
 from workloads.nccl import Generation, Hardware, Nccl, Settings, generation_of
+from workloads.nccl.tuning import Rule
 from workloads.training.gpus import Gpu
 
-PROTOCOL = choice("ll", "ll128", "simple")
 NEEDS_NCCL = "needs `library: nccl`"
 _BPS_PER_GB_PER_S = 8e9
 _NVLINK_KEYS = ("nvlink_efficiency", "nvls_efficiency")
-_NCCL_KEYS = ("protocol", "pxn", "launch_time_ps", "host_delay_ps", *_NVLINK_KEYS)
+_FABRIC_KEYS = ("pxn", "host_delay_ps", "nic_efficiency", "all_to_all_efficiency")
+_NCCL_KEYS = ("protocol", "launch_time_ps", "tuning", *_FABRIC_KEYS, *_NVLINK_KEYS)
 
 
 class LibraryKeys(SettingsModel):
@@ -38,6 +41,12 @@ class LibraryKeys(SettingsModel):
     nvls_efficiency: Annotated[float | None, fraction()] = None
     """The same where the NVSwitch reduces for up to 8 GPUs; 0 switches NVLS off. By default 68.6%,
     and on Blackwell 59.9%."""
+    nic_efficiency: Annotated[float | None, fraction(0.01)] = None
+    """The share of a NIC's rate, after headers, that NCCL's collectives achieve. By default all."""
+    all_to_all_efficiency: Annotated[float | None, fraction(0.01)] = None
+    """The same for all-to-alls and experts. By default `nic_efficiency`."""
+    tuning: Annotated[tuple[Rule, ...] | None, RULES] = None
+    """Rules for some of NCCL's calls, as in a tuner plugin. The first that matches decides."""
 
 
 L = TypeVar("L", bound=LibraryKeys)
@@ -71,21 +80,26 @@ def _idle_keys(job: LibraryKeys, fabric: Fabric, usage: Usage) -> dict[str, str]
     if fabric.gpus_per_node == 1:
         idle |= dict.fromkeys(_NVLINK_KEYS, "has no effect with one GPU per node")
     if usage.nodes == 1:
-        idle |= dict.fromkeys(("pxn", "host_delay_ps"), "has no effect within one node")
+        idle |= dict.fromkeys(_FABRIC_KEYS, "has no effect within one node")
     if fabric.gpus_per_host == 1:
         idle["pxn"] = "has no effect with one GPU per host"
     if "all_to_all" not in usage.calls:
-        idle["pxn"] = "has no effect without an all-to-all or experts"
+        reason = "has no effect without an all-to-all or experts"
+        idle |= dict.fromkeys(("pxn", "all_to_all_efficiency"), reason)
     if not usage.leaves_protocols_open:
         idle["protocol"] = "has no effect on all-to-alls, or on ops that name their own"
     return idle
 
 
-def resolve_library(job: L, usage: Usage, fabric: Fabric, key: Key, problems: Problems) -> L:
-    """Fills in the keys that act on the job, and refuses the others."""
+def resolve_library(
+    job: L, usage: Usage, fabric: Fabric, key: Key, problems: Problems, measured: Collection[str]
+) -> L:
+    """Fills in the keys that act on the job, and refuses the others. Those that were `measured`
+    describe the cluster, so they may stay beside a job that does not use them."""
     idle, generation = _idle_keys(job, fabric, usage), _generation(usage.gpu, fabric)
     for name in filter(job.given, idle):
-        problems.add((*key, LibraryKeys.model_fields[name].alias or name), idle[name])
+        if (written := LibraryKeys.model_fields[name].alias or name) not in measured:
+            problems.add((*key, written), idle[name])
     defaults = {
         "pxn": True,
         "launch_time_ps": 6 * US,
@@ -109,5 +123,13 @@ def library_of(job: LibraryKeys, gpu: Gpu | None, fabric: Fabric) -> Library:
         is_mesh=bool(gpu and gpu.is_meshed and fabric.gpus_per_node > 1),
         generation=_generation(gpu, fabric),
     )
-    times_ps = job.launch_time_ps or 0, job.host_delay_ps or 0
-    return Nccl(hardware, Settings(*times_ps, job.protocol, bool(job.pxn)))
+    settings = Settings(
+        launch_ps=job.launch_time_ps or 0,
+        host_delay_ps=job.host_delay_ps or 0,
+        protocol=job.protocol,
+        pxn=bool(job.pxn),
+        nic_efficiency=job.nic_efficiency or 1,
+        all_to_all_efficiency=job.all_to_all_efficiency or job.nic_efficiency or 1,
+        tuning=job.tuning or (),
+    )
+    return Nccl(hardware, settings)

@@ -12,8 +12,8 @@ from twin.scenario.htsim.triggers import FlowTriggers
 from twin.scenario.kinds import Kinds
 from twin.scenario.model import SettingsModel, gives
 from twin.scenario.notation import FILE, NOT_EMPTY, choice, fraction, integer, number, size, time
-from twin.scenario.workload.library import PROTOCOL
 from twin.scenario.workload.ranks import RANKS
+from twin.scenario.workload.tuning import PROTOCOL
 from workloads.channels import Protocol
 from workloads.dispatch import DISPATCHERS
 

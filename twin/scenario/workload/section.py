@@ -1,5 +1,6 @@
 """The `workload` and `other_jobs` sections: what each job does, where, and for how long."""
 
+from collections.abc import Collection
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -71,16 +72,16 @@ class Workload(LibraryKeys, PlacementKeys, Training):
     trace: Annotated[InstanceOf[WorkloadTrace] | None, FILE] = None
     """A Chakra trace (its prefix, its folder or one of its files), or an AICB workload file."""
 
-    def _named_gpu(self, fabric: Fabric) -> Gpu | None:
+    def named_gpu(self, fabric: Fabric) -> Gpu | None:
         return GPUS[self.gpu] if fabric.system or "gpu" not in self.unused() else None
 
     def library_on(self, fabric: Fabric) -> Library:
-        return library_of(self, self._named_gpu(fabric), fabric)
+        return library_of(self, self.named_gpu(fabric), fabric)
 
     def usage(self, fabric: Fabric) -> Usage:
         """A trace may call for any collective."""
         nodes = len(np.unique(self.gpus(fabric) // fabric.gpus_per_node))
-        usage = Usage({"all_reduce", "all_to_all"}, nodes, self._named_gpu(fabric))
+        usage = Usage({"all_reduce", "all_to_all"}, nodes, self.named_gpu(fabric))
         if self.parallel:
             reduces = max(self.parallel.tp, self.parallel.cp, self.parallel.dp) > 1
             calls = {*["all_reduce"] * reduces, *["all_to_all"] * (self.parallel.ep > 1)}
@@ -127,9 +128,11 @@ def read_workload(
     return workload
 
 
-def with_library(job: Workload, fabric: Fabric, key: Key, problems: Problems) -> Workload:
+def with_library(
+    job: Workload, fabric: Fabric, key: Key, problems: Problems, measured: Collection[str]
+) -> Workload:
     """Resolves a job's library, which needs the fabric's NVLink to be settled."""
-    job = resolve_library(job, job.usage(fabric), fabric, key, problems)
+    job = resolve_library(job, job.usage(fabric), fabric, key, problems, measured)
     if not problems.under(*key):
         check_against_library(job.step, job, (*key, "step"), problems)
     return job
