@@ -1,30 +1,21 @@
 """The new scenario: the user's own file, with what the import adds."""
 
-import io
 import json
-import os
 import re
 from collections.abc import Mapping, Sequence
 from datetime import timedelta, tzinfo
-from glob import escape
 from pathlib import Path
-from typing import Any
 
-from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
-from ruamel.yaml.error import YAMLError
 
-from twin.errors import ScenarioError
 from twin.importers.evidence import Outage
 from twin.importers.window import Window
 from twin.io import limits
-from twin.io.text import decode, read_bytes
 from twin.io.times import TimeReader, moment
-from twin.scenario.catalog import find_scenario
+from twin.scenario.editing import ScenarioFile
 from twin.scenario.loader import load
 from twin.units import TIME, US
 
-_PATH_KEYS = ("file", "trace", "model", "rank_map")
 # ruamel.yaml takes a millisecond to write a fault, so their lines are put in as text.
 _NAMES_GO_HERE, _FAULTS_GO_HERE = "twin-import-names", "twin-import-faults"
 
@@ -34,26 +25,18 @@ class BaseScenario:
 
     def __init__(self, source: str, clock: TimeReader) -> None:
         self.scenario = load(source)
-        self._path = find_scenario(source)
-        self._yaml = YAML()
-        self._yaml.indent(mapping=2, sequence=4, offset=2)
-        self._yaml.width, self._yaml.preserve_quotes = 2**30, True
-        text = decode(read_bytes(self._path), str(self._path)).replace("\xa0", " ")
-        try:
-            self._data = self._yaml.load(text)
-        except (YAMLError, ValueError) as error:
-            raise ScenarioError(f"{self._path}: cannot be rewritten: {error}") from None
+        self._file = ScenarioFile(source)
         self.clock_times_us: dict[int, int] = {}
         """The clock time of each fault that has one, by its position."""
         for index, fault in enumerate(self.scenario.faults):
-            if self.scenario.start and ":" in str(self._data["faults"][index].get("at")):
+            if self.scenario.start and ":" in str(self._file.data["faults"][index].get("at")):
                 at = self.scenario.start + timedelta(microseconds=(fault.at_ps or 0) // US)
                 self.clock_times_us[index] = clock.microseconds(at)
 
     def template(self, window: Window, zone: tzinfo, folder: Path) -> str:
         """The text for a file in `folder`, with two lines that `fill` replaces."""
-        data = self._data
-        self._move_paths(data, folder)
+        data = self._file.data
+        self._file.move_to(folder)
         for index, time_us in self.clock_times_us.items():
             data["faults"][index]["at"] = _clock_time(time_us, zone)
         _put(data, "start", _clock_time(window.start_us, zone), before="fabric")
@@ -73,33 +56,7 @@ class BaseScenario:
         data["faults"].append(_FAULTS_GO_HERE)
         for holder in (data, data["names"], data["faults"]):
             holder.fa.set_block_style()
-        stream = io.StringIO()
-        self._yaml.dump(data, stream)
-        return stream.getvalue()
-
-    def _move_paths(self, holder: Any, folder: Path, done: set[int] | None = None) -> None:
-        done = set() if done is None else done
-        if id(holder) in done or not isinstance(holder, dict | list):
-            return
-        done.add(id(holder))
-        items = holder.non_merged_items() if isinstance(holder, CommentedMap) else enumerate(holder)
-        for key, value in list(items):
-            if key in _PATH_KEYS and isinstance(value, str):
-                holder[key] = self._moved(value, folder)
-            elif key != "names":
-                self._move_paths(value, folder, done)
-
-    def _moved(self, name: str, folder: Path) -> str:
-        """A path as seen from `folder`. A preset's name stays, and a trace's may be a prefix."""
-        path = self._path.parent / name
-        exists = path.exists() or any(path.parent.glob(escape(path.name) + ".*"))
-        if (
-            not exists
-            or Path(name).is_absolute()
-            or self._path.parent.resolve() == folder.resolve()
-        ):
-            return name
-        return os.path.relpath(path.parent.resolve() / path.name, folder.resolve())
+        return self._file.text()
 
 
 def _put(holder: CommentedMap, key: str, value: object, before: str) -> None:
