@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from twin.cli.backfill import backfill
+from twin.cli.calibrate import calibrate
 from twin.cli.check import check
 from twin.cli.common import Exit, with_plugins
 from twin.cli.compare import compare
@@ -68,8 +69,8 @@ def _twin(
 
 _STUDIES = (explain, whatif, sweep, compare, search, goodput)
 _TOOLS = (check, trace, dissector, validate, list_, schema)
-_WITH_PLUGINS = (run, zoom, import_, *_STUDIES, check, trace)
-for _command in (run, inject, zoom, backfill, import_, *_STUDIES, *_TOOLS):
+_WITH_PLUGINS = (run, zoom, import_, calibrate, *_STUDIES, check, trace)
+for _command in (run, inject, zoom, backfill, import_, calibrate, *_STUDIES, *_TOOLS):
     # Without a short_help, the list of commands would cut each description at the line's end.
     app.command(_command.__name__.removesuffix("_"), short_help=_command.__doc__)(
         with_plugins(_command) if _command in _WITH_PLUGINS else _command

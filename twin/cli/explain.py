@@ -54,7 +54,7 @@ def explain(
 
         from twin.study.explain import explanation
         from twin.study.explain.console import show_findings
-        from twin.study.explain.progress import StageProgress
+        from twin.study.progress import StageProgress
 
         with StageProgress() as progress:
             found = explanation.explain(

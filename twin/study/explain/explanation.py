@@ -18,12 +18,12 @@ from twin.study.explain.cases import SLOW, Losses
 from twin.study.explain.findings import Explanation
 from twin.study.explain.measured import MeasuredSteps
 from twin.study.explain.overlay import overlay
-from twin.study.explain.progress import StageProgress
 from twin.study.explain.steps import HealthySteps, Steps
 from twin.study.explain.still_down import still_down
 from twin.study.explain.suspects import occurrences_of
 from twin.study.explain.times import format_run_time, read_span
 from twin.study.explain.verdict import Findings
+from twin.study.progress import StageProgress
 from twin.telemetry.folder.reader import RecordedRun, read_run
 from twin.telemetry.wording import counted
 from twin.units import seconds

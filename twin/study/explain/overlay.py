@@ -1,6 +1,7 @@
 """Lays the fitted twin's step times over the measured ones, and finds what it does not explain."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,22 +9,22 @@ from numpy.typing import NDArray
 
 from twin.runs.versions import run_in_memory
 from twin.scenario import Scenario, load
-from twin.study.explain import fitting
+from twin.study.calibrate.steps import compute
+from twin.study.calibrate.steps.spread import Spread, spread_of
 from twin.study.explain.cases import SLOW, Losses
 from twin.study.explain.measured import Points
 from twin.study.explain.noise import SIGMAS
 from twin.study.explain.plot import write_plot
-from twin.study.explain.progress import StageProgress
 from twin.study.explain.steps import Floats, Steps
 from twin.study.explain.times import format_run_time
 from twin.study.explain.verdict import Findings
+from twin.study.progress import StageProgress
 from twin.telemetry.folder.reader import RecordedRun
 from twin.telemetry.folder.writer import SCENARIO
 from twin.telemetry.goodput import gpu_hours
 from twin.units import SECOND
 
 _FEWEST_HEALTHY = 8
-_FIT_STEPS = (24, 400)
 
 Mask = NDArray[np.bool_]
 
@@ -67,17 +68,22 @@ def overlay(
     noise_ps = SIGMAS * losses.deviation_ps
     excess = (losses.healthy.excess_ps - noise_ps) / losses.healthy.durations_ps
     is_healthy = _CurveAtPoints(steps, excess, theirs).highest < SLOW / 2
-    spread = fitting.spread_of(theirs.durations_s[is_healthy if is_healthy.any() else slice(None)])
+    spread = spread_of(theirs.durations_s[is_healthy if is_healthy.any() else slice(None)])
     fit = None
-    if not fitting.can_be_fitted(scenario.workload):
+    if not compute.can_be_fitted(scenario.workload):
         notes.append("Nothing was fitted, as the workload has neither a model nor a compute op.")
     elif is_healthy.sum() < _FEWEST_HEALTHY:
         notes.append(
             f"Nothing was fitted: under {_FEWEST_HEALTHY} steps are clear of harmful faults."
         )
     else:
-        count = int(np.clip(len(steps) // 2, *_FIT_STEPS))
-        fit = fitting.fit(folder / SCENARIO, scenario.workload, spread, count, progress)
+        runs = compute.HealthyRuns(partial(load, folder / SCENARIO), progress.advance)
+        progress.begin("Fitting compute time and jitter", compute.ROUNDS * runs.count)
+        fit = compute.fit_compute(runs, spread, int(is_healthy.sum()))
+        if fit.jitter_note:
+            notes.append(f"The jitter was not fitted: {fit.jitter_note}.")
+        if fit.problem:
+            notes.append(f"The twin cannot be as fast as the measured steps: {fit.problem}.")
         end_s = theirs.ends_s[-1] if scenario.workload.steps else run.end_ps / SECOND
         length = {"workload.duration": f"{end_s:.9f}s"} if scenario.workload.steps else {}
         simulated_share = len(steps) / int(steps.weights.sum())
@@ -102,7 +108,7 @@ def _compare(
     scenario: Scenario,
     ours: _CurveAtPoints,
     theirs: Points,
-    usual: fitting.Spread,
+    usual: Spread,
     span_ps: tuple[int, int],
 ) -> Findings:
     ends_s, durations_s, _ = theirs

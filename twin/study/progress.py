@@ -1,4 +1,4 @@
-"""Shows on standard error how far an explanation has come."""
+"""Shows on standard error how far a command with several stages has come."""
 
 import time
 from typing import Self

@@ -1,0 +1,1 @@
+"""Fits a scenario to measurements of the real cluster."""

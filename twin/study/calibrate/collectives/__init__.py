@@ -1,0 +1,1 @@
+"""Fits NCCL's keys to the times of nccl-tests."""

@@ -1,0 +1,157 @@
+"""The fit of NCCL's keys as a whole, and its error."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from twin.errors import ScenarioError
+from twin.scenario import Scenario
+from twin.scenario.model import notation_of
+from twin.scenario.workload.library import LibraryKeys
+from twin.study.calibrate.collectives.bench import Bench, Settings
+from twin.study.calibrate.collectives.diagnosis import diagnose
+from twin.study.calibrate.collectives.environment import Environment
+from twin.study.calibrate.collectives.rates import LATENCIES, RateFit, rate_parameters
+from twin.study.calibrate.collectives.rules import RuleFit
+from twin.study.calibrate.collectives.series import SLOW, Series, series_of
+from twin.study.calibrate.evidence import Evidence
+from twin.study.calibrate.results import Curve, FittedKey, Outcome, Point, listed
+from twin.telemetry.wording import format_seconds
+from twin.units import format_size
+from workloads.nccl.tuning import Rule
+
+_OWN_RULE = "as it was given"
+
+
+def _key(name: str) -> str:
+    return str(LibraryKeys.model_fields[name].alias)
+
+
+def _span(sizes: Sequence[int]) -> str:
+    return " to ".join(dict.fromkeys(format_size(size) for size in (sizes[0], sizes[-1])))
+
+
+class CollectiveFit:
+    def __init__(self, scenario: Scenario, evidence: Evidence, tick: Callable[[int], None]) -> None:
+        if scenario.workload.library != "nccl":
+            raise ScenarioError("NCCL's measurements need `workload.library: nccl` in the scenario")
+        self.outcome, self._bench = Outcome(), Bench(scenario, tick)
+        self._given, self._sweeps = self._bench.settings, evidence.sweeps
+        self._environment = Environment(evidence.nccl_logs, self._bench, self.outcome)
+        self.series: list[Series] = []
+        if evidence.sweeps:
+            self.series = series_of(evidence.sweeps, scenario, self._bench, self.outcome)
+        self._healthy: list[Series] = []
+
+    def fit(self) -> None:
+        bench, environment = self._bench, self._environment
+        bench.settings = {**self._given, **environment.with_rules()}
+        for name, value in environment.settings.items():
+            self._put(name, value, environment.evidence[name])
+        self._check_hardware()
+        rates = RateFit(bench, self.series)
+        settings = self._fit_to_healthy(rates)
+        for name, value in settings.items():
+            if name != "tuning":
+                self._put(name, value, self._evidence(name, value, rates))
+        with_rate = [each for each in self._healthy if rates.large[each]]
+        rules: dict[Rule, str] = {}
+        for series in self.series:
+            if series not in self._healthy:
+                size = rates.large[series][-1]
+                self.outcome.findings.append(diagnose(bench, series, size, with_rate, settings))
+                continue
+            for rule, sizes in RuleFit(bench, series, settings, series in with_rate).rules():
+                rules[rule] = f"{listed(series.sources, 1)}: {_span(sizes)}"
+        if rules or environment.rules:
+            own = bench.settings["tuning"] or ()
+            rules |= {rule: environment.rules.get(rule, _OWN_RULE) for rule in own}
+            why = "NCCL's choices, and the time that its calls took beyond the twin's"
+            self._put("tuning", tuple(rules), why, tuple(rules.values()))
+        if self._healthy and not with_rate:
+            self.outcome.notes.append(
+                "No rate was fitted, since latency rules even the largest sizes. Run nccl-tests up "
+                "to 8G or so."
+            )
+
+    def _fit_to_healthy(self, rates: RateFit) -> Settings:
+        """While no one cluster has the rates of them all, the slowest series is set aside."""
+        self._healthy = list(filter(rates.is_within_reach, self.series))
+        while True:
+            settings = rates.rates(self._healthy, rates.latencies(self._healthy))
+            judged = [each for each in self._healthy if rates.large[each]]
+            excesses = {each: rates.rate_excess(each, settings) for each in judged}
+            if all(abs(excess) < math.log(SLOW) for excess in excesses.values()):
+                return settings
+            slowest = max(judged, key=excesses.__getitem__)
+            is_slow = excesses[slowest] > math.log(SLOW) / 2
+            self._healthy.remove(slowest if is_slow else min(judged, key=excesses.__getitem__))
+
+    def _put(self, name: str, value: object, why: str, remarks: tuple[str, ...] = ()) -> None:
+        notation = notation_of(LibraryKeys.model_fields[name])
+        assert notation
+        self.outcome.keys[f"workload.{_key(name)}"] = FittedKey(notation.write(value), why, remarks)
+
+    def _evidence(self, name: str, value: object, rates: RateFit) -> str:
+        parameter = next(p for p in (*LATENCIES, *rate_parameters(self._given)) if p.name == name)
+        sizes = rates.small if parameter in LATENCIES else rates.large
+        series = [each for each in self._healthy if sizes[each] and parameter.acts_on(each.shape)]
+        # The series that this key changes most shows it best.
+        first = max(series, key=lambda each: abs(rates.effect(each, sizes[each][-1], name, value)))
+        size = sizes[first][-1]
+        text = (
+            f"{listed(first.sources, 1)}: {first.shape} took "
+            f"{format_seconds(first.times_s[size])} at {format_size(size)}"
+        )
+        text += f"; {len(series) - 1} more series" * (len(series) > 1)
+        if rivals := rates.rivals.get(name):
+            self.outcome.notes.append(
+                f"{listed(map(_key, rivals))} would explain the tests as well as {_key(name)}, and "
+                "was left as it is. Tests both within one node and across nodes tell them apart."
+            )
+        return text
+
+    def _check_hardware(self) -> None:
+        fabric, gpu = self._bench.fabric, self._bench.gpu
+        for sweep in self._sweeps:
+            if (sweep.ranks_per_host or 0) > fabric.gpus_per_host:
+                self.outcome.notes.append(
+                    f"{sweep.source} had {sweep.ranks_per_host} GPUs in a host, and the scenario "
+                    f"has {fabric.gpus_per_host}. Set `fabric.system` or `fabric.gpus_per_host`."
+                )
+                return
+            if gpu and sweep.gpu and gpu.title.split()[-1].lower() not in sweep.gpu.lower():
+                self.outcome.notes.append(
+                    f"{sweep.source} ran on {sweep.gpu[:60]}, and the scenario has {gpu.title}."
+                )
+                return
+
+    def curves(self, written: Scenario) -> list[Curve]:
+        """Simulates every size on the scenario that was written."""
+        bench, curves = self._bench, []
+        bench.settings = bench.settings_of(written)
+        for series in self.series:
+            is_healthy, points = series in self._healthy, []
+            for size, measured_s in series.times_s.items():
+                role = "held out" if size in series.held_out else "fitted"
+                role = role if is_healthy or role == "held out" else "left out"
+                points.append(Point(size, measured_s, bench.time_s(series.shape, size, {}), role))
+            errors = [point.error for point in points if point.role == "held out"]
+            before = self._errors(series, self._given)
+            title = str(series.shape)
+            curves.append(Curve(title, "size", series.sources, points, errors, before, is_healthy))
+        if bench.used_hybrid:
+            self.outcome.notes.append("Calls too large to run as packets ran at hybrid fidelity.")
+        return curves
+
+    def errors_without_rules(self) -> list[float]:
+        """What carries over to groups of other sizes: the error with no fitted rule."""
+        stated = self._environment.with_rules().get("tuning", self._given["tuning"])
+        if self._bench.settings["tuning"] == stated:
+            return []
+        return [error for each in self._healthy for error in self._errors(each, {"tuning": stated})]
+
+    def _errors(self, series: Series, settings: Settings) -> list[float]:
+        return [
+            self._bench.time_s(series.shape, size, settings) / series.times_s[size] - 1
+            for size in series.held_out
+        ]

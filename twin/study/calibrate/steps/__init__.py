@@ -1,0 +1,1 @@
+"""Fits compute time, overlap and jitter to measured steps."""

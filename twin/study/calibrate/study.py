@@ -1,0 +1,184 @@
+"""A calibration from its files to the new scenario: NCCL's keys first, and then the job's."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from twin.errors import OptionError, unwritable
+from twin.io.atomic import replacing
+from twin.runs.memory import require_room
+from twin.scenario import Scenario, load
+from twin.scenario.calibration import Calibration
+from twin.scenario.calibration_status import digests_of, status_of
+from twin.scenario.loader import as_written
+from twin.scenario.workload.library import LibraryKeys
+from twin.study.calibrate.answer import Calibrated
+from twin.study.calibrate.collectives.fit import CollectiveFit
+from twin.study.calibrate.evidence import Evidence
+from twin.study.calibrate.page import render
+from twin.study.calibrate.readers.formats import read_files
+from twin.study.calibrate.results import Curve, FittedKey, Outcome, mean_error
+from twin.study.calibrate.steps import profiles
+from twin.study.calibrate.steps.compute import ROUNDS, HealthyRuns
+from twin.study.calibrate.steps.fit import StepFit
+from twin.study.calibrate.steps.stated import take_stated_keys
+from twin.study.calibrate.writing import record_text, scenario_text
+from twin.study.progress import StageProgress
+
+_LIBRARY_KEYS = [f"workload.{field.alias}" for field in LibraryKeys.model_fields.values()]
+
+
+@dataclass(frozen=True)
+class CalibrationRequest:
+    source: str
+    files: Sequence[Path]
+    out: Path
+    overwrite: bool = False
+
+    @property
+    def page(self) -> Path:
+        return self.out.with_suffix(".html")
+
+    def check(self) -> None:
+        if self.out.is_dir() or self.out.suffix.lower() == ".html":
+            raise OptionError(f"-o needs the name of a new YAML file, not {self.out}")
+        for path in (self.out, self.page):
+            if any(path.resolve() == each.resolve() for each in self.files):
+                raise OptionError(f"{path} is one of the measurements; give -o another name")
+            if path.exists() and not self.overwrite:
+                raise OptionError(f"{path} exists; give -o another name, or add --overwrite")
+
+
+class _Calibrator:
+    def __init__(self, request: CalibrationRequest, progress: StageProgress) -> None:
+        self._request, self._progress, self._outcome = request, progress, Outcome()
+        self._given = load(request.source)
+        self._earlier = self._given.calibration or Calibration()
+        self._collectives: CollectiveFit | None = None
+        self._steps: StepFit | None = None
+
+    def _fitted(self) -> tuple[str, ...]:
+        """With those of an earlier calibration that still stand."""
+        keys = self._outcome.keys
+        named = dict.fromkeys([*self._earlier.fitted, *keys])
+        return tuple(key for key in named if key not in keys or keys[key].value is not None)
+
+    def _load(self, settings: Mapping[str, object] | None = None) -> Scenario:
+        """The scenario as it has been fitted so far."""
+        keys = {key: each.value for key, each in self._outcome.keys.items()}
+        keys["calibration"] = {"fitted": list(self._fitted())}
+        return load(self._request.source, keys | dict(settings or {}))
+
+    def _fit_collectives(self, evidence: Evidence) -> None:
+        if evidence.sweeps:  # These take the place of the tests that it was calibrated on before.
+            stale = [key for key in self._earlier.fitted if key in _LIBRARY_KEYS]
+            self._outcome.keys |= dict.fromkeys(stale, FittedKey(None, ""))
+        self._collectives = fit = CollectiveFit(self._load(), evidence, self._progress.advance)
+        self._progress.begin("Fitting collectives", 3 * sum(len(s.times_s) for s in fit.series))
+        fit.fit()
+        self._outcome.keys |= fit.outcome.keys
+
+    def _fit_steps(self, evidence: Evidence) -> None:
+        outcome, logs = self._outcome, [*evidence.step_logs]
+        if self._given.workload.model:
+            take_stated_keys(logs, as_written(self._request.source, {})["workload"], outcome)
+        job, findings = self._load().workload, len(outcome.findings)
+        profiles.check_ranks(evidence.profiles, job, outcome)
+        if len(outcome.findings) == findings:
+            profiles.fit_overlap(evidence.profiles, job, outcome)
+            logs += profiles.steps_of(evidence.profiles, outcome)
+        if logs:
+            self._steps = StepFit(logs, self._load())
+            runs = HealthyRuns(self._load, self._progress.advance)
+            require_room(runs.load({}))
+            self._progress.begin("Fitting compute time and jitter", ROUNDS * runs.count)
+            self._steps.fit(runs)
+            outcome.keys |= self._steps.outcome.keys
+
+    def _curves(self, draft: Path) -> tuple[list[Curve], list[Curve]]:
+        """Those of collectives and those of steps, from the file as it was written."""
+        tick, collectives, steps = self._progress.advance, [], []
+        if fit := self._collectives:
+            self._progress.begin("Simulating every size", sum(len(s.times_s) for s in fit.series))
+            collectives = fit.curves(load(draft))
+        if self._steps:
+            written = HealthyRuns(partial(load, draft), tick)
+            self._progress.begin("Simulating the job", 2 * written.count)
+            before = HealthyRuns(partial(load, self._request.source), tick)
+            steps = self._steps.curves(written, before)
+        return collectives, steps
+
+    def _record(
+        self, written: Scenario, collectives: list[Curve], steps: list[Curve]
+    ) -> Calibration:
+        """An earlier error of collectives stands if only the steps or the job are new."""
+        errors = [
+            mean_error([e for c in curves for e in c.errors]) for curves in (collectives, steps)
+        ]
+        unexplained, earlier = len(self._outcome.findings), self._earlier
+        is_same = set(status_of(self._given).changed) <= {"the job"}
+        if (
+            is_same
+            and not (self._collectives and self._collectives.outcome.keys)
+            and not collectives
+        ):
+            errors[0], unexplained = earlier.collectives_error, unexplained + earlier.unexplained
+        if earlier.step_error is not None and not steps:
+            self._outcome.notes.append(
+                "The earlier error of steps was dropped. Give the step times too, to fit them anew."
+            )
+        return Calibration(
+            collectives_error=errors[0],
+            step_error=errors[1],
+            unexplained=unexplained,
+            fitted=self._fitted(),
+            digests=digests_of(written, self._fitted()),
+        )
+
+    def run(self, evidence: Evidence, draft: Path) -> tuple[str, Calibrated]:
+        request, outcome = self._request, self._outcome
+        outcome.notes += evidence.notes
+        if evidence.sweeps or (evidence.nccl_logs and self._given.workload.library == "nccl"):
+            self._fit_collectives(evidence)
+        elif evidence.nccl_logs:
+            outcome.notes.append("NCCL's log was not used, since the library is not nccl.")
+        self._fit_steps(evidence)
+        text = scenario_text(request.source, outcome.keys, request.out.parent)
+        draft.write_text(text + record_text(Calibration(fitted=self._fitted())), encoding="utf-8")
+        collectives, steps = self._curves(draft)
+        for part in filter(None, (self._collectives, self._steps)):
+            outcome.findings += part.outcome.findings
+            outcome.notes += part.outcome.notes
+        text += record_text(self._record(load(draft), collectives, steps))
+        draft.write_text(text, encoding="utf-8")
+        return text, Calibrated(
+            name=self._given.name,
+            fitted={key: each for key, each in outcome.keys.items() if each.value is not None},
+            curves=[*collectives, *steps],
+            errors_without_rules=self._collectives.errors_without_rules()
+            if self._collectives
+            else [],
+            findings=outcome.findings,
+            notes=list(dict.fromkeys(outcome.notes)),
+            status=status_of(load(draft)),
+            scenario=request.out,
+            page=request.page,
+        )
+
+
+def calibrate(request: CalibrationRequest, progress: StageProgress) -> Calibrated:
+    request.check()
+    calibrator, evidence = _Calibrator(request, progress), read_files(request.files)
+    try:
+        request.out.parent.mkdir(parents=True, exist_ok=True)
+        # The draft lies beside the result, so that the paths in it lead to the same files.
+        with NamedTemporaryFile(dir=request.out.parent, prefix=".", suffix=".yaml") as draft:
+            text, answer = calibrator.run(evidence, Path(draft.name))
+        for path, content in ((request.page, render(answer)), (request.out, text)):
+            with replacing(path) as new:
+                new.write_text(content, encoding="utf-8")
+    except OSError as error:
+        raise unwritable(request.out, error) from None
+    return answer
