@@ -13,7 +13,7 @@ Direction = Literal["moe_dispatch", "moe_combine"]
 DIRECTIONS: tuple[Direction, Direction] = "moe_dispatch", "moe_combine"
 
 _SCALED_VALUES, _SCALE_BYTES = 128, 4
-_LOW_LATENCY_LAUNCH_PS = 37_000_000
+_LOW_LATENCY_LAUNCH_PS = 33_000_000
 """What DeepEP's low-latency dispatch and combine among 8 H800 take beyond their bytes on NVLink."""
 
 
@@ -114,5 +114,6 @@ class Routing:
         for number, (groups, each, skew) in enumerate(hops, start=layer * len(hops)):
             copies = max(1, round(tokens * each))
             node = Moe(direction, number, groups, copies, size_bytes, self.experts.count, skew)
+            node = replace(node, is_relay=bool(nodes))
             nodes.append(dispatcher.sent(library.routed(node, repeats), repeats))
         return nodes

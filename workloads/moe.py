@@ -27,6 +27,8 @@ class Moe:
     experts: int
     skew: float
     channels: Channels | None = None
+    is_relay: bool = False
+    """Whether it takes the tokens of the node before it on over NVLink. They count as one op."""
 
     def ranks(self) -> Numbers:
         return self.groups.members if self.groups.size > 1 else self.groups.members[:0]

@@ -88,6 +88,8 @@ class Role:
     a tensor-parallel group do. A flow model may give them one clock."""
     job: int = 0
     """Job 0 is the one that the run is about. Jobs share no rank and no node."""
+    speeds: NDArray[np.float64] | float = 1.0
+    """The lasting speed of each member's compute, which is 1 at most."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,6 +136,13 @@ class Program:
     def ranks(self, job: int | None = None) -> Numbers:
         """The ranks that have something to do, in one job or in any."""
         return _union(role.members for role in self.roles if job in (None, role.job))
+
+    def speeds(self, gpus: int) -> NDArray[np.float64]:
+        """The lasting speed of each of so many GPUs."""
+        speeds = np.ones(gpus)
+        for role in self.roles:
+            speeds[role.members] = role.speeds
+        return speeds
 
     def senders(self) -> Numbers:
         """The ranks that have traffic."""

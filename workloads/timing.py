@@ -21,6 +21,18 @@ def _expected_maximum(draws: int) -> float:
     return NormalDist().inv_cdf((draws - 0.375) / (draws + 0.25))
 
 
+def _slowest_cohort(role: Role) -> tuple[float, ...]:
+    """The lasting stretch of each member's compute, in the cohort that has the longest."""
+    stretches = 1 / np.broadcast_to(role.speeds, len(role.members)).reshape(-1, role.cohort)
+    return tuple(sorted(stretches[stretches.max(axis=1).argmax()].tolist(), reverse=True))
+
+
+@lru_cache(maxsize=64)
+def _slowest(stretches: tuple[float, ...], jitter: float) -> float:
+    """A cohort takes at least as long as the unluckiest of its so many slowest members."""
+    return max(each * (1 + jitter * _expected_maximum(n)) for n, each in enumerate(stretches, 1))
+
+
 def _trip_s(traffic: OpTraffic, cluster: ClusterRates) -> float:
     far = float(traffic.on_fabric)
     return far * cluster.trip_s + (1 - far) * cluster.nvlink_trip_s
@@ -90,14 +102,13 @@ class CriticalPath:
         return replace(self._program, nodes=nodes)
 
     def _add(self, role: Role) -> None:
-        first = len(self._before)
+        first, lasting = len(self._before), _slowest_cohort(role)
         together: dict[tuple[int, ...], list[int]] = defaultdict(list)
         for place, after in zip(role.nodes, role.after, strict=True):
             node, before = self._program.nodes[place], [first + task for task in after]
             compute_s = acknowledging_s = 0.0
             if isinstance(node, Compute):
-                slowest = 1 + node.jitter * _expected_maximum(role.cohort)
-                compute_s = node.time_ps * slowest / _PS_PER_S
+                compute_s = node.time_ps * _slowest(lasting, node.jitter) / _PS_PER_S
             elif not isinstance(node, Transfers) or self._is_sender(role, node):
                 self._before[place] += before
                 together[tuple(after)].append(place)

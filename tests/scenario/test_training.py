@@ -29,16 +29,19 @@ def nodes_of(program, stage, kind):
 
 
 @pytest.mark.parametrize(
-    ("model", "parallel"),
+    ("model", "parallel", "keys"),
     [
-        ("llama3-8b", {"tp": 2, "cp": 2, "pp": 4}),
-        ("llama3-8b", {"pp": 2, "vp": 3}),
-        ("mixtral-8x7b", {"tp": 2, "pp": 4, "ep": 4, "vp": 2}),
-        ("deepseek-v3", {"pp": 4, "ep": 16}),
+        ("llama3-8b", {"tp": 2, "cp": 2, "pp": 4}, {}),
+        ("llama3-8b", {"pp": 2, "vp": 3}, {}),
+        ("mixtral-8x7b", {"tp": 2, "pp": 4, "ep": 4, "vp": 2}, {}),
+        ("deepseek-v3", {"pp": 4, "ep": 16}, {}),
+        ("llama3-8b", {"tp": 2, "pp": 8}, {"schedule": "dualpipe", "global_batch": 64}),
+        ("mixtral-8x7b", {"pp": 4, "ep": 4}, {"schedule": "dualpipev", "global_batch": 128}),
+        ("llama3-8b", {"pp": 2, "vp": 2}, {"data_parallel": "fsdp", "shard_group": 8}),
     ],
 )
-def test_roles_have_just_their_nodes_and_cannot_deadlock(model, parallel):
-    program = program_of(job(model, 64, parallel, placement="random"))
+def test_roles_have_just_their_nodes_and_cannot_deadlock(model, parallel, keys):
+    program = program_of(job(model, 64, parallel, placement="random", **keys))
     assert sorted(np.concatenate([role.members for role in program.roles])) == list(range(64))
     order = TopologicalSorter()
     for role in program.roles:

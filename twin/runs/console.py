@@ -30,6 +30,7 @@ from twin.telemetry.wording import (
     describe_other_job,
     describe_sampling,
     describe_steps,
+    describe_throughput,
     format_seconds,
 )
 
@@ -183,6 +184,8 @@ def _show_ending(terminal: Terminal, result: Result) -> None:
         terminal.say(f"Step time: {describe_steps(steps)}", "bold")
     else:
         terminal.say("No step finished.")
+    if speed := describe_throughput(summary):
+        terminal.say(f"Throughput: {speed}", "bold")
     if sampling := describe_sampling(summary):
         terminal.say(sampling, "yellow")
     if cost := describe_cost(summary):

@@ -276,6 +276,8 @@ _WORKLOAD = (
               "The same under NVLS, and for larger groups 72 GB200 (coreweave/nccl-tests)"),
     Assumed("workload.jitter", "0%", "5%", Need.NOTHING, "low",
             "Slow workers are rarely a slow job's main cause (arXiv:2505.05713)."),
+    Assumed("workload.speed_spread", "0%", "5%", Need.NOTHING, "low",
+            "The same. The fitted efficiency includes the spread of NVIDIA's own clusters."),
     Assumed("workload.skew", "1", "1.5", Need.NOTHING, "low",
             "It depends on how the model balances its experts."),
 )

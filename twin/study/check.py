@@ -14,9 +14,17 @@ from twin.runs.console import slow_run_warning, wall_time
 from twin.scenario import Scenario, Workload, format_rate, format_size, format_time
 from twin.scenario.fabric.prices import Bill, Prices, bill, load_prices
 from twin.scenario.fabric.sizing import Bought
+from twin.scenario.workload.gpu_memory import gpu_memory, memory_warnings
 from twin.study.plans import plans_of
 from twin.telemetry.goodput import job_gpus
-from twin.telemetry.wording import counted, describe_fabric, describe_model, format_seconds
+from twin.telemetry.throughput import throughput
+from twin.telemetry.wording import (
+    counted,
+    describe_fabric,
+    describe_model,
+    describe_throughput,
+    format_seconds,
+)
 from twin.units import seconds
 
 _MOST_PLANS = 8
@@ -40,7 +48,7 @@ def facts(scenario: Scenario, bought: Bought, prices: Prices) -> dict[str, Any]:
         "longest_path_links": topology.longest_path_links,
         **_hardware_facts(bill(bought.fabric, prices)),
         "priced_with": bought.sizes,
-        **_model_facts(scenario.workload),
+        **_model_facts(scenario, cost),
         "library": scenario.workload.library,
         "plans": [each._asdict() for each in plans_of(scenario)],
         "fidelity": scenario.fidelity,
@@ -59,6 +67,7 @@ def describe(scenario: Scenario, bought: Bought, prices: Prices) -> str:
     else:
         assert workload.duration_ps is not None
         length = f"steps for {format_time(workload.duration_ps)}"
+    speed = describe_throughput(throughput(scenario, cost.step_s))
     shortfall = memory.shortfall(scenario, cost, memory.available_bytes())
     return "\n".join(
         [
@@ -75,11 +84,13 @@ def describe(scenario: Scenario, bought: Bought, prices: Prices) -> str:
             *_describe_jobs(scenario),
             *_describe_plans(scenario),
             f"Step:      about {format_seconds(cost.step_s)} on a healthy fabric",
+            *([f"Speed:     about {speed}"] if speed else []),
             f"Traffic:   about {counted(_roughly(cost.data_packets), 'data packet')} on "
             f"{counted(cost.qps, 'QP')}, in {format_seconds(cost.simulated_s)} of simulated time",
             f"QP state:  {_describe_qp_state(scenario, cost)}",
             f"Cost:      about {wall_time(cost.wall_s)} on the clock, "
             f"and {format_size(cost.memory_bytes)} of memory, at {scenario.fidelity} fidelity",
+            *(f"Warning: {warning}." for warning in memory_warnings(scenario)),
             *filter(None, [slow_run_warning(scenario)]),
             *([f"It would not fit this machine: {shortfall}."] if shortfall else []),
         ]
@@ -108,7 +119,8 @@ def _describe_hardware(bought: Bought, prices: Prices) -> str:
     )
 
 
-def _model_facts(workload: Workload) -> dict[str, Any]:
+def _model_facts(scenario: Scenario, cost: Estimate) -> dict[str, Any]:
+    workload, on_gpu = scenario.workload, gpu_memory(scenario.workload, scenario.fabric)
     if workload.model is None or workload.parallel is None:
         return {}
     return {
@@ -118,6 +130,8 @@ def _model_facts(workload: Workload) -> dict[str, Any]:
         "parallel": workload.parallel.sizes,
         "order": workload.parallel.order,
         "microbatches": workload.job().microbatches,
+        "gpu_memory": on_gpu.facts() if on_gpu else None,
+        **throughput(scenario, cost.step_s),
     }
 
 
@@ -154,6 +168,8 @@ def _describe_jobs(scenario: Scenario) -> Iterator[str]:
             key = "gpus_used_per_node" if workload.gpus_used_per_node else "fabric.gpus_per_node"
             yield f"           TP traffic crosses the fabric, since {key} is {used}."
         yield f"Compute:   {_describe_compute(workload)}"
+        if on_gpu := gpu_memory(workload, fabric):
+            yield f"Memory:    {on_gpu.describe()}"
     elif workload.trace:
         yield f"Trace:     {workload.trace.names[0]}, on {counted(workload.trace.ranks, 'rank')}"
         if workload.trace.is_derived:

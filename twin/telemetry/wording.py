@@ -1,8 +1,9 @@
 """Phrases that the report and the terminal share."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
+from typing import Any
 
 from twin.scenario import Scenario
 from twin.telemetry.folder.summary import Expectation, Summary
@@ -129,6 +130,13 @@ def describe_steps(steps: Summary) -> str:
         return "no step finished"
     tail = (f"{name} {time}" for name, time in percentiles(steps).items())
     return f"{', '.join(tail)} over {counted(steps['count'], 'step')}"
+
+
+def describe_throughput(figures: Mapping[str, Any]) -> str | None:
+    if not (rate := figures.get("tokens_per_s")):
+        return None
+    mfu = f"; MFU {figures['mfu']:.1%} of the bf16 peak" if figures["mfu"] else ""
+    return f"{rate:,.0f} tokens/s, {figures['tokens_per_s_per_gpu']:,.0f} on each GPU{mfu}"
 
 
 def describe_other_job(job: Summary) -> str:

@@ -23,13 +23,13 @@ class Kernels(NamedTuple):
     benchmarks/calibration.py."""
 
     fp8: float = 1.8
-    mxfp8: float = 1.65
-    fp4: float = 3.0
+    mxfp8: float = 1.66
+    fp4: float = 3.03
     """These three: the speed of matrix products in that precision, over their speed in bf16."""
-    value_bytes: float = 10.6
+    value_bytes: float = 10.4
     """The memory traffic of norms, casts and activation functions, for each activation. It makes
     narrow layers slow."""
-    weight_bytes: float = 1.8
+    weight_bytes: float = 1.59
     """That of a weight, in each pass however few its tokens. It makes small microbatches slow."""
 
 

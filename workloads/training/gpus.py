@@ -44,8 +44,8 @@ _HOPPER = _peaks(989, 1979)
 
 # The two shares, fitted by benchmarks/calibration.py to NVIDIA's Megatron-Bridge performance
 # summary (Apache-2.0). GPUs that it does not have take those of a like one.
-_HOPPER_SHARE, _BLACKWELL_SHARE, _ULTRA_SHARE = 0.63, 0.58, 0.79
-_IN_SERVER, _IN_RACK = 0.33, 0.66
+_HOPPER_SHARE, _BLACKWELL_SHARE, _ULTRA_SHARE = 0.625, 0.582, 0.786
+_IN_SERVER, _IN_RACK = 0.336, 0.703
 _H100 = _HOPPER_SHARE, _IN_SERVER
 _B200, _GB200 = (_BLACKWELL_SHARE, _IN_SERVER), (_BLACKWELL_SHARE, _IN_RACK)
 _B300, _GB300 = (_ULTRA_SHARE, _IN_SERVER), (_ULTRA_SHARE, _IN_RACK)

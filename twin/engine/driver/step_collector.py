@@ -11,7 +11,7 @@ from twin.engine.packet.ranks.build import participants
 from twin.engine.packet.ranks.state import COMPUTED, OP_ENDED, STEP_ENDED, TRANSFER_ENDED, Ending
 from twin.engine.reports import merged
 from twin.engine.results import CollectiveResult, FlowResult, OtherStep, Step
-from workloads import Program, Transfers
+from workloads import Moe, Program, Transfers
 
 Closed = tuple[list[Step], list[CollectiveResult], list[FlowResult], list[OtherStep]]
 
@@ -70,6 +70,7 @@ class StepCollector:
         self._nodes, self._other_jobs = program.nodes, other_jobs
         self._names = np.array([node.name for node in program.nodes], object)
         self._is_listed = np.array([isinstance(n, Transfers) and n.is_listed for n in self._nodes])
+        self._is_relay = np.array([isinstance(n, Moe) and n.is_relay for n in self._nodes])
         self._job_of = np.zeros(len(program.nodes) + 1, np.int64)
         for role in program.roles:
             self._job_of[list(role.nodes)] = role.job
@@ -142,6 +143,9 @@ class StepCollector:
         self._accounts[0].start_ps = now_ps
 
     def _collectives(self, rows: NDArray[Any]) -> Iterable[CollectiveResult]:
+        if self._is_relay.any():
+            rows["op"] -= self._is_relay[rows["op"]]
+            rows = merged(rows)
         ops = rows["op"]
         columns = rows["step"], ops, self._names[ops], rows["end_ps"] - rows["start_ps"]
         return map(

@@ -35,6 +35,8 @@ class BuiltModel:
     cohort_of: Numbers
     """The cohort of each GPU, or NONE."""
     gpu_demands: NDArray[Any]
+    lasting_speeds: NDArray[Any]
+    """Of each GPU's compute, without faults."""
 
 
 def _network(config: EngineConfig, cohorts: int) -> NetworkRates:
@@ -210,4 +212,5 @@ def build(config: EngineConfig, program: Program, fabric_resources: int) -> Buil
         flows.computes_before,
         cohort_of,
         demands.gpu_demands(model, cohort_of),
+        program.speeds(fabric.gpus),
     )

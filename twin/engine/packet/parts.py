@@ -155,6 +155,7 @@ class NicPart:
         self.conditions = Conditions(topology, self.links)
         self._denylist = Denylist(topology, self.transport)
         self._gpu_speeds: dict[int, dict[Hashable, float]] = {}
+        self._lasting_speeds = self.ranks.ranks["speed"].copy()
         self.payloads = None
         if config.payload:
             self.payloads = Payloads(program, config.seed, nics, self.ranks, self.transport)
@@ -264,5 +265,6 @@ class NicPart:
                     factors[change.key] = change.value
                 else:
                     del factors[change.key]
-                speed = math.prod(factors.values(), start=1.0)
-                endpoints.set_speed(self.state, gpu - self.nics.start, speed, change.time_ps)
+                rank = gpu - self.nics.start
+                speed = math.prod(factors.values(), start=float(self._lasting_speeds[rank]))
+                endpoints.set_speed(self.state, rank, speed, change.time_ps)

@@ -84,6 +84,9 @@ class Training(SettingsModel):
     compute. The rest waits for it."""
     jitter: Annotated[float, fraction()] = 0.01
     """The standard deviation of each GPU's compute in each pass."""
+    speed_spread: Annotated[float, fraction()] = 0.0
+    """Stragglers that persist: each GPU computes longer, in every step, by the size of one normal
+    draw with this standard deviation."""
     skew: Annotated[float, number(1, 2**16)] = 1.1
     """The tokens for the busiest GPU's experts over the mean. It needs ep above 1."""
     dispatch: Annotated[str | None, choice(*DISPATCHERS)] = None

@@ -1,5 +1,6 @@
 """The program of a job that trains a model, with its compute timed as the scenario asks."""
 
+from dataclasses import replace
 from functools import lru_cache
 from math import gcd
 
@@ -12,6 +13,7 @@ from workloads import Program
 from workloads.timing import CriticalPath
 from workloads.traffic import ClusterRates
 from workloads.training.pipeline import training_program
+from workloads.training.stragglers import lasting_speeds
 
 
 def cluster_of(fabric: Fabric, mtu_bytes: int) -> ClusterRates:
@@ -37,6 +39,10 @@ def program_of_model(workload: Workload, fabric: Fabric, mtu_bytes: int, seed: i
     job = workload.job()
     gpus = workload.gpus_by_rank(fabric, seed, together=gcd(job.tp, workload.used_per_node(fabric)))
     program = training_program(job, gpus, workload.library_on(fabric), workload.compute_times())
+    if workload.speed_spread:
+        speeds = lasting_speeds(fabric.gpus, workload.speed_spread, seed)
+        roles = [replace(role, speeds=speeds[role.members]) for role in program.roles]
+        program = replace(program, roles=roles)
     if workload.step_time_ps is None:
         return program
     path = CriticalPath(program, cluster_of(fabric, mtu_bytes))

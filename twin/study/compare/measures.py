@@ -8,6 +8,7 @@ import numpy as np
 from twin.scenario import Scenario
 from twin.study.batch.runs import FinishedRun, Run, gaps_ps
 from twin.telemetry.goodput import job_gpus
+from twin.telemetry.throughput import THROUGHPUT
 from twin.units import SECOND
 
 _S_PER_HOUR = 3600
@@ -41,6 +42,7 @@ def _timings(scenario: Scenario, run: FinishedRun, healthy: FinishedRun) -> dict
     return {
         "step_p50_s": steps["p50_s"] if run.survived else None,
         "step_p99_s": steps["p99_s"] if run.survived else None,
+        **{name: run.summary.get(name) if run.survived else None for name in THROUGHPUT},
         "link_utilisation": _utilisation(scenario, run) if run.survived else None,
         "recovery_s": _recovery_s(run, healthy) if is_paired and scenario.faults else None,
     }

@@ -25,11 +25,13 @@ from twin.study.compare.arguments import Variant
 from twin.study.compare.assumptions import WinnerCheck
 from twin.study.compare.measures import Pair, figures, runs_of
 from twin.study.compare.winners import Winners, describe
+from twin.telemetry.throughput import THROUGHPUT
 from twin.telemetry.wording import counted, distinct
 
 _MEASURES = {
     "step_p50_s": ("Step p50", "s"),
     "step_p99_s": ("Step p99", "s"),
+    **THROUGHPUT,
     "link_utilisation": ("Link use", "%"),
     "recovery_s": ("Recovery", "s"),
     "lost_gpu_hours": ("GPU-hours lost", ""),
@@ -183,7 +185,9 @@ def _table(results: Sequence[VariantResult], seeds: int) -> ResultTable:
     ):
         columns["Tiers"] = [str(each.tiers or MISSING) for each in results]
     for measure, (title, unit) in _MEASURES.items():
-        columns[title] = spreads([each.over_seeds(measure) for each in results], WRITERS[unit])
+        values = [each.over_seeds(measure) for each in results]
+        if any(values) or measure not in THROUGHPUT:
+            columns[title] = spreads(values, WRITERS[unit])
     lost = _MEASURES["lost_gpu_hours"][0]
     columns[lost] = [
         f"\N{GREATER-THAN OR EQUAL TO} {cell.split()[0]}" if each.failures else cell

@@ -18,6 +18,7 @@ from twin.study.batch.pages import (
 from twin.study.batch.runs import CrashedRun, FinishedRun
 from twin.study.sweep.grid import Axes, GridPoint, label_of
 from twin.telemetry.folder.summary import Expectation
+from twin.telemetry.throughput import THROUGHPUT
 from twin.telemetry.wording import ESTIMATES, counted
 
 MEASURES = {
@@ -25,6 +26,7 @@ MEASURES = {
     "step_p50_s": ("Step p50", "s"),
     "step_p99_s": ("Step p99", "s"),
     "step_max_s": ("Longest step", "s"),
+    **THROUGHPUT,
     "slowdown": ("Slowdown", "%"),
     "goodput": ("Goodput", "%"),
     "lost_packets": ("Lost packets", ""),
@@ -45,6 +47,7 @@ class SeedResult(NamedTuple):
         steps = {f"step_{k}": v for k, v in summary["steps"].items() if k != "count"}
         slowdown = next((e["actual"] for e in self.expect if e["name"] == "slowdown"), None)
         rest = {"goodput": summary["goodput"], "lost_packets": summary["packets"]["lost"]}
+        rest |= {name: summary.get(name) for name in THROUGHPUT}
         return steps | {"slowdown": slowdown} | rest
 
 

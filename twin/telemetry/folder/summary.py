@@ -7,6 +7,7 @@ from twin.scenario import Scenario
 from twin.telemetry.goodput import gpu_hours
 from twin.telemetry.stats import RunStats
 from twin.telemetry.steptimes import StepTimes
+from twin.telemetry.throughput import throughput
 from twin.units import SECOND, seconds
 
 Summary = dict[str, Any]
@@ -37,7 +38,7 @@ class RunEnding:
 
 def summarize(scenario: Scenario, stats: RunStats, ending: RunEnding) -> Summary:
     """The summary without its wall times, which are known only once the report is written."""
-    totals = stats.totals
+    totals, steps = stats.totals, _steps(stats.steps)
     return {
         "format": FORMAT,
         "name": scenario.name,
@@ -47,7 +48,8 @@ def summarize(scenario: Scenario, stats: RunStats, ending: RunEnding) -> Summary
         "fidelity": scenario.fidelity,
         "digest": stats.digest.close(totals, stats.now_ps, ending.status, ending.qp_failures),
         "simulated_s": seconds(stats.now_ps),
-        "steps": _steps(stats.steps),
+        "steps": steps,
+        **throughput(scenario, steps["mean_s"]),
         **({"sampled": _sampled(scenario, stats)} if scenario.around_faults_ps else {}),
         "goodput": stats.goodput.share,
         "lost_gpu_hours": gpu_hours(scenario, stats.goodput.lost_ps),

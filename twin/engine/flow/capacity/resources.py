@@ -21,11 +21,12 @@ def set_capacities(built: BuiltModel, capacity: CapacityModel) -> None:
         F64, np.divide(least, nics, out=np.ones(len(nics)), where=least * nics > 0)
     )
     capacities[network.first_pool :] = capacity.rates_bps / BPS_PER_RATE
-    is_apart = (capacity.gpu_speeds < 1) | (nics < network.planes * network.link_rate)
+    speeds = capacity.gpu_speeds * built.lasting_speeds
+    is_apart = (speeds < 1) | (nics < network.planes * network.link_rate)
     uneven = built.cohort_of[is_apart]
     model.cohorts["is_uneven"] = (
         np.bincount(uneven[uneven != NONE], minlength=len(model.cohorts)) > 0
     )
-    changed = np.unique(built.cohort_of[model.speeds[:] != capacity.gpu_speeds])
-    model.speeds[:] = capacity.gpu_speeds
+    changed = np.unique(built.cohort_of[model.speeds[:] != speeds])
+    model.speeds[:] = speeds
     entries.change_speeds(model, table_of(I64, changed[changed != NONE]))

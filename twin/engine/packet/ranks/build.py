@@ -71,7 +71,7 @@ def _role_tasks(roles: Sequence[Role], counts: Numbers) -> tuple[Table[RoleTask]
 
 def _assign_roles(ranks: Ranks, roles: Sequence[Role], nics: range) -> None:
     rows = ranks.ranks = table(Rank, len(nics))
-    rows["wake_ps"], rows["speed"], rows["agenda"] = NEVER, 1.0, NONE
+    rows["wake_ps"], rows["agenda"] = NEVER, NONE
     rows["nvlink_ps"] = NEVER
     own = [(r, r.members[(nics.start <= r.members) & (r.members < nics.stop)]) for r in roles]
     own = [(role, members - nics.start) for role, members in own if len(members)]
@@ -140,6 +140,7 @@ def build_ranks(program: Program, config: EngineConfig, nics: range) -> Ranks:
     if max(role.job for role in roles) >= len(ranks.jobs):
         raise ValueError("the program has more jobs than the scenario")
     _assign_roles(ranks, roles, nics)
+    ranks.ranks["speed"] = program.speeds(config.fabric.gpus)[nics.start : nics.stop]
     _lay_out_tasks(ranks, tables, nics)
     lay_out_transfers(ranks, program.nodes, nics)
     return ranks
