@@ -110,7 +110,7 @@ class Routing:
         """What carries so many tokens of each GPU, in so many calls. `layer` picks the loads."""
         dispatcher = DISPATCHERS[self.dispatcher]
         hops, size_bytes = dispatcher.hops(self, library), self.token_bytes(direction)
-        nodes = []
+        nodes: list[Moe] = []
         for number, (groups, each, skew) in enumerate(hops, start=layer * len(hops)):
             copies = max(1, round(tokens * each))
             node = Moe(direction, number, groups, copies, size_bytes, self.experts.count, skew)

@@ -46,7 +46,7 @@ def test_check_knows_mfu_and_memory_only_of_a_named_gpu(twin_command, job):
 
 
 def test_sweeps_and_comparisons_have_them(twin_command, job):
-    words = "--vary", "workload.gpu=h100,h200", "--local", "--out", "sweep"
+    words = "--vary", "workload.overlap=0,1", "--local", "--out", "sweep"
     assert "Tokens/s" in twin_command("sweep", job, *words).stdout
     row = next(csv.DictReader(Path("sweep/sweep.csv").read_text().splitlines()))
     assert_throughput({name: float(row[name]) for name in ("tokens_per_s", "mfu")})

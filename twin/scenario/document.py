@@ -24,8 +24,9 @@ _MAX_ALIASED_VALUES = 10**6
 _CHARACTERS_PER_VALUE = 16
 """A long text counts as many values, since each copy of it is read."""
 _AS_WRITTEN = (TAG + "str", TAG + "timestamp")
-_EITHER = (("steps", "duration"), ("list", "file"), ("gpu", "step_time"), ("nodes", "rank_map"))
+_EITHER = (("steps", "duration"), ("list", "file"), ("nodes", "rank_map"))
 _ALTERNATIVES = dict(_EITHER) | {second: first for first, second in _EITHER}
+_ALTERNATIVES["gpu"] = "step_time"  # A step that was measured on one GPU says nothing of another.
 
 
 def plain_data(value: object) -> Any:
