@@ -11,7 +11,7 @@ _EPOCH_US = 1_700_000_000_000
 class Profile:
     def __init__(self, rank=0, world_size=2):
         self.info = {"backend": "nccl", "rank": rank, "world_size": world_size}
-        self.events, self._ids = [], count(1)
+        self.gpu, self.events, self._ids = None, [], count(1)
 
     def event(self, category, name, start, duration, pid=100, tid=100, **args):
         self.events.append(
@@ -62,7 +62,8 @@ class Profile:
         self.kernel(launch, start, duration, NCCL, "ncclDevKernel_SendRecv(ncclWork*)")
 
     def document(self):
-        return {"schemaVersion": 1, "distributedInfo": self.info, "traceEvents": self.events}
+        devices = {"deviceProperties": [{"id": 0, "name": self.gpu}]} if self.gpu else {}
+        return {**devices, "distributedInfo": self.info, "traceEvents": self.events}
 
     def save(self, path):
         content = json.dumps(self.document()).encode()

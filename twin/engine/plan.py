@@ -8,6 +8,7 @@ import numpy as np
 import workloads
 from twin import scenario as schema
 from twin.scenario import Fabric, Scenario, Workload
+from twin.scenario.workload.trace_program import program_of_trace
 from twin.scenario.workload.training_program import program_of_model
 from twin.transport.nic.connections import QpPairs
 from workloads import Call, Groups, Library, Node, Program
@@ -57,9 +58,9 @@ class _Step:
 def _job_program(workload: Workload, fabric: Fabric, mtu_bytes: int, seed: int) -> Program:
     if workload.model:
         return program_of_model(workload, fabric, mtu_bytes, seed)
-    gpus, library = workload.gpus_by_rank(fabric, seed), workload.library_on(fabric)
     if workload.trace:
-        return workload.trace.program(gpus[: workload.trace.ranks], library)
+        return program_of_trace(workload, fabric, mtu_bytes, seed)
+    gpus, library = workload.gpus_by_rank(fabric, seed), workload.library_on(fabric)
     step, ops = _Step(gpus, library, seed), enumerate(workload.step)
     return Program.in_stages([stage for index, op in ops for stage in step.stages(op, index)])
 

@@ -100,9 +100,11 @@ class InputFile:
         if line:
             yield clean(line)
 
-    def json(self, compact: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+    def json(
+        self, compact: Callable[[dict[str, Any]], Any] | None = None, limit_bytes: int | None = None
+    ) -> Any:
         """Parses the file. `compact` replaces each object as soon as it has been read."""
-        self.check_size(self.size_bytes, limits.WHOLE_FILE_BYTES)
+        self.check_size(self.size_bytes, limit_bytes or limits.WHOLE_FILE_BYTES)
         with self.parsing_json(), self._text() as text:
             return json.load(text, object_hook=compact)
 

@@ -20,6 +20,7 @@ from twin.runs.resuming import set_aside
 from twin.runs.sinks import Sinks
 from twin.runs.versions import sources
 from twin.scenario import Scenario
+from twin.scenario.workload.trace_program import trace_warnings
 from twin.telemetry.folder.summary import RunEnding, Summary, summarize
 from twin.telemetry.folder.writer import CAPTURE, PICKLED_PLAN, REPORT, RunFolder
 from twin.telemetry.prometheus.metrics import Metrics
@@ -161,6 +162,7 @@ class Session:
             outcome.status, outcome.failure, outcome.qp_failures, [*outcome.warnings]
         )
         scenario, steps = self._plan.scenario, self._stats.steps
+        ending.warnings += trace_warnings(scenario)
         if outcome.status != "completed":
             baseline = StepTimes()  # A job that never ends has no slowdown to measure.
         elif expect.needs_baseline(scenario):

@@ -313,6 +313,7 @@ CHOICES = {
     ),
     "workload": (
         "steps", "duration", "checkpoint_every", "restart_takes", "gpus_used_per_node",
+        "trace_rate",
         "global_batch", "micro_batch", "sequence", "bucket", "shard_group",
         "step_time", "forward_time", "backward_time", "optimizer_time",
         "nic_efficiency", "all_to_all_efficiency",

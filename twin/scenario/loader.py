@@ -25,6 +25,7 @@ from twin.scenario.problems import Problems, closest
 from twin.scenario.scenario import FORMAT, Expect, Scenario, TopLevelKeys
 from twin.scenario.transport.kinds import TRANSPORTS
 from twin.scenario.transport.section import TransportSettings
+from twin.scenario.workload.kineto import name_profiled_gpus
 from twin.scenario.workload.library import LibraryKeys
 from twin.scenario.workload.migration import migrations
 from twin.scenario.workload.nodes import gpu_of
@@ -110,6 +111,7 @@ def _document(
         document.override(option, value)
     if is_stored:
         stored.restore(document.data)
+    name_profiled_gpus(document)
     return document
 
 

@@ -15,6 +15,7 @@ from twin.scenario import Scenario, Workload, format_rate, format_size, format_t
 from twin.scenario.fabric.prices import Bill, Prices, bill, load_prices
 from twin.scenario.fabric.sizing import Bought
 from twin.scenario.workload.gpu_memory import gpu_memory, memory_warnings
+from twin.scenario.workload.trace_program import trace_warnings
 from twin.study.plans import plans_of
 from twin.telemetry.goodput import job_gpus
 from twin.telemetry.throughput import throughput
@@ -91,6 +92,7 @@ def describe(scenario: Scenario, bought: Bought, prices: Prices) -> str:
             f"Cost:      about {wall_time(cost.wall_s)} on the clock, "
             f"and {format_size(cost.memory_bytes)} of memory, at {scenario.fidelity} fidelity",
             *(f"Warning: {warning}." for warning in memory_warnings(scenario)),
+            *(f"Warning: {warning}." for warning in trace_warnings(scenario)),
             *filter(None, [slow_run_warning(scenario)]),
             *([f"It would not fit this machine: {shortfall}."] if shortfall else []),
         ]
@@ -172,6 +174,12 @@ def _describe_jobs(scenario: Scenario) -> Iterator[str]:
             yield f"Memory:    {on_gpu.describe()}"
     elif workload.trace:
         yield f"Trace:     {workload.trace.names[0]}, on {counted(workload.trace.ranks, 'rank')}"
+        if capture := workload.trace.capture:
+            step = "All of it" if capture.step is None else f"Step {capture.step}"
+            yield (
+                f"           {step}, of {counted(capture.traced_ranks, 'traced rank')}, "
+                f"took {format_seconds(seconds(capture.step_ps))} when it was captured."
+            )
         if workload.trace.is_derived:
             yield f"Compute:   {_describe_compute(workload)}"
     for name, other in scenario.other_jobs.items():

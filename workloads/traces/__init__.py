@@ -1,4 +1,4 @@
-"""Jobs from recorded traces: Chakra execution traces and AICB workload files."""
+"""Jobs from recorded traces: those of Chakra, AICB, the PyTorch profiler and StragglerAnalysis."""
 
 from workloads.traces.aicb import aicb_roles
 from workloads.traces.layout import lay_out

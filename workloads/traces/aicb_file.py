@@ -72,7 +72,8 @@ def read_aicb(text: str, name: str) -> tuple[AicbHeader, list[LayerRow]]:
     if not lines or lines[0][1][0].upper() not in _POLICIES:
         raise TraceError(
             f"{name}: is neither a Chakra trace (PREFIX.0.et) nor an AICB workload, "
-            f"whose first word is one of {', '.join(_POLICIES)}"
+            f"whose first word is one of {', '.join(_POLICIES)}; "
+            "a PyTorch profiler trace must end in .json or .json.gz"
         )
     header = _header(*lines[0])
     if len(lines) < 2:

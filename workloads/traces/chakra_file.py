@@ -56,6 +56,10 @@ class Call:
     peer_in_group: int | None = None
     """The peer's place in the process group, by which the host's op names it."""
 
+    @property
+    def described(self) -> str:
+        return self.kind + ("" if self.size_bytes is None else f" of {self.size_bytes} bytes")
+
 
 @dataclass(frozen=True)
 class ChakraEntry:

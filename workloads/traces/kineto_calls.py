@@ -63,6 +63,8 @@ class NcclCall:
     duration_ps: int
     """It includes the wait for the other ranks."""
     launch_ps: int
+    least_ps: int = 0
+    """Its shortest duration in any step, once the steps have been compared."""
 
 
 class ProcessGroups:
@@ -185,7 +187,9 @@ def _peer(
 ) -> int | None:
     if (peer := args.get("Dst Rank", args.get("Src Rank"))) is not None:
         return int(peer)
-    for event in events:
-        if match := _PEER.match(event.name):
-            return group[int(match[1])] if group else int(match[1])
+    for name, own in events:
+        inputs = list(own.get("Concrete Inputs") or ())
+        place = inputs[2] if name in ("c10d::send", "c10d::recv_") and len(inputs) > 2 else None
+        if place := match[1] if (match := _PEER.match(name)) else place:
+            return group[int(place)] if group else int(place)
     return None

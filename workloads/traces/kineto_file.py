@@ -116,7 +116,9 @@ def read_kineto(document: Any, name: str) -> KinetoFile:
         raise
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         what = f"an event without {error}" if isinstance(error, KeyError) else error
-        raise TraceError(f"{name}: is damaged: it holds a value that cannot be ({what})") from None
+        raise TraceError(
+            f"{name}: is damaged: a time, size or rank is unreadable ({what})"
+        ) from None
 
 
 def _read(document: dict[str, Any], name: str) -> KinetoFile:
@@ -130,7 +132,8 @@ def _read(document: dict[str, Any], name: str) -> KinetoFile:
     by_correlation.pop(None, None)
     launches = [by_correlation.get(e.args.get("correlation")) or host_ops.of(e) for e in on_gpu]
     kernels, nccl = [], []
-    for event, launch, at_ps in zip(on_gpu, launches, _launch_times(on_gpu, launches), strict=True):
+    launches_ps = _launch_times(on_gpu, launches, api)
+    for event, launch, at_ps in zip(on_gpu, launches, launches_ps, strict=True):
         stream = int(event.args.get("stream", event.thread.removeprefix("stream ")))
         kernel = Kernel(event.name, stream, event.start_ps, event.end_ps - event.start_ps, at_ps)
         if _NCCL_KERNEL.match(event.name):
@@ -186,13 +189,19 @@ def _on_own_gpu(events: Sequence[_Event], name: str) -> list[_Event]:
     return [event for event in on_gpu if event.process == own]
 
 
-def _launch_times(on_gpu: Sequence[_Event], launches: Sequence[_Event | None]) -> Iterator[int]:
-    """A kernel whose launch was not recorded goes with the last launch of those before it."""
-    latest_ps, has_launches = -1, any(launches)
+def _launch_times(
+    on_gpu: Sequence[_Event], launches: Sequence[_Event | None], api: Sequence[_Event]
+) -> Iterator[int]:
+    """Correlations count the calls of the API. So a launch that was not recorded came after the
+    call with the next lower one, or else before the profile began.
+    """
+    numbered = sorted((int(each.args.get("correlation", 0)), each.start_ps) for each in api)
     for event, launch in zip(on_gpu, launches, strict=True):
-        if launch:
-            latest_ps = max(latest_ps, launch.start_ps)
-        yield launch.start_ps if launch else latest_ps if has_launches else event.start_ps
+        if launch or not api or "correlation" not in event.args:
+            yield (launch or event).start_ps
+        else:
+            count = bisect_right(numbered, (int(event.args["correlation"]), 0))
+            yield min(numbered[count - 1][1], event.start_ps) if count else -1
 
 
 class _HostOps:
@@ -270,10 +279,11 @@ def _steps(
     ]
     work: list[Kernel | NcclCall] = [*kernels, *calls]
     if not marks:
-        launches_ps = [each.launch_ps for each in work]
+        launches_ps = [max(0, each.launch_ps) for each in work]
         marks = [Step(None, min(launches_ps), max(launches_ps))]
-    earlier = Step(None, 0, 0)
-    steps, starts_ps = [earlier, *marks], [mark.host_start_ps for mark in marks]
+    earlier, later = Step(None, 0, 0), Step(None, marks[-1].host_end_ps + 1, 0)
+    steps = [earlier, *marks, later]
+    starts_ps = [step.host_start_ps for step in steps[1:]]
     for kernel in sorted(kernels, key=lambda each: each.launch_ps):
         steps[bisect_right(starts_ps, kernel.launch_ps)].kernels.append(kernel)
     for call in calls:

@@ -132,14 +132,10 @@ def _check_rank(call: Call, rank: int, names: list[str]) -> None:
         )
 
 
-def _described(call: Call) -> str:
-    return call.kind + ("" if call.size_bytes is None else f" of {call.size_bytes} bytes")
-
-
 def _mismatch(call: Call, other: Call) -> TraceError:
     return TraceError(
-        f"{call.place}: this {_described(call)} does not match "
-        f"the {_described(other)} that it meets in {other.place}"
+        f"{call.place}: this {call.described} does not match "
+        f"the {other.described} that it meets in {other.place}"
     )
 
 

@@ -10,7 +10,7 @@ from twin.errors import ScenarioError
 from twin.scenario.fabric.section import Fabric
 from twin.scenario.fabric.systems import SYSTEMS
 from twin.scenario.model import as_mapping, gives, read_model
-from twin.scenario.notation import FILE, NOT_EMPTY, integer, shown, time
+from twin.scenario.notation import FILE, NOT_EMPTY, integer, rate, shown, time
 from twin.scenario.problems import Key, Problems, dotted
 from twin.scenario.workload.library import LibraryKeys, Usage, library_of, resolve_library
 from twin.scenario.workload.ops import OPS, Op
@@ -70,7 +70,11 @@ class Workload(LibraryKeys, PlacementKeys, Training):
     step: Annotated[tuple[Annotated[Op, OPS], ...], NOT_EMPTY] = ()
     """The ops of one step. Each rank runs those that it takes part in, in order."""
     trace: Annotated[InstanceOf[WorkloadTrace] | None, FILE] = None
-    """A Chakra trace (its prefix, its folder or one of its files), or an AICB workload file."""
+    """A PyTorch profiler trace or a folder of them, a Chakra trace (its prefix, its folder or one
+    of its files), an AICB workload file, or a StragglerAnalysis table."""
+    trace_rate_bps: Annotated[int | None, rate()] = None
+    """The bus bandwidth where the trace was captured, which sizes the calls that have only a time.
+    By default each gets what this fabric moves in that time."""
 
     def named_gpu(self, fabric: Fabric) -> Gpu | None:
         return GPUS[self.gpu] if fabric.system or "gpu" not in self.unused() else None
@@ -91,6 +95,7 @@ class Workload(LibraryKeys, PlacementKeys, Training):
     def unused(self) -> set[str]:
         is_main = self.steps is not None or self.duration_ps is not None
         is_used = {"timeout_ps": is_main, "spare": self.restart_takes_ps}
+        is_used["trace_rate_bps"] = bool(self.trace and self.trace.unsized)
         return super().unused() | {name for name, used in is_used.items() if not used}
 
     def unused_because(self) -> dict[str, str]:
@@ -193,6 +198,9 @@ def _read_job(
     elif job.model and fabric and gpus:
         per_node = job.used_per_node(fabric)
         job = resolve_training(job, entries.get("parallel"), gpus, per_node, key, problems)
+    is_sized = not job.trace or not job.trace.unsized
+    if job.trace_rate_bps and is_sized and gpus and not problems.under(*key):
+        problems.add((*key, "trace_rate"), "needs a trace with calls that have no size")
     return None if gpus is None or problems.under(*key) else job
 
 

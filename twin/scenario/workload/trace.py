@@ -3,21 +3,24 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 from twin.errors import ScenarioError
 from twin.io.text import decode, read_bytes
 from twin.scenario.notation import shown
 from twin.scenario.problems import Key, Problems, closest
-from workloads.library import Library
-from workloads.program import Numbers, Program
-from workloads.traces import Roofline, TraceError, TraceRole, aicb_roles, chakra_roles, lay_out
+from twin.scenario.workload.kineto import FILE_BYTES, KINETO_ENDINGS, kineto_files, open_ranks
+from twin.units import format_size
+from workloads.traces import Roofline, TraceError, TraceRole, aicb_roles, chakra_roles
+from workloads.traces.captures import Capture, capture_of
+from workloads.traces.sizing import Traffic
+from workloads.traces.straggler_file import read_stragglers
 
 _RANK_FILE = re.compile(r"(.*?)[._-]?([0-9]+)\.et(\.gz)?")
-_CHAKRA_ENDINGS = (".et", ".et.gz")
 
 
 @dataclass(frozen=True)
@@ -29,10 +32,12 @@ class WorkloadTrace:
     roles: Sequence[TraceRole] = field(compare=False, repr=False)
     is_derived: bool = field(compare=False)
     """Whether any of its compute takes its time from the GPU's speed."""
+    capture: Capture | None = field(compare=False, repr=False)
+    """What else a profiler's trace says. Such a trace is named by its folder."""
 
-    def program(self, gpus: Numbers, library: Library) -> Program:
-        """The trace as a program in which rank r runs on `gpus[r]`."""
-        return lay_out(self.roles, gpus, library)
+    @property
+    def unsized(self) -> Mapping[Traffic, int]:
+        return self.capture.unsized if self.capture else {}
 
     def save(self, folder: Path) -> str:
         """Copies the files into a folder of their own in this one, and returns what names them."""
@@ -43,7 +48,7 @@ class WorkloadTrace:
             home.mkdir()
             for name, content in files.items():
                 (home / name).write_bytes(content)
-        return f"{home.name}/{self.names[0]}"
+        return home.name if self.capture and len(files) > 1 else f"{home.name}/{self.names[0]}"
 
 
 def _holds_just(folder: Path, files: dict[str, bytes]) -> bool:
@@ -63,7 +68,7 @@ def read_trace(
 ) -> WorkloadTrace | None:
     """Reads a trace. If `gpus` is None, being at fault, the files are only looked for."""
     if not isinstance(value, str) or not value or "\0" in value:
-        problems.add(key, f"must be a Chakra prefix or an AICB file, not {shown(value)}")
+        problems.add(key, f"must name a file, a folder or a Chakra prefix, not {shown(value)}")
         return None
     # A prefix is not a file, so it is looked for where its first file is.
     found = [find_file(key, value + ending) for ending in ("", ".0.et", ".0.et.gz")]
@@ -85,23 +90,55 @@ def _is_stored(path: Path) -> bool:
     return is_copy and read_bytes(saved).startswith(b"format: ")
 
 
+class _Reading(NamedTuple):
+    roles: Sequence[TraceRole]
+    is_derived: bool = False
+    capture: Capture | None = None
+
+
+def _chakra(paths: list[Path], gpus: int, roofline: Roofline) -> _Reading:
+    files = [(str(path), read_bytes(path)) for path in paths]
+    return _Reading(*chakra_roles(files, gpus, roofline, _is_stored(paths[0])))
+
+
+def _kineto(paths: list[Path], gpus: int, roofline: Roofline) -> _Reading:
+    capture = capture_of(open_ranks(paths), gpus)
+    return _Reading(capture.roles, capture=capture)
+
+
+def _stragglers(paths: list[Path], gpus: int, roofline: Roofline) -> _Reading:
+    (path,) = paths
+    if path.stat().st_size > FILE_BYTES:
+        raise TraceError(f"{path}: holds more than the limit of {format_size(FILE_BYTES)}")
+    capture = capture_of(read_stragglers(read_bytes(path), str(path)), gpus)
+    return _Reading(capture.roles, capture=capture)
+
+
+def _aicb(paths: list[Path], gpus: int, roofline: Roofline) -> _Reading:
+    (path,) = paths
+    text = decode(read_bytes(path), str(path))
+    return _Reading(aicb_roles(text, str(path), gpus, _is_stored(path)))
+
+
+_FORMATS = {(".et", ".et.gz"): _chakra, KINETO_ENDINGS: _kineto, (".parquet",): _stragglers}
+"""The readers by the endings of their files. Any other file is AICB's."""
+
+
 def _read(paths: list[Path], gpus: int, roofline: Roofline) -> WorkloadTrace:
     if len(paths) > gpus:
         raise TraceError(f"{paths[0]}: the trace has {len(paths)} ranks, and the job {gpus} GPUs")
-    files = [(str(path), read_bytes(path)) for path in paths]
-    (name, content), is_stored = files[0], _is_stored(paths[0])
-    if name.endswith(_CHAKRA_ENDINGS):
-        roles, is_derived = chakra_roles(files, gpus, roofline, is_stored)
-    else:
-        roles, is_derived = aicb_roles(decode(content, name), name, gpus, is_stored), False
+    name = str(paths[0])
+    read = next((each for ends, each in _FORMATS.items() if name.lower().endswith(ends)), _aicb)
+    roles, is_derived, capture = read(paths, gpus, roofline)
     if all(role.is_idle for role in roles):
         raise TraceError(f"{name}: the trace holds no compute time, and no traffic between ranks")
     return WorkloadTrace(
         ranks=sum(len(role.ranks) for role in roles),
-        contents=tuple(content for _, content in files),
+        contents=tuple(map(read_bytes, paths)),
         names=tuple(path.name for path in paths),
         roles=roles,
         is_derived=is_derived,
+        capture=capture,
     )
 
 
@@ -113,9 +150,14 @@ def _files(path: Path) -> list[Path]:
     folder = path if path.is_dir() else path.parent
     traces = _traces_in(folder)
     if path.is_dir():
+        if not traces and (profiles := kineto_files(path)):
+            return profiles
         if len(traces) != 1:
             held = f"several: {', '.join(traces)}" if traces else "none"
-            raise TraceError(f"{path}: must hold one Chakra trace (PREFIX.0.et), and holds {held}")
+            raise TraceError(
+                f"{path}: must hold the PyTorch profiler's traces (.json or .json.gz) or one "
+                f"Chakra trace (PREFIX.0.et), and holds {held}"
+            )
         (prefix,) = traces
     else:
         prefix = match[1] if match and path.is_file() else path.name.rstrip("._-")

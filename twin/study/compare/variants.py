@@ -15,6 +15,7 @@ from twin.scenario.saving import entries_of
 from twin.scenario.targets.built_in import unshadowed
 from twin.scenario.transport.kinds import TRANSPORTS
 from twin.scenario.workload.nodes import gpu_of
+from twin.scenario.workload.trace_program import fixed_sizes
 from twin.scenario.workload.training_program import program_of_model
 from twin.study.compare.target_mapping import TargetMapping
 from twin.units import RATE, TIME
@@ -270,7 +271,7 @@ class Original:
     @cached_property
     def _fitted_compute(self) -> dict[str, object]:
         """A measured step time is of the original fabric. Kept, it would hide every difference."""
-        changes: dict[str, object] = {}
+        changes = fixed_sizes(self.scenario)
         keys = ["workload", *(f"other_jobs.{name}" for name in self.scenario.other_jobs)]
         for key, job in zip(keys, self.scenario.jobs, strict=True):
             if job.step_time_ps:

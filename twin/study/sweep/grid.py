@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from twin.errors import OptionError
 from twin.scenario import Scenario, ScenarioError, load
+from twin.scenario.workload.trace_program import fixed_sizes
 
 Axes = Mapping[str, Sequence[str]]
 
@@ -63,10 +64,15 @@ def grid(source: str, settings: Mapping[str, object], axes: Axes) -> list[GridPo
     for key in axes.keys() & settings.keys():
         raise OptionError(f"{key} is given to both --set and --vary")
     points, refusals = [], dict[str, list[str]]()
+    sizes: dict[str, object] = {}
     for combination in itertools.product(*axes.values()):
         values = dict(zip(axes, combination, strict=True))
         try:
-            points.append(GridPoint(values, load(source, {**settings, **values})))
+            scenario = load(source, {**settings, **values})
+            if fixed_sizes(scenario) and not any(key.endswith(".trace") for key in axes):
+                sizes = sizes or fixed_sizes(load(source, settings))
+                scenario = load(source, {**settings, **sizes, **values})
+            points.append(GridPoint(values, scenario))
         except ScenarioError as refusal:
             reason = str(refusal)
             for key in axes:
