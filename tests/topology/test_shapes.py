@@ -159,13 +159,10 @@ def test_a_table_gives_rates_and_names(tmp_path):
 @pytest.mark.parametrize(
     ("rows", "keys", "words"),
     [
-        (RACKS[1:], {}, "dgx-2 has 2 cables and dgx-1 has 1"),
         (RACKS[:8], {}, "no switches join dgx-3 port mlx5_0 to dgx-1 port mlx5_0"),
         ([*RACKS, "spine-0,Et0/0,leaf-3,e9"], {}, "c.csv:26: .* another cable on line 10"),
-        ([*RACKS, "a,1,b,1"], {}, "no cables lead from a to any host"),
         ([*RACKS, "spine-0,9,spine-1,"], {}, "c.csv:26: peer_port is empty"),
         ([*RACKS, "spine-0,9,spine-1,9,400"], {}, "c.csv:26: .*unit"),
-        ([RACKS[0].replace("400G", "100G"), *RACKS[1:]], {}, "dgx-1:mlx5_0 is slower"),
         (RACKS, {"hosts": "ml-*"}, r"as in `hosts: dgx-\*`"),
         ([row.replace("dgx-1", "ml-1") for row in RACKS], {}, "ml-1 has the ports of the host"),
         (RACKS, {"gpus": 5}, "gpus: is 4 in c.csv"),

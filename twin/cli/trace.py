@@ -30,6 +30,6 @@ def trace(
         if not kernels_cached():
             print(COMPILING, file=sys.stderr)
         way = trace(scenario, sender, receiver, psn)
-        show_trace(Terminal(), scenario.fabric, way)
+        show_trace(Terminal(), scenario, way)
     if way.problem:
         raise typer.Exit(Exit.JOB_FAILED)

@@ -11,6 +11,7 @@ from twin.importers.evidence import BEFORE, NEVER, Evidence, FileStats, Outage
 from twin.importers.inference.changes import ASSUMED_US
 from twin.importers.inference.faults import Inference, PlacedName, lengthen_instants
 from twin.importers.inference.samples import join_samples
+from twin.importers.placement.lasting import lasting_names
 from twin.importers.placement.maps import NameMap
 from twin.importers.placement.positions import Layout
 from twin.importers.readers.formats import read_files
@@ -23,7 +24,7 @@ from twin.io.times import MINUTE_US, SECOND_US, YEARS, TimeReader, find_zone
 from twin.scenario.loader import load
 from twin.scenario.scenario import Scenario
 from twin.scenario.targets.built_in import is_reserved, unshadowed
-from twin.scenario.targets.resolver import Names, expand
+from twin.scenario.targets.resolver import Names, Resolver, expand
 from twin.units import US
 
 _FAULTS_TRIED = 200
@@ -70,8 +71,8 @@ def import_files(request: ImportRequest) -> Imported:
     topology = base.scenario.fabric.topology
     name_map = NameMap()
     for path in request.maps:
-        name_map.read(InputFile(path))
-    name_map.adopt(base.scenario.names, base.scenario.fabric.topology)
+        name_map.read(path)
+    name_map.adopt(base.scenario.names, topology)
     files = [InputFile(path) for path in dict.fromkeys(request.files)]
     booted_us = clock.read_option("--booted", request.booted)
     file_stats = read_files(files, evidence, clock, request.year, booted_us)
@@ -92,15 +93,18 @@ def import_files(request: ImportRequest) -> Imported:
     _note_assumptions(evidence, clock, window, wanted)
 
     zone = clock.zone or UTC
+    lasting = lasting_names(name_map, base.scenario, keys.values())
+    resolver = Resolver({**base.scenario.names, **lasting}, topology)
     names = {
-        keys[each]: _spelt(each, base.scenario.names)
+        keys[each]: tuple(map(resolver.unshadowed, each.targets))
         for each in sorted(keys, key=lambda each: natural(each.name))
         if keys[each] not in base.scenario.names and not _is_own_target(keys[each], each)
     }
+    names |= lasting
     template = base.template(window, zone, request.out.parent)
     lines = [fault_line(outage, name, window, zone) for name, outage in faults]
     tried = {name: names[name] for name, _ in faults[:_FAULTS_TRIED] if name in names}
-    trial = fill(template, tried, lines[:_FAULTS_TRIED])
+    trial = fill(template, tried | lasting, lines[:_FAULTS_TRIED])
     sample = _write(request, trial, fill(template, names, lines))
     listed = sorted(keys, key=lambda each: natural(each.name))
     return Imported(file_stats, found, faults, listed, window, zone, evidence.notes, sample)

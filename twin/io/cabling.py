@@ -2,16 +2,20 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import compress, product
+from operator import itemgetter
 
 from twin.io.files import InputFile
-from twin.io.tables import InputTable, Row, find_columns, find_table
+from twin.io.hostlists import MOST_NAMES, expand_hostlist
+from twin.io.patch_panels import CableRow, carries_data, through_panels
+from twin.io.tables import InputTable, find_columns, find_table
 
+MOST_CABLES = 2**22
 ENDS = ("device", "port", "peer_device", "peer_port")
 
-_NEAR = "(local|source|src|from|((side|end) )?a( (side|end))?)"
+_NEAR = "(local|source|src|from|start|((side|end) )?a( (side|end))?)"
 _FAR = (
-    "(peer|remote|neighbou?r|dest(ination)?|dst|target|to|connected( to)?"
+    "(peer|remote|neighbou?r|dest(ination)?|dst|target|to|end|connected( to)?"
     "|((side|end) )?[bz]( (side|end))?)"
 )
 _PORT = "((switch|device|host) )?(port|interface|intf|termination)( name| id)?"
@@ -28,19 +32,10 @@ _TITLES = {
     "peer_device": (*(f"{_FAR} {each}|{each} [bz2]" for each in _DEVICES), _FAR),
     "peer_port": (f"{_FAR} {_PORT}|{_PORT} [bz2]", "side b name"),
     "rate": "((link|port|interface|cable|line) )?(rate|speed|bandwidth)( [gm]bps| [gm]b s)?|gbps",
+    "kind": "(side|termination) a type",
+    "peer_kind": "(side|termination) b type",
     "status": "(cable )?(status|state)",
 }
-
-
-class CableRow(NamedTuple):
-    """A cable as the table spells it. One of its two ports may be empty."""
-
-    line: int
-    device: str
-    port: str
-    peer_device: str
-    peer_port: str
-    rate: str
 
 
 def find_cabling(file: InputFile) -> InputTable | None:
@@ -53,28 +48,65 @@ def cabling_columns(header: list[str]) -> dict[str, int]:
 
 def cable_rows(file: InputFile, table: InputTable) -> Iterator[CableRow]:
     """The table's cables, without comments, empty ports and cables that are not there."""
-    columns = cabling_columns(table.header)
-    for line, cells in _installed(list(table.rows), columns.get("status")):
-        rate = cells[columns["rate"]] if "rate" in columns else ""
-        row = CableRow._make((line, *(cells[columns[name]] for name in ENDS), rate))
+    columns, rows = cabling_columns(table.header), list(table.rows)
+    if "status" in columns:
+        rows = list(compress(rows, is_installed([cells[columns["status"]] for _, cells in rows])))
+    ends_of, rate_at = itemgetter(*(columns[name] for name in ENDS)), columns.get("rate")
+    kinds_at = [columns.get(name) for name in ("kind", "peer_kind")]
+    cables, kinds = list[CableRow](), list[tuple[str, str]]()
+    for line, cells in rows:
+        row = CableRow._make((line, *ends_of(cells), "" if rate_at is None else cells[rate_at]))
         is_spare = _NO_PEER.fullmatch(row.peer_device) and _NO_PEER.fullmatch(row.peer_port)
         if is_spare or row.device.startswith("#"):
             continue
-        if rate:
+        own = ("", "") if kinds_at == [None, None] else _kinds(cells, kinds_at)
+        if not carries_data(own):
+            continue
+        if row.rate and len(cells) > len(table.header) - (not table.header[-1]):
             table.check_width(line, cells)
-        for name in ENDS:
-            text, title = cells[columns[name]], table.header[columns[name]]
-            if not text.isprintable() or "\ufffd" in text:
-                raise file.refusal(f"{title} is not plain text: {text[:40]!r}", line)
-            if not text and (name.endswith("device") or not (row.port or row.peer_port)):
-                raise file.refusal(f"{title} is empty; a cable needs a device and a port", line)
-        yield row
+        text = "".join(row[1:5])
+        if not all(row[1:5]) or not text.isprintable() or "\ufffd" in text:
+            _check_cells(row, [table.header[columns[name]] for name in ENDS], file)
+        spelt = _spelt_out(row, file) if "[" in text or "," in text else [row]
+        cables += spelt
+        kinds += [own] * len(spelt)
+        if len(cables) > 2 * MOST_CABLES:
+            raise file.refusal(f"lists more than the limit of {MOST_CABLES:,} cables", line)
+    return through_panels(file, cables, kinds)
 
 
-def _installed(rows: list[Row], status: int | None) -> list[Row]:
-    """Drops removed cables, and planned ones unless the table has no others and so is a plan."""
-    if status is None:
-        return rows
-    rows = [row for row in rows if not _GONE.fullmatch(row[1][status])]
-    installed = [row for row in rows if not _PLANNED.fullmatch(row[1][status])]
-    return installed if any(cells[status] for _, cells in installed) else rows
+def _kinds(cells: list[str], columns: list[int | None]) -> tuple[str, str]:
+    near, far = ("" if index is None else cells[index] for index in columns)
+    return near, far
+
+
+def _check_cells(row: CableRow, titles: list[str], file: InputFile) -> None:
+    for name, text, title in zip(ENDS, row[1:5], titles, strict=True):
+        if not text.isprintable() or "\ufffd" in text:
+            raise file.refusal(f"{title} is not plain text: {text[:40]!r}", row.line)
+        if not text and (name.endswith("device") or not (row.port or row.peer_port)):
+            raise file.refusal(f"{title} is empty; a cable needs a device and a port", row.line)
+
+
+def _spelt_out(row: CableRow, file: InputFile) -> list[CableRow]:
+    """The cables of a row that has hostlists or port ranges, whose two sides pair up in order."""
+    try:
+        devices, ports, peers, peer_ports = (expand_hostlist(cell) or [""] for cell in row[1:5])
+    except ValueError as refusal:
+        raise file.refusal(str(refusal), row.line) from None
+    near, far = len(devices) * len(ports), len(peers) * len(peer_ports)
+    if near != far or near > MOST_NAMES:
+        problem = (
+            f"joins {near:,} ports to {far:,}; each side needs as many, {MOST_NAMES:,} at most"
+        )
+        raise file.refusal(problem, row.line)
+    pairs = zip(product(devices, ports), product(peers, peer_ports), strict=True)
+    return [CableRow(row.line, *own, *other, row.rate) for own, other in pairs]
+
+
+def is_installed(statuses: list[str]) -> list[bool]:
+    """Removed cables are not, nor planned ones unless the table has no others and so is a plan."""
+    present = {status for status in set(statuses) if not _GONE.fullmatch(status)}
+    installed = {status for status in present if not _PLANNED.fullmatch(status)}
+    kept = installed if any(installed) else present
+    return [status in kept for status in statuses]

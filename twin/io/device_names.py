@@ -81,6 +81,12 @@ def role_by_name(device: str) -> Role | None:
     return next((role for role, pattern in _ROLES.items() if pattern.search(label)), None)
 
 
+def is_switch_name(device: str) -> bool:
+    label = device.lower().partition(".")[0]
+    is_named_so = re.search(r"switch|router|(?<![a-z])(ib)?sw(?![a-z])", label) is not None
+    return is_named_so or role_by_name(label) in ("t0", "t1")
+
+
 def plane_by_name(device: str) -> int | None:
     match = re.search(r"(?<![a-z])(?:plane|pl|p)-?([0-9]{1,2})(?![0-9])", device)
     return int(match[1]) if match else None

@@ -36,11 +36,21 @@ def clean(text: str) -> str:
     return text if text.isascii() else unicodedata.normalize("NFKC", text).replace("\ufeff", "")
 
 
-class InputFile:
-    """A file that has been measured against the limits, and can be read any number of times."""
+class Source:
+    """A file or a folder that a refusal can name."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
+
+    def refusal(self, reason: str, line: int | None = None) -> ScenarioError:
+        return ScenarioError(f"{self.path}:{line}: {reason}" if line else f"{self.path}: {reason}")
+
+
+class InputFile(Source):
+    """A file that has been measured against the limits, and can be read any number of times."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
         try:
             if path.exists() and not path.is_file():
                 raise self.refusal("is a folder or a pipe; name the files themselves")
@@ -58,9 +68,6 @@ class InputFile:
                 raise self.refusal(reason)
         if self._first_bytes[257:262] == b"ustar":
             raise self.refusal("is a tar archive; unpack it, and name the files")
-
-    def refusal(self, reason: str, line: int | None = None) -> ScenarioError:
-        return ScenarioError(f"{self.path}:{line}: {reason}" if line else f"{self.path}: {reason}")
 
     @property
     def is_workbook(self) -> bool:
@@ -99,6 +106,12 @@ class InputFile:
                     number, line = number + 1, ""
         if line:
             yield clean(line)
+
+    def text(self) -> str:
+        """The whole text, which may be one line of any length."""
+        self.check_size(self.size_bytes, limits.WHOLE_FILE_BYTES)
+        with self._text() as text:
+            return clean(text.read())
 
     def json(
         self, compact: Callable[[dict[str, Any]], Any] | None = None, limit_bytes: int | None = None

@@ -13,7 +13,8 @@ _MOST_CHARACTERS = 2**26
 _RANGES = re.compile(r"\[([0-9,\- ]*)\]")
 _RUN = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
 _ITEM = re.compile(r"(?:\[[^\[\]]*\]|[^,])+")
-_PLAIN = re.compile(r"[\w.:/-]+")
+_PLAIN = re.compile(r"(?!.*[0-9a-f]{12})[\w.:/-]+")
+"""What is worth folding. GUIDs are not."""
 
 
 def is_hostlist(text: str) -> bool:

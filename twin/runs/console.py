@@ -31,6 +31,7 @@ from twin.telemetry.wording import (
     describe_sampling,
     describe_steps,
     describe_throughput,
+    describe_wiring,
     format_seconds,
 )
 
@@ -78,6 +79,8 @@ class Progress(Observer):
         terminal.say(f"{scenario.name}: {what}, run by {hosting}", "bold")
         if self._comment:
             terminal.paragraph(self._comment, "dim")
+        for note in describe_wiring(scenario):
+            terminal.say(note, "yellow")
         if plugin := scenario.transport.plugin:
             terminal.say(f"Path policy: {plugin}, from {plugin.file}")
         terminal.say(f"Folder: {self._folder}")

@@ -85,18 +85,22 @@ def _paired(name: str, targets: tuple[str, ...]) -> Names:
     return {each: (item,) for each, item in zip(own, items, strict=True)}
 
 
-def read_names(value: object, topology: Topology | None, problems: Problems) -> Names:
+def read_names(
+    value: object, topology: Topology | None, problems: Problems, of_file: Names
+) -> Names:
+    """The user's own names, and then those of the fabric's file that they do not replace."""
     names = {}
     for name, targets in (as_mapping(value, ("names",), problems) or {}).items():
         try:
             for each, own in _paired(name, TARGETS.read(targets, None)).items():
-                if is_reserved(each) or each != each.strip() or not each:
+                if (is_reserved(each) and each not in of_file) or each != each.strip() or not each:
                     raise ValueError("is already an element's name, or is blank; choose another")
                 names[each] = Pattern(each, own).targets if is_pattern(each) else own
         except ValueError as refusal:
             problems.add(("names", name), str(refusal))
+    written, names = names, names | {k: v for k, v in of_file.items() if k not in names}
     resolver, seen = Resolver(names, topology), set[str]()
-    for name, targets in names.items():
+    for name, targets in written.items():
         if is_pattern(name):
             continue
         for index, text in enumerate(targets):

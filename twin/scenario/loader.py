@@ -3,31 +3,31 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from twin.errors import ScenarioError
-from twin.io.text import read_bytes
 from twin.scenario import stored
 from twin.scenario.calibration import Calibration
 from twin.scenario.catalog import find_scenario, shipped
 from twin.scenario.clustermapper import read_clustermapper
 from twin.scenario.document import Document, plain_data
-from twin.scenario.fabric.cabled import CabledFabric
+from twin.scenario.fabric.file import read_fabric_file, wired
 from twin.scenario.fabric.kinds import FABRICS
 from twin.scenario.fabric.section import Fabric
+from twin.scenario.fault_kinds import Fault
 from twin.scenario.faults import FaultContext, read_fault, read_names
-from twin.scenario.htsim.topology_file import HTSIM_DEFAULTS, read_topology
 from twin.scenario.model import as_list, fields_by_key, read_model
-from twin.scenario.notation import shown
 from twin.scenario.policies import Files, given, giving, warn_if_changed
 from twin.scenario.problems import Problems, closest
 from twin.scenario.scenario import FORMAT, Expect, Scenario, TopLevelKeys
 from twin.scenario.transport.kinds import TRANSPORTS
 from twin.scenario.transport.section import TransportSettings
+from twin.scenario.wiring.formats.kinds import WiringFile
+from twin.scenario.wiring.record import Wiring
 from twin.scenario.workload.kineto import name_profiled_gpus
 from twin.scenario.workload.library import LibraryKeys
 from twin.scenario.workload.migration import migrations
+from twin.scenario.workload.named_hosts import with_named_hosts
 from twin.scenario.workload.nodes import gpu_of
 from twin.scenario.workload.section import read_other_jobs, read_workload, with_library
 from twin.scenario.workload.training_program import program_of_model
@@ -137,17 +137,16 @@ def _read(document: Document, usual_node: int | None) -> Scenario:
     header = read_model(TopLevelKeys, data, (), problems, other_keys=sections) or TopLevelKeys()
     if document.path is not None and document.path.stem.isprintable():
         header = header.with_defaults(name=document.path.stem)
-    cabling = None
+    file = None
     if isinstance(data.get("fabric"), Mapping) and data["fabric"].get("file") is not None:
-        cabling = _cabling_table(data["fabric"], document)
-        if cabling:
-            data["fabric"] = {**data["fabric"], "kind": data["fabric"].get("kind") or "cabled"}
-        else:
-            data["fabric"] = _with_topology(data["fabric"], document)
+        data["fabric"], file = read_fabric_file(data["fabric"], document)
     gpu = gpu_of(data)
-    fabric, transport = _read_network(data, cabling, usual_node, problems)
+    fabric, transport = _read_network(data, file, usual_node, problems)
     rtt_ps = fabric.base_rtt_ps(transport.mtu_bytes) if fabric and transport else 0
     mapper = read_clustermapper(data.get("clustermapper"), 2 * rtt_ps, problems)
+    topology, wiring = (fabric.topology, fabric.wiring) if fabric else (None, None)
+    names = read_names(data.get("names"), topology, problems, wiring.names if wiring else {})
+    data = with_named_hosts(data, names, topology, problems)
     workload = None
     if _has_section(data, "workload", problems):
         workload = read_workload(data["workload"], fabric, document.find_file, problems)
@@ -180,13 +179,14 @@ def _read(document: Document, usual_node: int | None) -> Scenario:
             others[name] = with_library(
                 job.with_defaults(**measured), fabric, ("other_jobs", name), problems, keys
             )
-    topology = fabric.topology if fabric else None
-    names = read_names(data.get("names"), topology, problems)
     context = FaultContext(topology, names, header.start)
+    is_unwired = file is not None and fabric is None  # Then no name of the file's is known.
     faults = [
         read_fault(item, ("faults", index), context, problems)
         for index, item in enumerate(as_list(data.get("faults"), ("faults",), problems))
+        if not is_unwired
     ]
+    faults = _with_cable_faults(faults, wiring, context, problems)
     expect = read_model(Expect, data.get("expect"), ("expect",), problems)
     problems.raise_any()
     scenario = Scenario.model_validate(
@@ -210,37 +210,16 @@ def _check_step_times(scenario: Scenario, problems: Problems) -> None:
             problems.add((*key, "step_time"), str(refusal))
 
 
-def _cabling_table(entries: Mapping[str, object], document: Document) -> Path | None:
-    name = entries["file"]
-    if not isinstance(name, str):
-        return None
-    is_table = name.lower().endswith(_TABLE_SUFFIXES) or entries.get("kind") == "cabled"
-    return document.find_file(("fabric", "file"), name) if is_table else None
+def _with_cable_faults(
+    faults: list[Fault | None], wiring: Wiring | None, context: FaultContext, problems: Problems
+) -> list[Fault | None]:
+    """Adds the file's missing and slow cables, unless the scenario was saved with them."""
+    for entries in wiring.faults if wiring else ():
+        if (fault := read_fault(entries, ("fabric", "file"), context, problems)) not in faults:
+            faults.append(fault)
+    return faults
 
 
-def _with_topology(entries: Mapping[str, object], document: Document) -> dict[str, object]:
-    """A `fabric` section with its .topo file spelt out. Nothing else can be checked without it."""
-    key, problems, name = ("fabric", "file"), document.problems, entries["file"]
-    given = {k: value for k, value in entries.items() if k != "file" and value is not None}
-    read: dict[str, object] = {}
-    try:
-        if not isinstance(name, str) or not name:
-            raise ScenarioError(
-                f"must be the path of a .topo file or a .csv table, not {shown(name)}"
-            )
-        path = document.find_file(key, name)
-        read = read_topology(read_bytes(path), str(path))
-    except ScenarioError as refusal:
-        problems.add(key, str(refusal))
-    if "kind" in given and given["kind"] == read.get("kind"):
-        del given["kind"]
-    for clash in given.keys() & {*read, "nic"}:
-        problems.add(("fabric", clash), f"cannot go with file, which sets the links; change {name}")
-    problems.raise_any()
-    return HTSIM_DEFAULTS | read | given
-
-
-_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".gz")
 _EXAMPLES = {"fabric": "{gpus: 64}", "workload": "{step: [{op: all_reduce, size: 8MB}]}"}
 
 
@@ -254,7 +233,7 @@ def _has_section(data: dict[str, Any], name: str, problems: Problems) -> bool:
 
 
 def _read_network(
-    data: dict[str, Any], cabling: Path | None, usual_node: int | None, problems: Problems
+    data: dict[str, Any], file: WiringFile | None, usual_node: int | None, problems: Problems
 ) -> tuple[Fabric | None, TransportSettings | None]:
     """Reads the network. The fabric is None unless names can be checked against its shape."""
     fabric = None
@@ -263,12 +242,10 @@ def _read_network(
     transport = TRANSPORTS.read(data.get("transport"), ("transport",), problems)
     if fabric is None or _shape_in_doubt(data["fabric"], problems):
         return None, None
-    if cabling and isinstance(fabric, CabledFabric):
-        fabric = fabric.with_table(cabling, usual_node, problems)
-    elif cabling:
-        problems.add(("fabric", "kind"), f"cannot go with file: {cabling.name} gives the shape")
-        return None, None
-    fabric = fabric.resolve(problems, usual_node) if fabric else None
+    if file:
+        fabric = wired(fabric, file, usual_node, problems)
+    else:
+        fabric = fabric.resolve(problems, usual_node)
     if fabric is None or _shape_in_doubt(data["fabric"], problems):
         return None, None
     if transport is not None and not problems.under("transport", "mtu"):

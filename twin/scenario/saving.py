@@ -51,8 +51,10 @@ def text_in(scenario: Scenario, destination: Path) -> str:
     if (plugin := scenario.transport.plugin) and plugin.source is not None:
         with replacing(plugin.copy_in(destination)) as draft:
             draft.write_bytes(plugin.source)
+    of_file = scenario.fabric.wiring.names if scenario.fabric.wiring else {}
+    names = {name: own for name, own in scenario.names.items() if own != of_file.get(name)}
     sections = {
-        "names": {name: TARGETS.write(targets) for name, targets in scenario.names.items()},
+        "names": {name: TARGETS.write(targets) for name, targets in names.items()},
         "fabric": _fabric(scenario.fabric, destination),
         "transport": entries_of(scenario.transport),
         "clustermapper": entries_of(scenario.clustermapper) if scenario.clustermapper else None,
@@ -69,9 +71,9 @@ def text_in(scenario: Scenario, destination: Path) -> str:
 
 
 def _fabric(fabric: Fabric, folder: Path) -> dict[str, Any]:
-    if fabric.cabling is None:
+    if fabric.wiring is None:
         return entries_of(fabric)
-    name, content = fabric.cabling.name, fabric.cabling.content
+    name, content = fabric.wiring.name, fabric.wiring.content
     copy = _copy(name, content, f".cables{Path(name).suffix}", folder)
     return {"file": copy} | entries_of(fabric)
 

@@ -112,6 +112,12 @@ class Scenario(TopLevelKeys):
         return OwnNames(self.names, self.fabric.topology)
 
     @property
+    def wired_names(self) -> OwnNames:
+        """The names of the fabric's file alone, which say what a name of the user's stands for."""
+        wiring = self.fabric.wiring
+        return OwnNames(wiring.names if wiring else {}, self.fabric.topology)
+
+    @property
     def base_rtt_ps(self) -> int:
         """The unloaded round trip of the longest path."""
         return self.fabric.base_rtt_ps(self.transport.mtu_bytes)

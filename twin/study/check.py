@@ -24,6 +24,7 @@ from twin.telemetry.wording import (
     describe_fabric,
     describe_model,
     describe_throughput,
+    describe_wiring,
     format_seconds,
 )
 from twin.units import seconds
@@ -37,13 +38,14 @@ def facts(scenario: Scenario, bought: Bought, prices: Prices) -> dict[str, Any]:
     return {
         "name": scenario.name,
         "kind": fabric.kind,
-        "gpus": fabric.gpus,
+        "gpus": fabric.installed_gpus,
         "gpus_per_node": fabric.gpus_per_node,
         "gpus_per_host": fabric.gpus_per_host,
         "job_gpus": job_gpus(scenario),
         "planes": fabric.planes,
         "switches": topology.switches,
-        "links": topology.links,
+        "links": fabric.installed_links,
+        **_wiring_facts(scenario),
         "oversubscription": topology.oversubscription,
         "average_path_links": topology.average_path_links,
         "longest_path_links": topology.longest_path_links,
@@ -75,7 +77,8 @@ def describe(scenario: Scenario, bought: Bought, prices: Prices) -> str:
             f"{scenario.name} is valid.",
             f"Fabric:    {describe_fabric(scenario)}, "
             f"{counted(topology.switches, 'switch', 'switches')}, "
-            f"{counted(topology.links, 'link')}",
+            f"{counted(scenario.fabric.installed_links, 'link')}",
+            *(f"           {note}" for note in describe_wiring(scenario)),
             f"Paths:     {topology.oversubscription:.3g}:1 oversubscription, "
             f"{topology.average_path_links:.3g} links on average and "
             f"{topology.longest_path_links} at most",
@@ -97,6 +100,15 @@ def describe(scenario: Scenario, bought: Bought, prices: Prices) -> str:
             *([f"It would not fit this machine: {shortfall}."] if shortfall else []),
         ]
     )
+
+
+def _wiring_facts(scenario: Scenario) -> dict[str, Any]:
+    fabric = scenario.fabric
+    if fabric.wiring is None:
+        return {}
+    notes = [{"heading": n.heading, "what": n.words, "names": n.names} for n in fabric.wiring.notes]
+    hosts = fabric.installed_gpus // fabric.gpus_per_host
+    return {"hosts": hosts, "wiring": {"format": fabric.wiring.format, "notes": notes}}
 
 
 def _hardware_facts(hardware: Bill) -> dict[str, Any]:
@@ -143,8 +155,8 @@ def _describe_hosts(scenario: Scenario) -> Iterator[str]:
     t0s = len(np.unique(topology.leaf_of(np.arange(size))))
     if fabric.system or used or t0s > 1 or topology.hosts > topology.nodes:
         yield (
-            f"Hosts:     {topology.hosts:,} in {counted(topology.nodes, 'node')}, each with "
-            f"{counted(size, 'GPU')} on {counted(t0s, 'T0')} of a plane"
+            f"Hosts:     {fabric.installed_gpus // size:,} in {counted(topology.nodes, 'node')}, "
+            f"each with {counted(size, 'GPU')} on {counted(t0s, 'T0')} of a plane"
         )
     if used:
         spares = counted((fabric.gpus_per_node - used) // size, "spare host")

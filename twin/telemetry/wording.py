@@ -84,7 +84,12 @@ def distinct(
 
 
 def describe_fabric(scenario: Scenario) -> str:
-    return f"{counted(scenario.fabric.gpus, 'GPU')} {scenario.fabric.topology.describe()}"
+    return f"{counted(scenario.fabric.installed_gpus, 'GPU')} {scenario.fabric.topology.describe()}"
+
+
+def describe_wiring(scenario: Scenario) -> list[str]:
+    """What was left out of the fabric's file, and what was missing in it."""
+    return list(map(str, scenario.fabric.wiring.notes)) if scenario.fabric.wiring else []
 
 
 def describe_goodput(summary: Summary) -> str:

@@ -12,6 +12,9 @@ from twin.topology.distances import between_leaves
 from twin.topology.graph import Graph, Numbers, plugged
 from twin.topology.interface import Labels, Topology
 
+NO_PORT = "missing-"
+"""Starts the name of a port whose cable the file does not have."""
+
 
 class End(NamedTuple):
     device: str
@@ -71,6 +74,18 @@ class Cabled(Topology):
     def slowest_rate_bps(self) -> int:
         return int(self.rates_bps(np.arange(self.ports)).min())
 
+    @property
+    def oversubscription(self) -> float:
+        """Counts only the cables that are there."""
+        graph = self.graph
+        is_there = np.array([not name.startswith(NO_PORT) for name in self.labels.ports])
+        ports = np.flatnonzero(is_there & (graph.switch_of >= 0))
+        down_bps, up_bps = (
+            np.bincount(graph.switch_of[own], self.rates_bps(own), self.switches)
+            for own in (ports[(graph.peers[ports] < self.nic_ports) == down] for down in (1, 0))
+        )
+        return float((down_bps[up_bps > 0] / up_bps[up_bps > 0]).max()) if up_bps.any() else 1.0
+
     def fastest_rate_bps(self, tier: int) -> int:
         return max(self.tier(tier).rate_bps, int(self.rates_bps(np.arange(self.ports)).max()))
 
@@ -106,7 +121,7 @@ def by_device(cables: Iterable[Cable]) -> Devices:
     }
 
 
-def _spread(starts: Iterable[str], switches: Devices) -> dict[str, int]:
+def spread(starts: Iterable[str], switches: Devices) -> dict[str, int]:
     """The switches that can be reached from `starts`, each with its distance."""
     found = dict.fromkeys(starts, 0)
     waiting = list(found)
@@ -125,42 +140,25 @@ def _islands(edge: list[Cable], planes: int, switches: Devices) -> dict[str, int
     for port, cable in enumerate(edge):
         leaf, first = cable.far.device.lower(), edge[port % planes]
         if port < planes and leaf not in islands:
-            islands |= dict.fromkeys(_spread([leaf], switches), len(set(islands.values())))
+            islands |= dict.fromkeys(spread([leaf], switches), len(set(islands.values())))
         if islands.get(leaf) != islands[first.far.device.lower()]:
             raise ValueError(
                 f"no switches join {' port '.join(cable.near)} to {' port '.join(first.near)}, "
                 "and the same port of every NIC must reach the others'"
             )
-    if stray := [cables[0].near.device for name, cables in switches.items() if name not in islands]:
-        raise ValueError(f"no cables lead from {stray[0]} to any host")
     return islands
-
-
-def _edge(hosts: Devices, switches: Devices) -> list[Cable]:
-    edge = [cable for cables in hosts.values() for cable in cables]
-    for near, far, _ in edge:
-        if far.device.lower() not in switches:
-            raise ValueError(
-                f"{near.device} is cabled to {far.device}, and both are taken for hosts; "
-                "name the hosts in fabric.hosts"
-            )
-    first, *others = hosts.values()
-    for cables in others:
-        if len(cables) != len(first):
-            raise ValueError(
-                f"{cables[0].near.device} has {len(cables)} cables and {first[0].near.device} has "
-                f"{len(first)}; list every host in full, and give a dead link a `down` fault"
-            )
-    return edge
 
 
 def cabling_of(
     name: str, content: bytes, hosts: Devices, switches: Devices, planes: int
 ) -> Cabling:
-    """Each `planes` ports of a host make a NIC. Raises ValueError for what cannot be simulated."""
-    edge = _edge(hosts, switches)
+    """Hosts have equally many cables, all to switches, and each `planes` of them make a NIC.
+
+    Raises ValueError for what cannot be simulated.
+    """
+    edge = [cable for cables in hosts.values() for cable in cables]
     islands = _islands(edge, planes, switches)
-    tiers = _spread((cable.far.device.lower() for cable in edge), switches)
+    tiers = spread((cable.far.device.lower() for cable in edge), switches)
     names = sorted(switches, key=lambda name: (islands[name], tiers[name]))
     numbers = {name: number for number, name in enumerate(names)}
 

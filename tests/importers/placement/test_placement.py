@@ -2,7 +2,7 @@ import pytest
 
 from tests.importers.desk import BASE, outage
 from twin.scenario import load
-from twin.scenario.fabric.cabling_table import read_cables
+from twin.scenario.wiring.formats.kinds import read_wiring
 
 PATTERNS = """\
 "oob-*": ignore
@@ -121,7 +121,7 @@ def test_a_map_and_a_fabric_read_the_same_table(desk, header):
     table = desk.file("m.csv", f"{header}\nleaf1,swp40,spine3,swp1\nleaf1,swp41,-,-\n")
     faults = desk.log(outage(5, 9, "leaf1", "swp40"), "--map", table, "--strict")
     assert faults == [("down", "leaf1:swp40 to spine3:swp1", 5, 4)]
-    (cable,) = read_cables(table)
+    (cable,) = read_wiring(table).content.cables()
     assert (*cable.near, *cable.far) == ("leaf1", "swp40", "spine3", "swp1")
 
 

@@ -16,8 +16,8 @@ _MOST_NAMED = 16
 def verdict(found: Sequence[Blocked | Full], scenario: Scenario, now_ps: int) -> Event | None:
     if not (ring := ring_of(found)):
         return None
-    topology = scenario.fabric.topology
-    ports = [topology.port_name(each.port) for each in ring]
+    own = scenario.own_names
+    ports = [own.port(each.port) for each in ring]
     shown = ports if len(ports) <= _MOST_NAMED else [*ports[:_MOST_NAMED], "..."]
     kind = "credit" if scenario.transport.has_link_credits else "PFC"
     since_ps = max(each.since_ps for each in ring)

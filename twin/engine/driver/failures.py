@@ -23,8 +23,9 @@ CAUSES = {
 
 def qp_failure(failure: QpFailure, scenario: Scenario, faults: FaultFeed) -> Event:
     cause, words = CAUSES[failure.cause]
+    source, destination = map(scenario.own_names.rank, (failure.rank, failure.peer))
     message = (
-        f"The QP from rank {failure.rank} to rank {failure.peer} failed at "
+        f"The QP from {source} to {destination} failed at "
         f"{format_time(failure.time_ps)}: {words.format(retries=failure.retries)}. "
         + faults.in_force(failure.rank, failure.peer)
     )

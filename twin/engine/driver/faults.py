@@ -82,7 +82,10 @@ class FaultFeed:
         in_effect = self._in_effect.values()
         if not (replacement := self._spares.plan(in_effect, gpus, now_ps)).stranded:
             return None
-        return Shortage(none_left(replacement), self._spares.ready_ps(in_effect, gpus, now_ps))
+        return Shortage(
+            none_left(replacement, self._scenario.own_names),
+            self._spares.ready_ps(in_effect, gpus, now_ps),
+        )
 
     def may_mend(self, gpus: Numbers, since_ps: int, now_ps: int) -> bool:
         """Whether a fault that was in force after that time has ended, or will."""

@@ -277,7 +277,8 @@ class Driver:
         spares, replacement = self._faults.bring_spares(self._program.ranks(0), now_ps)
         if spares:
             self.group.call(EngineShard.forget_faults, now_ps)
-        self._events.append(self._restarts.restart(now_ps, first_step, spares, replacement))
+        own = self._scenario.own_names
+        self._events.append(self._restarts.restart(now_ps, first_step, spares, replacement, own))
         self._collector.restart(now_ps)
         self.group.call(
             EngineShard.launch, 0, first_step, self._restarts.last_step(first_step), now_ps

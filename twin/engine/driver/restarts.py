@@ -7,6 +7,7 @@ from twin.engine.driver.spares import Replacement, Shortage, none_left, some_of
 from twin.engine.results import Event, Step
 from twin.jit import NEVER
 from twin.scenario import Workload, format_time
+from twin.scenario.targets.own_names import OwnNames
 from twin.units import MAX_TIME_PS
 
 MOST_FUTILE = 3
@@ -105,7 +106,12 @@ class Restarts:
         return NEVER if self._steps is None else first_step + self._steps - self._saved_steps - 1
 
     def restart(
-        self, now_ps: int, first_step: int, spares: list[str], replacement: Replacement
+        self,
+        now_ps: int,
+        first_step: int,
+        spares: list[str],
+        replacement: Replacement,
+        own: OwnNames,
     ) -> Event:
         self._count += 1
         self._since_checkpoint += 1
@@ -119,8 +125,9 @@ class Restarts:
         if spares:
             message += f", with spares for {some_of(spares)}"
         elif replacement.stranded:
-            message += f", though {none_left(replacement)}"
+            message += f", though {none_left(replacement, own)}"
         if moves := [pair for pair in replacement.spares.items() if pair[1] is not None]:
-            message += ": " + some_of([f"host{new} replaces host{old}" for old, new in moves])
+            names = [[own.of(f"host{host}") for host in pair] for pair in moves]
+            message += ": " + some_of([f"{new} replaces {old}" for old, new in names])
             details["hosts"] = [[*pair] for pair in moves]
         return Event(now_ps, "restart", message, details)

@@ -15,6 +15,7 @@ from twin.engine.driver.seating import Seating
 from twin.faults.timeline import Transition, TransitionKey
 from twin.jit import NEVER
 from twin.scenario import Scenario
+from twin.scenario.targets.own_names import OwnNames
 from workloads.program import Numbers
 
 Mask = NDArray[np.bool_]
@@ -90,6 +91,8 @@ class Spares:
         is_own, *others = (self._hosts_of(job.gpus(fabric)) for job in self.scenario.jobs)
         is_others = np.any([np.zeros_like(is_own), *others], axis=0)
         is_free = ~(is_own | is_others | is_unfit)
+        if wiring := fabric.wiring:
+            is_free &= ~self._hosts_of(np.array(wiring.vacant_gpus, np.int64))
         is_idle = ~(is_own | is_others)[hosts].any(axis=1)
         for span in map(self._hosts, changes):  # A spare must pass its health check.
             if span.stop - span.start == 1:
@@ -151,6 +154,6 @@ def some_of(names: list[str]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + more
 
 
-def none_left(replacement: Replacement) -> str:
-    hosts = some_of([f"host{host}" for host in replacement.stranded])
+def none_left(replacement: Replacement, own: OwnNames) -> str:
+    hosts = some_of([own.of(f"host{host}") for host in replacement.stranded])
     return f"too few spares are left for {hosts}, in the same node or in an idle one"

@@ -1,18 +1,24 @@
 """The files of `--map`: cabling tables, and names or patterns such as `leaf{n}: p0-t0-{n-1}`."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from twin.errors import ScenarioError
 from twin.io.cabling import cable_rows, find_cabling
 from twin.io.device_names import PortId, device_name, outside_fabric, port_name
-from twin.io.files import InputFile
+from twin.io.files import InputFile, Source
 from twin.io.hostlists import expand_hostlist, is_hostlist, split_list
-from twin.io.tables import InputTable, find_columns, find_table
+from twin.io.tables import find_columns, find_table
 from twin.scenario.document import Parser
-from twin.scenario.targets.patterns import Pattern, is_pattern, split_name
+from twin.scenario.targets.patterns import HOST_SUFFIX, Pattern, is_pattern, split_name
 from twin.scenario.targets.resolver import Names, Resolver
+from twin.scenario.wiring.formats.kinds import KNOWN_FORMATS, Content, read_wiring
+from twin.scenario.wiring.formats.slurm import SlurmTopology
+from twin.scenario.wiring.hosts import NoHosts, hosts_and_switches
+from twin.scenario.wiring.layout import names_on
 from twin.topology.interface import Topology
 
 BETWEEN_ENDS = " to "
@@ -38,6 +44,9 @@ class NameMap:
     entries: dict[PortId, MapEntry] = field(default_factory=dict)
     patterns: list[Pattern] = field(default_factory=list)
     cables: list[MappedCable] = field(default_factory=list)
+    lasting: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The names and patterns that stand for elements, which the new scenario keeps."""
+    _slurms: list[SlurmTopology] = field(default_factory=list)
 
     def find(self, spellings: Iterable[str], port: str = "") -> MapEntry | None:
         """A name in full comes before any pattern, and patterns come in their order."""
@@ -54,51 +63,84 @@ class NameMap:
                     raise ScenarioError(f"{pattern.origin}: {name}: {refusal}") from None
         return None
 
-    def read(self, file: InputFile) -> None:
-        known = len(self.entries), len(self.patterns), len(self.cables)
-        if table := find_cabling(file):
-            self._read_cabling(file, table)
-        elif table := find_table(file, lambda cells: len(find_columns(cells, _NAMES)) == 2):
+    def read(self, path: Path) -> None:
+        known = len(self.entries), len(self.patterns), len(self.cables), len(self._slurms)
+        file = None if path.is_dir() else InputFile(path)
+        if file and (table := find_cabling(file)):
+            rows = list(cable_rows(file, table))  # Here one of a cable's ports may be unknown.
+            self._add_cables([row[:5] for row in rows], path)
+        elif wiring := read_wiring(path):
+            self._add_wiring(wiring.content, path)
+        elif file and (table := find_table(file, lambda row: len(find_columns(row, _NAMES)) == 2)):
             name, target = find_columns(table.header, _NAMES).values()
             for line, cells in table.rows:
                 self._add(cells[name], _targets_in(cells[target]), file, line)
-        else:
+        elif file:
             self._read_yaml(file)
-        if known == (len(self.entries), len(self.patterns), len(self.cables)):
-            raise file.refusal("adds no name and no cable of the fabric")
+        if known == (len(self.entries), len(self.patterns), len(self.cables), len(self._slurms)):
+            raise Source(path).refusal("adds no name and no cable of the fabric")
 
-    def adopt(self, names: Names, topology: Topology | None = None) -> None:
+    def adopt(self, names: Names, topology: Topology) -> None:
         """The names of a scenario, such as those of an earlier import, hold too."""
+        for slurm in self._slurms:
+            self._add_slurm(slurm, topology)
         resolver = Resolver(names, topology)
         for name, targets in names.items():
-            bare = name.removesuffix(" (host)")
+            bare = name.removesuffix(HOST_SUFFIX)
             if is_pattern(name):
                 self.patterns.append(Pattern(bare, targets))
                 continue
             for end in bare.split(BETWEEN_ENDS):
                 self.entries.setdefault(split_name(end), MapEntry(resolver.expand(name), "names"))
 
-    def _read_cabling(self, file: InputFile, table: InputTable) -> None:
-        for row in cable_rows(file, table):
-            near = PortId(device_name(row.device), port_name(row.port))
-            far = PortId(device_name(row.peer_device), port_name(row.peer_port))
+    def _add_cables(self, rows: Iterable[tuple[int, str, str, str, str]], path: Path) -> None:
+        for line, device, port, peer, peer_port in rows:
+            near = PortId(device_name(device), port_name(port))
+            far = PortId(device_name(peer), port_name(peer_port))
             if not outside_fabric(*near) and not outside_fabric(*far):
-                self.cables.append(MappedCable(near, far, f"{file.path}:{row.line}"))
+                self.cables.append(MappedCable(near, far, f"{path}:{line}" if line else str(path)))
+
+    def _add_wiring(self, content: Content, path: Path) -> None:
+        """What `fabric.file` would leave out is ignored."""
+        if isinstance(content, SlurmTopology):
+            self._slurms.append(content)
+            return
+        devices = {end.device.lower() for cable in content.cables() for end in cable[:2]}
+        try:
+            hosts, switches = hosts_and_switches(content)
+        except NoHosts:
+            self._add_cables(((0, *near, *far) for near, far, _ in content.cables()), path)
+            return
+        except ValueError as refusal:
+            raise content.file.refusal(str(refusal)) from None
+        for device in devices - hosts.keys() - switches.keys():
+            self.entries.setdefault(split_name(device), MapEntry(["ignore"], str(path)))
+        cables = (cable for own in switches.values() for cable in own)
+        self._add_cables(((0, *near, *far) for near, far, _ in cables), path)
+
+    def _add_slurm(self, slurm: SlurmTopology, topology: Topology) -> None:
+        try:
+            names = names_on(slurm, topology)
+        except ValueError as refusal:
+            raise slurm.file.refusal(f"does not fit the fabric of --into: {refusal}") from None
+        for name, targets in names.items():
+            if name not in slurm.blocks:
+                self.entries.setdefault(
+                    split_name(name), MapEntry([*targets], str(slurm.file.path))
+                )
+            self.lasting.setdefault(name, targets)
 
     def _read_yaml(self, file: InputFile) -> None:
-        forms = (
-            "a map is either a table with the header device,port,peer_device,peer_port, "
-            'or lines like "leaf{n}": p0-t0-{n-1}'
-        )
+        forms = f'a map is lines like "leaf{{n}}": p0-t0-{{n-1}}, or {KNOWN_FORMATS}'
         if file.is_workbook or file.size_bytes > _MOST_YAML_BYTES:
-            raise file.refusal(f"has no such header, and is no short list of names; {forms}")
+            raise file.refusal(f"is of an unknown format, or too long a list of names; {forms}")
         parser = Parser(str(file.path), numbered=True)
         try:
             content = parser.parse("".join(file.lines()))
         except ScenarioError as refusal:
             raise ScenarioError(f"{refusal}; {forms}") from None
         if not isinstance(content, dict):
-            raise file.refusal(f"is not a map; {forms}")
+            raise file.refusal(f"is of an unknown format; {forms}")
         for key, message in parser.duplicates:
             raise file.refusal(f"{key[-1]} {message}", parser.lines[key])
         for name, value in content.items():
@@ -112,6 +154,8 @@ class NameMap:
                 raise ValueError("needs a name and a target, as in leaf01: p0-t0-0")
             for each, own in _paired(name, targets):
                 pattern = Pattern(each, own, origin)
+                if not _is_role(own[0]) and (is_pattern(each) or "*" not in each):
+                    self.lasting.setdefault(each, tuple(own))
                 if "*" in each or "{" in each:
                     self.patterns.append(pattern)
                     continue
@@ -122,6 +166,10 @@ class NameMap:
             raise file.refusal(f"{name}: {refusal}", line) from None
 
 
+def _is_role(target: str) -> bool:
+    return re.fullmatch("(?i)[a-z]+|t[0-9]", target) is not None
+
+
 def _targets_in(cell: str) -> list[str]:
     return [word for item in split_list(cell) for word in item.split()]
 
@@ -130,7 +178,7 @@ def _paired(name: str, targets: list[str]) -> list[tuple[str, list[str]]]:
     """A hostlist of names goes with as many targets, in order, or with a role or a formula."""
     items = [item for each in targets for item in expand_hostlist(each)]
     names = expand_hostlist(name) if is_hostlist(name) else [name]
-    if len(names) == 1 or "{" in name or items[0].isalpha() or items[0] in ("t0", "t1", "t2", "t3"):
+    if len(names) == 1 or "{" in name or _is_role(items[0]):
         return [(each, items) for each in names]
     if len(names) != len(items):
         raise ValueError(f"has {len(names):,} names, and so needs as many targets")

@@ -1,44 +1,47 @@
-"""The settings of a fabric that a cabling table gives."""
+"""The settings of a fabric whose cables a file lists."""
 
-from fnmatch import fnmatchcase
-from pathlib import Path
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 
-from twin.errors import ScenarioError
-from twin.io.text import read_bytes
-from twin.scenario.fabric.cabling_table import read_cables
 from twin.scenario.fabric.graph import DetouringFabric
 from twin.scenario.fabric.section import MOST_PLANES, node_size
 from twin.scenario.fabric.systems import SYSTEMS
 from twin.scenario.notation import text
 from twin.scenario.problems import Problems
-from twin.topology.cabled import Cabled, Cabling, Devices, by_device, cabling_of
+from twin.scenario.wiring.formats.kinds import WiringFile
+from twin.scenario.wiring.gaps import Gaps
+from twin.scenario.wiring.hosts import Devices, hosts_and_switches
+from twin.scenario.wiring.listing import Listing
+from twin.scenario.wiring.notes import Notes
+from twin.scenario.wiring.record import Wiring
+from twin.topology.cabled import Cabled, Cabling, End, cabling_of
 from twin.units import format_rate
 from workloads.training.gpus import SERVER_GPUS
 
-_HOSTS = "nic*|gpu*|host*|node*|server*|dgx*|hgx*"
-
 
 class CabledFabric(DetouringFabric):
-    """Whatever the cabling table in `file` gives. Such a file implies this kind."""
+    """Whatever cables `file` lists. Such a file implies this kind."""
 
     kind: Literal["cabled"] = "cabled"
     hosts: Annotated[str | None, text()] = None
-    """Which devices of a cabling table are hosts, such as `dgx-*`, or several with `|` between. By
-    default names that start with nic, gpu, host, node, server, dgx or hgx."""
+    """Which devices of the file are GPU hosts: a pattern such as `dgx-*` or a hostlist, or several
+    with `|` between. By default they are told by their names and their ports."""
+    ignore: Annotated[str | None, text()] = None
+    """Devices or ports of the file that are no part of the fabric, written like `hosts`, as in
+    `fe-leaf*|*:ens1*`."""
 
     def _topology(self, **common: Any) -> Cabled:
-        assert self.cabling
-        name, detours = self.cabling.name, self.detours or 0
-        return Cabled(**common, cabling=self.cabling, file_name=name, detours=detours)
+        assert self.wiring and self.wiring.cabling
+        cabling, name, detours = self.wiring.cabling, self.wiring.name, self.detours or 0
+        return Cabled(**common, cabling=cabling, file_name=name, detours=detours)
 
     def _counted(self, problems: Problems) -> Self:
-        if self.cabling is None:
-            problems.add(
-                ("fabric", "file"), "is missing. A cabled fabric is read from a .csv table."
-            )
+        if self.wiring is None:
+            message = "is missing. A cabled fabric is read from a file of cables, such as a .csv."
+            problems.add(("fabric", "file"), message)
         return self
 
     def _sized(self, problems: Problems) -> Self:
@@ -49,39 +52,47 @@ class CabledFabric(DetouringFabric):
             problems.add(("fabric", "detours"), message)
         return self
 
-    def with_table(self, path: Path, usual_node: int | None, problems: Problems) -> Self | None:
-        """Reads the cabling table.
+    def with_cables(
+        self, file: WiringFile, listing: Listing, usual_node: int | None, problems: Problems
+    ) -> Self:
+        """Raises ValueError.
 
-        Where the job has a GPU, a host is a usual server if its wiring allows. The table shows no
+        Where the job has a GPU, a host is a usual server if its wiring allows. The file shows no
         NVLink between hosts, so hosts of one GPU, and the trays of a rack, make usual nodes.
         """
-        if usual_node is None or self.given("gpus_per_node") or self._host_size:
-            return self._read(path, problems)
-        fabric, doubts = self, Problems()
-        servers = self.with_defaults(gpus_per_node=usual_node)._read(path, doubts)
-        if servers and not doubts.count:
-            fabric = self.with_defaults(planes=servers.planes)
-        read = fabric._read(path, problems)
-        if read is None or (read.gpus_per_node > 1 and usual_node == SERVER_GPUS):
-            return read
-        return read.model_copy(update={"gpus_per_node": node_size(usual_node, read.gpus)})
-
-    def _read(self, path: Path, problems: Problems) -> Self | None:
-        try:
-            cabling = _cabling(self, path)
-            read = _settings(cabling)
-        except ValueError as refusal:
-            is_placed = isinstance(refusal, ScenarioError)
-            problems.add(("fabric", "file"), str(refusal) if is_placed else f"{path}: {refusal}")
-            return None
+        gaps, notes = Gaps(*hosts_and_switches(listing, self.hosts, self.ignore)), listing.notes
+        _refuse_direct_cables(gaps.hosts)
+        missing = gaps.fill_host_ports()
+        trunks = gaps.fill_trunks() if listing.is_discovered else []
+        is_open = not (self.given("gpus_per_node") or self._host_size)
+        usual_node = usual_node if is_open else None
+        planes = self._planes(gaps.hosts, listing.nic_ports, usual_node)
+        fabric, per_host = self, len(next(iter(gaps.hosts.values()))) // planes
+        if usual_node and usual_node > SERVER_GPUS and listing.nic_ports and per_host > 1:
+            trays = min(usual_node // per_host, len(gaps.hosts))
+            fabric = self.with_defaults(gpus_per_host=per_host, gpus_per_node=trays * per_host)
+        installed, vacant = len(gaps.hosts) * per_host, fabric._fill_racks(gaps, per_host, notes)
+        cabling = cabling_of(file.name, file.saved, gaps.hosts, gaps.switches, planes)
+        read, slow = _settings(cabling)
         for name, value in read.items():
-            if self.given(name) and getattr(self, name) != value:
-                shown = format_rate(value) if name.endswith("_bps") else value
-                message = f"is {shown} in {path.name}; leave it out, or change the table"
+            allowed = (value, installed) if name == "gpus" else (value,)
+            if self.given(name) and getattr(self, name) not in allowed:
+                shown = format_rate(value) if name.endswith("_bps") else allowed[-1]
+                message = f"is {shown} in {file.name}; leave it out, or change the table"
                 problems.add(self.key_of(name), message)
-        if not self._host_size:
-            read["gpus_per_node"] = cabling.graph.gpus // len(cabling.labels.hosts)
-        return self.with_defaults(**read, cabling=cabling)
+        cut_off = _cut_off(gaps.hosts, missing, planes)
+        faults = _faults(missing, trunks, slow, notes)
+        if cut_off:
+            notes.add("Idle", "host|hosts with a NIC cut off, unless `nodes` names them", *cut_off)
+        unfit = _gpus_of(vacant, cabling), _gpus_of(cut_off, cabling)
+        wiring = Wiring(
+            file.name, file.saved, file.format, notes.all(), cabling, {}, faults, *unfit
+        )
+        if not fabric._host_size:
+            is_server = usual_node is None or (per_host > 1 and usual_node == SERVER_GPUS)
+            size = per_host if is_server else node_size(usual_node or 1, read["gpus"])
+            fabric = fabric.with_defaults(gpus_per_node=size)
+        return fabric.model_copy(update={**read, "wiring": wiring})
 
     @property
     def _host_size(self) -> int | None:
@@ -90,64 +101,94 @@ class CabledFabric(DetouringFabric):
             return self.gpus_per_host
         return SYSTEMS[self.system].gpus_per_host if self.system else None
 
-
-def _cabling(fabric: CabledFabric, path: Path) -> Cabling:
-    devices = by_device(read_cables(path))
-    patterns = [each.strip() for each in (fabric.hosts or _HOSTS).lower().split("|")]
-    hosts = {n: cables for n, cables in devices.items() if any(fnmatchcase(n, p) for p in patterns)}
-    if not hosts:
-        fewest = min(devices.values(), key=len)[0].near.device
-        raise ValueError(
-            f"no device is named like a host, {fabric.hosts or _HOSTS}; say which are with "
-            f"fabric.hosts, as in `hosts: {fewest.rstrip('0123456789')}*`"
-        )
-    switches = {name: cables for name, cables in devices.items() if name not in hosts}
-    if fabric.hosts is None:
-        _refuse_unnamed_hosts(hosts, switches)
-    return cabling_of(path.name, read_bytes(path), hosts, switches, _planes(fabric, hosts))
-
-
-def _refuse_unnamed_hosts(hosts: Devices, switches: Devices) -> None:
-    """Refuses a host that was taken for a switch: it would cost a GPU, and forward packets."""
-    host = next(iter(hosts.values()))
-    for cables in switches.values():
-        is_alike = [cable.near.port for cable in cables] == [cable.near.port for cable in host]
-        if is_alike and not any(cable.far.device.lower() in hosts for cable in cables):
+    def _planes(self, hosts: Devices, nic_ports: int | None, usual_node: int | None) -> int:
+        """The ports of each NIC. A host has one if it is named as a NIC or has too few ports."""
+        name, cables = next(iter(hosts.items()))
+        ports, device = len(cables), cables[0].near.device
+        gpus = self._host_size or usual_node or self.gpus_per_node
+        is_server = not name.startswith("nic") and ports % gpus == 0
+        planes = ports // gpus if is_server else ports
+        if self.given("planes"):
+            planes = self.planes
+        elif nic_ports and not (is_server and (self._host_size or self.given("gpus_per_node"))):
+            planes = nic_ports
+        is_uneven = ports > 1 and not name.startswith("nic") and not is_server
+        if self._host_size and is_uneven and not self.given("planes"):
             raise ValueError(
-                f"{cables[0].near.device} has the ports of the host {host[0].near.device}, but is "
-                "not named like one; say which devices are hosts with fabric.hosts"
+                f"{device} has {ports} ports for {gpus} GPUs, and each GPU needs a NIC of its own; "
+                "correct fabric.system or gpus_per_host, or leave out the ports of other networks "
+                "with fabric.ignore"
+            )
+        if ports % planes or planes > MOST_PLANES:
+            raise ValueError(
+                f"the {ports} ports of {device} do not make NICs of {planes}; "
+                f"give the ports of one NIC, {MOST_PLANES} at most, as fabric.planes"
+            )
+        return planes
+
+    def _fill_racks(self, gaps: Gaps, per_host: int, notes: Notes) -> list[str]:
+        usual = SYSTEMS[self.system].gpus_per_node if self.system else per_host
+        node = self.gpus_per_node if self.given("gpus_per_node") else usual
+        if self._host_size != per_host or node == per_host or node % per_host:
+            return []
+        vacant, rule = gaps.fill_racks(node // per_host)
+        if rule:
+            notes.add("Assumed", f"an NVLink domain has up to {node // per_host} hosts {rule}")
+        if vacant:
+            notes.add("Vacant", "place|places for hosts in NVLink domains", *vacant)
+        return vacant
+
+
+def _refuse_direct_cables(hosts: Devices) -> None:
+    for near, far, _ in (cable for cables in hosts.values() for cable in cables):
+        if far.device.lower() in hosts:
+            raise ValueError(
+                f"{near.device} is cabled to {far.device}, and both are taken for hosts; "
+                "name the hosts in fabric.hosts"
             )
 
 
-def _planes(fabric: CabledFabric, hosts: Devices) -> int:
-    """The ports of each NIC. A host has one NIC if it is named as a NIC or has too few ports."""
-    name, cables = next(iter(hosts.items()))
-    gpus = fabric._host_size or fabric.gpus_per_node
-    is_server = not name.startswith("nic") and len(cables) % gpus == 0
-    planes = len(cables) // gpus if is_server else len(cables)
-    planes = fabric.planes if fabric.given("planes") else planes
-    if len(cables) % planes or planes > MOST_PLANES:
-        raise ValueError(
-            f"the {len(cables)} ports of {cables[0].near.device} do not make NICs of {planes}; "
-            f"give the ports of one NIC, {MOST_PLANES} at most, as fabric.planes"
-        )
-    return planes
+def _cut_off(hosts: Devices, missing: list[End], planes: int) -> list[str]:
+    """The hosts in which some NIC has no cable at all."""
+    lost = Counter(
+        (end.device, [cable.near for cable in hosts[end.device.lower()]].index(end) // planes)
+        for end in missing
+    )
+    return list({host: None for (host, _), ports in lost.items() if ports == planes})
 
 
-def _settings(cabling: Cabling) -> dict[str, int]:
-    graph = cabling.graph
+def _gpus_of(hosts: Iterable[str], cabling: Cabling) -> tuple[int, ...]:
+    size, numbers = cabling.graph.gpus // len(cabling.labels.hosts), cabling.labels.numbers
+    return tuple(numbers[host.lower()] * size + gpu for host in hosts for gpu in range(size))
+
+
+def _faults(
+    missing: list[End], trunks: list[str], slow: dict[float, list[str]], notes: Notes
+) -> tuple[dict[str, object], ...]:
+    faults: list[dict[str, object]] = []
+    of_hosts = [":".join(end) for end in missing]
+    for names, what in ((of_hosts, "of hosts"), (trunks, "between switches")):
+        if names:
+            notes.add("Missing", f"cable|cables {what}, down from before the run", *names)
+            faults.append({"kind": "down", "target": names})
+    for factor, names in slow.items():
+        notes.add("Slow", f"link|links of hosts, at {factor:.0%} from before the run", *names)
+        faults.append({"kind": "slow", "target": names, "factor": factor})
+    return tuple(faults)
+
+
+def _settings(cabling: Cabling) -> tuple[dict[str, int], dict[float, list[str]]]:
+    """Also gives every NIC's link the fastest one's rate, and returns the slower by their share."""
+    graph, rates_bps, slow = cabling.graph, cabling.rates_bps, defaultdict(list)
     settings = {"gpus": graph.gpus, "planes": graph.planes}
-    at_nics, at_switches = np.split(cabling.rates_bps, [graph.nic_ports])
+    at_nics, at_switches = np.split(rates_bps, [graph.nic_ports])
     trunks = at_switches[graph.peers[graph.nic_ports :] >= graph.nic_ports]
-    if at_nics.any():
-        fastest = int(at_nics.argmax())
-        settings["link_rate_bps"] = int(at_nics[fastest])
-        if len(slower := np.flatnonzero((at_nics > 0) & (at_nics < at_nics[fastest]))):
-            raise ValueError(
-                f"{cabling.nic_link_name(int(slower[0]))} is slower than "
-                f"{cabling.nic_link_name(fastest)}; "
-                "give every host's links one rate, and a slow one a `slow` fault"
-            )
+    if fastest_bps := int(at_nics.max()):
+        settings["link_rate_bps"] = fastest_bps
+        for port in np.flatnonzero((at_nics > 0) & (at_nics < fastest_bps)).tolist():
+            share = max(round(int(at_nics[port]) / fastest_bps, 4), 1e-4)
+            slow[share].append(cabling.nic_link_name(port))
+            rates_bps[[port, graph.peers[port]]] = fastest_bps
     if len(trunks) and trunks.all():
         settings["uplink_rate_bps"] = int(trunks.min())
-    return settings
+    return settings, slow

@@ -26,7 +26,7 @@ from twin.scenario.notation import (
     time,
 )
 from twin.scenario.problems import Key, Problems
-from twin.topology.cabled import Cabling
+from twin.scenario.wiring.record import Wiring
 from twin.topology.interface import Tier, Topology
 from twin.units import NS, SECOND, US
 from workloads.training.gpus import SERVER_GPUS
@@ -60,8 +60,9 @@ class Fabric(SettingsModel):
     kind: str
     gpus: Annotated[int, integer(1, MAX_GPUS)] = DERIVED
     """The number of GPUs, each with its own NIC."""
-    cabling: Annotated[InstanceOf[Cabling] | None, FILE, Field(alias="file")] = None
-    """An htsim topology (.topo) or a cabling table (.csv), in place of the shape and the links."""
+    wiring: Annotated[InstanceOf[Wiring] | None, FILE, Field(alias="file")] = None
+    """The cluster's own wiring, such as a cabling table, ibnetdiscover's output or Slurm's
+    topology.conf, or an htsim topology. The format is told from the content."""
     system: Annotated[str | None, choice(*SYSTEMS)] = None
     """A server or rack from `twin list systems`. It gives the defaults of gpus_per_node,
     gpus_per_host, nvlink_rate, nic and the jobs' `gpu`."""
@@ -206,6 +207,15 @@ class Fabric(SettingsModel):
     def gpu_counts(self, most: int) -> Iterable[int]:
         """The numbers of GPUs, up to `most`, that a smaller fabric like this one can have."""
         return range(1, most + 1)
+
+    @property
+    def installed_gpus(self) -> int:
+        """The GPUs without the vacant places of a wiring file."""
+        return self.gpus - len(self.wiring.vacant_gpus if self.wiring else ())
+
+    @property
+    def installed_links(self) -> int:
+        return self.topology.links - (self.gpus - self.installed_gpus) * self.planes
 
     @property
     def nodes(self) -> int:

@@ -33,7 +33,7 @@ def fewest_switches(section: Mapping[str, object], most_ports: int | None = None
     asked = FABRICS.read(section, (), problems)
     if not isinstance(asked, TieredFabric) or problems.count or not asked.switch:
         return {}
-    if not asked.given("gpus") or any(map(asked.given, UPPER_TIERS)):
+    if section.get("file") or not asked.given("gpus") or any(map(asked.given, UPPER_TIERS)):
         return {}
     usual = asked.outline(problems)
     if usual is None or usual.clos.height == 0:

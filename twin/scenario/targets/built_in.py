@@ -202,6 +202,14 @@ def _labelled(name: str, labels: Labels) -> list[int]:
     return [number for each, number in labels.numbers.items() if fnmatchcase(each, pattern)]
 
 
+def scattered_hosts(pattern: str, labels: Labels) -> tuple[str, ...] | None:
+    """The hosts that a pattern matches, unless they are a run, which makes one selection."""
+    found = _labelled(pattern.lower(), labels)
+    if not found or found[-1] >= len(labels.hosts) or found[-1] - found[0] < len(found):
+        return None
+    return tuple(labels.hosts[number] for number in found)
+
+
 def _in_table(
     text: str, names: Sequence[str], suffix: str | None, topology: Topology, labels: Labels
 ) -> Part:

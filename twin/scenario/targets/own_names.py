@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cached_property, lru_cache
 
 from twin.scenario.targets.built_in import TWINS_OWN, is_labelled, select
-from twin.scenario.targets.patterns import is_pattern, split_name
+from twin.scenario.targets.patterns import HOST_SUFFIX, is_pattern, split_name
 from twin.scenario.targets.resolver import Names, Resolver
 from twin.topology.interface import Topology
 
@@ -47,6 +47,16 @@ class OwnNames:
         device = self._topology.place_of(port).device_name
         return self.device(port) + self._topology.port_name(port).removeprefix(device)
 
+    def rank(self, gpu: int) -> str:
+        """Names a GPU in results, as "rank 5" or "rank 5 on dgx-02"."""
+        return f"rank {gpu} on {host}" if (host := self.host_of(gpu)) else f"rank {gpu}"
+
+    def switches(self) -> list[str] | None:
+        """All their names, unless they are the built-in ones."""
+        if not self._resolver.names and not self._topology.labels:
+            return None
+        return [self.of(self._topology.switch_name(n)) for n in range(self._topology.switches)]
+
     def host_of(self, gpu: int) -> str | None:
         """The user's name for a GPU's host, if it has one."""
         topology = self._topology
@@ -68,14 +78,21 @@ class OwnNames:
                 if not more and first.selection.count == 1:
                     selection = first.selection
                     element = self._topology.element(selection.kind, selection.number(0))
-                    exact.setdefault(element.name, name)
+                    exact.setdefault(element.name, self._plainest(name))
         return exact
+
+    def _plainest(self, name: str) -> str:
+        if (bare := name.removesuffix(HOST_SUFFIX)) != name:
+            with suppress(ValueError):
+                if self._resolver.parts(bare) == self._resolver.parts(name):
+                    return bare
+        return name
 
     @cached_property
     def _widths(self) -> list[dict[str, int]]:
         """How each pattern's numbers are padded, as far as names in full show it."""
         names = self._resolver.names if self._resolver.patterns else ()
-        ports = [split_name(name.removesuffix(" (host)")) for name in names]
+        ports = [split_name(name.removesuffix(HOST_SUFFIX)) for name in names]
         ports += [port._replace(name="") for port in ports]
         return [
             {

@@ -11,6 +11,8 @@ import numpy as np
 
 from twin.io.device_names import PortId, device_name, port_name
 
+HOST_SUFFIX = " (host)"
+"""An import puts this after a name that would otherwise mean something else."""
 _FIELD = re.compile(r"\{([^{}]*)\}")
 _WILDCARD = re.compile(r"(?i)(\{[a-z]\w*\}|\*+)")
 _MOST_WILDCARDS = 8

@@ -9,6 +9,7 @@ from twin.scenario.targets.built_in import (
     TWINS_OWN,
     is_built_in,
     is_labelled,
+    scattered_hosts,
     select,
     unknown_target,
     unshadowed,
@@ -61,7 +62,9 @@ class Resolver:
                     return tuple(map(self._literal, targets))
         if "/" in text:
             return self._joined(text)
-        if "*" in text and not is_built_in(text) and not is_labelled(text, self._labels):
+        if "*" in text and self._labels and is_labelled(text, self._labels):
+            return scattered_hosts(text, self._labels)
+        if "*" in text and not is_built_in(text):
             glob = re.compile("[^:/ ]*".join(map(re.escape, re.split(r"\*+", text, maxsplit=4))))
             matches = filter(glob.fullmatch, self.names)
             return tuple(name for name in matches if not is_pattern(name)) or None

@@ -6,7 +6,7 @@ from math import gcd
 
 from twin.scenario.fabric.section import node_size
 from twin.scenario.scenario import Scenario
-from twin.scenario.workload.ranks import NODES
+from twin.scenario.workload.ranks import NODES, NamedHosts
 from workloads.training.gpus import SERVER_GPUS
 
 
@@ -15,7 +15,8 @@ def migrations(old: Scenario, usual_node: int) -> Iterator[dict[str, object]]:
     fabric, topology = old.fabric, old.fabric.topology
     if fabric.gpus_per_node == 1 and not topology.labels:
         names = ["workload", *(f"other_jobs.{name}" for name in old.other_jobs)]
-        jobs = {name: job.nodes for name, job in zip(names, old.jobs, strict=True) if job.nodes}
+        given = zip(names, (job.nodes for job in old.jobs), strict=True)
+        jobs = {name: runs for name, runs in given if runs and not isinstance(runs, NamedHosts)}
         ends = (end for runs in jobs.values() for run in runs for end in (run.start, run.stop))
         whole = gcd(fabric.gpus, *ends)
         sizes = {node_size(most, whole) for most in (usual_node, SERVER_GPUS)}

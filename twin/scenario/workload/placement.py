@@ -10,13 +10,15 @@ from twin.scenario.model import SettingsModel
 from twin.scenario.notation import FILE, integer
 from twin.scenario.problems import Key, Problems
 from twin.scenario.workload.rank_map import RankMap
-from twin.scenario.workload.ranks import NODES
+from twin.scenario.workload.ranks import NODES, NamedHosts
 from workloads.program import Numbers
 
 
 class PlacementKeys(SettingsModel):
-    nodes: Annotated[tuple[range, ...] | None, NODES] = None
-    """The nodes that the job runs on, written like `ranks`. By default all."""
+    nodes: Annotated[tuple[range, ...] | NamedHosts | None, NODES] = None
+    """The nodes that the job runs on, written like `ranks`, or hosts and nodes by name, as in
+    `srv[1101-1108]`. By default all, but for hosts with a NIC that `fabric.file` shows no cable
+    for."""
     gpus_used_per_node: Annotated[int | None, integer(1, 1024)] = None
     """The job has the first so many GPUs of each of its nodes, and the other hosts are its spares.
     By default it has them all."""
@@ -37,9 +39,26 @@ class PlacementKeys(SettingsModel):
         """The job's GPUs, in the order given."""
         if self.rank_map:
             return np.array(self.rank_map.gpus, np.int64)
-        runs = self.nodes or [range(fabric.nodes)]
-        firsts = fabric.gpus_per_node * np.concatenate([np.arange(r.start, r.stop) for r in runs])
-        return np.add.outer(firsts, np.arange(self.used_per_node(fabric))).ravel()
+        gpus, used = self._offered(fabric), self.gpus_used_per_node
+        if used is None:
+            return gpus
+        nodes = gpus // fabric.gpus_per_node
+        order = np.argsort(nodes, kind="stable")
+        places = np.empty_like(order)
+        places[order] = np.arange(len(gpus)) - np.searchsorted(nodes[order], nodes[order])
+        return np.compress((places < used) & (np.bincount(nodes)[nodes] >= used), gpus)
+
+    def _offered(self, fabric: Fabric) -> Numbers:
+        """All the GPUs that the job may have."""
+        if isinstance(self.nodes, NamedHosts):
+            gpus = np.array(self.nodes.gpus, np.int64)
+        else:
+            size, runs = fabric.gpus_per_node, self.nodes or [range(fabric.nodes)]
+            gpus = np.concatenate([np.arange(run.start * size, run.stop * size) for run in runs])
+        if (wiring := fabric.wiring) is None:
+            return gpus
+        unfit = wiring.vacant_gpus + (() if self.nodes else wiring.cut_off_gpus)
+        return np.compress(~np.isin(gpus, unfit), gpus)
 
     def gpus_by_rank(self, fabric: Fabric, seed: int, together: int = 1) -> Numbers:
         """Each rank's GPU. With `rail`, `together` ranks in a row go on one node."""
@@ -59,7 +78,8 @@ def check_placement(placed: PlacementKeys, key: Key, fabric: Fabric, problems: P
         if placed.rank_map and placed.given(name):
             problems.add((*key, name), "cannot go with rank_map, which places every rank")
     count = fabric.gpus // fabric.gpus_per_node
-    if placed.nodes and (highest := max(run[-1] for run in placed.nodes)) >= count:
+    runs = () if isinstance(placed.nodes, NamedHosts) else placed.nodes or ()
+    if runs and (highest := max(run[-1] for run in runs)) >= count:
         problems.add(
             (*key, "nodes"),
             f"there is no node {highest}: {fabric.gpus} GPUs with fabric.gpus_per_node "
@@ -71,5 +91,18 @@ def check_placement(placed: PlacementKeys, key: Key, fabric: Fabric, problems: P
             f"must be at most fabric.gpus_per_node, {fabric.gpus_per_node}; that is the NVLink "
             "domain, which fabric.system also sets",
         )
+    elif not placed.rank_map and not problems.under(*key, "nodes"):
+        _check_enough(placed, key, fabric, problems)
     if placed.placement == "rail" and fabric.gpus_per_node == 1:
         problems.add((*key, "placement"), "rail needs fabric.gpus_per_node above 1")
+
+
+def _check_enough(placed: PlacementKeys, key: Key, fabric: Fabric, problems: Problems) -> None:
+    """A node with too few GPUs is passed over, unless the job asks for it."""
+    counts = np.bincount(placed._offered(fabric) // fabric.gpus_per_node)
+    counts, used = counts[counts > 0], placed.gpus_used_per_node or 1
+    if not len(counts):
+        problems.add((*key, "nodes"), "leaves the job no host that has all its NICs")
+    elif (has := counts.min() if placed.nodes else counts.max()) < used:
+        which = "one of the job's nodes has only" if placed.nodes else "no node has more than"
+        problems.add((*key, "gpus_used_per_node"), f"is {used}, but {which} {has} GPUs for it")

@@ -3,6 +3,7 @@
 import re
 from functools import partial
 from itertools import pairwise
+from typing import NamedTuple
 
 from twin.scenario.fabric.section import MAX_GPUS
 from twin.scenario.notation import Notation, Reading, shown
@@ -50,4 +51,26 @@ def _write(runs: tuple[range, ...]) -> str:
 _ITEM = {"type": ["integer", "string"], "minimum": 0, "pattern": f"^{_RUN}(,{_RUN})*$"}
 _SCHEMA = _ITEM | {"type": ["integer", "string", "array"], "items": _ITEM, "minItems": 1}
 RANKS = Notation(partial(_read, "rank"), _SCHEMA, _write)
-NODES = Notation(partial(_read, "node"), _SCHEMA, _write)
+
+
+class NamedHosts(NamedTuple):
+    """Hosts or nodes by name, as a scenario has them, and their GPUs in that order."""
+
+    names: tuple[str, ...]
+    gpus: tuple[int, ...]
+
+
+def _read_nodes(value: object, reading: Reading | None) -> tuple[range, ...] | NamedHosts:
+    return value if isinstance(value, NamedHosts) else _read("node", value, reading)
+
+
+def _write_nodes(nodes: tuple[range, ...] | NamedHosts) -> str | list[str]:
+    if isinstance(nodes, NamedHosts):
+        return nodes.names[0] if len(nodes.names) == 1 else list(nodes.names)
+    return _write(nodes)
+
+
+_NODE = {"type": ["integer", "string"], "minimum": 0, "pattern": f"^{_RUN}(,{_RUN})*$|[A-Za-z]"}
+NODES = Notation(
+    _read_nodes, _SCHEMA | _NODE | {"type": _SCHEMA["type"], "items": _NODE}, _write_nodes
+)

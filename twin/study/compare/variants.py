@@ -66,7 +66,7 @@ class Original:
             # A variant is also loaded without the job, which is what chose these.
             self._usual_node = gpu.per_node
             self.written["fabric"]["gpus_per_node"] = old.gpus_per_node
-            self.written["fabric"] |= {"planes": old.planes} if old.cabling else {}
+            self.written["fabric"] |= {"planes": old.planes} if old.topology.labels else {}
 
     def sized(
         self, fabric: Keys, transport: Keys, most_ports: int | None = None, may_grow: bool = True
@@ -201,7 +201,7 @@ class Original:
         is_single = transport in _SINGLE_PATH
         was_single = self.scenario.transport.kind in _SINGLE_PATH
         kind = keys.get("kind", old.kind)
-        if (old.cabling and kind == old.kind) or (not keys and is_single == was_single):
+        if (old.topology.labels and kind == old.kind) or (not keys and is_single == was_single):
             return {**written, **keys}
         if kind != old.kind or self._has_file:
             kept = _only(written, _HARDWARE) | {"gpus": old.gpus}

@@ -23,6 +23,7 @@ def _whole(steps: float) -> int:
 class Explanation:
     def __init__(self, scenario: Scenario, losses: Losses, cases: Sequence[Case]) -> None:
         self._scenario, self._losses, self._cases = scenario, losses, cases
+        self._own, self._wired = scenario.own_names, scenario.wired_names
         self._lost_ps: dict[Suspect, float] = defaultdict(float)
         self._failures: Counter[Suspect] = Counter()
         self._slow_steps: dict[Suspect, float] = defaultdict(float)
@@ -87,7 +88,7 @@ class Explanation:
     def _repair(self, suspect: Suspect) -> Findings:
         return {
             "target": suspect.target,
-            "elements": list(suspect.elements),
+            "elements": list(map(self._wired.of, suspect.elements)),
             "kinds": list(dict.fromkeys(suspect.faults.values())),
             "faults": list(suspect.faults),
             "is_network": suspect.is_network,
@@ -102,7 +103,9 @@ class Explanation:
         suspect = case.main_cause
         is_link = suspect is not None and suspect.is_network
         return {
-            "link": ", ".join(suspect.elements) if suspect and is_link else None,
+            "link": ", ".join(map(self._wired.of, suspect.elements))
+            if suspect and is_link
+            else None,
             "fault": suspect and suspect.target,
             "shares": {each.target: share for each, share in case.shares.items()},
             "basis": case.basis,
@@ -138,4 +141,5 @@ class Explanation:
                     "weight": float(losses.weights[row]),
                     "collective": op,
                     "rank": None if rank == UNKNOWN_RANK else rank,
+                    "host": None if rank == UNKNOWN_RANK else self._own.host_of(rank),
                 } | blame

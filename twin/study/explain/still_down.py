@@ -26,7 +26,8 @@ def still_down(run: RecordedRun, occurrences: Sequence[Occurrence]) -> list[dict
         }
         entry = entries.setdefault((first.target, first.kind), fresh)
         entry["elements"] |= dict.fromkeys(change.selection.name for change in occurrence.begins)
-    return [entry | {"elements": list(entry["elements"])} for entry in entries.values()]
+    own = run.scenario.wired_names
+    return [entry | {"elements": [*map(own.of, entry["elements"])]} for entry in entries.values()]
 
 
 def _in_force(

@@ -169,7 +169,7 @@ def _most_delayed_steps(steps: Sequence[Findings]) -> TitledTable:
             written[step["duration_s"]],
             written[step["healthy_s"]],
             step["collective"],
-            step["rank"],
+            f"{step['rank']} on {step['host']}" if step["host"] else step["rank"],
             step["link"],
             _blamed(step),
         )

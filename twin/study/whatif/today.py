@@ -9,7 +9,7 @@ from twin.faults.timeline import Timeline, Transition, TransitionKey
 from twin.scenario import Expect, Fault, Scenario
 from twin.scenario.faults import FaultContext, read_fault
 from twin.scenario.problems import Problems
-from twin.scenario.targets.built_in import select, unshadowed
+from twin.scenario.targets.built_in import select
 from twin.scenario.targets.resolver import expand
 from twin.topology.selections import Selection
 
@@ -46,13 +46,14 @@ def _after_restarts(scenario: Scenario) -> list[Fault | None]:
                 for key in spares.bring(hit.values(), gpus, change.time_ps + 1).ended:
                     replaced.add(hit.pop(key).fault)
     left: list[Fault | None] = [*scenario.faults]
+    own_names = scenario.own_names
     for index, fault in enumerate(scenario.faults):
         own = [change for change in hit.values() if change.fault == index]
         placed = [*map(spares.placed, own)]
         if index in replaced or placed != own:
-            names = [unshadowed(change.selection.name, scenario.names) for change in placed]
+            names = [own_names.of(change.selection.name) for change in placed]
             parts = (part for target in fault.target for part in _selections(target, scenario))
-            names += [part.name for part in parts if not part.gpus]
+            names += [own_names.of(part.name) for part in parts if not part.gpus]
             left[index] = fault.model_copy(update={"target": tuple(names)}) if names else None
     return left
 

@@ -11,8 +11,7 @@ from twin.jit import NEVER
 from twin.scenario import Scenario
 from twin.scenario.fault_kinds import FAULT_KINDS
 from twin.scenario.saving import entries_of
-from twin.scenario.targets.built_in import unshadowed
-from twin.scenario.targets.resolver import expand
+from twin.scenario.targets.resolver import Resolver, expand
 from twin.units import TIME
 
 _RECURRENCE = ("at", "for", "silent_for", "every", "times", "stagger", "per_minute")
@@ -89,9 +88,10 @@ def faults_for(
         expand(name, scenario.names, scenario.fabric.topology)
     ) == len(occurrence.begins):
         return [entries | {"target": name}]
+    resolver = Resolver(scenario.names, scenario.fabric.topology)
     return [
         entries
-        | {"target": unshadowed(part.selection.name, scenario.names)}
+        | {"target": resolver.unshadowed(part.selection.name)}
         | ({"direction": part.direction} if "direction" in entries else {})
         for part in occurrence.begins
     ]

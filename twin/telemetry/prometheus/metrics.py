@@ -25,7 +25,9 @@ class Metrics(Collector):
         """The stats may already hold the earlier part of a resumed run."""
         self._run = label_value(run_name)
         self._lock = threading.Lock()
-        self._fabric = FabricSeries(scenario.fabric.topology, stats, scenario.fidelity == "hybrid")
+        self._fabric = FabricSeries(
+            scenario.fabric.topology, scenario.own_names, stats, scenario.fidelity == "hybrid"
+        )
         self._faults = FaultSeries(stats)
         self._job = JobSeries(scenario, stats)
 

@@ -168,7 +168,7 @@ def _fabric(data: ReportData) -> dict[str, Any] | None:
             ]
             for tier in range(tiers.max() + 1)
         ],
-        "names": topology.labels and topology.labels.switches,
+        "names": data.own_names.switches(),
         "measures": [
             {"name": name, "unit": unit, "values": values.tolist()}
             for name, unit, values in measures

@@ -20,6 +20,7 @@ class ReportData:
 
     def __init__(self, scenario: Scenario) -> None:
         self.topology = scenario.fabric.topology
+        self.own_names = scenario.own_names
         self.is_hybrid = scenario.fidelity == "hybrid"
         self.now_ps = 0
         self.steps = ThinnedSteps()
@@ -49,7 +50,7 @@ class ReportData:
         self.port_stats, self.fine_counts = port_stats, list(fine_counts)
 
     def links(self) -> list[LinkEnd]:
-        return worst_links(self.topology, self.port_stats, self.is_hybrid)
+        return worst_links(self.topology, self.own_names, self.port_stats, self.is_hybrid)
 
     def files(self) -> dict[str, str]:
         """The text of each of FILES. Until `close`, links.csv is only its header."""

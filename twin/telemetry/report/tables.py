@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from twin.engine.results import OF_QUEUES, PortStats
 from twin.io.csv_writer import csv_text
+from twin.scenario.targets.own_names import OwnNames
 from twin.telemetry.report.fault_costs import OccurrenceCost
 from twin.topology.interface import Topology
 from twin.units import exact_seconds
@@ -29,13 +30,17 @@ class LinkEnd(NamedTuple):
     sent_bytes: int | None
 
 
-def worst_links(topology: Topology, port_stats: PortStats | None, is_hybrid: bool) -> list[LinkEnd]:
+def worst_links(
+    topology: Topology, own: OwnNames, port_stats: PortStats | None, is_hybrid: bool
+) -> list[LinkEnd]:
     """The ends of links, the worst first: by losses, then by trims, and so on along the row."""
     ends = []
     for load in port_stats.ports if port_stats else ():
-        place, link = topology.place_of(load["port"]), topology.link_name(load["port"])
+        port = int(load["port"])
         counts = (int(load[name]) for name in LinkEnd._fields[3:])
-        ends.append(LinkEnd(link, place.device_name, place.port, *counts))
+        ends.append(
+            LinkEnd(own.link(port), own.device(port), topology.place_of(port).port, *counts)
+        )
     ends.sort(key=lambda end: end[3:], reverse=True)
     if not is_hybrid:
         return ends

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.engine.results import OF_QUEUES, PORT_LOAD, PortStats
+from twin.scenario.targets.own_names import OwnNames
 from twin.telemetry.prometheus.series.cardinality import TOP_COUNT, CardinalityLimit
 from twin.telemetry.prometheus.series.catalog import metric
 from twin.telemetry.prometheus.series.family import (
@@ -65,8 +66,8 @@ def _by_plane(values: Sequence[float]) -> dict[Labels, float]:
 
 
 class FabricSeries:
-    def __init__(self, topology: Topology, stats: RunStats, is_hybrid: bool) -> None:
-        self._topology, self._stats = topology, stats
+    def __init__(self, topology: Topology, own: OwnNames, stats: RunStats, is_hybrid: bool) -> None:
+        self._topology, self._own, self._stats = topology, own, stats
         self._unknown = OF_QUEUES if is_hybrid else ()
         self._planes: NDArray[Any] = np.zeros(0, PORT_LOAD)
         self._limits = {name: CardinalityLimit() for name in _RANKED}
@@ -86,8 +87,7 @@ class FabricSeries:
             self._ports[name] = {self._labels(port): figure for port, figure in listed.items()}
 
     def _labels(self, port: int) -> Labels:
-        device = self._topology.place_of(port).device_name
-        return ("link", self._topology.link_name(port)), ("device", device)
+        return ("link", self._own.link(port)), ("device", self._own.device(port))
 
     def families(self) -> Iterator[Family]:
         yield from self._goodput()

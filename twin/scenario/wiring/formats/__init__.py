@@ -1,0 +1,1 @@
+"""One reader for each format of wiring file. `kinds.py` lists them."""
