@@ -90,7 +90,7 @@ def test_a_cabling_table_in_the_twins_names(desk):
         ("leaf1 Ethernet8: p0-t0-0", "is not a link"),
         ("leaf1: t0\nleaf1: t1", "given twice"),
         (HEADER, "adds no name and no cable"),
-        ("just words", "is not a map"),
+        ("just words", "is of an unknown format"),
         (HEADER + "leaf1,Et8,leaf2,Et8", "map:2: joins leaf1 (t0) and leaf2 (t0)"),
         (HEADER + "leaf1,Et8,spine1,Et8\nleaf1,Et8,spine2,Et8", "already cabled"),
         (HEADER + "leaf1,Et8,spine1,Et8\nleaf1,Et9,spine1,Et9", "links_per_pair: 1"),
