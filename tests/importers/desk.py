@@ -53,7 +53,7 @@ class Desk:
         assert self.command(*words) == 0, self.said
         self.scenario = load(self.out)
         self.names = {name: ", ".join(each) for name, each in self.scenario.names.items()}
-        start_s = (self.scenario.start - TEN).total_seconds()
+        start_s = ((self.scenario.start or TEN) - TEN).total_seconds()
         return [
             (
                 fault.kind,

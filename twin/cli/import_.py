@@ -21,7 +21,7 @@ _LONG_RUN_S = 1800
 def import_(
     files: Annotated[
         list[Path],
-        typer.Argument(metavar="FILE...", help="Logs, metric exports or incident sheets."),
+        typer.Argument(metavar="FILE...", help="Logs, metrics, counters or incident sheets."),
     ],
     into: Annotated[
         str, typer.Option(metavar="SCENARIO", help="The scenario of the cluster and its job.")
@@ -72,6 +72,14 @@ def import_(
     booted: Annotated[
         str | None, typer.Option(metavar="TIME", help="The time from which a raw dmesg counts.")
     ] = None,
+    interval: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME",
+            help="The time that counters without a date cover, such as 7d: since they were "
+            "cleared, or between two snapshots.",
+        ),
+    ] = None,
     server_faults: Annotated[
         bool, typer.Option("--server-faults", help="Also take servers down where they were down.")
     ] = False,
@@ -79,7 +87,7 @@ def import_(
         bool, typer.Option("--overwrite", help="Replace the file that -o names.")
     ] = False,
 ) -> None:
-    """Turn logs, metrics or an incident sheet into a scenario."""
+    """Turn logs, metrics, counters or an incident sheet into a scenario."""
     with plain_errors():
         from twin.importers import ImportRequest, import_files
 
@@ -97,6 +105,7 @@ def import_(
             booted=booted,
             server_faults=server_faults,
             overwrite=overwrite,
+            interval=interval,
         )
         imported = import_files(request)
         terminal = Terminal()
@@ -151,19 +160,21 @@ def _show_faults(terminal: Terminal, imported: "Imported", with_servers: bool) -
 
 
 def _describe_fault(name: str, outage: "Outage", imported: "Imported") -> str:
+    from twin.importers.wording import percent
     from twin.io.times import moment
     from twin.scenario import format_time
     from twin.units import US
 
     window = imported.window
-    start_us = max(outage.start_us, window.start_us)
-    when = f"{moment(start_us, imported.zone):%Y-%m-%d %H:%M:%S}"
-    length = f"for {format_time((outage.end_us - start_us) * US)}"
-    return (
-        f"{when if start_us == outage.start_us else 'from the start':19}  {outage.kind:6}  {name}, "
-        f"{'to the end' if outage.end_us > window.end_us else length}"
-        + (f" ({outage.remark})" if outage.remark else "")
-    )
+    start_us, when, length = max(outage.start_us, window.start_us), "from the start", "to the end"
+    if start_us == outage.start_us and not window.is_timeless:
+        when = f"{moment(start_us, imported.zone):%Y-%m-%d %H:%M:%S}"
+    if outage.end_us <= window.end_us and not window.is_timeless:
+        length = f"for {format_time((outage.end_us - start_us) * US)}"
+    if outage.amount is not None:
+        length = f"{'to ' * (outage.kind == 'slow')}{percent(outage.amount)}, {length}"
+    remark = f" ({outage.remark})" if outage.remark else ""
+    return f"{when:19}  {outage.kind:6}  {name}, {length}{remark}"
 
 
 def _show_placement(terminal: Terminal, imported: "Imported", out: Path) -> None:
@@ -189,9 +200,14 @@ def _show_next_step(terminal: Terminal, imported: "Imported", out: Path) -> None
     from twin.units import US
 
     start_us, end_us, _ = imported.window
-    start = f"{moment(start_us, imported.zone):%Y-%m-%d %H:%M:%S %Z}"
-    length, command = format_time((end_us - start_us) * US), f"twin run {quote(str(out))}"
-    terminal.say(f"\nWrote {out}, which covers {length} from {start}.", "bold")
+    command, covers = (
+        f"twin run {quote(str(out))}",
+        "is as long as it was, since snapshots cover no time",
+    )
+    if not imported.window.is_timeless:
+        start = f"{moment(start_us, imported.zone):%Y-%m-%d %H:%M:%S %Z}"
+        covers = f"covers {format_time((end_us - start_us) * US)} from {start}"
+    terminal.say(f"\nWrote {out}, which {covers}.", "bold")
     wall_s = estimate(imported.sample).wall_s if imported.sample.fidelity == "packet" else 0
     if wall_s < _LONG_RUN_S:
         terminal.say(f"Run it with `{command}`.")

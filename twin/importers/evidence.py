@@ -1,7 +1,9 @@
 """What the readers find, in the user's own names and before anything is placed on the fabric."""
 
+import re
 from array import array
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
 from pathlib import Path
@@ -10,13 +12,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from twin.errors import ScenarioError
+from twin.importers import counters
 from twin.io import limits
 from twin.io.device_names import PortId
-from twin.scenario.fault_kinds import FaultKind
+from twin.scenario.fault_kinds import Direction, FaultKind
 
 BEFORE = -(2**62)
 """The start of what was already so when the log began."""
 NEVER = 2**62
+UNDATED = BEFORE
+"""The time of a snapshot that has none."""
 ECHO_US = 2 * 10**6
 """Lines that say the same of a port within this time tell of one change."""
 UNWORDED = 0
@@ -82,12 +88,65 @@ class Outage(NamedTuple):
     network: bool = True
     is_assumed: bool = False
     """Whether its length is assumed, because the line for one of its edges is missing."""
+    side: counters.Side | None = None
+    """Set if only the packets are lost that the port receives, or that it sends."""
+    direction: Direction = "both"
+    """The same for the link that the port is placed on, as a fault gives it."""
 
 
 class DeviceEvent(NamedTuple):
     device: str
     time_us: int
     sign: Sign
+
+
+class GpuChange(Enum):
+    FAILED = auto()
+    INTERRUPTED = auto()
+    """It ended what ran on it, and can be used again."""
+    RECOVERED = auto()
+    UNCLEAR = auto()
+
+
+class GpuEvent(NamedTuple):
+    port: PortId
+    """A GPU, or its whole host."""
+    time_us: int
+    change: GpuChange
+    text: str
+
+
+def gpu_port(host: str, index_or_address: str) -> PortId:
+    """A GPU is named as a port of its host is: gpu3, or gpu@0000:1b:00."""
+    return PortId(host, f"gpu{'@' * (':' in index_or_address)}{index_or_address}")
+
+
+def nic_port(host: str, address: str) -> PortId:
+    return PortId(host, f"nic@{address.partition('.')[0]}")
+
+
+def is_in_host(port: PortId) -> bool:
+    """Whether it is a GPU or a whole NIC, and so no end of a cable."""
+    return re.match("gpu[0-9]{1,3}$|(gpu|nic)@", port.name) is not None
+
+
+@dataclass(slots=True)
+class Readings:
+    """The values of one of a port's counters, in the order in which they were read."""
+
+    port: PortId
+    name: str
+    counter: counters.Counter
+    series: str
+    """What tells it from others of that name, such as those of each queue."""
+    times_us: "array[int]" = field(default_factory=lambda: array("q"))
+    values: "array[float]" = field(default_factory=lambda: array("d"))
+    are_changes: bool = False
+    """Whether each value was logged as it began to hold."""
+
+    def add(self, time_us: int, value: float) -> None:
+        self.times_us.append(time_us)
+        self.values.append(value)
 
 
 @dataclass
@@ -142,6 +201,23 @@ class Evidence:
     module_ports: set[PortId] = field(default_factory=set)
     """The ports that are known only by their cable's being pulled or plugged."""
     pci_addresses: dict[PortId, str] = field(default_factory=dict)
+    readings: dict[tuple[PortId, str, counters.Counter, str], Readings] = field(
+        default_factory=dict
+    )
+    interval_us: int | None = None
+    """The time that counters without a time of their own cover."""
+    has_snapshots: bool = False
+    sweeps_us: set[int] = field(default_factory=set)
+    """When a tool went over the whole fabric, and listed only the ports with errors."""
+    swept: set[PortId] = field(default_factory=set)
+    nodes: dict[str, PortId] = field(default_factory=dict)
+    """The switch or the adapter behind each LID and GUID."""
+    far_ends: dict[PortId, PortId] = field(default_factory=dict)
+    gpu_events: list[GpuEvent] = field(default_factory=list)
+    gpus: set[PortId] = field(default_factory=set)
+    """The GPUs that logs name by their addresses."""
+    gpu_indices: dict[PortId, int] = field(default_factory=dict)
+    harmless_xids: set[int] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
     tracks: list[tuple[PortId, "array[int]"]] = field(default_factory=list)
     """A port's changes in one file, oldest first, each packed into one number."""
@@ -149,6 +225,26 @@ class Evidence:
 
     def covers(self, first_us: int, last_us: int) -> None:
         self.first_us, self.last_us = min(self.first_us, first_us), max(self.last_us, last_us)
+
+    def covers_samples(self, times_us: Iterable[int]) -> None:
+        """Samples at one moment, or at none, cover no time."""
+        dated_us = set(map(int, times_us)) - {UNDATED}
+        if len(dated_us) > 1:
+            self.covers(min(dated_us), max(dated_us))
+        else:
+            self.has_snapshots = True
+
+    def readings_of(
+        self, port: PortId, name: str, counter: counters.Counter, series: str = ""
+    ) -> Readings:
+        if (key := (port, name, counter, series)) not in self.readings:
+            if len(self.readings) == limits.COUNTERS:
+                raise ScenarioError(
+                    f"there are more than {limits.COUNTERS:,} counters, which is the limit; leave "
+                    "out the ports that have no errors"
+                )
+            self.readings[key] = Readings(*key)
+        return self.readings[key]
 
     def count_change(self, time_us: int) -> None:
         self._changes += self.from_us <= time_us <= self.to_us

@@ -10,6 +10,7 @@ from twin.errors import ScenarioError
 from twin.importers.evidence import BEFORE, NEVER, Evidence, FileStats, Outage
 from twin.importers.inference.changes import ASSUMED_US
 from twin.importers.inference.faults import Inference, PlacedName, lengthen_instants
+from twin.importers.inference.readings import join_readings
 from twin.importers.inference.samples import join_samples
 from twin.importers.placement.lasting import lasting_names
 from twin.importers.placement.maps import NameMap
@@ -20,7 +21,8 @@ from twin.importers.writing import BaseScenario, fault_line, fill
 from twin.io.atomic import replacing
 from twin.io.device_names import natural
 from twin.io.files import InputFile
-from twin.io.times import MINUTE_US, SECOND_US, YEARS, TimeReader, find_zone
+from twin.io.numbers import Numbers
+from twin.io.times import MINUTE_US, SECOND_US, YEARS, TimeReader, find_zone, read_duration
 from twin.scenario.loader import load
 from twin.scenario.scenario import Scenario
 from twin.scenario.targets.built_in import is_reserved, unshadowed
@@ -45,6 +47,7 @@ class ImportRequest:
     booted: str | None = None
     server_faults: bool = False
     overwrite: bool = False
+    interval: str | None = None
 
 
 @dataclass(frozen=True)
@@ -77,10 +80,13 @@ def import_files(request: ImportRequest) -> Imported:
     booted_us = clock.read_option("--booted", request.booted)
     file_stats = read_files(files, evidence, clock, request.year, booted_us)
     join_samples(evidence)
-    if evidence.first_us == NEVER:
+    join_readings(evidence)
+    if evidence.first_us == NEVER and not evidence.has_snapshots:
         raise ScenarioError("\n".join(map(_nothing_usable, file_stats)))
 
-    inference = Inference(evidence, Layout(topology), name_map, request.strict)
+    transport = base.scenario.transport
+    packet_bytes = transport.mtu_bytes + transport.overhead_bytes
+    inference = Inference(evidence, Layout(topology), name_map, request.strict, packet_bytes)
     found = list(filter(Window(evidence.from_us, evidence.to_us).holds, inference.outages))
     wanted = [each for each in found if each.network or request.server_faults]
     _check_clock_change(wanted, clock)
@@ -141,6 +147,13 @@ def _empty_evidence(request: ImportRequest, clock: TimeReader) -> Evidence:
     evidence = Evidence(BEFORE if from_us is None else from_us, NEVER if to_us is None else to_us)
     if evidence.from_us >= evidence.to_us:
         raise ScenarioError("--from must be before --to")
+    if request.interval is not None:
+        try:
+            evidence.interval_us = read_duration(request.interval, Numbers())
+        except ValueError:
+            evidence.interval_us = 0
+        if not evidence.interval_us:
+            raise ScenarioError(f"--interval: {request.interval!r} is not a time like 10min or 7d")
     return evidence
 
 
@@ -193,14 +206,15 @@ def _new_only(
     faults: list[tuple[str, Outage]], base: BaseScenario, evidence: Evidence
 ) -> list[tuple[str, Outage]]:
     own = {
-        (fault.kind, fault.target, time_us, fault.for_ps)
-        for index, time_us in base.clock_times_us.items()
-        for fault in [base.scenario.faults[index]]
+        (fault.kind, fault.target, time_us, fault.for_ps, fault.value, fault.affected_direction)
+        for index, fault in enumerate(base.scenario.faults)
+        if (time_us := BEFORE if fault.at_ps is None else base.clock_times_us.get(index))
     }
 
     def is_new(name: str, outage: Outage) -> bool:
         for_ps = None if outage.end_us == NEVER else (outage.end_us - outage.start_us) * US
-        return (outage.kind, (name,), outage.start_us, for_ps) not in own
+        effect = outage.amount or 0, outage.direction
+        return (outage.kind, (name,), outage.start_us, for_ps, *effect) not in own
 
     new = [fault for fault in faults if is_new(*fault)]
     if len(new) < len(faults):
@@ -216,6 +230,11 @@ def _note_assumptions(
             "The log lacks lines, such as the up between two downs of a port. Outages of unknown "
             f"length ({assumed:,}) are assumed to last {ASSUMED_US // SECOND_US} s at most. For "
             "their true lengths, add a log with the ups, or the ports' metrics."
+        )
+    if any(each.kind == "down" and each.network and "Xid" in each.remark for each in wanted):
+        evidence.note(
+            "A GPU or a host that is down ends the job. To run on past it, give the workload "
+            "`checkpoint_every` and `restart_takes`."
         )
     if clock.assumed_utc:
         evidence.note("Times without a zone are taken as UTC. Change that with --tz.")

@@ -15,6 +15,11 @@ class Window(NamedTuple):
     is_cut: bool = False
     """Whether the limit on a scenario's length left some of the input out."""
 
+    @property
+    def is_timeless(self) -> bool:
+        """Whether the input has only snapshots, so that the scenario keeps its own length."""
+        return self.start_us == BEFORE
+
     def holds(self, outage: Outage) -> bool:
         ongoing = outage.end_us > self.start_us or outage.start_us >= self.start_us
         return ongoing and outage.start_us < self.end_us
@@ -26,6 +31,12 @@ def shown(time_us: int) -> str:
 
 def choose_window(evidence: Evidence, outages: Iterable[Outage], own_us: list[int]) -> Window:
     """`own_us` has the clock times of the scenario's own faults, which must stay within it."""
+    if evidence.first_us == NEVER:
+        if (evidence.from_us == BEFORE) != (evidence.to_us == NEVER):
+            raise ScenarioError("snapshots cover no time, so give both --from and --to, or neither")
+        if evidence.from_us == BEFORE:
+            return Window(BEFORE, NEVER)
+        evidence.covers(evidence.from_us, evidence.to_us)
     first_us, last_us = min([evidence.first_us, *own_us]), max([evidence.last_us, *own_us])
     if evidence.from_us > evidence.last_us or evidence.to_us < evidence.first_us:
         raise ScenarioError(

@@ -10,6 +10,7 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from twin.importers.evidence import Outage
 from twin.importers.window import Window
+from twin.importers.wording import percent
 from twin.io import limits
 from twin.io.times import TimeReader, moment
 from twin.scenario.editing import ScenarioFile
@@ -37,6 +38,20 @@ class BaseScenario:
         """The text for a file in `folder`, with two lines that `fill` replaces."""
         data = self._file.data
         self._file.move_to(folder)
+        if not window.is_timeless:
+            self._set_times(window, zone)
+        if not data.get("names"):
+            _put(data, "names", CommentedMap(), before="faults")
+        if not data.get("faults"):
+            data["faults"] = CommentedSeq()
+        data["names"][_NAMES_GO_HERE] = 0
+        data["faults"].append(_FAULTS_GO_HERE)
+        for holder in (data, data["names"], data["faults"]):
+            holder.fa.set_block_style()
+        return self._file.text()
+
+    def _set_times(self, window: Window, zone: tzinfo) -> None:
+        data = self._file.data
         for index, time_us in self.clock_times_us.items():
             data["faults"][index]["at"] = _clock_time(time_us, zone)
         _put(data, "start", _clock_time(window.start_us, zone), before="fabric")
@@ -48,15 +63,6 @@ class BaseScenario:
             del workload["steps"]
             if comment:
                 workload.ca.items["duration"] = comment
-        if not data.get("names"):
-            _put(data, "names", CommentedMap(), before="faults")
-        if not data.get("faults"):
-            data["faults"] = CommentedSeq()
-        data["names"][_NAMES_GO_HERE] = 0
-        data["faults"].append(_FAULTS_GO_HERE)
-        for holder in (data, data["names"], data["faults"]):
-            holder.fa.set_block_style()
-        return self._file.text()
 
 
 def _put(holder: CommentedMap, key: str, value: object, before: str) -> None:
@@ -86,12 +92,14 @@ def fill(template: str, names: Mapping[str, Sequence[str]], faults: Sequence[str
 
 def fault_line(outage: Outage, name: str, window: Window, zone: tzinfo) -> str:
     entries = {"kind": outage.kind, "target": _quoted(name)}
-    if outage.start_us >= window.start_us:
+    if outage.start_us >= window.start_us and not window.is_timeless:
         entries["at"] = _clock_time(outage.start_us, zone)
     if outage.end_us - window.start_us <= limits.WINDOW_US:
         entries["for"] = TIME.write((outage.end_us - max(outage.start_us, window.start_us)) * US)
     if outage.amount is not None:
-        entries["rate" if outage.kind == "loss" else "factor"] = f"{outage.amount * 100:g}%"
+        entries["rate" if outage.kind == "loss" else "factor"] = percent(outage.amount)
+    if outage.direction != "both":
+        entries["direction"] = outage.direction
     if "at" in entries:
         entries["at"] = f'"{entries["at"]}"'
     line = "{" + ", ".join(f"{key}: {value}" for key, value in entries.items()) + "}"

@@ -13,6 +13,8 @@ PACKING_RATIO = 500
 CHANGES = 400_000
 """The most changes of ports and devices, within the window."""
 FAULTS = 20_000
+COUNTERS = 2 * 10**6
+"""The most counters and speeds over all ports, however many samples each has."""
 WINDOW_US = 26 * 86_400 * 10**6
 
 

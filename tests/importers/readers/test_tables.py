@@ -138,7 +138,7 @@ def test_a_port_that_is_always_down_counts_only_if_it_is_cabled(desk):
         ('{"data": {"resultType": "vector", "result": []}}', "use query_range"),
         ('{"data": {"resultType": "matrix", "result": []}}', "has no series"),
         ('{"data": {"result": [{"metric": {}, "values": [[1]]}]}}', "are not all"),
-        ('[{"metric": {"__name__": "ifHCInOctets"}, "values": []}]', "is not a port's state"),
+        ('[{"metric": {"__name__": "ifMtu"}, "values": []}]', "is not a port's state"),
         ('{"data": {\n"result": [', "bad:2: is not valid JSON"),
         ("Time,leaf1 Et8\n2026-03-03 10:00,aus", "values that are not a port's state"),
         ("Time,A-series\n2026-03-03 10:00,17", "no series of port states"),

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from twin.errors import ScenarioError
-from twin.importers.evidence import BEFORE, NEVER, Evidence, Outage
+from twin.importers.evidence import BEFORE, NEVER, Evidence, Outage, is_in_host
 from twin.importers.inference.bursts import NEAR_US
 from twin.importers.inference.changes import Changes
+from twin.importers.inference.gray import GrayFailures
 from twin.importers.inference.merging import merge, pair_ends
 from twin.importers.inference.reboots import Reboots
 from twin.importers.inference.silent_reboots import infer_silent
@@ -16,11 +17,10 @@ from twin.importers.placement.maps import BETWEEN_ENDS, NameMap
 from twin.importers.placement.positions import Layout, tier_of
 from twin.importers.placement.wiring import LinkAssignment
 from twin.importers.window import Window
+from twin.importers.wording import listed
 from twin.io import limits
 from twin.io.device_names import WHOLE_NIC, PortId, natural
 from twin.io.times import SECOND_US
-
-_MOST_NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -31,15 +31,18 @@ class PlacedName:
 
 
 class Inference:
-    def __init__(self, evidence: Evidence, layout: Layout, name_map: NameMap, strict: bool) -> None:
+    def __init__(
+        self, evidence: Evidence, layout: Layout, name_map: NameMap, strict: bool, packet_bytes: int
+    ) -> None:
         self._evidence, self._strict = evidence, strict
         ports = {port for port, _ in evidence.tracks} | evidence.sampled
         ports |= {each.port for each in (*evidence.outages, *evidence.gaps)}
         devices = {*evidence.last_heard_us, *(event.device for event in evidence.events)}
-        ports |= {PortId(device, "") for device in devices}
-        self._inventory = inventory = Inventory(
-            layout, name_map, ports, evidence.hosts, evidence.counts_lanes
-        )
+        ports |= {PortId(device, "") for device in devices} | evidence.gpus
+        ports |= {each.port for each in evidence.readings.values()}
+        ports |= {each.port for each in evidence.gpu_events}
+        ports |= {evidence.far_ends[port] for port in ports & evidence.far_ends.keys()}
+        self._inventory = inventory = Inventory(layout, name_map, ports, evidence)
         self._shorten()
         self._changes = Changes(evidence, inventory.shortened)
         self._ignored: set[PortId] = set()
@@ -48,23 +51,39 @@ class Inference:
         reboots.read_reports()
         infer_silent(reboots, may_guess=not strict)
         links = reboots.unexplained()
+        gray = GrayFailures(evidence, inventory, reports + reboots.found, packet_bytes).outages
+        gray = list(filter(self._counts, gray))
+        # Both ends of a link show its speed, but each has its own errors.
+        slow = [each for each in gray if each.kind == "slow" and not is_in_host(each.port)]
         self._guessed_peers = (
-            {} if strict else reboots.peers | pair_ends(links, inventory, reboots.peers)
+            {} if strict else reboots.peers | pair_ends(links + slow, inventory, reboots.peers)
         )
+        self._guessed_peers |= {} if strict else self._far_ends({each.port for each in gray})
         wholes = [
             self._as_whole(each) for each in reboots.found if not inventory.ignores(each.port)
         ]
-        self.outages = merge(wholes + links, self._element)
+        self.outages = merge(wholes + links + gray, self._element)
         """The outages of the whole input, as far as it bears on --from and --to."""
         unwired = set(filter(inventory.is_unwired, self._ignored))
         if self._ignored - unwired:
-            evidence.note(f"The map ignores {_listed(self._ignored - unwired)}.")
+            evidence.note(f"The map ignores {listed(self._ignored - unwired)}.")
         if unwired:
             self._report_unwired(unwired)
 
+    def _far_ends(self, ports: set[PortId]) -> dict[PortId, PortId]:
+        """The cables that a snapshot gave for these ports, where no map has either end."""
+        inventory, far_ends = self._inventory, self._evidence.far_ends
+        cables = (tuple(map(inventory.shortened, ends)) for ends in far_ends.items())
+        return {
+            near: far
+            for near, far in cables
+            if (near in ports or far in ports)
+            and not any(end in inventory.peers or inventory.ignores(end) for end in (near, far))
+        }
+
     def _report_unwired(self, ports: set[PortId]) -> None:
         inventory = self._inventory
-        names = _listed(inventory.unwired & {*ports, *(PortId(each.device, "") for each in ports)})
+        names = listed(inventory.unwired & {*ports, *(PortId(each.device, "") for each in ports)})
         remedy = "If they are there under other names, say which in a --map"
         if self._strict or not inventory.spots:
             raise ScenarioError(
@@ -87,7 +106,7 @@ class Inference:
         peers |= {near: far for near, far in self._guessed_peers.items() if far.device in devices}
         if self._strict and (unknown := [port for port in ports if self._is_guess(port)]):
             raise ScenarioError(
-                f"--strict: no --map places {_listed(set(unknown))}. Add a pattern or a row of "
+                f"--strict: no --map places {listed(set(unknown))}. Add a pattern or a row of "
                 "cabling for each, or leave --strict out to have them placed by guess."
             )
         wiring = LinkAssignment(inventory, devices, peers)
@@ -100,6 +119,10 @@ class Inference:
                 name = BETWEEN_ENDS.join(map(str, ends)) if each.name else each.device
                 placed[each] = PlacedName(name, targets, self._is_guess(each))
             placed[port] = by_targets.setdefault(placed[port].targets, placed[port])
+        outages = [
+            each._replace(side=None, direction=wiring.direction(each.port, each.side))
+            for each in outages
+        ]
         return merge(outages, lambda port: placed[port].targets), placed
 
     def _ends(self, port: PortId, wiring: LinkAssignment) -> list[PortId]:
@@ -121,6 +144,9 @@ class Inference:
 
     def _is_guess(self, port: PortId) -> bool:
         inventory = self._inventory
+        if is_in_host(port):
+            is_open = inventory.parts.is_guess(port) or self._is_guess(PortId(port.device, ""))
+            return is_open and port not in inventory.parts.mapped
         if port.name and port.name != WHOLE_NIC:
             return port not in inventory.links and port not in inventory.peers
         return port.device not in inventory.spots and port.device not in inventory.cables_of
@@ -180,9 +206,3 @@ def lengthen_instants(outages: list[Outage], evidence: Evidence) -> list[Outage]
             "given half a tick."
         )
     return [lengthened(each) if each.start_us == each.end_us else each for each in outages]
-
-
-def _listed(ports: set[PortId]) -> str:
-    names = sorted(map(str, ports), key=natural)
-    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more

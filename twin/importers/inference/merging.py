@@ -73,7 +73,9 @@ def merge(outages: list[Outage], element: Callable[[PortId], object]) -> list[Ou
     sources: defaultdict[object, defaultdict[tuple[int, PortId], list[Outage]]]
     sources = defaultdict(lambda: defaultdict(list))
     for each in outages:
-        sources[element(each.port), each.kind, each.amount][each.margin_us, each.port].append(each)
+        way = (each.port, each.side) if each.side else each.direction
+        own = sources[element(each.port), each.kind, each.amount, way]
+        own[each.margin_us, each.port].append(each)
     merged = []
     for reports in sources.values():
         kept: list[Outage] = []

@@ -2,12 +2,17 @@
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import TypeVar
 
+import numpy as np
+
 from twin.errors import ScenarioError
+from twin.importers.evidence import Evidence, is_in_host
 from twin.importers.placement.labels import WiredNames
 from twin.importers.placement.maps import MapEntry, MappedCable, NameMap
+from twin.importers.placement.parts import HostParts
 from twin.importers.placement.positions import HOST, Layout, Position, Role, role_of, tier_of
 from twin.importers.placement.roles import RoleNames, read_role
 from twin.io.device_names import (
@@ -18,6 +23,7 @@ from twin.io.device_names import (
     numbers_in,
     short_names,
 )
+from twin.topology.graph import Numbers
 
 T = TypeVar("T")
 
@@ -33,8 +39,7 @@ class Inventory:
         layout: Layout,
         name_map: NameMap,
         ports: set[PortId],
-        hosts: Iterable[str],
-        counts_lanes: Mapping[str, bool],
+        evidence: Evidence,
     ) -> None:
         """`ports` are those that the inputs name, with a nameless one for a device alone."""
         self.layout, self._map = layout, name_map
@@ -58,13 +63,19 @@ class Inventory:
         """The devices and ports that it would name, if they were in the fabric."""
         self._roles: dict[str, Role] = {}
         self._ignored: set[PortId] = set()
-        self._hosts = set(map(self.short, hosts))
+        self._hosts = set(map(self.short, evidence.hosts))
 
         named = sorted({self.shortened(port) for port in ports | cabled}, key=natural)
         named_devices = dict.fromkeys(port.device for port in named)
         self._role_names = RoleNames(named_devices, layout.top_tier)
-        self._hosts |= {port.device for port in named if is_host_port(port.name)}
-        self._counts_lanes = {self.short(each): lanes for each, lanes in counts_lanes.items()}
+        self._hosts |= {
+            port.device for port in named if is_host_port(port.name) or is_in_host(port)
+        }
+        self._counts_lanes = {
+            self.short(each): lanes for each, lanes in evidence.counts_lanes.items()
+        }
+        indices = {self.shortened(gpu): index for gpu, index in evidence.gpu_indices.items()}
+        self.parts = HostParts(filter(is_in_host, named), indices, layout.gpus_per_host)
         self._others_count_lanes = _are_lanes(
             port.name for port in named if port.device not in self._counts_lanes
         )
@@ -131,6 +142,18 @@ class Inventory:
         is_up = tier <= 0 or (tier < self.layout.top_tier and self.looks_like_uplink(port))
         return role_of(tier + 1 if is_up else tier - 1)
 
+    def rate_bps(self, port: PortId) -> int:
+        """The rate that the scenario gives to a port's link or, by a guess, to such links."""
+        topology, tier = self.layout.topology, tier_of(self.role(port.device))
+        if port in self.links:
+            return int(self._rates_bps[self.links[port][0]])
+        is_up = 0 <= tier < self.layout.top_tier and self.looks_like_uplink(port)
+        return topology.tier(max(tier, 0) + is_up).rate_bps
+
+    @cached_property
+    def _rates_bps(self) -> Numbers:
+        return self.layout.topology.rates_bps(np.arange(self.layout.topology.ports))
+
     def switches_of(self, host: str) -> list[str]:
         """The far end of each of a host's cables, in the order of its ports."""
         cables = sorted(self.cables_of.get(host, []), key=lambda ends: natural(ends[0].name))
@@ -164,6 +187,12 @@ class Inventory:
         entry = self._find(*port)
         if entry and entry.targets == _IGNORE:
             self._ignored.add(port)
+        elif entry and is_in_host(port):
+            if (gpu := self._resolve(self.layout.read_gpu, entry, port)) is not None:
+                self.parts.mapped[port] = gpu
+                self.spots.setdefault(
+                    port.device, self.layout.host(gpu // self.layout.gpus_per_host)
+                )
         elif entry and (links := self._resolve(self.layout.read_links, entry, port)):
             self.links[port] = links
 

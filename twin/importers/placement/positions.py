@@ -180,6 +180,13 @@ class Layout:
         like = f"{self.topology.switch_name(0)} or {self.targets(self.host(0))[0]}"
         raise ValueError(f"{', '.join(targets)} is not one switch or one host, like {like}")
 
+    def read_gpu(self, targets: list[str]) -> int:
+        """Raises ValueError unless the targets are one GPU, or its NIC."""
+        first, *others = (select(target, self.topology).selection for target in targets)
+        if others or len(first.gpus) != 1 or first.kind == "nic_link":
+            raise ValueError(f"{', '.join(targets)} is not one GPU or one NIC, like host3/gpu1")
+        return first.gpus[0]
+
     def read_links(self, targets: list[str]) -> list[int]:
         """Raises ValueError unless each is a link. A NIC stands for all its links."""
         links = []

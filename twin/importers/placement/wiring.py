@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 
 from twin.errors import ScenarioError
+from twin.importers.counters import Side
+from twin.importers.evidence import is_in_host
 from twin.importers.placement.devices import Placement
 from twin.importers.placement.inventory import Inventory
 from twin.importers.placement.positions import Position, from_position, tier_of
 from twin.io.device_names import WHOLE_NIC, PortId, natural, numbers_in
+from twin.scenario.fault_kinds import Direction
 
 
 class LinkAssignment:
@@ -41,9 +44,25 @@ class LinkAssignment:
         spot = self.spots[port.device]
         if not port.name:
             return tuple(self._layout.targets(spot))
+        if is_in_host(port) and spot.gpus:
+            parts = self._site.parts
+            gpu = parts.mapped.get(port, spot.gpus[parts.index(port) % len(spot.gpus)])
+            return (self._layout.numbered("gpu" if port.name.startswith("gpu") else "nic", gpu),)
+        if is_in_host(port):
+            raise ScenarioError(
+                f"{port.device} has GPUs, but is placed as a switch; put `{port.device}: host` in "
+                "a --map"
+            )
         if port.name == WHOLE_NIC and spot.gpus:
             return (self._layout.numbered("nic", spot.gpus[0]),)
         return tuple(map(self._layout.topology.link_name, self._links_of(port)))
+
+    def direction(self, port: PortId, side: Side | None) -> Direction:
+        """A link's name has its lower end first, and `in` is towards that."""
+        if side is None:
+            return "both"
+        ends = self._layout.ends_of(self._links_of(port)[0])
+        return "in" if self._site.is_lower_end(port.device, *ends) == (side == "rx") else "out"
 
     def _join(self, near: PortId, far: PortId) -> bool:
         links = self._links.get(near) or self._links.get(far)

@@ -24,11 +24,12 @@ from twin.importers.readers.logs.entries import (
 from twin.importers.readers.logs.grammars import read_message
 from twin.importers.readers.logs.stamps import StampReader
 from twin.importers.readers.logs.syslog import SyslogReader, first_date, stamps_in
-from twin.importers.readers.metrics import grafana
+from twin.importers.readers.metrics import grafana, tables
 from twin.importers.readers.metrics.prometheus import read_query_result
-from twin.importers.readers.metrics.status import read_states
+from twin.importers.readers.metrics.status import read_series
 from twin.importers.readers.sheets import columns as sheet_columns
 from twin.importers.readers.sheets import incidents
+from twin.importers.readers.snapshots.tools import is_snapshot, read_snapshots
 from twin.io.files import InputFile
 from twin.io.tables import InputTable, find_columns, find_table, find_tables
 from twin.io.times import TimeReader, moment
@@ -38,6 +39,7 @@ _PROMETHEUS = re.compile(r'"(metric|errorType)"\s*:|"resultType"\s*:\s*"(?!strea
 _LOG_JSON = re.compile(
     r'(?i)(message|msg|line|log|raw|content|text|payload|stream)"\s*:|}\s*\n\s*{'
 )
+_TIMED = re.compile(r"[0-9]:[0-9]{2}:[0-9]|\[ *[0-9]+\.[0-9]{6}\]")
 _LOOKED_AT = 500
 """This many rows or lines tell what a table is, and how a log writes its dates."""
 _SHEET_TITLES = {
@@ -72,7 +74,10 @@ def read_files(
     booted_us: int | None,
 ) -> list[FileStats]:
     """Reads all files into the evidence. Logs come last, since the others may lend a year."""
-    found = {file: _read_unless_log(file, evidence, clock) for file in files}
+    snapshots = [file for file in files if not _JSON.match(file.head) and is_snapshot(file.head)]
+    # A saved session may hold a log as well.
+    others = [file for file in files if file not in snapshots or _has_log_lines(file)]
+    found = {file: _read_unless_log(file, evidence, clock) for file in others}
     logs = {file: log for file, log in found.items() if isinstance(log, _Log)}
     tops = {file: list(log.top()) for file, log in logs.items()}
     stamps = StampReader(clock, year, _known_date(list(tops.values()), evidence))
@@ -85,6 +90,10 @@ def read_files(
         has_clock |= reader.has_stamps
         clockless = file if reader.uptime_hosts else clockless
         boots += len(reader.uptime_hosts)
+    read = [stats for stats in found.values() if isinstance(stats, FileStats)]
+    for file in snapshots:
+        stamps.start_file(clock.date_order(file.head.splitlines()))
+        read.append(read_snapshots(file, evidence, stamps))
     if clockless and booted_us is None:
         if has_clock:
             raise clockless.refusal("counts seconds since boot; say when that was with --booted")
@@ -104,7 +113,13 @@ def read_files(
         evidence.note(
             f"The log has no year, so {stamps.guessed_year} is assumed. Change that with --year."
         )
-    return [stats for stats in found.values() if isinstance(stats, FileStats)]
+    order = {file.path: index for index, file in enumerate(files)}
+    return sorted(read, key=lambda stats: order[stats.path])
+
+
+def _has_log_lines(file: InputFile) -> bool:
+    lines = (line[:READ_CHARACTERS] for line in file.lines())
+    return any(read_message(line) and _TIMED.search(line) for line in lines)
 
 
 def _known_date(tops: list[list[LogEntry]], evidence: Evidence) -> datetime | None:
@@ -127,14 +142,18 @@ def _read_unless_log(file: InputFile, evidence: Evidence, clock: TimeReader) -> 
         for warning in answer.warnings:
             evidence.note(f"{file.path}: Prometheus warned: {warning}")
         stats.format, stats.unit = "Prometheus JSON", "series"
-        read_states(file, answer.series, evidence, stats)
+        read_series(file, answer.series, evidence, stats)
         return stats
     if is_journal(file.head):
         return _Log(partial(journal_entries, file), "journal")
+    if table := find_table(file, tables.is_header):
+        stats.format, stats.unit = "table of counters", "series"
+        read_series(file, tables.read_table(table, clock), evidence, stats)
+        return stats
     candidates = partial(find_tables, file, sheet_columns.is_header)
     if sheets := {each.sheet for each in candidates() if _is_sheet(each)}:
-        tables = (each for each in candidates() if each.sheet in sheets)
-        return incidents.SheetReader(file, tables, clock, evidence).read()
+        chosen = (each for each in candidates() if each.sheet in sheets)
+        return incidents.SheetReader(file, chosen, clock, evidence).read()
     if log := _log_in_table(file):
         return log
     table = next(candidates(), None)
@@ -146,7 +165,7 @@ def _read_unless_log(file: InputFile, evidence: Evidence, clock: TimeReader) -> 
             line,
         )
     if table := find_table(file, grafana.is_header):
-        read_states(file, grafana.read_export(table, clock, stats), evidence, stats)
+        read_series(file, grafana.read_export(table, clock, stats), evidence, stats)
         return stats
     if file.is_workbook:
         raise file.refusal("has no sheet with log lines, or columns for the start and the device")

@@ -160,7 +160,7 @@ def opensm(second, switch, was, state):
     [
         ("0x2c9 MF0;leaf3:MQM8700/U1 port 7", "leaf3:7"),
         ("0x2c9 MF0;ib1:CS7500/L02/U1 port 7 (1/2/7)", "ib1-l02:7"),
-        ("0x2c9 Quantum Mellanox Technologies port 7", "0x2c9:7"),
+        ("0x0002c90300a1b2c0 Quantum Mellanox Technologies port 7", "0x0002c90300a1b2c0:7"),
     ],
 )
 def test_opensm(desk, switch, name):

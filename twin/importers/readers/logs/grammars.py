@@ -5,11 +5,14 @@ from functools import partial
 from typing import NamedTuple
 
 from twin.importers.evidence import RESTATED, WORDINGS, PortState, Sign
+from twin.importers.readers.node_descriptions import described_node
 from twin.io.device_names import SOME_PORT
 
 _PORT = r"(?P<port>[A-Za-z][^\s,\"\]]{0,60})"
 _STATE = r"(?P<state>(?i:up|down))"
 _PCI = r"(?P<pci>[0-9a-f:.]{3,16})"
+_GPU = r"(?P<gpu>(?:[0-9a-fA-F]{4}:)?[0-9a-fA-F]{2}:[0-9a-fA-F]{2})"
+_SPEED = r"(?P<speed>\d{1,7}) (?P<unit>[MG])bps"
 _RDMA = r"(?<![\w-])(?P<port>[a-z][\w-]{0,60})"
 _NCCL_HOST = r"(?:(?<![\w.-])(?P<device>[0-9]*[A-Za-z][\w.-]*):\d+:\d+ \[-?\d+\] .{0,200}?)?"
 
@@ -32,11 +35,14 @@ class _Grammar(NamedTuple):
     """Whether a port that is down gets such a line for each further reason."""
     proves_up: bool = False
     """Whether the line is no change, but can only come from a port that is up."""
+    is_hardware: bool = False
+    """Whether the line is about a GPU, an NVSwitch or a PCIe link."""
     is_host: bool = False
     """Whether only a server logs such a line."""
 
 
 _OnHost = partial(_Grammar, is_host=True)
+_Hardware = partial(_OnHost, is_hardware=True)
 _GRAMMARS = [
     _Grammar(
         SONIC,
@@ -88,7 +94,22 @@ _GRAMMARS = [
         rf"mlx5_core {_PCI}: ",
         restates=True,
     ),
-    _OnHost("bnxt_en", "bnxt_en ", rf"{_PCI} {_PORT}: NIC Link is {_STATE}"),
+    _OnHost("bnxt_en", "bnxt_en ", rf"{_PCI} {_PORT}: NIC Link is {_STATE}(?:, {_SPEED})?"),
+    _Grammar(
+        "NX-OS", "%ETHPORT-", rf"\d-SPEED: Interface {_PORT}, operational speed changed to {_SPEED}"
+    ),
+    _Hardware(
+        "NVIDIA", "NVRM: Xid (", rf"(?:PCI:)?{_GPU}[^)]{{0,60}}\): (?P<xid>\d{{1,4}})\b(?P<rest>.*)"
+    ),
+    _Hardware("NVIDIA", "NVRM: GPU ", rf"(?:at )?{_GPU}(?:\.0)?:? (?:GPU )?has fallen off the bus"),
+    _Hardware("NVIDIA", "Initialized nvidia-drm ", rf".* for {_GPU}\.0 on (?P<minor>minor)"),
+    _Hardware("NVIDIA", "SXid (PCI:", r"[^)]{0,20}\): (?P<sxid>\d{1,6}), (?P<severity>[\w-]+)"),
+    _Hardware(
+        "PCIe",
+        " Gb/s available PCIe bandwidth, limited by ",
+        r".*\(capable of (?P<capable>\d+\.\d+) Gb/s",
+        rf"(?:mlx5_core|bnxt_en) {_PCI}: (?P<available>\d+\.\d+)",
+    ),
     _OnHost(
         "RDMA",
         ": Port: ",
@@ -176,6 +197,9 @@ class LogMessage(NamedTuple):
     device: str | None = None
     pci: str | None = None
     proves_up: bool = False
+    speed_bps: float = 0
+    hardware: dict[str, str] | None = None
+    """The parts of a line about a GPU, an NVSwitch or a PCIe link."""
 
 
 def read_message(line: str) -> LogMessage | None:
@@ -195,11 +219,14 @@ def _first_match(line: str) -> LogMessage | None:
             if grammar.proves_up:
                 return LogMessage(grammar.system, match.start(), port=match["port"], proves_up=True)
             parts = match.groupdict()
+            if grammar.is_hardware:
+                return LogMessage(grammar.system, match.start(), hardware=parts)
             device, port = _device_and_port(parts)
             wording = RESTATED if grammar.is_reason else number
-            state, pci = _state(parts), parts.get("pci")
+            state, pci = _state(parts) if "state" in parts else None, parts.get("pci")
+            bps = int(parts.get("speed") or 0) * (1e9 if parts.get("unit") == "G" else 1e6)
             return LogMessage(
-                grammar.system, match.start(), None, port, state, wording, device, pci
+                grammar.system, match.start(), None, port, state, wording, device, pci, False, bps
             )
     return None
 
@@ -225,9 +252,4 @@ def _device_and_port(parts: dict[str, str | None]) -> tuple[str | None, str]:
         port += f"/{parts['number']}"
     if not parts.get("guid"):
         return parts.get("device"), port
-    # A managed switch is like MF0;leaf01:MQM9700/U1, and a director's chip has its slot before U1.
-    # Unmanaged ones all have their model for a description, so only the GUID tells them apart.
-    description = (parts["description"] or "").strip("\"' ")
-    if managed := re.fullmatch(r"MF0;([^:]+):[^/]*((?:/\w+)*)", description):
-        return managed[1] + managed[2].removesuffix("/U1").replace("/", "-"), port
-    return description if re.fullmatch(r"[\w.-]+", description) else parts["guid"], port
+    return described_node(parts["description"] or "", parts["guid"] or "").device, port

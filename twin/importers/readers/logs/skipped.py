@@ -17,8 +17,9 @@ _NO_CHANGE = "no change of a link, and no reboot"
 _SHOWN_CHARACTERS = 240
 _LINES_JUDGED = 1000
 _FORMATS = (
-    "syslog, an export of it, Prometheus JSON, a Grafana CSV export, an incident sheet with "
-    "columns for the start and the device, or the InfiniteHBD trace"
+    "syslog, an export of it, Prometheus JSON, a Grafana CSV export, a tool's snapshot of "
+    "counters, an incident sheet with columns for the start and the device, or the InfiniteHBD "
+    "trace"
 )
 _CHANGE_WORDS = ("down", "_dn", "lost", "offline", "off-line", "unplug", "flap", " up", "_up")
 _CHANGE = re.compile(
@@ -53,7 +54,7 @@ class SkippedLines:
         self.stats = FileStats(file.path)
         self.understood: set[str] = set()
         """The devices of which a change of a link was read."""
-        self.has_reboots = False
+        self.has_events = False
         self._examples: dict[str, LogEntry] = {}
         self._doubts: dict[str, LogEntry] = {}
         """For each device, its first line that is like a change in unknown words."""
@@ -84,7 +85,7 @@ class SkippedLines:
         """Refuses a log without a change, unless its system is known and no line hints at one."""
         examples = self._examples
         doubt = next((each for each in (TIMELESS, UNKNOWN) if each in examples), None)
-        if self.understood or self.has_reboots:
+        if self.understood or self.has_events:
             # A known system also tells of each change in other words than those that are read.
             others = (each for name, each in self._doubts.items() if name not in self.understood)
             if entry := examples.get(TIMELESS) or next(others, None):
@@ -96,7 +97,8 @@ class SkippedLines:
             kinds = (doubt, _NO_CHANGE, IMPOSSIBLE, *examples)
             entry = next(examples[each] for each in kinds if each in examples and each != BLANK)
             if doubt == TIMELESS:
-                problem = "tells of a change of a link, but not when; export it with time stamps"
+                what = "a GPU's error" if "NV" in entry.text else "a change of a link"
+                problem = f"tells of {what}, but not when; export it with time stamps"
                 if "NCCL" in entry.text:
                     problem += ", which NCCL writes from version 2.26 on"
             elif self._judged or doubt:

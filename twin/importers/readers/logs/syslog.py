@@ -25,6 +25,7 @@ from twin.importers.readers.logs.grammars import (
     LogMessage,
     read_message,
 )
+from twin.importers.readers.logs.hardware import record_hardware, record_speed
 from twin.importers.readers.logs.headers import LineHeader, plain_header, read_header
 from twin.importers.readers.logs.hosts import heading_hosts, host_in_path
 from twin.importers.readers.logs.skipped import (
@@ -122,7 +123,7 @@ class SyslogReader:
         previous, self._previous_line = self._previous_line, line
         change, self._previous_change = self._previous_change, None
         if time_us is None:
-            if message is None or message.state is None:
+            if message is None or (message.state is None and not message.hardware):
                 return self._read_untimed(line, previous)
             if message.system == "NCCL" and host and len(self._waiting) < _MOST_WAITING:
                 self._waiting.append((entry, host, message))
@@ -212,10 +213,13 @@ class SyslogReader:
             evidence.hosts.add(device)
         if message.sign:
             if message.sign.is_edge or message.sign == Sign.WAS_WARM:
-                self._skipped.has_reboots = True
+                self._skipped.has_events = True
             evidence.count_change(time_us)
             evidence.events.append(DeviceEvent(device, time_us, message.sign))
             return None
+        if message.hardware:
+            self._skipped.has_events = True
+            return record_hardware(evidence, device, time_us, message.hardware)
         port = PortId(device, port_name(message.port))
         if message.proves_up:
             evidence.seen_up_us[port] = max(time_us, evidence.seen_up_us.get(port, BEFORE))
@@ -232,6 +236,8 @@ class SyslogReader:
             evidence.module_ports.add(port)
         elif message.pci:
             evidence.pci_addresses[port] = message.pci
+        if message.speed_bps:
+            record_speed(evidence, port, time_us, message.speed_bps)
         if message.state is not None:
             self._recorder.record(port, time_us, message.state, message.wording)
         return None

@@ -4,11 +4,14 @@ import math
 import re
 from array import array
 from collections import defaultdict
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 
 from twin.importers.evidence import FileStats
-from twin.importers.readers.metrics.prometheus import TimeSeries
+from twin.importers.readers.metrics.gray import counter_in
+from twin.importers.readers.metrics.prometheus import LABEL, TimeSeries
 from twin.importers.readers.metrics.status import DOWN, STATES, UP
+from twin.importers.readers.metrics.tables import read_count
 from twin.io.device_names import PORT_NAME
 from twin.io.numbers import SMALL
 from twin.io.tables import InputTable, find_columns, find_table
@@ -27,7 +30,7 @@ _WORDS = {
 _NO_VALUE = re.compile(r"-?|null|none|n/?a|nodata|undefined|nan|[+-]?inf|#.*", re.DOTALL)
 """What stands for a missing sample. A spreadsheet's errors start with #."""
 _NO_STATE = -1.0
-_LABEL = re.compile(r'(\w+)\s*=\s*"((?:[^"\\]|\\.)*)"')
+_MOST_NAME_WORDS = 5
 _LEGEND = re.compile(
     r"(?P<device>[^\s:/,|]+(?::[0-9]+(?=[\s:/,|]))?)[\s:/,|-]+"
     r"\(?(?=\S*[0-9])(?P<port>[A-Za-z][^\s()]*)\)?"
@@ -67,7 +70,10 @@ def read_export(table: InputTable, clock: TimeReader, stats: FileStats) -> list[
         cells += [""] * (len(header) - len(cells))
         for key in _legends(header, columns, cells):
             times[key].append(time_us)
-            values[key].append(value := _value(cells[key[0]]))
+            try:
+                values[key].append(value := _reader(key[1], table.separator)(cells[key[0]]))
+            except ValueError as refusal:
+                raise file.refusal(f"{refusal} (column {key[1][:80]})", line) from None
             if value == _NO_STATE:
                 odd.setdefault(key, (line, cells[key[0]]))
     for key, (line, cell) in odd.items():
@@ -99,6 +105,14 @@ def _legends(header: list[str], columns: dict[str, int], cells: list[str]) -> li
     return [(columns["value"], "{" + ", ".join(labels) + "}")]
 
 
+@lru_cache(maxsize=2**16)
+def _reader(legend: str, separator: str) -> Callable[[str], float]:
+    counter, is_rate = counter_in(_labels(legend).get("__name__", ""))
+    if counter is None:
+        return _value
+    return partial(read_count, separator=separator, is_whole=not is_rate)
+
+
 @lru_cache(maxsize=1024)
 def _value(cell: str) -> float:
     word = re.sub(r"[\s_]|\(.*", "", cell[:40].lower()).lstrip("'").rstrip(".")
@@ -120,13 +134,23 @@ def _series(legend: str, times_us: "array[int]", values: "array[float]") -> Time
 @lru_cache(maxsize=2**16)
 def _labels(legend: str) -> dict[str, str]:
     legend = " ".join(legend[:1000].split())
-    if labels := dict(_LABEL.findall(legend)):
-        metric = re.match(r"[\w:]+(?=\s*\{)", legend)
+    if labels := dict(LABEL.findall(legend)):
+        metric = re.match(r"(?:i?rate\()?[\w:]+(?=\s*\{)", legend)
         return labels | ({"__name__": metric[0]} if metric else {})
     name, _, last = legend.rpartition(" ")
     if last.lower() in STATES and (labels := _device_and_port(name.rstrip(" -:/,|"))):
         return labels | {"state": last}
-    return _device_and_port(legend)
+    return _with_counter(legend.split()) or _device_and_port(legend)
+
+
+def _with_counter(words: list[str]) -> dict[str, str]:
+    """Reads a legend that starts or ends with a counter's name: leaf01 Ethernet8 CRC errors."""
+    for count in range(min(len(words) - 1, _MOST_NAME_WORDS), 0, -1):
+        for name, rest in ((words[-count:], words[:-count]), (words[:count], words[count:])):
+            text = " ".join(name).strip("-:|, ")
+            if counter_in(text)[0] and (labels := _device_and_port(" ".join(rest).strip("-:|, "))):
+                return labels | {"__name__": text, "legend": "words"}
+    return {}
 
 
 def _device_and_port(legend: str) -> dict[str, str]:

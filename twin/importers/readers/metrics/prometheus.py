@@ -1,5 +1,6 @@
 """The answer of Prometheus's query_range, whatever it measures."""
 
+import re
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any
 from twin.io.files import InputFile, clean
 from twin.io.times import SECOND_US
 
+LABEL = re.compile(r'(\w+)\s*=\s*"((?:[^"\\]|\\.)*)"')
 _LAST_S = 5 * 10**9
 
 

@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.importers.evidence import Evidence, FileStats, Samples
+from twin.importers.readers.metrics.gray import read_gray
+from twin.importers.readers.metrics.ports import labelled_port
 from twin.importers.readers.metrics.prometheus import TimeSeries
-from twin.io.device_names import PortId, device_name, is_host_port, outside_fabric, port_name
+from twin.io.device_names import PortId
 from twin.io.files import InputFile
 
 UP, DOWN, UNKNOWN = 1.0, 2.0, 4.0
@@ -27,12 +29,7 @@ _FLAG_METRIC = re.compile(r".*(network|link|port|interface)(up|carrier)")
 _STATE_METRIC = re.compile(r".*(network|link|port|interface)stat(us|e)")
 _OPER_LABEL = re.compile(rf".*{_OPER}|(link|port|interface)stat(us|e)")
 
-# Where a collector polls the switches, `host` or `instance` is the collector.
-_DEVICE_LABELS = (
-    *("hostname", "sysname", "switch", "agent_host", "source"),
-    *("host", "node", "instance", "target"),
-)
-_PORT_LABELS = ("ifname", "interface", "interface_name", "port", "ifdescr", "name", "device")
+_INFINIBAND_ACTIVE = 4
 _NO_STATES = "values that are not a port's state"
 
 
@@ -46,12 +43,14 @@ class _PortSeries(NamedTuple):
     is_host: bool
 
 
-def read_states(
+def read_series(
     file: InputFile, series: list[TimeSeries], evidence: Evidence, stats: FileStats
 ) -> None:
     """Adds one file's samples to the evidence. `join_samples` finds the outages in them."""
     by_metric = defaultdict(list)
-    for each in series:
+    others = read_gray(file, series, evidence, stats)
+    has_counters = len(series) > len(others) + stats.skipped.total()
+    for each in others:
         found = _port_series(each)
         if isinstance(found, str):
             stats.skip(found)
@@ -73,10 +72,11 @@ def read_states(
                 state_sets[found.port, found.metric].append(found)
     samples += [_from_state_set(members, stats) for members in state_sets.values()]
     stats.used = len(series) - stats.skipped.total()
-    if not (samples := [each for each in samples if len(each.times_us)]):
+    if not (samples := [each for each in samples if len(each.times_us)]) and not has_counters:
         raise file.refusal(
             f"has no series of port states ({', '.join(stats.skipped) or 'all are unknown'}); it "
-            "needs ifOperStatus or node_network_up, with labels or a legend like `leaf01 Ethernet8`"
+            "needs ifOperStatus or node_network_up, with labels or a legend like `leaf01 "
+            "Ethernet8`, or a counter under its own name, such as ifInErrors"
         )
     for part in samples:
         evidence.covers(int(part.times_us[0]), int(part.times_us[-1]))
@@ -93,6 +93,8 @@ def _port_series(series: TimeSeries) -> _PortSeries | str:
     metric = _bare(labels.get("__name__", ""))
     values = np.asarray(series.values, np.float64)
     known = np.isfinite(values)
+    if metric == "nodeinfinibandstateid":
+        metric, values = "portup", (values >= _INFINIBAND_ACTIVE).astype(np.float64)
     try:
         state = _named_state(labels, metric) if np.isin(values[known], list(_FLAG)).all() else None
     except ValueError as reason:
@@ -100,26 +102,15 @@ def _port_series(series: TimeSeries) -> _PortSeries | str:
     is_gauge = any(each.fullmatch(metric) for each in (_OPER_METRIC, _FLAG_METRIC, _STATE_METRIC))
     if metric and not is_gauge and state is None:
         return f"{labels['__name__'][:60]} is not a port's state"
-    port_label = next((name for name in _PORT_LABELS if labels.get(name)), None)
-    choices = _DEVICE_LABELS if port_label == "device" else ("device", *_DEVICE_LABELS)
-    if labels.get("target") and re.search(r":[0-9]+$", labels.get("instance", "")):
-        del labels["instance"]
-    device = next((device_name(labels[name]) for name in choices if labels.get(name)), None)
-    if port_label is None and labels.get("ifindex"):
-        labels, port_label = {"ifindex": f"ifindex{labels['ifindex']}"}, "ifindex"
-    if not device or port_label is None:
-        return "no device and port in its name"
-    port = port_name(labels[port_label])
-    is_host = port_label == "device" and is_host_port(port)
-    if kind := outside_fabric(device, port, is_host):
-        return kind
+    if isinstance(found := labelled_port(labels), str):
+        return found
     if metric.endswith("ifoperstatus"):  # Its meaning is known, so an odd value is a bad sample.
         values = np.where(values == 0, DOWN, values) if state is None else values
         known = np.isin(values, [*_ENUM, 0])
     if not known.any():
         return "no values"
     times_us = np.asarray(series.times_us, np.int64)[known]
-    return _PortSeries(PortId(device, port), metric, state, times_us, values[known], is_host)
+    return _PortSeries(found.port, metric, state, times_us, values[known], found.is_host)
 
 
 def _named_state(labels: dict[str, str], metric: str) -> float | None:
