@@ -13,13 +13,16 @@ import typer
 from typer import Argument, Option
 
 from benchmarks.accuracy import tables
-from benchmarks.accuracy.cases import draw, stratum_of
+from benchmarks.accuracy.cases import FIRST_WITH_TWO_JOBS, draw, stratum_of
 from benchmarks.accuracy.networks import FABRICS, TRANSPORTS
 from benchmarks.accuracy.runs import RUNS, Runner
 from benchmarks.accuracy.trial import Trial, run_trial
 from benchmarks.accuracy.worker import Worker
 
-_SEEDS_HELP = "Such as 0-59 or 3,17,40-45. Those from 10000 on are held out from development."
+_SEEDS_HELP = (
+    "Such as 0-59 or 3,17,40-45. Those from 10000 on are held out from development. "
+    f"From {FIRST_WITH_TWO_JOBS} on, two jobs share the fabric."
+)
 _RUNS_HELP = (
     "What to compare with packet: hybrid; forced, which is hybrid with a thirtieth of its budget; "
     "bare, the flow model alone; control, which is packet with links 1 ns longer."

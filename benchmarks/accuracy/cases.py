@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from benchmarks.accuracy.case import Case
 from benchmarks.accuracy.faults import FAULTS, draw_faults
-from benchmarks.accuracy.jobs import OPS, with_model, with_ops
+from benchmarks.accuracy.jobs import OPS, with_model, with_ops, with_two_jobs
 from benchmarks.accuracy.networks import FABRICS, TRANSPORTS
 
 _MODEL_EVERY = 5
+FIRST_WITH_TWO_JOBS = 1_000_000
 _FIRST_FAULTS = (*FAULTS, "down", "reboot", "blackhole", "loss")
 _HEALTHY_SHARE = 0.125
 _RUN_PACKETS, _FEWEST_STEPS, _MOST_STEPS = 2_500_000, 8, 24
@@ -28,12 +29,14 @@ def stratum_of(seed: int) -> Stratum:
     transport, fabric = [*TRANSPORTS][seed % len(TRANSPORTS)], [*FABRICS][seed % len(FABRICS)]
     if transport == "mrc-structured" and fabric in ("zcube", "cabled"):
         transport = "mrc-srv6"  # A Structured EV names an uplink for each tier of a Clos.
-    return Stratum(transport, fabric, seed % _MODEL_EVERY == 0)
+    return Stratum(transport, fabric, seed % _MODEL_EVERY == 0 and seed < FIRST_WITH_TWO_JOBS)
 
 
 def draw(seed: int) -> Case:
     dice, (transport, kind, is_model) = Random(seed), stratum_of(seed)
     gpus = dice.choice([16, 32, 32, 64] if is_model else [16, 32, 64, 64, 128, 128, 256])
+    has_two_jobs = seed >= FIRST_WITH_TWO_JOBS
+    gpus = dice.choice([32, 64, 64, 128]) if has_two_jobs else gpus
     fabric, files = FABRICS[kind](dice, gpus)
     sections = {"fabric": {"kind": kind, **fabric}, "transport": TRANSPORTS[transport]}
     case = Case({"name": f"seed-{seed}", "seed": seed, **sections}, files)
@@ -41,7 +44,7 @@ def draw(seed: int) -> Case:
     if is_model:
         case = with_model(case, job, dice)
     else:
-        case = with_ops(case, job, OPS[seed % len(OPS)], dice)
+        case = (with_two_jobs if has_two_jobs else with_ops)(case, job, OPS[seed % len(OPS)], dice)
     step, workload = case.estimate(), case.entries["workload"]
     steps = max(_FEWEST_STEPS, min(_MOST_STEPS, _RUN_PACKETS // step.data_packets))
     # Rounded, so that a small change to the estimate leaves most cases as they were.

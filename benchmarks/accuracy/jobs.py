@@ -34,6 +34,7 @@ def _flows(dice: Random, gpus: int, node: int, packets: float) -> Entries:
 
 def _op(name: str, network: Case, job: Entries, dice: Random) -> Entries:
     gpus, node = (network.entries["fabric"][key] for key in ("gpus", "gpus_per_node"))
+    gpus //= 2 if "nodes" in job else 1
     packets = _log_uniform(dice, *_OP_PACKETS)
     if name == "flows":
         return _flows(dice, gpus, node, packets)
@@ -65,6 +66,18 @@ def with_ops(network: Case, job: Entries, first_op: str, dice: Random) -> Case:
     names = [first_op, *dice.sample(OPS, dice.randint(0, 1))]
     ops = [_op(name, network, job, dice) for name in names]
     return network.having(workload=job | {"step": [compute, *ops]})
+
+
+def with_two_jobs(network: Case, job: Entries, first_op: str, dice: Random) -> Case:
+    """Each has a random half of the nodes. The second sends all the time, or between computes."""
+    gpus, node = (network.entries["fabric"][key] for key in ("gpus", "gpus_per_node"))
+    nodes = dice.sample(range(gpus // node), gpus // node)
+    own, other = (
+        with_ops(network, job | {"nodes": ",".join(map(str, sorted(half)))}, op, dice)
+        for half, op in ((nodes[::2], first_op), (nodes[1::2], dice.choice(OPS)))
+    )
+    theirs = other.entries["workload"]
+    return own.having(other_jobs={"other": theirs | {"step": theirs["step"][dice.randrange(2) :]}})
 
 
 def with_model(network: Case, job: Entries, dice: Random) -> Case:

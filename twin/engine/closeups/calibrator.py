@@ -58,7 +58,7 @@ class Twin(FlowShard):
         for place, stage in reversed([*enumerate(self._stages)]):
             own, last = model.ops["shape"][last - len(stage.ops) : last], last - len(stage.ops)
             shapes["first_correction"][own] = place * corrections.shape[1]
-        self._faults = FaultTracker(self.model, experiment.scenario.fabric.topology)
+        self._faults = FaultTracker(self.built, experiment.scenario.fabric.topology)
 
     def _apply(self, change: Transition) -> None:
         self._faults.note(change, self.capacity)
@@ -66,6 +66,7 @@ class Twin(FlowShard):
 
     def _change_capacities(self) -> Connections:
         self._faults.note_cuts(cuts := super()._change_capacities())
+        self._faults.follow_routes(self.capacity)
         return cuts
 
     def exposures(self) -> Iterator[dict[OccurrenceId, Values]]:

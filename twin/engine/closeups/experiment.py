@@ -24,7 +24,7 @@ _PAUSE_RTTS = 4
 _FIRST_LOOK = 8
 """Pauses until a round is first looked at: about as long as a small op."""
 _OTHERS_PER_PACKET = 10
-"""A round is given up once resends and control packets are so many times its budget."""
+"""A round is given up at so many times its budget in resends and answers, or with two jobs."""
 _ANY_ROUNDS = 2**60
 
 
@@ -72,7 +72,8 @@ class Round(NamedTuple):
 
 class _Runner:
     def __init__(self, engine: Engine, experiment: Experiment, is_lazy: bool) -> None:
-        self._engine, self._ranks, self.now_ps = engine, len(experiment.program.ranks()), 0
+        self._engine, self._ranks, self.now_ps = engine, len(experiment.program.ranks(0)), 0
+        self._others = experiment.program.ranks(1)
         self._pause_ps = _PAUSE_RTTS * experiment.scenario.base_rtt_ps
         self._patience_ps = experiment.scenario.workload.timeout_ps
         self._least_ps = _FIRST_LOOK * self._pause_ps if is_lazy else self._patience_ps
@@ -83,6 +84,7 @@ class _Runner:
     def _run_until(self, time_ps: int, stop_when_done: bool) -> tuple[bool, list[Report]]:
         standing = self._engine.run_until(min(time_ps, NEVER - 1), _ANY_ROUNDS, stop_when_done)
         rows = self._engine.call(EngineShard.rank_endings)
+        rows = [each[~np.isin(each["rank"], self._others)] for each in rows]
         self._endings = np.concatenate([self._endings, *rows], dtype=Ending.dtype)
         reports, self.now_ps = self._engine.call(EngineShard.report), standing.now_ps
         self._losses += [each for report in reports for each in report.fault_losses]
@@ -108,6 +110,10 @@ class _Runner:
                 spare = _OTHERS_PER_PACKET * max(counts["data"], samples.ROUND_PACKETS)
                 moved_ps = max(quiet_after_ps, *(each.progress_ps for each in reports))
                 is_stopped = bool(blockages) or end_ps > moved_ps + self._patience_ps
+                is_stopped |= (
+                    len(self._others) > 0
+                    and counts["data"] > _OTHERS_PER_PACKET * samples.ROUND_PACKETS
+                )
                 is_stopped |= counts["control"] + counts["retransmitted"] > spare
             rows = self._endings[self._endings["end_ps"] <= end_ps]
             ended = rows[rows["kind"] == STEP_ENDED]

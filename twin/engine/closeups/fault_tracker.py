@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twin.engine.flow import entries
+from twin.engine.flow.build import BuiltModel
 from twin.engine.flow.capacity.model import CapacityModel, Connections, Shares, Values, kills
 from twin.engine.flow.patterns import TrafficPattern
-from twin.engine.flow.state import FREE, Impact, Model
+from twin.engine.flow.state import FREE, Impact
 from twin.fabric.conditions import senders
 from twin.faults.counts import MOST_BACKGROUND
 from twin.faults.timeline import OccurrenceId, Transition
@@ -56,6 +57,8 @@ class TrackedFault:
     background: list[int] = field(default_factory=list)
     behind: set[int] = field(default_factory=set)
     """Those of its background that are on the same links."""
+    diverting: set[int] = field(default_factory=set)
+    """The faults that have moved QPs onto its links, or off them."""
     situation: int = NONE
 
     def in_force(self, time_ps: int = NEVER) -> list[Transition]:
@@ -67,13 +70,14 @@ class TrackedFault:
 
 
 class FaultTracker:
-    def __init__(self, model: Model, topology: Topology) -> None:
-        self._model, self._topology = model, topology
+    def __init__(self, built: BuiltModel, topology: Topology) -> None:
+        self._built, self._model, self._topology = built, built.model, topology
         self.faults: dict[int, TrackedFault] = {}
         """By number: those in force, those that an op under way has met, and the latest."""
         self._in_force: dict[OccurrenceId, TrackedFault] = {}
         self._changed: set[int] = set()
-        self._is_cut = np.zeros(len(model.bundles), bool)
+        self._is_cut = np.zeros(len(built.model.bundles), bool)
+        self._moved: set[int] = set()
         self._count = self._indexed = 0
         self._situations: dict[Hashable, int] = {}
         self.void: set[int] = set()
@@ -119,14 +123,35 @@ class FaultTracker:
         if not fault.in_force():
             del self._in_force[occurrence]
 
-    def _expose(self, fault: TrackedFault, change: Transition, capacity: CapacityModel) -> None:
-        """A fault behind another hits nothing yet, and is taken to hit what that one did."""
-        model, shares = self._model, np.concatenate(capacity.shares_hit(change))
+    def _exposures(self, shares: Values, change: Transition, capacity: CapacityModel) -> Values:
+        """An answer that meets a dead link shows as a cut."""
+        model = self._model
         on_nics, gpus = table(F64, len(model.bundles)), self._topology.gpus
         entries.expose(model, table_of(F64, shares[:gpus]), on_nics)
         demands = model.demands[model.demands["resource"] >= model.network.first_pool]
         hit = demands["connections"] * shares[demands["resource"] - model.network.first_pool + gpus]
-        exposures = on_nics[:] + np.bincount(demands["bundle"], hit, len(on_nics))
+        exposures: Values = on_nics[:] + np.bincount(demands["bundle"], hit, len(on_nics))
+        if change.effect == "loss":
+            exposures += capacity.answer_exposures(self._built, shares[gpus:]) * (exposures == 0)
+        return exposures
+
+    def follow_routes(self, capacity: CapacityModel) -> bool:
+        """Find anew what lossy links hit, if QPs have moved. Returns whether that has changed."""
+        if self._model.bundles["is_rerouted"].any():
+            for fault in self._in_force.values():
+                if (first := fault.changes[0]).effect != "loss":
+                    continue
+                exposures = self._exposures(fault.shares.dense(), first, capacity)
+                if not np.array_equal(np.flatnonzero(exposures), fault.exposures.places):
+                    fault.exposures = Sparse.of(exposures)
+                    fault.diverting |= self._changed - {fault.number}
+                    self._moved.add(fault.number)
+        return bool(self._moved)
+
+    def _expose(self, fault: TrackedFault, change: Transition, capacity: CapacityModel) -> None:
+        """A fault behind another hits nothing yet, and is taken to hit what that one did."""
+        shares = np.concatenate(capacity.shares_hit(change))
+        exposures = self._exposures(shares, change, capacity)
         others = [each for each in self._in_force.values() if each is not fault]
         for other in others[-MOST_BACKGROUND:]:
             if not exposures.any() and self._overlap(change, other.changes[0]):
@@ -161,13 +186,16 @@ class FaultTracker:
 
     def _situate(self, fault: TrackedFault, live: dict[int, TrackedFault]) -> None:
         """Its close-ups have the older faults that are near it, or all while there are few, and the
-        newer ones that take its links away."""
+        newer ones that take its links away or move QPs."""
         fault.near &= live.keys()
-        others = live if len(live) <= MOST_BACKGROUND + 1 else fault.near
+        fault.diverting &= live.keys()
+        others = live if len(live) <= MOST_BACKGROUND + 1 else fault.near | fault.diverting
         fault.background = [
             number
             for number in sorted(others)[-MOST_BACKGROUND - 1 :]
-            if number < fault.number or self._hides(live[number], fault)
+            if number < fault.number
+            or number in fault.diverting
+            or self._hides(live[number], fault)
         ][-MOST_BACKGROUND:]
         near = fault.near.intersection(fault.background)
         fault.behind = {n for n in near if self._overlap(live[n].changes[0], fault.changes[0])}
@@ -186,18 +214,19 @@ class FaultTracker:
         live = {each.number: each for each in self._in_force.values()}
         uncovered = [each.number for each in live.values() if not each.behind <= live.keys()]
         for fault in live.values():
-            if fault.number in changed or changed & fault.near or changed & {*fault.background}:
+            if changed & {fault.number, *fault.near, *fault.diverting, *fault.background}:
                 self._situate(fault, live)
         unknown = len(self._situations) * len(model.shapes) - len(model.response_of)
         model.response_of = table_of(I32, np.append(model.response_of[:], [NONE] * unknown))
-        impacts = np.concatenate([model.impacts[:], *self._new_impacts()], dtype=Impact.dtype)
+        new = [*self._new_impacts()]
+        impacts = np.concatenate([model.impacts[:], *new], dtype=Impact.dtype)
         numbers = np.array([*self.faults], np.int64)
         situations = np.array([live[n].situation if n in live else NONE for n in self.faults], int)
         impacts["situation"] = situations[np.searchsorted(numbers, impacts["fault"])]
         impacts["changed_ps"][np.isin(impacts["fault"], [*changed])] = model.now_ps
         impacts["age_packets"][np.isin(impacts["fault"], uncovered)] = 0  # They are met anew.
         impacts = impacts[self._is_needed(impacts)]
-        impacts = impacts[np.argsort(impacts["bundle"], kind="stable")]
+        impacts = impacts[np.lexsort((impacts["fault"], impacts["bundle"]))]
         pairs = [each.number << 32 | n for each in live.values() for n in each.background]
         rows = np.flatnonzero(impacts["situation"] != NONE)
         own, impacts["is_background"] = impacts[["bundle", "fault"]][rows], False
@@ -212,11 +241,20 @@ class FaultTracker:
             *numbers[-MOST_BACKGROUND - 1 :].tolist(),
         }
         self.faults = {n: each for n, each in self.faults.items() if n in needed}
-        self._changed, self._indexed = set(), self._count
+        self._changed, self._moved, self._indexed = set(), set(), self._count
 
     def _new_impacts(self) -> Iterator[NDArray[Any]]:
-        for number in range(self._indexed, self._count):
+        """Those of bundles that have moved are brought up to date in place."""
+        known = self._model.impacts
+        for number in sorted(self._moved.union(range(self._indexed, self._count))):
             bundles, exposures, _ = self.faults[number].exposures
+            if number < self._indexed:
+                rows = np.flatnonzero(known["fault"] == number)
+                known["exposure"][rows] = self.faults[number].exposures.dense()[
+                    known["bundle"][rows]
+                ]
+                is_new = ~np.isin(bundles, known["bundle"][rows])
+                bundles, exposures = bundles[is_new], exposures[is_new]
             impacts = np.zeros(len(bundles), Impact.dtype)
             impacts["bundle"], impacts["exposure"] = bundles, exposures
             impacts["fault"], impacts["replay"] = number, NONE

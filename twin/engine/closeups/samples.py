@@ -21,7 +21,7 @@ ROUND_PACKETS = 300_000
 """The budget of one round of a close-up: a third of a second."""
 _HUGE_CUT = 6
 """A sample of a huge op is a speck of it at any size, so it gets this much less."""
-FULL_ROUNDS, _MOST_ROUNDS = 4, 64
+FULL_ROUNDS, MOST_ROUNDS = 4, 64
 """A close-up has so many rounds' budget, which a small op spends on more rounds."""
 _PACKETS_PER_MESSAGE = 2
 _PACKETS_PER_HOP = 100
@@ -235,7 +235,7 @@ def whole_sample(
     for ops in stages:
         sent = [packets[each[0]] for each in stages if patterns[each[0]] is patterns[ops[0]]]
         found.append(_stage(built, ops, [nodes[op] for op in ops], sent))
-    return Sample(found, True, min(int(FULL_ROUNDS * ROUND_PACKETS / spent), _MOST_ROUNDS))
+    return Sample(found, True, min(int(FULL_ROUNDS * ROUND_PACKETS / spent), MOST_ROUNDS))
 
 
 def part_sample(
@@ -264,8 +264,25 @@ def part_sample(
     return Sample(
         [_stage(built, [op], [node], [packets])],
         False,
-        min(int(FULL_ROUNDS * budget / spent), _MOST_ROUNDS),
+        min(int(FULL_ROUNDS * budget / spent), MOST_ROUNDS),
         fan,
         min(1, fan * busiest_t0(own) / max(1, busiest)),
         after / before,
     )
+
+
+def shortened_beside(own: Sample, other: Sample, scenario: Scenario) -> Sample:
+    """With messages so short that a round fits the budget, though the other op sends meanwhile."""
+    (stage,), transport = own.stages, scenario.transport
+    ranks, others = (
+        np.concatenate([ranks_of(node, scenario.fabric).ravel() for node in each.stages[0].nodes])
+        for each in (own, other)
+    )
+    before = sizes_of(stage.nodes[0], transport).packets
+    nics = np.count_nonzero(np.bincount(others["gpu"], others["nic_out"]))
+    part = ROUND_PACKETS / max(1, nics * before * np.bincount(ranks["gpu"], ranks["nic_out"]).max())
+    if part >= 1:
+        return own
+    nodes = [_with_fewer_bytes(node, part) for node in stage.nodes]
+    packets = stage.round_packets * sizes_of(nodes[0], transport).packets / before
+    return own._replace(stages=[stage._replace(nodes=nodes, round_packets=packets)])

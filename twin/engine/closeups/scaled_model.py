@@ -88,7 +88,19 @@ class ScaledModel:
         ]
         return Experiment(self.scenario, Program.in_stages([rests, *self._stages]))
 
-    def spans_ps(self, endings: NDArray[Any], program: Program) -> list[NDArray[np.float64]]:
+    def alone_and_beside(self, rest_ps: int) -> tuple[Experiment, Experiment]:
+        """The first stage by itself, and then while a second job repeats the other."""
+        own, other = self._stages
+        rest = Compute(np.unique(np.concatenate([each.ranks() for each in own])), rest_ps, 0.0)
+        programs = Program.in_stages([[rest], own]), Program.in_stages([other])
+        both = self.scenario.model_copy(update={"other_jobs": {"other": Workload()}})
+        return Experiment(self.scenario, programs[0]), Experiment(
+            both, Program.side_by_side(programs)
+        )
+
+    def spans_ps(
+        self, endings: NDArray[Any], program: Program, stages: int | None = None
+    ) -> list[NDArray[np.float64]]:
         """For each stage, when each group's last rank began, and when it ended, or infinity."""
         return [
             np.hstack(
@@ -97,7 +109,7 @@ class ScaledModel:
                     for node in nodes
                 ]
             )
-            for nodes in self._stages
+            for nodes in self._stages[:stages]
         ]
 
     def _compacted(self, real: Multiplane, load: float) -> dict[str, int]:

@@ -11,6 +11,7 @@ from twin.engine import snapshots
 from twin.engine.closeups.calibrator import Calibrator
 from twin.engine.closeups.fault_tracker import FaultTracker
 from twin.engine.closeups.findings import Findings
+from twin.engine.closeups.neighbours import Neighbours
 from twin.engine.closeups.outages import Outages
 from twin.engine.closeups.remaps import Remaps
 from twin.engine.closeups.replays import Replays
@@ -19,7 +20,7 @@ from twin.engine.flow import entries
 from twin.engine.flow.build import make_room
 from twin.engine.flow.capacity.model import Connections, kills
 from twin.engine.flow.shard import FlowShard
-from twin.engine.flow.state import BASELINE, MOVING, REPLAY
+from twin.engine.flow.state import BASELINE, MOVING, NEIGHBOUR, REPLAY
 from twin.engine.packet.partition import Partition
 from twin.engine.packet.shard import PacketShard
 from twin.engine.reports import Blocked, Full, QpFailure, Report
@@ -36,11 +37,12 @@ class HybridShard(FlowShard):
         super().__init__(scenario.engine_config, program, 0.0)
         self._transport, built = scenario.transport, self.built
         self.calibrator = calibrator = Calibrator(scenario, shares)
-        self._faults = faults = FaultTracker(self.model, scenario.fabric.topology)
+        self._faults = faults = FaultTracker(built, scenario.fabric.topology)
         self._findings = findings = Findings(self.model)
         self._responses = Responses(built, program, calibrator, findings, faults)
         self._outages = Outages(self.model, calibrator, faults)
         self._replays = Replays(built, calibrator, self._responses, findings, faults, self._outages)
+        self._neighbours = Neighbours(built, calibrator, self._responses.sites, findings, faults)
         self._remaps = Remaps(scenario.engine_config, program, built)
         self._blockages: list[Blocked | Full] = []
 
@@ -61,6 +63,8 @@ class HybridShard(FlowShard):
             op = int(model.flows["op"][model.streams["flow"][model.wanted_stream]])
             if model.wanted_impact == BASELINE:
                 self._responses.supply_baseline(op)
+            elif model.wanted_impact == NEIGHBOUR:
+                self._neighbours.supply(op, model.wanted_sender, self.capacity)
             else:
                 self._responses.supply(op, model.wanted_impact, self.capacity)
 
@@ -119,7 +123,9 @@ class HybridShard(FlowShard):
         self.model.impacts["lost"] = 0
         cuts = super()._change_capacities()
         self._faults.note_cuts(cuts)
+        self._faults.follow_routes(self.capacity)
         self._faults.index()
+        self._neighbours.update()
         self._replays.current.clear()
         self._remaps.settle(self.model.now_ps)
         self._outages.update(cuts)
@@ -142,6 +148,9 @@ class HybridShard(FlowShard):
         self._faults.forget(job)
         self._remaps.halt(job)
         self._outages.update(self.capacity.connect(self.built))
+        if self._faults.follow_routes(self.capacity):
+            self._faults.index()
+        self._neighbours.update()
 
     def report(self) -> Report:
         self._counters.add_losses(self._faults.losses(), are_final=False)

@@ -49,7 +49,7 @@ class Sites:
         self._scenario, self._nodes, self._built = scenario, program.nodes, built
         self.stage_of, self._run_of = first_ops(program, built)
 
-    def _sample(self, op: int, scores: Scores, is_alone: bool) -> Sample:
+    def sample(self, op: int, scores: Scores, is_alone: bool) -> Sample:
         """The op with the stages around it, or else with its own, or else a part of it."""
         run = np.flatnonzero(self._run_of == self._run_of[op])
         stages = {
@@ -62,7 +62,7 @@ class Sites:
             sample or whole_sample(*setting, [beside]) or part_sample(*setting, op, beside, scores)
         )
 
-    def _uplinks_for_a_fault(self, sample: Sample) -> float:
+    def least_load(self, sample: Sample) -> float:
         """A QP's EVs cover few of a large T0's uplinks, so a small sample could miss a fault on one
         altogether. It keeps as many as a QP has EVs, two for each NIC, and more than faults take.
         """
@@ -84,8 +84,8 @@ class Sites:
     def around(self, op: int, scores: Scores, has_faults: bool, is_alone: bool = False) -> Site:
         """A sample has as many fewer uplinks as it has less traffic, and as much less jitter as it
         takes less time."""
-        sample, rtt_ps = self._sample(op, scores, is_alone), self._scenario.base_rtt_ps
-        load = max(sample.load, self._uplinks_for_a_fault(sample) * has_faults)
+        sample, rtt_ps = self.sample(op, scores, is_alone), self._scenario.base_rtt_ps
+        load = max(sample.load, self.least_load(sample) * has_faults)
         scaled = ScaledModel(self._scenario, [each.nodes for each in sample.stages], load)
         first = self._built.model.ops[:][sample.stages[0].ops[0]]
         time_ps, jitter = self._built.computes_before[first["shape"]]

@@ -165,6 +165,7 @@ def make_room(model: Model) -> None:
     """Grow whatever pool has run short."""
     streams = model.stream_slots.reserve(2 * model.stream_margin)
     model.streams = grown(model.streams, streams)
+    model.watched = grown(model.watched, streams)
     model.solver.reserve(streams, 2 * model.use_margin)
     model.use_details = grown(model.use_details, len(model.solver.uses))
     model.log = grown(model.log, 2 * model.log_count + 16)
@@ -194,6 +195,7 @@ def build(config: EngineConfig, program: Program, fabric_resources: int) -> Buil
         speeds=table_of(F64, np.ones(fabric.gpus)),
         jobs=table(state.Job, len(config.steps)),
         solver=Solver.of(resources),
+        senders=table(state.Sender, 1),
         failed_stream=NONE,
         log=table(Ending, 1024),
         upcoming=table(I32, 1024),

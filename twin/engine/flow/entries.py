@@ -75,6 +75,9 @@ def run(model: Model, until_ps: int, last_event: int, stop_when_done: bool) -> i
                 prefetching.take_batch(model)
             _fire_timer(model, timers.pop(model.timers))
             model.events += 1
+        elif model.have_neighbours_changed:
+            if not streams.follow_neighbours(model):
+                return NEEDS_CLOSEUP
         elif solver.next_due(model.solver) <= model.now_ps:
             rates.solve(model)
         elif model.is_newly_blocked:

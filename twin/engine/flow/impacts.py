@@ -12,7 +12,7 @@ from twin.engine.flow.state import MOVING, REPLAY, STALLED, Impact, Model, Respo
 from twin.jit import NONE, inline, kernel, random
 
 _ROUNDING = 1e-6
-_MOST_DRAWS = 32
+MOST_DRAWS = 32
 """Of rounds for a long stream, and of stalls for one round. Few responses hold more."""
 
 
@@ -25,29 +25,31 @@ def settled_round(key: int, number: int, rounds: int) -> int:
 
 
 @kernel
-def _own_column(model: Model, response: Response, impact: Impact) -> int:
+def _own_column(model: Model, response: Response, bundle: int, exposure: float) -> int:
     low, high = 0, response.columns - 1
     while low < high:
         middle = (low + high) >> 1
-        if model.columns[response.first_column + middle].bundle < impact.bundle:
+        if model.columns[response.first_column + middle].bundle < bundle:
             low = middle + 1
         else:
             high = middle
     column = model.columns[response.first_column + low]
-    is_whole = abs(column.exposure - impact.exposure) <= _ROUNDING * impact.exposure
-    return low if column.bundle == impact.bundle and is_whole else NONE
+    is_whole = abs(column.exposure - exposure) <= _ROUNDING * exposure
+    return low if column.bundle == bundle and is_whole else NONE
 
 
 @kernel
-def _cell(model: Model, response: Response, impact: Impact, number: int, key: int) -> int:
-    """The cell that the impact's bundle has in that round, or NONE if it is spared."""
+def cell_of(
+    model: Model, response: Response, bundle: int, exposure: float, number: int, key: int
+) -> int:
+    """The cell that a bundle has in that round, or NONE if it is spared."""
     rounds, columns = response.most_rounds, response.columns
-    column = _own_column(model, response, impact)
+    column = _own_column(model, response, bundle, exposure)
     if column != NONE:
         return response.first_cell + settled_round(model.seed, number, rounds) * columns + column
     key, longest = random.draw(key, number), NONE
-    draws = int(impact.exposure * columns / response.exposure + random.uniform(key, 0))
-    for draw in range(min(draws, _MOST_DRAWS)):
+    draws = int(exposure * columns / response.exposure + random.uniform(key, 0))
+    for draw in range(min(draws, MOST_DRAWS)):
         own = random.draw(key, draw + 1)
         cell = response.first_cell + settled_round(own, number, rounds) * columns
         cell += random.below(own, NONE, columns)
@@ -85,7 +87,7 @@ def _rounds(response: Response, stream: Stream, age: float, packets: float) -> t
 @inline
 def _next_round(response: Response, first: float, at: float, last: float) -> float:
     """Past the measured rounds, one draw stands for several if there are many."""
-    stride = (last - first) / _MOST_DRAWS if at >= response.most_rounds else 0.0
+    stride = (last - first) / MOST_DRAWS if at >= response.most_rounds else 0.0
     return min(last, max(int(at) + 1.0, at + stride))
 
 
@@ -103,7 +105,7 @@ def _coming_stall(model: Model, index: int, place: int, packets: float) -> tuple
     at, stall_ps = first, 0.0
     while at < last:
         following = _next_round(response, first, at, last)
-        cell = _cell(model, response, impact, int(at), key)
+        cell = cell_of(model, response, impact.bundle, impact.exposure, int(at), key)
         if cell != NONE:
             if model.cells[cell].failure != NONE:
                 return model.cells[cell].stall_ps, model.cells[cell].failure
@@ -180,7 +182,9 @@ def take_replay(model: Model, index: int, is_new: bool) -> None:
             impact.age_packets = response.round_packets
         elif impact.age_packets == 0 and model.rounds[response.first_round].lost == 0:
             impact.age_packets = -model.ops[flow.op].packets  # The next stream will be its first.
-        cell = _cell(model, response, impact, 0, _key(model, stream, impact))
+        cell = cell_of(
+            model, response, impact.bundle, impact.exposure, 0, _key(model, stream, impact)
+        )
         stall_ps = 0.0 if cell == NONE else model.cells[cell].stall_ps
         if stall_ps > most_ps:
             most_ps, failure = stall_ps, NONE if cell == NONE else model.cells[cell].failure

@@ -106,7 +106,9 @@ class FlowShard:
     def _next_ps(self) -> int:
         model = self.model
         event_ps = min(model.timers.first_ps(), model.solver.deferred.first_ps())
-        is_busy = model.ready_count or model.solver.dirty_resource_count
+        is_busy = (
+            model.ready_count or model.solver.dirty_resource_count or model.have_neighbours_changed
+        )
         if is_busy or event_ps == NEVER:
             return self.now_ps
         return max(self.now_ps, min(event_ps, self._next_change_ps()))

@@ -90,6 +90,8 @@ class Bundle(Record):
     participants: I32
     first_impact: I32
     impacts: I32
+    first_neighbour: I32
+    neighbours: I32
     job: I32
     reach: I8
     is_private: I8
@@ -127,6 +129,7 @@ class Op(Record):
     """One-way trips that follow each other. A tree has its own."""
     slices: I32
     shape: I32
+    sender: I32
     layer: I32
     hosts: I32
     first_share: I32
@@ -151,6 +154,17 @@ class Shape(Record):
     """What ended the last of them, or NONE."""
     is_whole: I8
     """Whether its sample has all of an op."""
+
+
+class Sender(Record):
+    """The ops of one shape on one pattern, as other jobs meet them. The first row is for none."""
+
+    op: I32
+    kind: I32
+    """Equal for those of one job and shape, which share their close-ups."""
+    moving: I32
+    """Its streams that are on their way."""
+    is_neighbour: I8
 
 
 class Flow(Record):
@@ -203,6 +217,8 @@ class Stream(Record):
     """What faults add to the whole of a long stream, at their present pace."""
     haste: F64
     """If that is negative: how many times faster it goes than its resources allow."""
+    delay_ps: F64
+    """What the other jobs that are sending now add to the whole of it."""
     owed_ps: F64
     """Stalls, which it pays at its end."""
     settled_ps: F64
@@ -223,10 +239,14 @@ class Stream(Record):
     fabric_bytes: F64
     """All its payload that crosses the fabric."""
     step: I64
+    number: I64
+    """Among its bundle's."""
     begun_ps: I64
     updated_ps: I64
     tail_ps: I64
     flow: I32
+    watched: I32
+    """Its place in the model's `watched`, or NONE."""
     failure: I32
     """What it will end in, or NONE."""
     state: I8
@@ -353,7 +373,7 @@ class Cell(Record):
     failure: I32
 
 
-BASELINE, REPLAY = -1, -2
+BASELINE, REPLAY, NEIGHBOUR = -1, -2, -3
 
 
 class NetworkRates(State):
@@ -430,6 +450,17 @@ class Model(State):
     response_of: Table[I32]
     """For each situation and then shape, or NONE until its close-up has run."""
 
+    senders: Table[Sender]
+    sender_kinds: int
+    neighbours: Table[I32]
+    """For each bundle, the senders of other jobs that share a resource with it."""
+    delay_of: Table[I32]
+    """For each kind of sender and then of neighbour: a response, or NONE until it is looked up."""
+    watched: Table[I32]
+    """The moving streams that have neighbours."""
+    watched_count: int
+    have_neighbours_changed: bool
+
     scratch: Table[F64]
     log: Table[Ending]
     log_count: int
@@ -441,6 +472,7 @@ class Model(State):
     is_newly_blocked: bool
     wanted_stream: int
     wanted_impact: int
-    """The close-up that is missing: an impact's response, or else BASELINE or REPLAY."""
+    """The close-up that is missing: an impact's response, or BASELINE, REPLAY or NEIGHBOUR."""
+    wanted_sender: int
     failed_stream: int
     events: int

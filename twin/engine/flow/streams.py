@@ -2,7 +2,7 @@
 
 import math
 
-from twin.engine.flow import impacts, latency, loads, rates, timers
+from twin.engine.flow import impacts, latency, loads, neighbours, rates, timers
 from twin.engine.flow.maxmin import solver
 from twin.engine.flow.state import (
     BASELINE,
@@ -47,7 +47,8 @@ def open_at(model: Model, flow: int, step: int, time_ps: int) -> int:
     stream = model.streams[index]
     stream.flow, stream.step, stream.state, stream.opened_ps = flow, step, DUE, time_ps
     stream.left = stream.charged_left = 1.0
-    stream.rate = stream.owed_ps = stream.settled_ps = stream.drag_ps = 0.0
+    stream.rate = stream.owed_ps = stream.settled_ps = stream.drag_ps = stream.delay_ps = 0.0
+    stream.watched = NONE
     stream.replayed_ps, stream.failure, stream.is_ending = 0, NONE, False
     own = model.flows[flow]
     bundle = model.bundles[own.bundle]
@@ -82,7 +83,7 @@ def _start_moving(model: Model, index: int, alone_ps: float) -> None:
     stream = model.streams[index]
     bundle = model.bundles[model.flows[stream.flow].bundle]
     note_need(model, bundle)
-    slowed_ps = alone_ps + max(stream.drag_ps, 0.0)
+    slowed_ps = alone_ps + max(stream.drag_ps, 0.0) + stream.delay_ps
     stream.haste = 1 - min(stream.drag_ps, 0.0) / max(alone_ps + stream.drag_ps, alone_ps / 2)
     moves = alone_ps < math.inf and bundle.held_ps <= model.now_ps
     rates.set_top_rate(model, index, 1 / slowed_ps if moves else 0.0)
@@ -186,7 +187,7 @@ def begin(model: Model, index: int) -> bool:
     flow = model.flows[stream.flow]
     op, bundle = model.ops[flow.op], model.bundles[flow.bundle]
     stream.begun_ps = stream.updated_ps = stream.charged_ps = model.now_ps
-    stream.correction, stream.is_long = 1.0, False
+    stream.correction, stream.is_long, stream.number = 1.0, False, bundle.streams
     if bundle.reach != IN_NODE:
         if model.shapes[op.shape].correction == 0:
             model.wanted_stream, model.wanted_impact = index, BASELINE
@@ -194,6 +195,9 @@ def begin(model: Model, index: int) -> bool:
         _correct(model, stream)
         if bundle.impacts and not impacts.plan(model, index):
             return False
+        if bundle.neighbours and not neighbours.plan(model, index):
+            return False
+        neighbours.enter(model, index)
     bundle.streams += 1
     payload_bytes, stream.packets = op.payload_bytes, op.packets
     if flow.transfer != NONE:
@@ -238,9 +242,11 @@ def _put_off_ends(model: Model, stream: Stream) -> None:
 @kernel
 def retune(model: Model, index: int) -> bool:
     """Follow new capacities or impacts. False, with nothing done, if it needs a close-up."""
+    stream = model.streams[index]
+    if stream.state == MOVING and not neighbours.plan(model, index):
+        return False
     if not impacts.plan(model, index):
         return False
-    stream = model.streams[index]
     if stream.state == STALLED:
         _wait_out(model, index)
         if stream.is_ending:
@@ -249,7 +255,22 @@ def retune(model: Model, index: int) -> bool:
     if model.bundles[model.flows[stream.flow].bundle].is_rerouted:
         solver.release(model.solver, index, 0.0)
         _lay(model, index)
+    neighbours.watch(model, index)
     _start_moving(model, index, _alone_ps(model, index))
+    return True
+
+
+@kernel
+def follow_neighbours(model: Model) -> bool:
+    """Another job has begun or ended an op. False if that needs a close-up first."""
+    for place in range(model.watched_count):
+        index = model.watched[place]
+        before_ps = model.streams[index].delay_ps
+        if not neighbours.plan(model, index):
+            return False
+        if model.streams[index].delay_ps != before_ps:
+            _start_moving(model, index, _alone_ps(model, index))
+    model.have_neighbours_changed = False
     return True
 
 
@@ -260,6 +281,8 @@ def _stop_moving(model: Model, index: int) -> None:
     flow, done = model.flows[stream.flow], 1 - stream.left
     connections = model.bundles[flow.bundle].connections
     solver.release(model.solver, index, done)
+    if model.bundles[flow.bundle].reach != IN_NODE:
+        neighbours.leave(model, index)
     model.delivered_bytes += done * stream.fabric_bytes
     model.shapes[model.ops[flow.op].shape].packets += done * stream.packets * connections
 

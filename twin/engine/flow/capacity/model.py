@@ -104,6 +104,10 @@ class CapacityModel(ABC):
     def fabric_exposures(self, ranks: NDArray[Any], algorithm: str, shares: Values) -> Values:
         """Sums each rank's connections, each weighted by the share of its paths that is hit."""
 
+    def answer_exposures(self, built: BuiltModel, shares: Values) -> Values:
+        """The same for each bundle's answers, where they can cross other links than its data."""
+        return np.zeros(len(built.model.bundles))
+
     def exposures(self, ranks: NDArray[Any], algorithm: str, shares: Shares) -> Values:
         on_nics = (ranks["nic_out"] + ranks["nic_in"]) * shares.nics[ranks["gpu"]]
         exposures: Values = on_nics + self.fabric_exposures(ranks, algorithm, shares.fabric)

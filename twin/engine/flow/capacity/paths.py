@@ -73,6 +73,11 @@ def _resources(graph: Graph, pools_trunks: bool, pools_planes: bool) -> Numbers:
     return keys
 
 
+def _hit(loads: NDArray[Any], shares: Values, owners: int) -> Values:
+    exposures = loads["connections"] * shares[loads["resource"]]
+    return np.asarray(np.bincount(loads["owner"], exposures, owners), np.float64)
+
+
 class PathCapacity(CapacityModel):
     def __init__(self, topology: Topology, transport: TransportSettings, seed: int) -> None:
         super().__init__(topology.gpus)
@@ -106,6 +111,8 @@ class PathCapacity(CapacityModel):
         """A number for each connection, which is the same for those that share their QPs."""
         self._cuts: Connections | None = None
         """None when the connections must be followed again."""
+        self._answers: NDArray[Any] | None = None
+        """Their loads, if those have been asked for since the connections were followed."""
         self._paces = np.ones(0)
         self.refresh()
 
@@ -189,19 +196,28 @@ class PathCapacity(CapacityModel):
         found["weight"] = (size - 1) / max(peers, 1)
         return found
 
-    def _trace(self, memory: QpPlanes, traced: Any) -> NDArray[Any]:
+    def _trace(self, memory: QpPlanes, traced: Any, follows_answers: bool = False) -> NDArray[Any]:
         tracer, first = self._tracer, 0
-        tracer.load_count = 0
+        tracer.load_count, tracer.follows_answers = 0, follows_answers
         while (first := tracing.trace_from(tracer, memory, traced, first)) != NONE:
             tracer.loads = grown(tracer.loads, tracer.load_count + 2 * len(tracer.found))
         return tracer.loads[: tracer.load_count]
 
     def fabric_exposures(self, ranks: NDArray[Any], algorithm: str, shares: Values) -> Values:
         fresh = QpPlanes(is_bonded=self._transport.is_bonded)
-        loads = self._trace(fresh, self._connections_of(ranks, algorithm))
-        exposures = loads["connections"] * shares[loads["resource"]]
-        by_rank = np.bincount(loads["owner"], exposures, ranks.size)
-        return np.asarray(by_rank, np.float64).reshape(ranks.shape)
+        traced, by_rank = self._connections_of(ranks, algorithm), np.zeros(ranks.size)
+        by_rank += _hit(self._trace(fresh, traced), shares, ranks.size)
+        if not self._pools_trunks:
+            by_rank += _hit(self._trace(fresh, traced, True), shares, ranks.size)
+        return by_rank.reshape(ranks.shape)
+
+    def answer_exposures(self, built: BuiltModel, shares: Values) -> Values:
+        if self._pools_trunks:
+            return super().answer_exposures(built, shares)
+        if self._answers is None:
+            traced = self._all_connections(built).copy()
+            self._answers = self._trace(self._qp_planes, traced, True).copy()
+        return _hit(self._answers, shares, len(built.model.bundles))
 
     def _all_connections(self, built: BuiltModel) -> NDArray[Any]:
         if self._connections is None:
@@ -262,7 +278,7 @@ class PathCapacity(CapacityModel):
         if self._cuts is None:
             if len(self._qp_planes.choices):
                 self._note_senders(built, traced)
-            loads = self._trace(self._qp_planes, traced)
+            loads, self._answers = self._trace(self._qp_planes, traced), None
             found = np.zeros(len(loads), Demand.dtype)
             found["bundle"], found["sender"], found["has_headers"] = loads["owner"], NONE, True
             found["resource"] = model.network.first_pool + loads["resource"]

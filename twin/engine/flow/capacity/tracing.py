@@ -22,6 +22,8 @@ class Tracer(State):
     network: Network
     sprays: bool
     """Whether NICs spray. If not, switches still may, within a QP's plane."""
+    follows_answers: bool
+    """Whether to note where the answers of QPs with one path go, in place of their data."""
     has_silent_trunks: bool
     """Whether any dead link between switches is still in the routing tables."""
     is_harmed: Table[I8]
@@ -87,12 +89,12 @@ def _trace_sprayed(tracer: Tracer, connection: Connection) -> int:
 
 
 @kernel
-def _is_answered(tracer: Tracer, connection: Connection, channel: int, hops: int) -> bool:
-    """Return whether the data that was last followed is answered, from the port that it reached."""
+def _answer_hops(tracer: Tracer, connection: Connection, channel: int, hops: int) -> int:
+    """Follow the answer to the data that was last followed, from the port that it reached."""
     network, source, peer = tracer.network, connection.source, connection.destination
     plane = tracer.peers[network.route[hops - 1]] % network.transport.settings.planes
     entropy = ecmp.qp_entropy(network.transport.routes.seed, peer, source, channel)
-    return live_hops(network, peer, source, plane, entropy, True) > 0
+    return live_hops(network, peer, source, plane, entropy, True)
 
 
 @kernel
@@ -117,8 +119,11 @@ def _trace_qps(tracer: Tracer, memory: QpPlanes, connection: Connection, row: in
         channel = channel_of(network, connection, index)
         entropy = ecmp.qp_entropy(routes.seed, source, peer, channel)
         hops = live_hops(network, source, peer, plane, entropy, False)
+        if tracer.follows_answers:
+            _note(tracer, _answer_hops(tracer, connection, channel, hops) if hops else 0)
+            continue
         _note(tracer, 0 if is_adaptive else hops)
-        if hops == 0 or (is_at_risk and not _is_answered(tracer, connection, channel, hops)):
+        if hops == 0 or (is_at_risk and _answer_hops(tracer, connection, channel, hops) == 0):
             connection.cut_lane = channel // network.qps_per_lane
     for plane in range(planes if is_adaptive else 0):
         count = tracer.qps_by_plane[plane]
