@@ -15,6 +15,8 @@ from benchmarks.accuracy.networks import FABRICS, TRANSPORTS
 _MODEL_EVERY = 5
 FIRST_WITH_TWO_JOBS = 1_000_000
 _FIRST_FAULTS = (*FAULTS, "down", "reboot", "blackhole", "loss")
+_LOSSLESS_FAULTS = ("slow", "drain")
+"""Packet fidelity cannot afford a second job that sends through the first one's timeout."""
 _HEALTHY_SHARE = 0.125
 _RUN_PACKETS, _FEWEST_STEPS, _MOST_STEPS = 2_500_000, 8, 24
 
@@ -53,7 +55,9 @@ def draw(seed: int) -> Case:
     with case.scenario() as scenario:
         topology = scenario.fabric.topology
     first = _FIRST_FAULTS[seed % len(_FIRST_FAULTS)]
+    first = dice.choice(_LOSSLESS_FAULTS) if has_two_jobs else first
     faults = draw_faults(first, topology, senders or [*range(topology.gpus)], run_us, dice)
+    faults = [each for each in faults if each["kind"] in _LOSSLESS_FAULTS or not has_two_jobs]
     if dice.random() < _HEALTHY_SHARE:
         faults = [each for each in faults if "at" not in each]
     return case.having(workload={"steps": steps, **workload}, faults=faults)

@@ -78,7 +78,7 @@ class FaultTracker:
         self._changed: set[int] = set()
         self._is_cut = np.zeros(len(built.model.bundles), bool)
         self._moved: set[int] = set()
-        self._count = self._indexed = 0
+        self._count = self._indexed = self._tracings = 0
         self._situations: dict[Hashable, int] = {}
         self.void: set[int] = set()
         """Situations whose sample missed its fault or was cut off. The next fault tries anew."""
@@ -137,7 +137,8 @@ class FaultTracker:
 
     def follow_routes(self, capacity: CapacityModel) -> bool:
         """Find anew what lossy links hit, if QPs have moved. Returns whether that has changed."""
-        if self._model.bundles["is_rerouted"].any():
+        if self._tracings != capacity.tracings:
+            self._tracings = capacity.tracings
             for fault in self._in_force.values():
                 if (first := fault.changes[0]).effect != "loss":
                     continue

@@ -71,13 +71,15 @@ class Findings:
 
     def add(self, stage: Stage, found: Measured | None, fault: OccurrenceId, rounds: int) -> int:
         """A response with room for so many rounds, and a column for each bundle that was hit."""
-        exposures = (found.exposures if found else {}).get(fault, 0.0 * stage.bundles)
+        exposures = (found.exposures if found else {}).get(fault, np.zeros(len(stage.bundles)))
         return self._add(stage, exposures, rounds)
 
     def add_delays(self, stage: Stage, delays_ps: Values) -> int:
         """A response from each group's delay in each round. A bundle has that of its slowest."""
         _, firsts, which = np.unique(stage.bundles, return_index=True, return_inverse=True)
-        row = self._add(stage, np.bincount(firsts, minlength=len(which)) * 1.0, len(delays_ps))
+        row = self._add(
+            stage, np.bincount(firsts, minlength=len(which)).astype(float), len(delays_ps)
+        )
         response, most_ps = self._model.responses[:][row], np.zeros((len(firsts), len(delays_ps)))
         np.maximum.at(most_ps, which, delays_ps.T)
         cells = self._model.cells[response["first_cell"] :][: most_ps.size]

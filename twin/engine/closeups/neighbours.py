@@ -1,25 +1,42 @@
 """Measures an op beside another job's, which runs over and over on some of the same links."""
 
 from collections.abc import Hashable
-from itertools import islice
+from dataclasses import replace
 
 import numpy as np
 
 from twin.engine.closeups import samples
+from twin.engine.closeups.baselines import is_steady
 from twin.engine.closeups.calibrator import Calibrator
-from twin.engine.closeups.experiment import Experiment, Script, from_the_outset
+from twin.engine.closeups.experiment import Experiment, Script
 from twin.engine.closeups.fault_tracker import FaultTracker, TrackedFault
 from twin.engine.closeups.findings import Findings
 from twin.engine.closeups.samples import Sample
 from twin.engine.closeups.scaled_model import ScaledModel
 from twin.engine.closeups.sites import Sites
 from twin.engine.flow.build import BuiltModel
-from twin.engine.flow.capacity.model import CapacityModel, Shares, Values
+from twin.engine.flow.capacity.model import CapacityModel, Shares, Values, kills
 from twin.engine.flow.patterns import TrafficPattern
 from twin.engine.flow.state import Sender
 from twin.faults.counts import MOST_BACKGROUND
+from twin.faults.timeline import Transition
 from twin.jit import I32, NONE, table, table_of
 from workloads.program import Numbers
+
+_ROUNDS = 2
+"""Of the op alone, and the rounds' budget that it gets beside the other."""
+
+
+def _settled(fault: TrackedFault) -> list[Transition]:
+    """What a fault leaves of the fabric, without the losses, which have their own responses."""
+    parts = {
+        each.key.part: replace(each, effect="deny", value=0, direction="both")
+        if kills(each)
+        else each
+        for each in reversed(fault.in_force())
+        if kills(each) or each.effect == "slow"
+    }
+    return [replace(each, time_ps=0, event=None, detected=True) for each in parts.values()]
 
 
 def _bundles_of(pattern: TrafficPattern) -> slice:
@@ -96,15 +113,14 @@ class Neighbours:
         self._model.delay_of[:] = NONE
 
     def _causes(self, ops: tuple[int, int]) -> list[TrackedFault]:
-        """The latest faults that take capacity from either op. Loss has its own responses."""
+        """The latest faults that take capacity from either op."""
         is_own = np.zeros(len(self._model.bundles), bool)
         for op in ops:
             is_own[_bundles_of(self._built.pattern_of_op[op])] = True
         return [
             fault
             for fault in self._faults.all()
-            if any(each.effect != "loss" for each in fault.in_force())
-            and is_own[fault.exposures.places].any()
+            if is_own[fault.exposures.places].any() and _settled(fault)
         ][-MOST_BACKGROUND - 1 :]
 
     def supply(self, op: int, sender: int, capacity: CapacityModel) -> None:
@@ -112,7 +128,7 @@ class Neighbours:
         ops = op, int(model.senders["op"][sender])
         own, other = model.senders["kind"][[model.ops["sender"][op], sender]].tolist()
         causes = self._causes(ops)
-        key = own, other, frozenset(self._faults.kind_of(each.in_force()) for each in causes)
+        key = own, other, frozenset(self._faults.kind_of(_settled(each)) for each in causes)
         if key not in self._measured:
             self._measured[key] = self._measure(ops, causes, capacity)
         model.delay_of[own * model.sender_kinds + other] = self._measured[key]
@@ -128,21 +144,18 @@ class Neighbours:
         scores = near / max(1, near.max()) + exposed / max(exposed.max(), 1e-9)
         return self._sites.sample(op, scores, is_alone=True)
 
-    def _times_ps(
-        self, scaled: ScaledModel, experiment: Experiment, script: Script, is_alone: bool
-    ) -> Values:
+    def _times_ps(self, scaled: ScaledModel, experiment: Experiment, script: Script) -> Values:
         """By round, each group's time. A round that is given up counts for as long as it ran."""
         times_ps, packets = [], 0.0
-        rounds = self._calibrator.packet_rounds(experiment, script)
-        for found in islice(rounds, samples.FULL_ROUNDS) if is_alone else rounds:
-            if found.failure or (is_alone and not found.is_complete):
+        for found in self._calibrator.packet_rounds(experiment, script):
+            if found.failure:
                 break
             starts_ps, ends_ps = scaled.spans_ps(found.endings, experiment.program, 1)[0]
-            starts_ps = np.nan_to_num(starts_ps, posinf=0)
-            times_ps.append(ends_ps.clip(None, found.took_ps) - starts_ps)
+            times_ps.append(ends_ps.clip(None, found.took_ps) - np.nan_to_num(starts_ps, posinf=0))
             self._findings.is_cut_short |= not found.is_complete
-            packets += found.counts.get("data", 0)
-            if packets > samples.FULL_ROUNDS * samples.ROUND_PACKETS:
+            packets += found.counts.get("data", 0) / samples.ROUND_PACKETS
+            is_calm = len(times_ps) > _ROUNDS and is_steady(np.array(times_ps), found.took_ps)
+            if packets > (1 if is_calm else _ROUNDS) and len(times_ps) >= _ROUNDS:
                 break
         return np.array(times_ps)
 
@@ -159,14 +172,11 @@ class Neighbours:
             max(each.load, self._sites.least_load(each) * bool(causes)) for each in (own, theirs)
         )
         scaled = ScaledModel(scenario, [own.stages[0].nodes, theirs.stages[0].nodes], load)
-        changes = [each for fault in causes for each in fault.in_force() if each.effect != "loss"]
-        script = Script(
-            before=scaled.changes(from_the_outset(changes)), batches=[1] * samples.MOST_ROUNDS
-        )
+        before = scaled.changes(each for fault in causes for each in _settled(fault))
         alone, beside = scaled.alone_and_beside(scenario.base_rtt_ps)
+        alone_ps = self._times_ps(scaled, alone, Script((), before, 0, [1] * _ROUNDS))
+        times_ps = self._times_ps(scaled, beside, Script((), before, 0, [1] * samples.MOST_ROUNDS))
         delays_ps = np.zeros((0, len(own.stages[0].bundles)))
-        if len(alone_ps := self._times_ps(scaled, alone, script, True)):
-            beside_ps = self._times_ps(scaled, beside, script, False)
-            if len(beside_ps):
-                delays_ps = (beside_ps - np.median(alone_ps, axis=0)).clip(0) * own.fan
+        if len(alone_ps) and len(times_ps):
+            delays_ps = (times_ps - alone_ps.mean(axis=0)).clip(0) * own.fan
         return self._findings.add_delays(own.stages[0], delays_ps)

@@ -152,7 +152,8 @@ class Responses:
         count, changes = int(own["rounds"][0]), request.script.changes
         lost = model.rounds["lost"][own["first_round"][0] :][count // 2 : count].any()
         is_over = not found[0].packets.is_complete or count == own["most_rounds"][0]
-        if count == site.sample.first_rounds and not (lost or changes[0].effect == "loss"):
+        is_lossy = any(each.effect == "loss" for each in (*changes, *request.script.before))
+        if count == site.sample.first_rounds and not (lost or is_lossy):
             stalls_ps = [
                 model.cells["stall_ps"][first:][: count * columns].reshape(count, -1)
                 for first, columns in own[["first_cell", "columns"]].tolist()

@@ -66,6 +66,8 @@ class CapacityModel(ABC):
     """By GPU and plane: the share of its rate that the NIC's link has."""
     rates_bps: Values
     """What is left of each of the fabric's resources."""
+    tracings = 0
+    """How often connections have been followed, each time perhaps to other resources."""
 
     def __init__(self, gpus: int) -> None:
         self._gpus = gpus

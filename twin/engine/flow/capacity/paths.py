@@ -279,6 +279,7 @@ class PathCapacity(CapacityModel):
             if len(self._qp_planes.choices):
                 self._note_senders(built, traced)
             loads, self._answers = self._trace(self._qp_planes, traced), None
+            self.tracings += 1
             found = np.zeros(len(loads), Demand.dtype)
             found["bundle"], found["sender"], found["has_headers"] = loads["owner"], NONE, True
             found["resource"] = model.network.first_pool + loads["resource"]
