@@ -66,6 +66,7 @@ def sweep(
                 facts = {"rows": [each.row() for each in swept.rows]}
         if as_json:
             rest = {"errors": swept.findings.problems, "folder": str(swept.folder)}
+            facts |= {"calibration": swept.calibration.facts()}
             Terminal().say(json.dumps(facts | rest, indent=2))
         else:
             show_findings(swept.findings, swept.folder)

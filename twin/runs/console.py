@@ -210,6 +210,8 @@ def _show_ending(terminal: Terminal, result: Result) -> None:
             terminal.say(f"Expected {describe_expectation(limit)}", style)
     for warning in summary["warnings"]:
         terminal.say(f"Warning: {warning}", "yellow")
+    if calibration := summary.get("calibration"):  # A folder of 0.1.0 has none.
+        terminal.say(calibration["text"], "dim")
     terminal.say(f"Results: {result.folder}")
     if capture := summary.get("capture"):
         amount = f"{counted(capture['frames'], 'frame')}, {format_size(capture['bytes'])}"

@@ -20,7 +20,7 @@ def _read_error(value: object, reading: Reading | None) -> float:
     parts = split_quantity(str(value))
     if parts is None or parts[1] != "%" or not 0 <= parts[0] < 10**12:
         raise ValueError(f"must be a percentage like 3.5%, not {shown(value)}")
-    return round(float(parts[0]), 1) / 100
+    return round(float(parts[0] / 100), 3)
 
 
 _TEXTS = Notation(_read_texts, {"type": "array", "items": text().schema}, list)

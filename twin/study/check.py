@@ -12,6 +12,7 @@ from twin.engine.simulation import Simulation
 from twin.runs import memory
 from twin.runs.console import slow_run_warning, wall_time
 from twin.scenario import Scenario, Workload, format_rate, format_size, format_time
+from twin.scenario.calibration_status import status_of
 from twin.scenario.fabric.prices import Bill, Prices, bill, load_prices
 from twin.scenario.fabric.sizing import Bought
 from twin.scenario.workload.gpu_memory import gpu_memory, memory_warnings
@@ -55,6 +56,7 @@ def facts(scenario: Scenario, bought: Bought, prices: Prices) -> dict[str, Any]:
         "library": scenario.workload.library,
         "plans": [each._asdict() for each in plans_of(scenario)],
         "fidelity": scenario.fidelity,
+        "calibration": status_of(scenario).facts(),
         "faults": len(scenario.faults),
         "qp_state": _qp_state(scenario, cost),
         "estimate": asdict(cost),
@@ -88,6 +90,7 @@ def describe(scenario: Scenario, bought: Bought, prices: Prices) -> str:
             *_describe_jobs(scenario),
             *_describe_plans(scenario),
             f"Step:      about {format_seconds(cost.step_s)} on a healthy fabric",
+            f"Accuracy:  {status_of(scenario)}",
             *([f"Speed:     about {speed}"] if speed else []),
             f"Traffic:   about {counted(_roughly(cost.data_packets), 'data packet')} on "
             f"{counted(cost.qps, 'QP')}, in {format_seconds(cost.simulated_s)} of simulated time",

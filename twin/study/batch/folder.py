@@ -5,6 +5,7 @@ import json
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
@@ -17,6 +18,7 @@ from twin.io.atomic import replacing
 from twin.io.csv_writer import csv_text
 from twin.runs.lock import locked
 from twin.scenario import Scenario, save
+from twin.scenario.calibration_status import CalibrationStatus, status_of
 from twin.study.batch.pages import Findings, render
 from twin.study.batch.runs import STEPS, FinishedRun, Run, Steps
 from twin.telemetry.folder.summary import Summary
@@ -54,6 +56,7 @@ class StudyResult(NamedTuple, Generic[T]):
     rows: list[T]
     findings: Findings
     folder: Path
+    calibration: CalibrationStatus
 
 
 class StudyFolder:
@@ -90,9 +93,12 @@ class StudyFolder:
         with writing(self.path / name):
             (self.path / name).unlink(missing_ok=True)
 
-    def report(self, rows: list[T], findings: Findings) -> StudyResult[T]:
+    def report(self, rows: list[T], findings: Findings, *scenarios: Scenario) -> StudyResult[T]:
+        """`scenarios` are those that the answer is about."""
+        status = status_of(*scenarios)
+        findings = replace(findings, notes=[*findings.notes, str(status)])
         self.write(REPORT, render(findings))
-        return StudyResult(rows, findings, self.path)
+        return StudyResult(rows, findings, self.path, status)
 
     def write_json(self, name: str, value: object) -> Path:
         return self.write(name, json.dumps(value, indent=2, ensure_ascii=False) + "\n")

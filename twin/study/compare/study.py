@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from twin.scenario import format_rate
+from twin.scenario.calibration_status import status_of
 from twin.scenario.fabric.prices import Bill, Prices, bill
 from twin.study.assumptions.dependence import CSV, AssumptionCheck
 from twin.study.batch.folder import StudyResult, fingerprint
@@ -132,9 +133,12 @@ def compare(
         winners, check = _judge(runner, results, checks_assumptions)
         facts: dict[str, Any] = {"rows": [each.facts() for each in results], "winners": winners}
         facts |= {"assumptions": check and check.facts(), "folder": str(runner.folder.path)}
+        scenarios = [each.scenario for each in variants]
+        facts["calibration"] = status_of(*scenarios).facts()
         runner.folder.write_csv("compare.csv", [each.row() for each in results])
         runner.folder.write_json("compare.json", facts)
-        return facts, runner.folder.report(results, _findings(name, results, seeds, winners, check))
+        findings = _findings(name, results, seeds, winners, check)
+        return facts, runner.folder.report(results, findings, *scenarios)
 
 
 def _judge(

@@ -23,6 +23,7 @@ def show_findings(terminal: Terminal, folder: Path, found: Findings) -> None:
         _show_measured(terminal, folder, measured)
     for note in found["notes"] + (measured["notes"] if measured else []):
         terminal.say(f"Note: {note}", "yellow")
+    terminal.say(found["calibration"]["text"], "dim")
 
 
 def _show_measured(terminal: Terminal, folder: Path, found: Findings) -> None:

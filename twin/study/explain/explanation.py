@@ -12,6 +12,7 @@ from twin.errors import OptionError
 from twin.jit import NEVER
 from twin.runs.memory import require_room
 from twin.runs.versions import is_of_this_version, run_again
+from twin.scenario.calibration_status import status_of
 from twin.scenario.policies import require_recorded
 from twin.study.explain.attribution import Attribution, ReplayBudget
 from twin.study.explain.cases import SLOW, Losses
@@ -82,6 +83,7 @@ def explain(folder: Path, request: ExplainRequest, progress: StageProgress) -> F
             "Steps were skipped at that time. The samples that stand for them are earlier."
         )
     findings |= {"replays": attribution.replays, "rerun": is_rerun, "notes": notes}
+    findings["calibration"] = status_of(scenario).facts()
     if theirs:
         findings["measured"] = overlay(folder, run, losses, theirs, span, findings, progress)
     return findings

@@ -96,7 +96,9 @@ def goodput(
         findings = findings_of(name, models, sorted({*measured_sizes.values()}), warnings, check)
         runner.folder.write_csv("goodput.csv", rows)
         runner.folder.write_csv("faults.csv", [r for each in models for r in each.fault_rows()])
-        return runner.folder.report(models, findings)
+        return runner.folder.report(
+            models, findings, *(each.scenario for each in clusters.values())
+        )
 
 
 def _in_racks(sizes: Sequence[int], scenario: Scenario) -> Sequence[int]:

@@ -135,7 +135,8 @@ def _write(
         "refused.csv", [{"design": d, "reason": r} for d, r in checker.refusals.items()]
     )
     findings = findings_of(name, scored, front, _notes(original, checker, scored, front))
-    folder.report(scored, findings)
+    designs = (each.candidate.scenario for each in front)
+    findings = folder.report(scored, findings, original.scenario, *designs).findings
     return Searched(scored, front, findings, folder.path)
 
 

@@ -42,7 +42,7 @@ def sweep_assumptions(
         folder.write_csv(CSV, [found.row_of(each) for each in constants])
         folder.write_csv("sweep.csv", [found.point_row(each) for each in (usual, *moved)])
         folder.write_csv("runs.csv", [row for each in (usual, *moved) for row in each.run_rows()])
-        return found, folder.report([usual, *moved], findings_of(found))
+        return found, folder.report([usual, *moved], findings_of(found), scenario)
 
 
 _COLUMNS = ("key", "end", "value")

@@ -29,7 +29,8 @@ def sweep(
         folder = runner.folder
         folder.write_csv("sweep.csv", [result.row() for result in results])
         folder.write_csv("runs.csv", [row for result in results for row in result.run_rows()])
-        return folder.report(results, findings_of(name, axes, seeds, results))
+        findings = findings_of(name, axes, seeds, results)
+        return folder.report(results, findings, *(point.scenario for point in points))
 
 
 def refuse_too_many(runs: int) -> None:

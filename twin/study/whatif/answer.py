@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from twin.scenario import Fault, format_time
+from twin.scenario.calibration_status import CalibrationStatus
 from twin.study.batch.intervals import CONFIDENCE, Interval
 from twin.study.batch.pages import percent
 from twin.study.whatif.today import Today
@@ -58,6 +59,7 @@ class WhatIf:
     limit_from: str
     today: Today
     folder: Path
+    calibration: CalibrationStatus
     batches: list[Verdict] = field(default_factory=list)
     never: list[Verdict] = field(default_factory=list)
 
@@ -73,6 +75,7 @@ class WhatIf:
             "not_even_alone": [each.facts() for each in self.never],
             "in_force": [{"kind": f.kind, "target": list(f.target)} for f in self.today.in_force],
             "fidelity": self.today.scenario.fidelity,
+            "calibration": self.calibration.facts(),
             "folder": str(self.folder),
         }
 
@@ -83,6 +86,7 @@ class WhatIf:
     def details(self) -> dict[str, str]:
         rows = {"Effect": self._effect(), "Limit": f"{self.limit * 100:g}%, {self.limit_from}"}
         rows |= {"Today": self._state(), "Simulated": self._simulated()}
+        rows["Accuracy"] = str(self.calibration)
         for number, batch in enumerate(self.batches, 1):
             rows[f"Batch {number}"] = f"{','.join(batch.switches)}: {batch.describe(self.limit)}"
         for each in self.never:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from twin.engine.estimate import estimate
 from twin.runs.options import blaming
 from twin.scenario import Expect, Scenario
+from twin.scenario.calibration_status import status_of
 from twin.scenario.notation import Reading, relative_increase, time
 from twin.study.batch.folder import fingerprint
 from twin.study.batch.intervals import interval
@@ -41,7 +42,9 @@ def whatif(
         _note_caveats(runner, scenario, trials[0], seeds)
         tester = RebootTester(runner, trials, seeds, most)
         verdict = tester.test(switches)
-        answer = WhatIf(verdict, outage_ps, most, origin, state, runner.folder.path)
+        answer = WhatIf(
+            verdict, outage_ps, most, origin, state, runner.folder.path, status_of(scenario)
+        )
         if not (verdict.go or verdict.fails_anyway):
             runner.note(f"{answer.headline()}. Looking for batches that pass.")
             batches, never = split(switches, tester.passes)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
 from twin.scenario import Scenario
+from twin.scenario.calibration_status import status_of
 from twin.telemetry.goodput import gpu_hours
 from twin.telemetry.stats import RunStats
 from twin.telemetry.steptimes import StepTimes
@@ -84,6 +85,7 @@ def summarize(scenario: Scenario, stats: RunStats, ending: RunEnding) -> Summary
         "qp_failures": ending.qp_failures,
         "expect": ending.expect,
         "warnings": ending.warnings,
+        "calibration": status_of(scenario).facts(),
         **({"capture": ending.capture} if ending.capture else {}),
         **({"traceback": ending.traceback} if ending.traceback else {}),
     }

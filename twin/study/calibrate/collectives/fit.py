@@ -1,6 +1,7 @@
 """The fit of NCCL's keys as a whole, and its error."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 
 from twin.errors import ScenarioError
@@ -19,6 +20,7 @@ from twin.telemetry.wording import format_seconds
 from twin.units import format_size
 from workloads.nccl.tuning import Rule
 
+_MODEL = r"\b[A-Z]{1,2}\d{2,3}X?\b"
 _OWN_RULE = "as it was given"
 
 
@@ -28,6 +30,12 @@ def _key(name: str) -> str:
 
 def _span(sizes: Sequence[int]) -> str:
     return " to ".join(dict.fromkeys(format_size(size) for size in (sizes[0], sizes[-1])))
+
+
+def _is_named(title: str, name: str) -> bool:
+    """Whether a driver's name for a GPU has its model, such as H100, or names no model."""
+    theirs = re.findall(_MODEL, name.upper())
+    return not theirs or theirs[0] in re.findall(_MODEL, title.upper())
 
 
 class CollectiveFit:
@@ -67,10 +75,10 @@ class CollectiveFit:
             rules |= {rule: environment.rules.get(rule, _OWN_RULE) for rule in own}
             why = "NCCL's choices, and the time that its calls took beyond the twin's"
             self._put("tuning", tuple(rules), why, tuple(rules.values()))
-        if self._healthy and not with_rate:
+        if small := [str(each.shape) for each in self._healthy if each not in with_rate]:
             self.outcome.notes.append(
-                "No rate was fitted, since latency rules even the largest sizes. Run nccl-tests up "
-                "to 8G or so."
+                f"Latency rules even the largest sizes of {listed(small)}, so they show neither a "
+                "rate nor whether the cluster is healthy. Run nccl-tests up to 8G or so."
             )
 
     def _fit_to_healthy(self, rates: RateFit) -> Settings:
@@ -119,7 +127,7 @@ class CollectiveFit:
                     f"has {fabric.gpus_per_host}. Set `fabric.system` or `fabric.gpus_per_host`."
                 )
                 return
-            if gpu and sweep.gpu and gpu.title.split()[-1].lower() not in sweep.gpu.lower():
+            if gpu and sweep.gpu and not _is_named(gpu.title, sweep.gpu):
                 self.outcome.notes.append(
                     f"{sweep.source} ran on {sweep.gpu[:60]}, and the scenario has {gpu.title}."
                 )

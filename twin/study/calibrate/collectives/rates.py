@@ -1,7 +1,7 @@
 """Fits the keys that hold for every call: latencies to the smallest sizes, rates to the largest.
 
 A key is fitted only if that lowers the error by more than `_WORTH`, and only within the range of
-healthy clusters. The search runs on the critical path's estimates, which the simulator corrects.
+healthy clusters. Rates are sought on the critical path's estimates, which the simulator corrects.
 """
 
 import math
@@ -15,14 +15,15 @@ from scipy.optimize import least_squares
 
 from twin.study.calibrate.collectives.bench import Bench, Settings, Shape
 from twin.study.calibrate.collectives.series import SLOW, Series
-from twin.units import KIB, US
+from twin.units import KIB, NS, SECOND, US
 from workloads.nccl.tuning import Rule, rule_for
 
 _WORTH = 0.006
 _PULL = 0.01
 """Of two keys that explain alike, this favours the one that moves less."""
 _SMALL_BYTES = 32 * KIB
-_BOUND_BY_RATE = 10
+_HOST_DELAYS_PS = (0, 5 * US, 100 * US)
+_BOUND_BY_RATE = 5
 """A size shows a rate if the twin takes this many times as long for it as for the least."""
 _MOST_START_UP = 0.3
 """At the largest size, at most this share of the time is put down to latency the twin lacks."""
@@ -35,9 +36,12 @@ class Parameter(NamedTuple):
     low: float
     high: float
     acts_on: Callable[[Shape], bool]
+    worth: float = _WORTH
 
-    def rounded(self, value: float) -> float:
-        return int(float(f"{value:.3g}")) if self.high > 1 else round(value, 3)
+    def rounded(self, value: float, digits: int) -> float:
+        """Times are whole nanoseconds."""
+        value = float(f"{value:.{digits}g}")
+        return round(value / NS) * NS if self.high > 1 else value
 
 
 def _crosses(shape: Shape) -> bool:
@@ -50,9 +54,10 @@ def _uses_nvlink(shape: Shape) -> bool:
 
 LATENCIES = (
     Parameter("host_delay_ps", 0, 100 * US, _crosses),
-    Parameter("launch_time_ps", 0, 200 * US, lambda shape: True),
+    Parameter("launch_time_ps", 0, 200 * US, lambda shape: True, 1.4 * _WORTH),
 )
-"""In the order of choice, where the evidence cannot tell them apart."""
+"""Where tests across nodes cannot tell them apart, the first is fitted: the second would also slow
+the calls within a node."""
 NIC_RATES = (
     Parameter("nic_efficiency", 0.75, 1, _crosses),
     Parameter("all_to_all_efficiency", 0.65, 1, lambda s: _crosses(s) and s.op == "all_to_all"),
@@ -123,11 +128,23 @@ class RateFit:
                 ratio = bench.time_s(*call) / bench.estimate_s(*call)
                 self._corrections[series.shape, bench.choice(*call)][call[1]] = ratio
 
-    def latency_excess(self, series: Series, settings: Settings) -> float:
-        """The logarithm of the measured time over the twin's, at the smallest sizes."""
-        sizes = self.small[series]
-        ratios = [series.times_s[n] / self._time_s(series.shape, n, settings) for n in sizes]
-        return math.log(np.median(ratios))
+    def _latency_excess(self, series: Series) -> Callable[[Settings], float]:
+        """The logarithm of the measured time over the twin's, at the smallest sizes. Those are
+        quick to simulate, and their time is linear in both latencies, piece by piece."""
+        bench, shape, sizes = self._bench, series.shape, self.small[series]
+        size, usual = sizes[-1], {each.name: bench.settings[each.name] or 0 for each in LATENCIES}
+        ratios = [series.times_s[each] / bench.estimate_s(shape, each, {}) for each in sizes]
+        measured_s = float(np.median(ratios)) * bench.estimate_s(shape, size, {})
+        delays_ps = sorted({usual["host_delay_ps"], *_HOST_DELAYS_PS * _crosses(shape)})
+        times_s = [bench.time_s(shape, size, {"host_delay_ps": each}) for each in delays_ps]
+
+        def excess(settings: Settings) -> float:
+            keys = {**usual, **settings}
+            later_s = (keys["launch_time_ps"] - usual["launch_time_ps"]) / SECOND
+            ours_s = np.interp(keys["host_delay_ps"], delays_ps, times_s) + later_s
+            return math.log(measured_s / ours_s)
+
+        return excess
 
     def rate_excess(self, series: Series, settings: Settings) -> float:
         """The same at the largest, without what the slope shows to be latency."""
@@ -177,23 +194,20 @@ class RateFit:
         """The best values of these parameters, and their cost, which includes their number."""
         low, high = (np.array([getattr(p, end) for p in parameters]) for end in ("low", "high"))
 
-        def at(shares: Any) -> Settings:
-            values = zip(parameters, (low + shares * (high - low)).tolist(), strict=True)
-            return {**fixed, **{each.name: each.rounded(value) for each, value in values}}
-
-        def exact(shares: Any) -> list[float]:
-            values = zip(parameters, (low + shares * (high - low)).tolist(), strict=True)
-            return excess({**fixed, **{p.name: round(x) if p.high > 1 else x for p, x in values}})
+        def at(places: Any, digits: int = 9) -> Settings:
+            """A place goes from 1 to 2, since the solver's steps are in proportion to it."""
+            values = zip(parameters, (low + (places - 1) * (high - low)).tolist(), strict=True)
+            return {**fixed, **{each.name: each.rounded(value, digits) for each, value in values}}
 
         best = fixed
         if parameters:
             # A rate that is not the bottleneck has no slope, so each starts where it is one.
-            start = np.full(len(parameters), 0.02)
-            tolerances = {"xtol": 1e-3, "ftol": 1e-3, "max_nfev": 12}
-            best = at(least_squares(exact, start, bounds=(0, 1), diff_step=0.02, **tolerances).x)
+            start = np.full(len(parameters), 1.02)
+            limits = {"bounds": (1, 2), "xtol": 1e-4, "ftol": 1e-4, "max_nfev": 15}
+            best = at(least_squares(lambda x: excess(at(x)), start, diff_step=1e-3, **limits).x, 3)
         moves = [math.log(best[p.name] / self._start(p)) for p in parameters if p.high == 1]
         error = math.sqrt(np.mean(np.square(excess(best))))
-        return error + _WORTH * len(parameters) + _PULL * sum(map(abs, moves)), best
+        return error + sum(p.worth for p in parameters) + _PULL * sum(map(abs, moves)), best
 
     def _select(
         self,
@@ -225,16 +239,10 @@ class RateFit:
         return found
 
     def latencies(self, series: Sequence[Series]) -> Settings:
-        small = {each: self.small[each] for each in series if self.small[each]}
-        found: Settings = {}
-        for _ in range(2 * bool(small)):
-            self._correct(small, found)
-            _, found = self._select(
-                lambda settings: [self.latency_excess(each, settings) for each in small],
-                self._acting(LATENCIES, list(small)),
-                {},
-            )
-        return found
+        if not (small := [each for each in series if self.small[each]]):
+            return {}
+        excesses, acting = [*map(self._latency_excess, small)], self._acting(LATENCIES, small)
+        return self._select(lambda settings: [each(settings) for each in excesses], acting, {})[1]
 
     def rates(self, series: Sequence[Series], latencies: Settings) -> Settings:
         """The latencies with the rates, and any choice of algorithm that those rest on."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from twin.errors import ScenarioError
 from twin.io.files import InputFile
 from twin.study.calibrate.evidence import Evidence
 from twin.study.calibrate.readers.kineto import read_profile
@@ -49,10 +50,8 @@ _READERS: tuple[Callable[[InputFile], Evidence], ...] = (
 def read_file(path: Path) -> Evidence:
     file = InputFile(path)
     for reader in _READERS:
-        if found := reader(file):
+        if (found := reader(file)) or found.notes:
             return found
-        if found.notes:
-            raise file.refusal(f"has nothing to fit. {' '.join(found.notes[:3])}")
     raise file.refusal(_UNKNOWN)
 
 
@@ -60,4 +59,6 @@ def read_files(paths: Sequence[Path]) -> Evidence:
     found = Evidence()
     for path in dict.fromkeys(paths):
         found.add(read_file(path))
+    if not found:
+        raise ScenarioError("\n".join([*found.notes[:5], "That leaves nothing to fit."]))
     return found

@@ -167,6 +167,8 @@ class NcclTests(LineReader):
                 found.sweeps.append(sweep)
             else:
                 found.notes.append(f"{source} was left out: {sweep}.")
+        if self._tables[-1].hosts and not self._tables[-1].rows:
+            found.notes.append(f"{self.file.path.name}: a test began, and gave no results.")
         if self._unread:
             found.notes.append(
                 f"{self.file.path.name}: rows without a time that agrees with their algbw were "

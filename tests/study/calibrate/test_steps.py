@@ -1,0 +1,65 @@
+"""Steps that the twin made, or that have a known mean and spread."""
+
+import numpy as np
+import pytest
+
+import twin
+from tests.study.calibrate.made_up import steps_s, written
+
+OPS = [{"op": "compute", "time": "1s"}, {"op": "all_reduce", "size": "64kB"}]
+CLUSTER = {"fidelity": "hybrid", "fabric": {"system": "hgx-h100", "gpus": 8}}
+JOB = {"model": "llama3-8b", "parallel": {"tp": 8}, "sequence": 1024}
+
+
+def table(durations_s):
+    rows = (f"{number},{duration_s}\n" for number, duration_s in enumerate(durations_s))
+    return written("steps.csv", "step,duration_s\n" + "".join(rows))
+
+
+def megatron(durations_s, batch):
+    line = "iteration {}/ 999 | elapsed time per iteration (ms): {:.1f} | global batch size: {} |\n"
+    lines = (line.format(n, 1e3 * each, batch) for n, each in enumerate(durations_s, 1))
+    return written("train.log", "".join(lines))
+
+
+def test_it_recovers_compute_and_jitter_beside_warm_up_and_a_fault(calibrate):
+    source = written("s.yaml", CLUSTER | {"workload": {"steps": 400, "step": OPS}})
+    real = {"seed": 7, "workload.step.0.time": "1.5s", "workload.step.0.jitter": "3%"}
+    durations_s = steps_s(source, **real)
+    durations_s[0], durations_s[100:140] = 30, 1.3 * durations_s[100:140]
+    found = calibrate(source, table(durations_s))
+    op = twin.load("new.yaml").workload.step[0]
+    assert op.time_ps == pytest.approx(1.5e12, rel=0.01)
+    assert op.jitter == pytest.approx(0.03, rel=0.15)
+    assert found["error"] < 0.005
+    assert "steps 101 to 140" in found["findings"][0]["text"]
+
+
+def test_a_spread_that_moves_all_gpus_is_no_huge_jitter(calibrate):
+    source = written("s.yaml", CLUSTER | {"workload": JOB})
+    real = {"workload.efficiency": "40%", "workload.global_batch": 16, "workload.steps": 3}
+    noise = np.random.default_rng(1).normal(1, 0.01, 60)
+    found = calibrate(source, megatron(steps_s(source, **real)[-1] * noise, 16))
+    job = twin.load("new.yaml").workload
+    assert (job.global_batch, job.jitter) == (16, 0.01)
+    assert job.efficiency == pytest.approx(0.4, rel=0.01)
+    assert any("moves all GPUs" in note for note in found["notes"])
+
+
+def test_steps_faster_than_the_gpus_bend_nothing(calibrate):
+    found = calibrate(written("s.yaml", CLUSTER | {"workload": JOB}), table([0.02] * 3))
+    assert (found["fitted"], found["findings"][0]["suggests"]) == ({}, "another job")
+
+
+@pytest.mark.parametrize(
+    ("log", "complaint"),
+    [
+        (lambda: megatron([1, 1], 64), "has global_batch 64, and the scenario 4"),
+        (lambda: written("t.csv", "step,duration\n1,1500\n"), "no unit"),
+    ],
+)
+def test_the_log_of_another_job_is_refused(twin_command, log, complaint):
+    source = written("s.yaml", CLUSTER | {"workload": JOB | {"global_batch": 4}})
+    result = twin_command("calibrate", source, log(), "-o", "new.yaml")
+    assert result.exit_code == 2
+    assert complaint in result.output
