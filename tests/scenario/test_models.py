@@ -167,8 +167,7 @@ def test_bad_jobs(keys, expected):
     [
         (json.dumps(SMALL)[:40], "is not valid JSON"),
         ("[]", "one JSON object"),
-        ("{}", "neither architectures nor model_type"),
-        (json.dumps(SMALL | {"model_type": "mamba"}), "mamba) is unknown"),
+        ("{}", "lacks num_hidden_layers"),
         (json.dumps(SMALL | {"architectures": ["T5Model"]}), "architecture T5Model"),
         (json.dumps(SMALL | {"hidden_size": None}), "lacks hidden_size"),
         (json.dumps(SMALL | {"vocab_size": "many"}), "vocab_size must be a whole number"),

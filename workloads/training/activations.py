@@ -23,12 +23,13 @@ def activations(model: Architecture, layers: range) -> Activations:
     projected, expanded = queries + model.kv_width, 0
     if latent := model.latent:
         projected, expanded = latent.query_rank + latent.kv_rank + latent.rotary_dim, projected
-    width, copies = (len(layers) - sparse) * model.dense_width, 0
+    width, copies = model.dense_widths(layers), 0
     if experts:
-        width += sparse * (experts.top_k + experts.shared) * experts.width
+        width += sparse * experts.top_k * experts.width
         copies = sparse * experts.top_k
+    stream, mixers = model.blocks(layers) * hidden, model.mixers(layers)
     return Activations(
-        products=round(len(layers) * (2 * hidden + projected) + 2 * width),
-        derived=round(len(layers) * (2 * hidden + expanded + attended) + width),
-        routed=copies * hidden,
+        products=round(stream + mixers * projected + 2 * width),
+        derived=round(stream + mixers * (expanded + attended) + width),
+        routed=copies * model.routed_width,
     )

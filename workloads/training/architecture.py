@@ -2,6 +2,8 @@
 
 from bisect import bisect_left
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
 from math import comb
 from typing import NamedTuple
 
@@ -17,6 +19,8 @@ class Experts:
     groups: int = 1
     groups_per_token: int = 1
     """A token's experts come from so many of the groups at most."""
+    latent: int = 0
+    """If a token is projected to fewer values before it goes to its experts, how many."""
 
     def nodes_per_token(self, nodes: int) -> float:
         """How many nodes a token reaches on average, if its groups and experts are random."""
@@ -43,6 +47,51 @@ class Latent:
     value_dim: int
 
 
+class Span(NamedTuple):
+    """Keys that a token attends to."""
+
+    width: int
+    """The multiplications for each key: of the scores and of the values, in all heads."""
+    most: int = 0
+    """This is 0 for all that came before."""
+    compression: int = 1
+    """So many tokens make one key."""
+
+    def keys(self, sequence: int) -> float:
+        """A token has half of the sequence before it on average."""
+        return min(self.most or sequence, sequence / 2 / self.compression)
+
+
+class Mixer(NamedTuple):
+    """What mixes the tokens in a layer: attention, or a recurrence such as Mamba's."""
+
+    weights: int = 0
+    spans: tuple[Span, ...] = ()
+    kv_width: int = 0
+    """The numbers in one token's keys and values."""
+    state: int = 0
+    """A recurrence's multiplications for each token."""
+
+
+class Layer(NamedTuple):
+    mixer: Mixer
+    dense_width: int
+    """The feed-forward block that every token goes through. Beside experts, the shared ones."""
+
+
+def attention(
+    hidden: int, heads: int, kv_heads: int, head_dim: int, value_dim: int, latent: Latent | None
+) -> Mixer:
+    queries, kv_width = heads * head_dim, kv_heads * (head_dim + value_dim)
+    weights = hidden * (queries + kv_width)
+    if latent:
+        weights = latent.query_rank * (hidden + queries) or hidden * queries
+        weights += hidden * (latent.kv_rank + latent.rotary_dim)
+        weights += latent.kv_rank * heads * (head_dim - latent.rotary_dim + value_dim)
+    output = heads * value_dim * hidden
+    return Mixer(weights + output, (Span(heads * (head_dim + value_dim)),), kv_width)
+
+
 class Flops(NamedTuple):
     """The floating-point operations of one token's forward pass."""
 
@@ -63,7 +112,6 @@ class Weights(NamedTuple):
 class Architecture:
     """The shape of a transformer, without its biases, which are under 0.05% of its parameters."""
 
-    family: str
     layers: int
     hidden: int
     heads: int
@@ -77,6 +125,12 @@ class Architecture:
     window: int = 0
     windowed_layers: tuple[int, ...] = ()
     """The layers in which a token attends to `window` others at most."""
+    is_gated: bool = True
+    """Whether a feed-forward block has three matrices, as SwiGLU has, or two."""
+    other_embeddings: int = 0
+    """The weights of further tables that are only looked up, such as that of the positions."""
+    irregular: tuple[Layer, ...] = ()
+    """Each layer, if the sizes above do not describe them all."""
 
     @property
     def parameters(self) -> int:
@@ -92,6 +146,39 @@ class Architecture:
         """The numbers in one token's keys and values, in one layer."""
         return self.kv_heads * (self.head_dim + self._value_dim)
 
+    @property
+    def routed_width(self) -> int:
+        """The numbers that a token brings to an expert."""
+        return (self.experts and self.experts.latent) or self.hidden
+
+    @cached_property
+    def each_layer(self) -> tuple[Layer, ...]:
+        sizes = self.hidden, self.heads, self.kv_heads, self.head_dim, self._value_dim
+        full = attention(*sizes, self.latent)
+        windowed = full._replace(spans=(full.spans[0]._replace(most=self.window),))
+        shared = self.experts.shared * self.experts.width if self.experts else 0
+        return self.irregular or tuple(
+            Layer(
+                windowed if layer in self.windowed_layers else full,
+                shared if self.expert_layers(range(layer, layer + 1)) else self.dense_width,
+            )
+            for layer in range(self.layers)
+        )
+
+    def blocks(self, layers: range) -> int:
+        """The mixers and feed-forward blocks of those layers. A layer may have only one of them."""
+        return self._blocks[layers.stop] - self._blocks[layers.start]
+
+    def mixers(self, layers: range) -> int:
+        return sum(bool(each.mixer.weights) for each in self._of(layers))
+
+    def kv_widths(self, layers: range) -> list[int]:
+        """The `kv_width` of each of those layers that has keys and values."""
+        return [each.mixer.kv_width for each in self._of(layers) if each.mixer.kv_width]
+
+    def dense_widths(self, layers: range) -> int:
+        return sum(each.dense_width for each in self._of(layers))
+
     def expert_layers(self, layers: range) -> int:
         return _count_in(self.experts.layers if self.experts else (), layers)
 
@@ -101,13 +188,15 @@ class Architecture:
         dense, routed = self._layer_weights(layers)
         tables = (layers.start == 0) + (layers.stop == self.layers)
         tables = min(tables, 1) if self.tied_embeddings else tables
-        return Weights(dense + tables * self.vocabulary * self.hidden, routed)
+        others = self.other_embeddings * (layers.start == 0)
+        return Weights(dense + tables * self.vocabulary * self.hidden + others, routed)
 
     def flops(self, layers: range, sequence: int) -> Flops:
-        """The work for a token in those layers. It attends to half of the sequence on average."""
-        windowed = _count_in(self.windowed_layers, layers)
-        seen = (len(layers) - windowed) * sequence / 2 + windowed * min(self.window, sequence / 2)
-        scores = seen * self.heads * (self.head_dim + self._value_dim)
+        """The work for a token in those layers."""
+        scores = sum(
+            mixer.state + sum(span.width * span.keys(sequence) for span in mixer.spans)
+            for mixer, _ in self._of(layers)
+        )
         head = self.vocabulary * self.hidden * (layers.stop == self.layers)
         return Flops(2 * self._active(self._layer_weights(layers)), 2 * (scores + head))
 
@@ -120,23 +209,26 @@ class Architecture:
             return weights.dense
         return weights.dense + weights.routed * self.experts.top_k // self.experts.count
 
+    def _of(self, layers: range) -> tuple[Layer, ...]:
+        return self.each_layer[layers.start : layers.stop]
+
+    @cached_property
+    def _blocks(self) -> list[int]:
+        counts = (
+            bool(mixer.weights) + bool(width or self.expert_layers(range(layer, layer + 1)))
+            for layer, (mixer, width) in enumerate(self.each_layer)
+        )
+        return [*accumulate(counts, initial=0)]
+
     def _layer_weights(self, layers: range) -> Weights:
-        sparse, gated = self.expert_layers(layers), 3 * self.hidden
-        dense = len(layers) * (self._attention_weights() + 2 * self.hidden)
-        dense += (len(layers) - sparse) * gated * self.dense_width
+        """Each block has a norm."""
+        sparse, matrices = self.expert_layers(layers), 2 + self.is_gated
+        dense = sum(each.mixer.weights for each in self._of(layers))
+        dense += (self.blocks(layers) + matrices * self.dense_widths(layers)) * self.hidden
         if (experts := self.experts) is None:
             return Weights(dense, 0)
-        dense += sparse * (experts.shared * gated * experts.width + experts.count * self.hidden)
-        return Weights(dense, sparse * experts.count * gated * experts.width)
-
-    def _attention_weights(self) -> int:
-        queries, output = self.heads * self.head_dim, self.heads * self._value_dim * self.hidden
-        if (latent := self.latent) is None:
-            return self.hidden * (queries + self.kv_width) + output
-        to_queries = latent.query_rank * (self.hidden + queries) or self.hidden * queries
-        down = self.hidden * (latent.kv_rank + latent.rotary_dim)
-        up = latent.kv_rank * self.heads * (self.head_dim - latent.rotary_dim + latent.value_dim)
-        return to_queries + down + up + output
+        dense += sparse * (experts.count + 2 * experts.latent) * self.hidden
+        return Weights(dense, sparse * experts.count * matrices * self.routed_width * experts.width)
 
 
 def _count_in(ascending: tuple[int, ...], layers: range) -> int:

@@ -1,48 +1,26 @@
-"""Reads a model's shape from a Hugging Face config.json."""
+"""Reads a decoder's shape from the fields of a Hugging Face config.json."""
 
 import json
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from workloads.training.architecture import Architecture, Experts, Latent
+from workloads.training.architecture import Architecture, Layer, Mixer
+from workloads.training.configs import layer_kinds as kinds
+from workloads.training.configs.attention import HEADS, Attention, Heads
+from workloads.training.configs.classes import implied_by
+from workloads.training.configs.feed_forward import feed_forward, is_gated, swiglu_width
+from workloads.training.configs.fields import Fields, whole
+from workloads.training.configs.recurrence import MAMBA_HEADS, convolution, recurrence
 
-_KNOWN = (
-    ("llama", "LlamaForCausalLM", "llama"),
-    ("llama4", "Llama4ForConditionalGeneration", "llama4"),
-    ("llama4", "Llama4ForCausalLM", "llama4_text"),
-    ("mixtral", "MixtralForCausalLM", "mixtral"),
-    ("deepseek", "DeepseekV3ForCausalLM", "deepseek_v3"),
-    ("deepseek", "DeepseekV3ForCausalLM", "kimi_k2"),
-    ("qwen3", "Qwen3MoeForCausalLM", "qwen3_moe"),
-    ("qwen3-dense", "Qwen3ForCausalLM", "qwen3"),
-    ("gpt-oss", "GptOssForCausalLM", "gpt_oss"),
-)
-"""A family, and a name for it in `architectures` and in `model_type`."""
-_DENSE_FAMILIES = ("llama", "qwen3-dense")
 _MOST_LAYERS = 1024
-
-
-class _Config:
-    def __init__(self, entries: dict[str, Any]) -> None:
-        self.entries = {name: value for name, value in entries.items() if value is not None}
-
-    def number(self, *names: str, default: int | None = None, most: int = 2**24) -> int:
-        """The first of those keys that is there."""
-        name = next(filter(self.entries.__contains__, names), None)
-        if name is None:
-            if default is None:
-                raise ValueError(f"lacks {' or '.join(names)}")
-            return default
-        value, least = self.entries[name], 0 if default == 0 else 1
-        if type(value) not in (int, float) or not least <= value <= most or value % 1:
-            shown = json.dumps(value)[:40]
-            raise ValueError(f"{name} must be a whole number from {least} to {most}, not {shown}")
-        return int(value)
-
-    def listed(self, name: str) -> list[Any]:
-        value = self.entries.get(name, [])
-        if not isinstance(value, list):
-            raise ValueError(f"{name} must be a list, not {json.dumps(value)[:40]}")
-        return value
+_NESTS = ("thinker_config", "text_config", "llm_config", "language_config")
+_LAYERS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
+_HIDDEN = ("hidden_size", "n_embd", "n_embed", "d_model", "ffn_config.hidden_size")
+_TIES = ("tie_word_embeddings", "tie_embedding", "weight_tying")
+_OF_ENCODERS = ("is_encoder_decoder", "type_vocab_size", "encoder_layers", "num_decoder_layers")
+_NOTICEABLE_SHARE = 0.01
+_SWIGLU_MULTIPLE = 256
 
 
 def read_config(text: str) -> Architecture:
@@ -53,99 +31,155 @@ def read_config(text: str) -> Architecture:
         raise ValueError(f"is not valid JSON: {error}") from None
     if not isinstance(entries, dict):
         raise ValueError("is not a config.json, which holds one JSON object")
-    family = _family(_Config(entries))
-    nested = entries.get("text_config")
-    config = _Config(entries | nested if isinstance(nested, dict) else entries)
-    layers = config.number("num_hidden_layers", most=_MOST_LAYERS)
-    hidden, heads = config.number("hidden_size"), config.number("num_attention_heads")
-    experts = None if family in _DENSE_FAMILIES else _experts(config, family, layers)
-    has_dense = experts is None or len(experts.layers) < layers
-    dense_keys = ("intermediate_size_mlp", "intermediate_size")
-    latent = _latent(config) if family == "deepseek" else None
-    if latent:
-        head_dim = config.number("qk_nope_head_dim") + latent.rotary_dim
+    fields, is_known = _decoder_fields(entries)
+    model = _architecture(fields)
+    if not is_known and (unread := fields.unread_sizes()):
+        raise ValueError(
+            f"has {unread[0]}, which sizes a part that the twin cannot derive; if the part is "
+            "small, take that field out, or else write the nearest shape as workload.model"
+        )
+    # transformers 4 saved no tie_word_embeddings where it was true. People leave out a false one.
+    is_saved = "transformers_version" in fields.given
+    table = model.vocabulary * model.hidden
+    if is_saved and not fields.find(*_TIES) and table > _NOTICEABLE_SHARE * model.parameters:
+        raise ValueError("lacks tie_word_embeddings, and the default of its class is not known")
+    return model
+
+
+def read_shape(entries: Mapping[str, Any]) -> Architecture:
+    """A shape that was written by hand, in which every field must count."""
+    fields, _ = _decoder_fields(entries)
+    model = _architecture(fields)
+    fields.find("architectures", "model_type")
+    if unread := fields.unread():
+        raise ValueError(f"{unread[0]} is unknown, or has no effect on this shape")
+    return model
+
+
+def _decoder_fields(entries: Mapping[str, Any]) -> tuple[Fields, bool]:
+    """The fields of the language model, and whether its class is known."""
+    levels = [entries]
+    for nest in _NESTS:
+        if isinstance(inner := levels[0].get(nest), dict):
+            levels.insert(0, inner)
+    names = [
+        name
+        for level in levels
+        for name in (*Fields(level, {}).listed("architectures"), level.get("model_type"))
+    ]
+    implied, decoder = implied_by(names, len(levels) > 1), levels[0]
+    outer = {"vocab_size": entries["vocab_size"]} if entries.get("vocab_size") else {}
+    tie = entries.get(_TIES[0])
+    if tie is True or decoder.get(_TIES[0]) is None:
+        decoder = {**decoder, _TIES[0]: tie}
+    fields = Fields(decoder, (implied or {}) | outer)
+    if sign := next(filter(fields.value, _OF_ENCODERS), None):
+        raise ValueError(f"has {sign}, so it is not a decoder-only model")
+    for name in names:
+        if str(name).endswith("ForMaskedLM") or str(name).startswith("T5"):
+            raise ValueError(f"the architecture {name} is not a decoder-only model")
+    return fields, implied is not None
+
+
+def _architecture(fields: Fields) -> Architecture:
+    layer_kinds = kinds.layer_kinds(fields, _layer_count(fields))
+    hidden, gated = fields.number(*_HIDDEN), is_gated(fields)
+    has_attention = set(layer_kinds) != {kinds.RECURRENT} or fields.find(HEADS[0])
+    attention = Attention(fields, hidden, len(layer_kinds)) if has_attention else None
+    if attention and fields.find("block_configs"):
+        experts, layers = None, _searched_layers(fields, hidden, attention, len(layer_kinds))
     else:
-        head_dim = config.number("head_dim", default=hidden // heads or None)
-    window, windowed_layers = _windows(config, family, layers)
-    return Architecture(
-        family=family,
-        layers=layers,
+        experts, widths = feed_forward(fields, hidden, layer_kinds, attention)
+        mixers = (_mixer(fields, hidden, attention, *each) for each in enumerate(layer_kinds))
+        layers = [*map(Layer, mixers, widths)]
+    layers, other_embeddings = _with_tables(fields, hidden, layers)
+    heads = attention.heads if attention else _mamba_heads(fields, hidden)
+    windowed = tuple(layer for layer, kind in enumerate(layer_kinds) if kind == kinds.WINDOWED)
+    window, sparse = kinds.window_of(fields) * bool(windowed), experts.layers if experts else ()
+    widths = [each.dense_width for layer, each in enumerate(layers) if layer not in sparse]
+    model = Architecture(
+        layers=len(layers),
         hidden=hidden,
-        heads=heads,
-        kv_heads=config.number("num_key_value_heads", default=heads, most=heads),
-        head_dim=head_dim,
-        dense_width=config.number(*dense_keys) if has_dense else 0,
-        vocabulary=config.number("vocab_size"),
-        tied_embeddings=config.entries.get("tie_word_embeddings") is True,
+        heads=heads.queries,
+        kv_heads=heads.kv_count,
+        head_dim=heads.head_dim,
+        dense_width=max(widths, default=0),
+        vocabulary=fields.number("vocab_size", "padded_vocab_size"),
+        tied_embeddings=fields.flag(*_TIES),
         experts=experts,
-        latent=latent,
+        latent=heads.latent,
         window=window,
-        windowed_layers=windowed_layers,
+        windowed_layers=windowed if window else (),
+        is_gated=gated,
+        other_embeddings=other_embeddings,
     )
+    model = model if model.each_layer == tuple(layers) else replace(model, irregular=tuple(layers))
+    if not model.blocks(range(model.layers)):
+        raise ValueError("has no layer with any weights")
+    return model
 
 
-def _family(config: _Config) -> str:
-    """The model's family. `architectures` decides, since models that share one differ in type."""
-    classes, kind = config.listed("architectures"), config.entries.get("model_type")
-    for family, name, model_type in _KNOWN:
-        if name in classes or (not classes and kind == model_type):
-            return family
-    if not classes and kind is None:
-        raise ValueError("has neither architectures nor model_type, so it is no model's config")
-    known = ", ".join(dict.fromkeys(name for _, name, _ in _KNOWN))
-    named = " ".join([*map(str, classes), *([f"(model_type {kind})"] if kind else [])])
-    raise ValueError(f"the architecture {named} is unknown; those known are {known}")
+def _layer_count(fields: Fields) -> int:
+    """One of LongCat's layers counts as two dense ones, with experts beside the second."""
+    listed = min(len(kinds.listed_kinds(fields)), _MOST_LAYERS + 1)
+    count = whole(_LAYERS[0], fields.number(*_LAYERS, default=listed or None), 1, _MOST_LAYERS)
+    return count * (1 + fields.flag("shortcut_moe"))
 
 
-def _experts(config: _Config, family: str, layers: int) -> Experts | None:
-    count = config.number("num_local_experts", "n_routed_experts", "num_experts", most=2**16)
-    groups = config.number("n_group", default=1, most=count)
-    groups_per_token = config.number("topk_group", default=groups, most=groups)
-    most = groups_per_token * (count // groups)
-    experts = Experts(
-        count=count,
-        top_k=config.number("num_experts_per_tok", "experts_per_token", most=most),
-        width=config.number("moe_intermediate_size", "intermediate_size"),
-        layers=_expert_layers(config, layers),
-        shared=config.number("n_shared_experts", default=int(family == "llama4")),
-        groups=groups,
-        groups_per_token=groups_per_token,
-    )
-    return experts if experts.layers else None
+def _mamba_heads(fields: Fields, hidden: int) -> Heads:
+    """Without attention, these only say how far tensor parallelism can go."""
+    count = fields.number(*MAMBA_HEADS, default=max(1, hidden // 64))
+    size = fields.number("head_dim", default=max(1, hidden // count))
+    return Heads(count, count, size, size, None)
 
 
-def _expert_layers(config: _Config, layers: int) -> tuple[int, ...]:
-    if "moe_layers" in config.entries:
-        return tuple(layer for layer in range(layers) if layer in config.listed("moe_layers"))
-    # One family counts its period from the first layer, and the others end theirs with experts.
-    frequency = config.number("moe_layer_freq", default=1)
-    step = config.number("interleave_moe_layer_step", "decoder_sparse_step", default=1)
-    dense = config.listed("mlp_only_layers")
-    return tuple(
-        layer
-        for layer in range(config.number("first_k_dense_replace", default=0), layers)
-        if layer % frequency == 0 and (layer + 1) % step == 0 and layer not in dense
-    )
+def _mixer(
+    fields: Fields, hidden: int, attention: Attention | None, layer: int, kind: str
+) -> Mixer:
+    if kind in (kinds.DENSE, kinds.EXPERTS):
+        return Mixer()
+    if kind == kinds.CONVOLUTION:
+        return convolution(fields, hidden)
+    if kind == kinds.RECURRENT or attention is None:
+        return recurrence(fields, hidden, attention.heads if attention else None)
+    mixer = attention.mixer(layer, kind == kinds.WINDOWED)
+    beside = recurrence(fields, hidden, None) if kind == kinds.BOTH else Mixer()
+    return mixer._replace(weights=mixer.weights + beside.weights, state=beside.state)
 
 
-def _latent(config: _Config) -> Latent:
-    return Latent(
-        query_rank=config.number("q_lora_rank", default=0),
-        kv_rank=config.number("kv_lora_rank"),
-        rotary_dim=config.number("qk_rope_head_dim"),
-        value_dim=config.number("v_head_dim"),
-    )
+def _searched_layers(fields: Fields, hidden: int, attention: Attention, count: int) -> list[Layer]:
+    """The layers of NVIDIA's architecture search, each with sizes of its own."""
+    layers = []
+    for layer, block in enumerate(fields.by_layer(count, "block_configs")):
+        if not isinstance(block, dict) or not all(
+            isinstance(block.get(n), dict) for n in ("attention", "ffn")
+        ):
+            raise ValueError("block_configs must have an attention and an ffn for each layer")
+        own, mixer, width = Fields(block, {}), Mixer(), 0
+        if not own.flag("attention.no_op") and not own.flag("attention.replace_with_linear"):
+            group = own.number("attention.n_heads_in_group", most=attention.heads.queries)
+            mixer = attention.mixer(layer, False, attention.heads.queries // group)
+        if not own.flag("ffn.no_op") and not own.flag("ffn.replace_with_linear"):
+            width = swiglu_width(hidden, own.value("ffn.ffn_mult"), _SWIGLU_MULTIPLE)
+        linear = own.flag("attention.replace_with_linear") + own.flag("ffn.replace_with_linear")
+        layers.append(Layer(mixer._replace(weights=mixer.weights + linear * hidden**2), width))
+    if not layers:
+        raise ValueError("block_configs is empty")
+    return layers
 
 
-def _windows(config: _Config, family: str, layers: int) -> tuple[int, tuple[int, ...]]:
-    if family == "llama4":
-        # Three layers in four attend within a chunk, and so see half of one on average.
-        window = config.number("attention_chunk_size", default=0) // 2
-        windowed = [layer for layer in range(layers) if (layer + 1) % 4]
-    else:
-        window = config.number("sliding_window", default=0)
-        window *= config.entries.get("use_sliding_window") is not False
-        windowed = list(range(0, layers, 2 if family == "gpt-oss" else 1))
-    if kinds := config.listed("layer_types"):
-        windowed = [layer for layer, kind in enumerate(kinds) if kind != "full_attention"]
-    return (window, tuple(windowed)) if window else (0, ())
+def _with_tables(fields: Fields, hidden: int, layers: list[Layer]) -> tuple[list[Layer], int]:
+    """The layers, and the weights of the tables of positions and of each layer's own embedding.
+    Three matrices bring that into its layer."""
+    weights = 0
+    if fields.number("word_embed_proj_dim", default=hidden) != hidden:
+        raise ValueError("has a word_embed_proj_dim other than its hidden size")
+    if fields.flag("learned_positions"):
+        weights = hidden * fields.number("max_position_embeddings", "n_positions")
+    if size := fields.number("hidden_size_per_layer_input", default=0):
+        weights += len(layers) * size * fields.number("vocab_size_per_layer_input")
+        layers = [
+            Layer(mixer._replace(weights=mixer.weights + 3 * hidden * size), width)
+            for mixer, width in layers
+        ]
+    return layers, weights

@@ -38,7 +38,7 @@ class PipelineStage:
             self._routing = Routing(
                 along(expert_grid, EXPERT),
                 job.model.experts,
-                job.model.hidden,
+                job.model.routed_width,
                 job.skew,
                 job.dispatcher,
                 job.dispatch_precision,
@@ -49,20 +49,21 @@ class PipelineStage:
         of traffic is summed over the layers."""
         if not work.has_activations:
             return []
-        job, layers = self._job, len(self._job.parts[work.part])
+        job, layers = self._job, self._job.parts[work.part]
         again = work.backward and job.recompute == "full"
         # Attention, the feed-forward block and each table reduce the activations once.
         tables = job.is_last(work.part) if work.backward else work.part == 0
-        reductions = 2 * layers * (1 + again) + tables
+        reductions = job.model.blocks(layers) * (1 + again) + tables
         activations_bytes = reductions * job.tokens * job.model.hidden * VALUE_BYTES
-        kv_values = layers * job.tokens * job.cp * job.model.kv_width
+        kv_widths = job.model.kv_widths(layers)
+        kv_values = sum(kv_widths) * job.tokens * job.cp
         kv_bytes = kv_values * VALUE_BYTES // min(job.tp, job.model.kv_heads)
         # Going back, keys and values are gathered again, and their gradients are scattered.
         kv_op: CollectiveName = "all_reduce" if work.backward else "all_gather"
         calls = [
             Call("all_reduce", self._tensor, activations_bytes, repeats=reductions),
-            Call("all_gather", self._context, kv_bytes * again, repeats=layers),
-            Call(kv_op, self._context, kv_bytes, repeats=layers),
+            Call("all_gather", self._context, kv_bytes * again, repeats=len(kv_widths)),
+            Call(kv_op, self._context, kv_bytes, repeats=len(kv_widths)),
         ]
         return [
             *(stage for call in calls for stage in called(self._library, call, stop - start)),

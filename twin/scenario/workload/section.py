@@ -13,6 +13,7 @@ from twin.scenario.model import as_mapping, gives, read_model
 from twin.scenario.notation import FILE, NOT_EMPTY, integer, rate, shown, time
 from twin.scenario.problems import Key, Problems, dotted
 from twin.scenario.workload.library import LibraryKeys, Usage, library_of, resolve_library
+from twin.scenario.workload.model_source import read_model_source, written_model_source
 from twin.scenario.workload.ops import OPS, Op
 from twin.scenario.workload.placement import PlacementKeys, check_placement
 from twin.scenario.workload.rank_map import read_rank_map
@@ -25,7 +26,7 @@ from twin.scenario.workload.step import (
     wait_ps,
 )
 from twin.scenario.workload.trace import WorkloadTrace, read_trace
-from twin.scenario.workload.training import Training, read_model_source
+from twin.scenario.workload.training import Training
 from twin.scenario.workload.training_checks import (
     check_precision,
     default_efficiency,
@@ -250,6 +251,9 @@ def _read_files(
         if (name := entries.get(kind)) is None:
             continue
         try:
+            if kind == "model" and isinstance(name, dict):
+                files[kind] = written_model_source(name)
+                continue
             if not isinstance(name, str) or not name:
                 raise ScenarioError(f"must name {what}, not {shown(name)}")
             path = find_file((*key, kind), name)

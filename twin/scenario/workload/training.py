@@ -1,20 +1,14 @@
 """The keys of a workload that trains a model."""
 
-import os
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Annotated, Literal
 
-from twin.errors import ScenarioError
-from twin.io.text import decode, read_bytes
 from twin.scenario.fabric.section import MAX_GPUS
 from twin.scenario.model import SettingsModel
-from twin.scenario.notation import FILE, choice, fraction, integer, number, size, time
-from twin.scenario.problems import advice
+from twin.scenario.notation import choice, fraction, integer, number, size, time
+from twin.scenario.workload.model_source import NAME_OR_SHAPE, ModelSource
 from twin.scenario.workload.parallel import Parallel
 from twin.units import MINUTE, US
 from workloads.dispatch import DISPATCHERS
-from workloads.training.architecture import Architecture
 from workloads.training.compute import (
     RECOMPUTED,
     ComputeTimes,
@@ -23,27 +17,17 @@ from workloads.training.compute import (
     of_slowest_stage,
 )
 from workloads.training.gpus import GPUS
-from workloads.training.hugging_face import read_config
 from workloads.training.job import TrainingJob
-from workloads.training.presets import MODELS
 from workloads.training.schedules import SCHEDULES
 
 _DAY = 24 * 60 * MINUTE
 _MEASURED = time(US, _DAY)
 
 
-@dataclass(frozen=True)
-class ModelSource:
-    """A preset, or a config.json as it was when the scenario was loaded."""
-
-    name: str = field(compare=False)
-    content: bytes | None = field(repr=False)
-    architecture: Architecture = field(repr=False)
-
-
 class Training(SettingsModel):
-    model: Annotated[ModelSource | None, FILE] = None
-    """A preset from `twin list models`, or a Hugging Face config.json or its folder."""
+    model: Annotated[ModelSource | None, NAME_OR_SHAPE] = None
+    """A preset from `twin list models`, a Hugging Face config.json or its folder, or a mapping of
+    such a file's fields."""
     parallel: Parallel | None = None
     """The model's layout. By default a usual one."""
     global_batch: Annotated[int | None, integer(1, 2**31 - 1)] = None
@@ -188,18 +172,3 @@ class Training(SettingsModel):
         if self.optimizer_time_ps is None:
             return times
         return times._replace(optimizer_ps=[self.optimizer_time_ps] * job.pp)
-
-
-def read_model_source(name: str, path: Path) -> ModelSource:
-    """Reads a preset by its name, or else a config from its file or its folder."""
-    if name.lower() in MODELS:
-        return ModelSource(name.lower(), None, MODELS[name.lower()])
-    if not os.path.exists(path) and path.suffix != ".json":  # noqa: PTH110 (Path's can raise)
-        raise ScenarioError(f"{name!r} is neither a preset nor a file; {advice(name, MODELS)}")
-    path = path / "config.json" if os.path.isdir(path) else path  # noqa: PTH112
-    content = read_bytes(path)
-    text = decode(content, str(path))
-    try:
-        return ModelSource(path.name, content, read_config(text))
-    except ValueError as refusal:
-        raise ScenarioError(f"{path}: {refusal}") from None
