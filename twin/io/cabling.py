@@ -1,7 +1,9 @@
 """The rows of a cabling table, for `twin import --map` and for `fabric.file`."""
 
 import re
+import sys
 from collections.abc import Iterator
+from functools import cache
 from itertools import compress, product
 from operator import itemgetter
 
@@ -48,30 +50,36 @@ def cabling_columns(header: list[str]) -> dict[str, int]:
 
 def cable_rows(file: InputFile, table: InputTable) -> Iterator[CableRow]:
     """The table's cables, without comments, empty ports and cables that are not there."""
-    columns, rows = cabling_columns(table.header), list(table.rows)
+    columns, rows = cabling_columns(table.header), table.rows
     if "status" in columns:
-        rows = list(compress(rows, is_installed([cells[columns["status"]] for _, cells in rows])))
+        listed = list(rows)
+        rows = compress(listed, is_installed([cells[columns["status"]] for _, cells in listed]))
     ends_of, rate_at = itemgetter(*(columns[name] for name in ENDS)), columns.get("rate")
     kinds_at = [columns.get(name) for name in ("kind", "peer_kind")]
     cables, kinds = list[CableRow](), list[tuple[str, str]]()
+    is_no_peer, has_kinds = cache(_NO_PEER.fullmatch), kinds_at != [None, None]
     for line, cells in rows:
-        row = CableRow._make((line, *ends_of(cells), "" if rate_at is None else cells[rate_at]))
-        is_spare = _NO_PEER.fullmatch(row.peer_device) and _NO_PEER.fullmatch(row.peer_port)
-        if is_spare or row.device.startswith("#"):
+        device, port, peer, peer_port = map(sys.intern, ends_of(cells))
+        if (is_no_peer(peer) and is_no_peer(peer_port)) or device.startswith("#"):
             continue
-        own = ("", "") if kinds_at == [None, None] else _kinds(cells, kinds_at)
-        if not carries_data(own):
+        own = _kinds(cells, kinds_at) if has_kinds else ("", "")
+        if has_kinds and not carries_data(own):
             continue
-        if row.rate and len(cells) > len(table.header) - (not table.header[-1]):
+        rate = "" if rate_at is None else sys.intern(cells[rate_at])
+        if rate and len(cells) > len(table.header) - (not table.header[-1]):
             table.check_width(line, cells)
-        text = "".join(row[1:5])
-        if not all(row[1:5]) or not text.isprintable() or "\ufffd" in text:
+        row = CableRow(line, device, port, peer, peer_port, rate)
+        text = f"{device}{port}{peer}{peer_port}"
+        if not (device and port and peer and peer_port and text.isprintable()) or "\ufffd" in text:
             _check_cells(row, [table.header[columns[name]] for name in ENDS], file)
-        spelt = _spelt_out(row, file) if "[" in text or "," in text else [row]
-        cables += spelt
-        kinds += [own] * len(spelt)
-        if len(cables) > 2 * MOST_CABLES:
-            raise file.refusal(f"lists more than the limit of {MOST_CABLES:,} cables", line)
+        if "[" in text or "," in text:
+            cables += _spelt_out(row, file)
+            kinds += [own] * (len(cables) - len(kinds))
+            if len(cables) > 2 * MOST_CABLES:
+                raise file.refusal(f"lists more than the limit of {MOST_CABLES:,} cables", line)
+        else:
+            cables.append(row)
+            kinds.append(own)
     return through_panels(file, cables, kinds)
 
 

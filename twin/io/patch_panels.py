@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from twin.io.device_names import numbers_in
@@ -33,7 +34,7 @@ def through_panels(
     A front port is joined to the rear port of its number. Where a panel has one rear port for all,
     it is joined to the front port of its number at the other end of that trunk.
     """
-    words = {word for row in rows for word in (row.port, row.peer_port)}.union(*set(kinds))
+    words = set(map(itemgetter(2), rows)).union(map(itemgetter(4), rows), *set(kinds))
     if not any(_FACE.search(word) or _NO_DATA.search(word) for word in words):
         yield from rows
         return
@@ -63,6 +64,8 @@ def through_panels(
                 number = positions.pop()
             if len(others) == 1 == len(panels[end[0], faces[end]]):
                 number = next(iter(others))
+            if number not in others and not (is_front and others):
+                break  # Nothing is plugged in on the other face.
             if number not in others:
                 raise file.refusal(
                     f"the cable from {' '.join(start)} is lost in the patch panel {end[0]}; export "

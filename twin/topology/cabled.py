@@ -1,9 +1,10 @@
 """A fabric of a user's own cables. It does not depend on the order in which they are listed."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import chain
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -28,8 +29,11 @@ class Cable(NamedTuple):
     """0 if it is not given."""
 
 
-Devices = Mapping[str, list[Cable]]
-"""By name in lower case: a device's cables, in the order of its ports, which are their `near`."""
+Devices = dict[str, list[Cable]]
+"""By name in lower case: a device's cables, in the order of its ports, which are their `near`.
+Every end spells a device the same way."""
+_NEAR, _FAR, _RATE = map(itemgetter, range(3))
+_DEVICE, _PORT = map(itemgetter, range(2))
 
 
 @dataclass(frozen=True)
@@ -109,16 +113,18 @@ def _natural(name: str) -> list[tuple[int, str]]:
     return [(len(p.lstrip("0")), p.lstrip("0")) if p[0].isdigit() else (-1, p) for p in parts]
 
 
-def by_device(cables: Iterable[Cable]) -> Devices:
-    devices = defaultdict(list)
-    for cable in cables:
-        devices[cable.near.device.lower()].append(cable)
-        devices[cable.far.device.lower()].append(Cable(cable.far, cable.near, cable.rate_bps))
-    ports = {port: _natural(port) for port in {c.near.port for cs in devices.values() for c in cs}}
+def in_natural_order(devices: Devices, ports: Iterable[str]) -> Devices:
+    """Sorts the devices, and the cables of each. `ports` has the names of all their ports."""
+    ranks = {port: n for n, port in enumerate(sorted(ports, key=lambda p: (_natural(p), p)))}
     return {
-        name: sorted(devices[name], key=lambda cable: (ports[cable.near.port], cable.near.port))
+        name: sorted(devices[name], key=lambda cable: ranks[cable[0][1]])
         for name in sorted(devices, key=lambda name: (_natural(name), name))
     }
+
+
+def peers_of(cables: Iterable[Cable]) -> Iterator[str]:
+    """The devices at the far ends of these cables, each once and in lower case."""
+    return map(str.lower, dict.fromkeys(map(_DEVICE, map(_FAR, cables))))
 
 
 def spread(starts: Iterable[str], switches: Devices) -> dict[str, int]:
@@ -126,8 +132,9 @@ def spread(starts: Iterable[str], switches: Devices) -> dict[str, int]:
     found = dict.fromkeys(starts, 0)
     waiting = list(found)
     for name in waiting:
-        for cable in switches[name]:
-            far = cable.far.device.lower()
+        if len(found) == len(switches):
+            break
+        for far in peers_of(switches[name]):
             if far in switches and far not in found:
                 found[far] = found[name] + 1
                 waiting.append(far)
@@ -137,15 +144,16 @@ def spread(starts: Iterable[str], switches: Devices) -> dict[str, int]:
 def _islands(edge: list[Cable], planes: int, switches: Devices) -> dict[str, int]:
     """Finds the fabric's unconnected parts. `edge` has the cable of each NIC port."""
     islands: dict[str, int] = {}
-    for port, cable in enumerate(edge):
-        leaf, first = cable.far.device.lower(), edge[port % planes]
-        if port < planes and leaf not in islands:
-            islands |= dict.fromkeys(spread([leaf], switches), len(set(islands.values())))
-        if islands.get(leaf) != islands[first.far.device.lower()]:
-            raise ValueError(
-                f"no switches join {' port '.join(cable.near)} to {' port '.join(first.near)}, "
-                "and the same port of every NIC must reach the others'"
-            )
+    for plane, first in enumerate(edge[:planes]):
+        if (start := first.far.device.lower()) not in islands:
+            islands |= dict.fromkeys(spread([start], switches), len(set(islands.values())))
+        for leaf in peers_of(edge[plane::planes]):
+            if islands.get(leaf) != islands[start]:
+                near = next(c.near for c in edge[plane::planes] if c.far.device.lower() == leaf)
+                raise ValueError(
+                    f"no switches join {' port '.join(near)} to {' port '.join(first.near)}, "
+                    "and the same port of every NIC must reach the others'"
+                )
     return islands
 
 
@@ -158,20 +166,21 @@ def cabling_of(
     """
     edge = [cable for cables in hosts.values() for cable in cables]
     islands = _islands(edge, planes, switches)
-    tiers = spread((cable.far.device.lower() for cable in edge), switches)
+    tiers = spread(peers_of(edge), switches)
     names = sorted(switches, key=lambda name: (islands[name], tiers[name]))
-    numbers = {name: number for number, name in enumerate(names)}
-
-    def number(end: End) -> int:
-        return numbers.get(end.device.lower(), -1)
-
-    trunks = [c for name in names for c in switches[name] if number(c.far) > numbers[name]]
-    trunks.sort(key=lambda cable: (number(cable.near), number(cable.far)))
-    ends = [*(c.far for c in edge), *(c.far for c in trunks), *(c.near for c in trunks)]
-    owners = np.array([number(end) for end in ends])
-    leaves, upper, lower = np.split(owners, [len(edge), len(edge) + len(trunks)])
-    order, tier_of = np.argsort(owners, kind="stable"), np.array([tiers[name] for name in names])
-    rates_bps = np.array([cable.rate_bps for cable in (*edge, *trunks, *trunks)])
+    numbers = {switches[name][0].near.device: number for number, name in enumerate(names)}
+    own = list(chain.from_iterable(switches[name] for name in names))
+    nears = np.repeat(np.arange(len(names)), [len(switches[name]) for name in names])
+    fars = np.array([numbers.get(device, -1) for device in map(_DEVICE, map(_FAR, own))])
+    upward = np.flatnonzero(fars > nears)
+    upward = upward[np.lexsort((fars[upward], nears[upward]))]
+    trunks, lower, upper = [own[n] for n in upward.tolist()], nears[upward], fars[upward]
+    leaves = np.array([numbers[device] for device in map(_DEVICE, map(_FAR, edge))])
+    ends = chain(map(_FAR, edge), map(_FAR, trunks), map(_NEAR, trunks))
+    order = np.argsort(np.concatenate([leaves, upper, lower]), kind="stable")
+    tier_of = np.array([tiers[name] for name in names])
+    rates_bps = np.fromiter(map(_RATE, chain(edge, trunks, trunks)), np.int64)
+    at_switches = np.fromiter(map(_PORT, ends), object)[order]
     island_of = [islands[name] for name in names]
     graph = Graph(
         len(edge) // planes,
@@ -186,7 +195,7 @@ def cabling_of(
     labels = Labels(
         hosts=tuple(cables[0].near.device for cables in hosts.values()),
         switches=tuple(switches[name][0].near.device for name in names),
-        ports=(*(cable.near.port for cable in edge), *(ends[i].port for i in order)),
+        ports=(*map(_PORT, map(_NEAR, edge)), *at_switches),
     )
     by_port_bps = np.append(rates_bps[: len(edge)], rates_bps[order])
     return Cabling(name, content, graph, labels, by_port_bps)

@@ -2,8 +2,8 @@
 
 import pytest
 
+from tests.scenario.wiring.files import cables_in
 from twin.importers.placement.maps import NameMap
-from twin.scenario.wiring.formats.kinds import read_wiring
 
 HEADER = "device,port,peer_device,peer_port"
 ROWS = "gpu1,eth1,leaf1,swp1,{0}\nleaf1,swp9,spine1,swp1,{0}\n"
@@ -13,10 +13,7 @@ CABLES = {("gpu1", "eth1", "leaf1", "swp1"), ("leaf1", "swp9", "spine1", "swp1")
 def both_ways(desk, text):
     path, names = desk.file("cables.csv", text), NameMap()
     names.read(path)
-    return [
-        {(*c.near, *c.far) for c in cables}
-        for cables in (names.cables, read_wiring(path).content.cables())
-    ]
+    return [{(*c.near, *c.far) for c in cables} for cables in (names.cables, cables_in(path))]
 
 
 @pytest.mark.parametrize(
@@ -50,5 +47,5 @@ def test_cables_that_are_not_in_the_fabric(desk, status, other):
 
 def test_a_neighbour_with_its_domain_is_the_same_device(desk):
     text = f"{HEADER},note\n{ROWS.format('')}spine1,swp1,LEAF1.hall2.example,swp9,"
-    cables = read_wiring(desk.file("cables.csv", text)).content.cables()
+    cables = cables_in(desk.file("cables.csv", text))
     assert {(*cable.near, *cable.far) for cable in cables} == CABLES

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.importers.desk import BASE, outage
+from tests.scenario.wiring.files import cables_in
 from twin.scenario import load
-from twin.scenario.wiring.formats.kinds import read_wiring
 
 PATTERNS = """\
 "oob-*": ignore
@@ -121,7 +121,7 @@ def test_a_map_and_a_fabric_read_the_same_table(desk, header):
     table = desk.file("m.csv", f"{header}\nleaf1,swp40,spine3,swp1\nleaf1,swp41,-,-\n")
     faults = desk.log(outage(5, 9, "leaf1", "swp40"), "--map", table, "--strict")
     assert faults == [("down", "leaf1:swp40 to spine3:swp1", 5, 4)]
-    (cable,) = read_wiring(table).content.cables()
+    (cable,) = cables_in(table)
     assert (*cable.near, *cable.far) == ("leaf1", "swp40", "spine3", "swp1")
 
 

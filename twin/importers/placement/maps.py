@@ -17,7 +17,7 @@ from twin.scenario.targets.patterns import HOST_SUFFIX, Pattern, is_pattern, spl
 from twin.scenario.targets.resolver import Names, Resolver
 from twin.scenario.wiring.formats.kinds import KNOWN_FORMATS, Content, read_wiring
 from twin.scenario.wiring.formats.slurm import SlurmTopology
-from twin.scenario.wiring.hosts import NoHosts, hosts_and_switches
+from twin.scenario.wiring.hosts import is_service, other_devices
 from twin.scenario.wiring.layout import names_on
 from twin.topology.interface import Topology
 
@@ -46,6 +46,8 @@ class NameMap:
     cables: list[MappedCable] = field(default_factory=list)
     lasting: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """The names and patterns that stand for elements, which the new scenario keeps."""
+    _others: dict[str, str] = field(default_factory=dict)
+    """Storage servers and the like, each with its file. They are ignored unless a name has them."""
     _slurms: list[SlurmTopology] = field(default_factory=list)
 
     def find(self, spellings: Iterable[str], port: str = "") -> MapEntry | None:
@@ -61,7 +63,8 @@ class NameMap:
                         return MapEntry(targets, pattern.origin)
                 except ValueError as refusal:
                     raise ScenarioError(f"{pattern.origin}: {name}: {refusal}") from None
-        return None
+        origins = (self._others[name.device] for name in names if name.device in self._others)
+        return None if port else next((MapEntry(["ignore"], origin) for origin in origins), None)
 
     def read(self, path: Path) -> None:
         known = len(self.entries), len(self.patterns), len(self.cables), len(self._slurms)
@@ -69,6 +72,8 @@ class NameMap:
         if file and (table := find_cabling(file)):
             rows = list(cable_rows(file, table))  # Here one of a cable's ports may be unknown.
             self._add_cables([row[:5] for row in rows], path)
+            devices = {device_name(name) for row in rows for name in (row.device, row.peer_device)}
+            self._others |= dict.fromkeys(filter(is_service, devices), str(path))
         elif wiring := read_wiring(path):
             self._add_wiring(wiring.content, path)
         elif file and (table := find_table(file, lambda row: len(find_columns(row, _NAMES)) == 2)):
@@ -101,22 +106,12 @@ class NameMap:
                 self.cables.append(MappedCable(near, far, f"{path}:{line}" if line else str(path)))
 
     def _add_wiring(self, content: Content, path: Path) -> None:
-        """What `fabric.file` would leave out is ignored."""
         if isinstance(content, SlurmTopology):
             self._slurms.append(content)
             return
-        devices = {end.device.lower() for cable in content.cables() for end in cable[:2]}
-        try:
-            hosts, switches = hosts_and_switches(content)
-        except NoHosts:
-            self._add_cables(((0, *near, *far) for near, far, _ in content.cables()), path)
-            return
-        except ValueError as refusal:
-            raise content.file.refusal(str(refusal)) from None
-        for device in devices - hosts.keys() - switches.keys():
-            self.entries.setdefault(split_name(device), MapEntry(["ignore"], str(path)))
-        cables = (cable for own in switches.values() for cable in own)
-        self._add_cables(((0, *near, *far) for near, far, _ in cables), path)
+        cables = (cable for own in content.devices().values() for cable in own)
+        self._add_cables(((0, *near, *far) for near, far, _ in cables if near < far), path)
+        self._others |= dict.fromkeys(map(device_name, other_devices(content)), str(path))
 
     def _add_slurm(self, slurm: SlurmTopology, topology: Topology) -> None:
         try:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from itertools import chain
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -13,11 +14,11 @@ from twin.scenario.notation import text
 from twin.scenario.problems import Problems
 from twin.scenario.wiring.formats.kinds import WiringFile
 from twin.scenario.wiring.gaps import Gaps
-from twin.scenario.wiring.hosts import Devices, hosts_and_switches
+from twin.scenario.wiring.hosts import hosts_and_switches
 from twin.scenario.wiring.listing import Listing
 from twin.scenario.wiring.notes import Notes
 from twin.scenario.wiring.record import Wiring
-from twin.topology.cabled import Cabled, Cabling, End, cabling_of
+from twin.topology.cabled import Cabled, Cabling, Devices, End, cabling_of, peers_of
 from twin.units import format_rate
 from workloads.training.gpus import SERVER_GPUS
 
@@ -61,6 +62,7 @@ class CabledFabric(DetouringFabric):
         NVLink between hosts, so hosts of one GPU, and the trays of a rack, make usual nodes.
         """
         gaps, notes = Gaps(*hosts_and_switches(listing, self.hosts, self.ignore)), listing.notes
+        listing.rows.clear()  # They are as large as all that follows.
         _refuse_direct_cables(gaps.hosts)
         missing = gaps.fill_host_ports()
         trunks = gaps.fill_trunks() if listing.is_discovered else []
@@ -140,6 +142,8 @@ class CabledFabric(DetouringFabric):
 
 
 def _refuse_direct_cables(hosts: Devices) -> None:
+    if hosts.keys().isdisjoint(peers_of(chain.from_iterable(hosts.values()))):
+        return
     for near, far, _ in (cable for cables in hosts.values() for cable in cables):
         if far.device.lower() in hosts:
             raise ValueError(

@@ -9,8 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from itertools import count
 
-from twin.scenario.wiring.hosts import Devices
-from twin.topology.cabled import NO_PORT, Cable, End, spread
+from twin.topology.cabled import NO_PORT, Cable, Devices, End, spread
 
 _REGULAR_SHARE = 0.75
 """Of the pairs of two tiers: with so many alike, the others are taken to have lost cables."""

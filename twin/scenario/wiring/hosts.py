@@ -3,15 +3,18 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from fnmatch import translate
-from functools import cache
+from functools import lru_cache
+from itertools import chain
 
 from twin.io.device_names import is_switch_name, role_by_name
 from twin.io.hostlists import expand_hostlist
 from twin.scenario.wiring.listing import Listing
-from twin.topology.cabled import Cable, by_device, spread
+from twin.topology.cabled import Cable, Devices, peers_of, spread
 
 USUAL_HOSTS = "nic*|gpu*|host*|node*|server*|dgx*|hgx*"
+_UNREACHED = "device|devices with no way to a host"
 _HAS_GPUS = re.compile("gpu|dgx|hgx")
 _SERVICE = re.compile(
     r"ufm|mgmt|login|headnode|storage|localhost|^ubuntu$|(?<![a-z])(oob|management|ipmi|bmc|pdu"
@@ -19,12 +22,6 @@ _SERVICE = re.compile(
 )
 _ADAPTER_PORT = re.compile(r"(?i)(en[opsx]|ib[ps]?|mlx5_|rdma|roce[ps]?|bnxt_re|hca-)[0-9].*")
 _SWITCH_PORT = re.compile(r"(?i)(swp|et(hernet)?|(et|xe|ge)-)[0-9].*|Eth[0-9]+/.*")
-
-Devices = dict[str, list[Cable]]
-
-
-class NoHosts(ValueError):
-    """The file shows only switches, or none of its hosts can be told from one."""
 
 
 def matcher(patterns: str) -> Callable[[str], bool]:
@@ -45,43 +42,47 @@ def hosts_and_switches(
     listing: Listing, named: str | None = None, ignored: str | None = None
 ) -> tuple[Devices, Devices]:
     """Some hosts may lack ports that the others have. Raises ValueError."""
-    sorter = _Sorter(listing, _without_ignored(listing, ignored))
+    sorter = _Sorter(listing, ignored)
     names = sorter.named_hosts(named) if named else sorter.likely_hosts()
     hosts = sorter.with_usual_ports(names, is_firm=named is not None)
     switches = {name: cables for name, cables in sorter.devices.items() if name not in hosts}
-    leaves = {cable.far.device.lower() for cables in hosts.values() for cable in cables}
+    leaves = set(peers_of(chain.from_iterable(hosts.values())))
     reached = spread(sorted(leaves & switches.keys()), switches)
-    sorter.drop(switches.keys() - reached.keys(), "device|devices with no way to a host")
+    sorter.drop(switches.keys() - reached.keys(), _UNREACHED)
     return hosts, {name: cables for name, cables in switches.items() if name in reached}
 
 
-def _without_ignored(listing: Listing, ignored: str | None) -> list[Cable]:
-    cables = listing.cables()
-    if ignored is None:
-        return cables
-    matches, kept = matcher(ignored), []
-    is_ignored = cache(matches)
-    for cable in cables:
-        names = [end.device for end in cable[:2] if is_ignored(end.device.lower())]
-        names = names or [":".join(end) for end in cable[:2] if matches(":".join(end).lower())]
-        listing.notes.left_out("name|names that fabric.ignore matches", *names)
-        kept += [cable] * (not names)
-    if len(kept) in (0, len(cables)):
-        raise ValueError(f"fabric.ignore matches {'no' if kept else 'every'} cable")
-    return kept
+def other_devices(listing: Listing) -> set[str]:
+    """The devices that are no part of the fabric, for a file that may show only some of it."""
+    sorter = _Sorter(listing, None)
+    names = set(sorter.devices)
+    with suppress(ValueError):
+        sorter.likely_hosts()
+    return names - sorter.devices.keys()
 
 
 class _Sorter:
-    def __init__(self, listing: Listing, cables: list[Cable]) -> None:
+    def __init__(self, listing: Listing, ignored: str | None) -> None:
+        self.devices = listing.devices()
         self._roles, self._notes = listing.roles, listing.notes
-        self.devices: Devices = dict(by_device(cables))
+        if ignored:
+            self._ignore(matcher(ignored))
         self._ends = {name for name in self.devices if self._is_end(name)}
+
+    def _ignore(self, matches: Callable[[str], bool]) -> None:
+        self.drop(names := [*filter(matches, self.devices)], "ignored device|devices")
+        cables = chain.from_iterable(self.devices.values())
+        ports = [cable for cable in cables if matches(":".join(cable.near).lower())]
+        self._drop_ports(ports, "ignored port|ports")
+        self.drop([n for n, own in self.devices.items() if not own], _UNREACHED)
+        if not (names or ports) or not self.devices:
+            raise ValueError(f"fabric.ignore matches {'no' if self.devices else 'every'} cable")
 
     def _is_end(self, name: str) -> bool:
         if name in self._roles:
             return self._roles[name] != "switch"
         ports = (cable.near.port for cable in self.devices[name])
-        return not is_switch_name(name) and all(map(_is_adapter_port, ports))
+        return all(map(_is_adapter_port, ports)) and not is_switch_name(name)
 
     def _shown(self, name: str) -> str:
         return self.devices[name][0].near.device if self.devices[name] else name
@@ -103,7 +104,7 @@ class _Sorter:
     def _drop_others(self, hosts: Collection[str]) -> None:
         others = [name for name in self.devices if name not in hosts]
         nameless = {name for name in others if self._roles.get(name) == "nameless"}
-        services = {name for name in others if _is_service(name)} - nameless
+        services = {name for name in others if is_service(name)} - nameless
         ends = self._ends.intersection(others) - nameless - services
         self.drop(nameless, "adapter|adapters with no host's name")
         self.drop(services, "device|devices named as for storage or management, or not named")
@@ -121,19 +122,21 @@ class _Sorter:
             if self._roles.get(name) == "switch":
                 return False
             if is_usual(name):  # gpu-leaf1 is a switch if gpu01 is cabled to it
-                fars = (cable.far.device.lower() for cable in cables)
-                return not (is_switch_name(name) and any(map(is_usual, fars)))
+                return not (is_switch_name(name) and any(map(is_usual, peers_of(cables))))
             is_switch = is_switch_name(name) or all(_SWITCH_PORT.match(c.near.port) for c in cables)
             return role_by_name(name) == "host" and not is_switch
 
-        eligible = [name for name in self.devices if not _is_service(name)]
+        eligible = [name for name in self.devices if not is_service(name)]
         named = [name for name in eligible if is_named(name)]
         if named and not self._roles:
             self._refuse_unnamed_hosts(named, eligible)
         self._ends.update(named)
         self._ends.update(name for name in self.devices.keys() - eligible if is_named(name))
         ends = [name for name in eligible if name in self._ends]
-        hosts = [name for name in ends if self._roles.get(name) != "nameless"] or ends
+        hosts = [name for name in ends if self._roles.get(name) != "nameless"]
+        if 4 * self._ports(hosts) < self._ports(ends):
+            self._notes.add("Assumed", "each adapter is a host, since few have their host's name")
+            return self._kept([n for n in ends if self._roles.get(n) == "nameless"], USUAL_HOSTS)
         families = {_family(name) for name in hosts if _HAS_GPUS.search(name)}
         gpu_hosts = [name for name in hosts if _family(name) in families]
         is_telling = 4 * self._ports(gpu_hosts) >= self._ports(hosts)
@@ -145,7 +148,7 @@ class _Sorter:
     def _kept(self, hosts: list[str], patterns: str) -> list[str]:
         if not hosts:
             fewest = min(self.devices.values(), key=len)[0].near.device
-            raise NoHosts(
+            raise ValueError(
                 f"no device is named like a host, {patterns}; say which are with "
                 f"fabric.hosts, as in `hosts: {fewest.rstrip('0123456789')}*`"
             )
@@ -173,7 +176,8 @@ class _Sorter:
         usual = _usual_count(counts)
         full = [name for name, cables in hosts.items() if len(cables) == usual]
         families = set(map(_family, full))
-        layouts = {frozenset(cable.near.port for cable in hosts[name]) for name in full}
+        alike = full if max(counts) > usual else ()
+        layouts = dict.fromkeys(frozenset(cable.near.port for cable in hosts[n]) for n in alike)
 
         def is_other(name: str) -> bool:
             count = len(hosts[name])
@@ -192,7 +196,12 @@ class _Sorter:
                 )
             extra = [cable for cable in hosts[name] if cable.near.port not in own]
             self._drop_ports(extra, "port|ports that other hosts do not have")
-        return {name: cables for name, cables in hosts.items() if name not in others}
+        hosts = {name: cables for name, cables in hosts.items() if name not in others}
+        commonest = Counter(map(_family, hosts)).most_common(1)[0][0]
+        if not is_firm and (odd := [name for name in hosts if _family(name) != commonest]):
+            what = "GPU host|hosts, though named unlike most; fabric.hosts can say otherwise"
+            self._notes.add("Assumed", what, *map(self._shown, odd))
+        return hosts
 
     def _drop_ports(self, cables: list[Cable], what: str) -> None:
         self._notes.left_out(what, *(":".join(cable.near) for cable in cables))
@@ -206,10 +215,11 @@ class _Sorter:
 
     def _unplug_slow(self, hosts: Devices) -> None:
         """A port that is slow on every one of several hosts is on another network."""
+        if len({cable.rate_bps for cables in hosts.values() for cable in cables}) == 1:
+            return
         rates = defaultdict(list)
-        for cables in hosts.values():
-            for cable in cables:
-                rates[cable.near.port].append(cable.rate_bps)
+        for cable in chain.from_iterable(hosts.values()):
+            rates[cable.near.port].append(cable.rate_bps)
         fastest_bps = max(map(max, rates.values()), default=0)
         slow = {
             port
@@ -229,15 +239,16 @@ def _usual_count(counts: Counter[int]) -> int:
     return whole if whole in counts else usual
 
 
-@cache
+@lru_cache(maxsize=2**12)
 def _is_adapter_port(port: str) -> bool:
     return _ADAPTER_PORT.fullmatch(port) is not None
 
 
-def _is_service(name: str) -> bool:
+def is_service(name: str) -> bool:
     return _SERVICE.search(name.partition(".")[0]) is not None
 
 
+@lru_cache(maxsize=2**17)
 def _family(name: str) -> tuple[str, ...]:
     """The words of a name, so that a05-dgx-c01 and b07-dgx-c18 are of one family."""
-    return tuple(re.findall("[a-z]{2,}", name.partition(".")[0]))
+    return tuple(re.findall("[a-z]{2,}", re.sub(r"[0-9a-f]{12,}|\..*", "", name)))

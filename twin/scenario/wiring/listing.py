@@ -2,19 +2,24 @@
 
 import re
 from dataclasses import dataclass, field
-from functools import cache
+from itertools import chain
+from operator import itemgetter
 from typing import Literal
 
 from twin.io.cabling import MOST_CABLES
 from twin.io.device_names import outside_fabric, port_name, role_by_name, short_names
 from twin.io.files import Source
 from twin.scenario.wiring.notes import Notes
-from twin.topology.cabled import Cable, End
+from twin.topology.cabled import Cable, Devices, End, in_natural_order
 
 DeviceRole = Literal["switch", "end", "nameless"]
 """An `end` forwards nothing. A `nameless` one is an adapter whose host the file does not give."""
 Row = tuple[int, str, str, str, str, int]
 """A line or 0, a device and its port, the peer and its port, and the rate or 0."""
+
+_Device = tuple[str, dict[str, Cable], bool]
+"""Its name, its cables by port, and whether it is known to be a switch."""
+_new = tuple.__new__  # A named tuple's own constructor takes three times as long.
 
 MANAGEMENT = "management, power or console cable|cables"
 _NO_DATA = re.compile(r"(?i)(console|con|serial|psu?|power|outlet|ilo)[ _/-]*(port ?)?[0-9]*")
@@ -34,61 +39,71 @@ class Listing:
     """The ports of one NIC, if the file tells the NICs of a host apart."""
     notes: Notes = field(default_factory=Notes)
 
-    def cables(self) -> list[Cable]:
-        """Each cable of the fabric once, with one name for each device."""
+    def devices(self) -> Devices:
+        """The fabric's cables at each device, which has one name however the file spells it."""
         if len(self.rows) > 2 * MOST_CABLES:
             raise self.file.refusal(f"lists more than the limit of {MOST_CABLES:,} cables")
-        same = _one_name({row[1] for row in self.rows} | {row[3] for row in self.rows})
+        names = dict.fromkeys(chain.from_iterable(map(itemgetter(1, 3), self.rows)))
+        same, found = _one_name(set(names)), dict[str, _Device]()
         self.roles = {same.get(name, name).lower(): role for name, role in self.roles.items()}
-        spelt, key_of = cache(self._spelt), cache(lambda port: port_name(port).lower())
-        is_outside = cache(_is_outside)
-        cables: list[Cable] = []
-        lines: list[int] = []
-        taken: dict[tuple[str, str], int] = {}
+        spelt = {name: self._device(name, same.get(name, name), found) for name in names}
+        ports = {
+            port: _port(port) for port in set(chain.from_iterable(map(itemgetter(2, 4), self.rows)))
+        }
         for line, device, port, peer, peer_port, rate_bps in self.rows:
-            try:
-                device, own, may_be_host = spelt(same.get(device, device))
-                peer, other, peer_may_be_host = spelt(same.get(peer, peer))
-                if not port or not peer_port:
-                    raise ValueError(f"{'peer_port' if port else 'port'} is empty")
-            except ValueError as refusal:
-                raise self.file.refusal(str(refusal), line) from None
-            if is_outside(port, may_be_host) or is_outside(peer_port, peer_may_be_host):
+            (device, own, is_switch), (peer, other, is_far_switch) = spelt[device], spelt[peer]
+            (key, is_outside), (far_key, is_far_outside) = ports[port], ports[peer_port]
+            if not port or not peer_port:
+                raise self.file.refusal(f"{'peer_port' if port else 'port'} is empty", line)
+            if is_outside[is_switch] or is_far_outside[is_far_switch]:
                 self.notes.left_out(MANAGEMENT, min(f"{device}:{port}", f"{peer}:{peer_port}"))
                 continue
-            if own == other:
+            if own is other:
                 what = "cable|cables from a device to itself"
                 self.notes.left_out(what, f"{device}:{min(port, peer_port)}")
                 continue
-            new = len(cables)
-            near = taken.setdefault((own, key_of(port)), new)
-            far = taken.setdefault((other, key_of(peer_port)), new)
-            if near == far == new:
-                cables.append(Cable(End(device, port), End(peer, peer_port), rate_bps))
-                lines.append(line)
+            old, far_old = own.get(key), other.get(far_key)
+            if old is None and far_old is None:
+                near, far = _new(End, (device, port)), _new(End, (peer, peer_port))
+            elif old is None or far_old is None or old.far is not far_old.near:
+                taken = old or far_old
+                assert taken
+                problem = f"{' port '.join(taken.near)} has another cable"
+                raise self._clash(problem, taken, line, spelt)
+            elif old.rate_bps and rate_bps not in (0, old.rate_bps):
+                raise self._clash("this cable has another rate", old, line, spelt)
+            elif rate_bps in (0, old.rate_bps):
                 continue
-            old = near if near != new else far
-            where = f" on line {lines[old]}" * bool(lines[old])
-            if near != far:
-                end = f"{device} port {port}" if near != new else f"{peer} port {peer_port}"
-                raise self.file.refusal(f"{end} has another cable{where}", line)
-            if not cables[old].rate_bps:
-                cables[old] = cables[old]._replace(rate_bps=rate_bps)
-            elif rate_bps not in (0, cables[old].rate_bps):
-                raise self.file.refusal(f"this cable has another rate{where}", line)
-        if not cables:
+            else:
+                near, far, _ = old
+            own[key] = _new(Cable, (near, far, rate_bps))
+            other[far_key] = _new(Cable, (far, near, rate_bps))
+        if not (cabled := {name: [*own.values()] for name, (_, own, _) in found.items() if own}):
             raise self.file.refusal("lists no cable")
-        return cables
+        return in_natural_order(cabled, ports)
 
-    def _spelt(self, device: str) -> tuple[str, str, bool]:
-        """A device's name, that in lower case, and whether its eth0 may be in the fabric."""
-        if not device.strip() or not device.isprintable():
-            raise ValueError(f"{device[:40]!r} is no name for a device")
-        if mark := re.search("[/:*]", device):
-            raise ValueError(f"{device} has a {mark[0]}, which targets use; rename the device")
-        lower = device.lower()
+    def _device(self, written: str, name: str, found: dict[str, _Device]) -> _Device:
+        problem = ""
+        if not name.strip() or not name.isprintable():
+            problem = f"{name[:40]!r} is no name for a device"
+        elif mark := re.search("[/:*]", name):
+            problem = f"{name} has a {mark[0]}, which targets use; rename the device"
+        if problem:
+            line = next(row[0] for row in self.rows if written in (row[1], row[3]))
+            raise self.file.refusal(problem, line)
+        lower = name.lower()
         is_switch = self.roles.get(lower) == "switch" or role_by_name(lower) in ("t0", "t1")
-        return device, lower, not is_switch
+        return found.setdefault(lower, (name, {}, is_switch))
+
+    def _clash(self, problem: str, old: Cable, line: int, spelt: dict[str, _Device]) -> Exception:
+        ends = ((r[0], {(spelt[r[1]][0], r[2]), (spelt[r[3]][0], r[4])}) for r in self.rows)
+        first = next(line for line, own in ends if old.near in own)
+        return self.file.refusal(problem + f" on line {first}" * bool(first), line)
+
+
+def _port(port: str) -> tuple[str, tuple[bool, bool]]:
+    """What a port's spellings share, and whether it is outside the fabric on a host, a switch."""
+    return port_name(port).lower(), (_is_outside(port, True), _is_outside(port, False))
 
 
 def _is_outside(port: str, may_be_host: bool) -> bool:

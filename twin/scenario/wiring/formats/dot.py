@@ -14,7 +14,7 @@ _COMMENT = r"//[^\n]*|/\*.*?\*/|\#[^\n]*"
 _GAP = rf"(?:\s++|{_COMMENT})*+"
 _END = rf"({_ID})(?:\s*:\s*({_ID}))?(?:\s*:\s*{_ID})?"
 _ATTRIBUTES = rf'(?:{_GAP}\[(?:"(?:[^"\\]|\\.)*+"|[^\]"])*+\])*'
-_HEADER = re.compile(rf"(?ims)^\s*(?:strict\s+)?(?:di)?graph\b\s*{_ID}?{_GAP}\{{")
+_HEADER = re.compile(rf"(?ims)(?:^|\*/)[ \t]*(?:strict\s+)?(?:di)?graph\b\s*{_ID}?{_GAP}\{{")
 _STATEMENT = re.compile(
     rf"(?is){_GAP}(?:(?P<brace>[{{}}])|[;,]|subgraph\b\s*{_ID}?|{_ID}\s*=\s*(?:{_ID}|<[^\n]*>)"
     rf"|(?P<joined>-[->]{_GAP})?{_END}(?P<attributes>{_ATTRIBUTES}))"

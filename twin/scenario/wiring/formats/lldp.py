@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from twin.io.device_names import port_name
+from twin.io.device_names import natural, port_name
 from twin.io.files import Source
 from twin.scenario.wiring.formats.documents import at, each, text_at
-from twin.scenario.wiring.listing import Listing
+from twin.scenario.wiring.listing import Listing, Row
 
 _MAC = re.compile(r"(?i)([0-9a-f]{2}[:-]){5}[0-9a-f]{2}|([0-9a-f]{4}\.){2}[0-9a-f]{4}")
 _NAME_KEYS = ("hostname", "inventory_hostname", "host", "device", "switch", "node", "name")
@@ -150,17 +150,33 @@ def read_lldp(file: Source, documents: list[Any]) -> Listing | None:
         else:
             what = "with several neighbours" if named else "whose neighbour has no name"
             listing.notes.left_out(f"port|ports {what}", f"{device}:{port}")
-    # A port's own name for itself is better than its neighbour's guess from a description.
-    known = {_key(one.peer, one.peer_port) for one in seen.values() if _is_name(one.peer_port)}
-    for (device, port), one in seen.items():
-        peer_port = one.peer_port.removesuffix(".0")
-        if not _is_name(peer_port):
-            if _key(device, port) in known:
-                continue
-            is_name = re.fullmatch(r"[A-Za-z][\w/:.-]{0,20}[0-9]", one.description)
-            peer_port = one.description.removesuffix(".0") if is_name else peer_port
-        listing.rows.append((0, device, port, one.peer, peer_port, 0))
+    listing.rows += _rows(seen)
     return listing if heard else None
+
+
+def _rows(seen: dict[tuple[str, str], Neighbour]) -> Iterator[Row]:
+    """Where a port ID is a MAC address or an index, the far end's own report names that port.
+    Failing that, the description does. Cables that neither tells apart pair up in order."""
+    unsure = {end: one for end, one in seen.items() if not _is_name(one.peer_port)}
+    named = (one for one in seen.values() if _is_name(one.peer_port)) if unsure else ()
+    known = {_key(one.peer, one.peer_port) for one in named}
+    for (device, port), one in seen.items():
+        if (device, port) not in unsure:
+            yield 0, device, port, one.peer, one.peer_port.removesuffix(".0"), 0
+    pairs: defaultdict[tuple[str, str], dict[str, Row]] = defaultdict(dict)
+    for (device, port), one in sorted(unsure.items(), key=lambda item: natural(item[0])):
+        if (near := _key(device, port)) not in known:
+            is_name = re.fullmatch(r"[A-Za-z][\w/:.-]{0,20}[0-9]", one.description)
+            guess = one.description.removesuffix(".0") if is_name else one.peer_port
+            pairs[near[0], _key(one.peer, "")[0]][near[1]] = 0, device, port, one.peer, guess, 0
+    for (near_name, far_name), own in pairs.items():
+        others = pairs.get((far_name, near_name), {}) if near_name != far_name else {}
+        for port, row in list(own.items()):
+            if other := others.pop(port_name(row[4]), None):
+                yield *own.pop(port)[:3], *other[1:3], 0
+        for row in own.values():
+            yield (*row[:3], *others.pop(next(iter(others)))[1:3], 0) if others else row
+        own.clear()
 
 
 def _is_name(text: str) -> bool:

@@ -1,0 +1,1 @@
+"""Wiring files as maps, and the names that stay after an import."""

@@ -1,0 +1,119 @@
+"""Real fabrics: other devices, missing cables, and racks that are not full."""
+
+import csv
+import json
+
+import pytest
+
+import twin
+from benchmarks.wiring import FORMATS, fat_tree
+from tests.needs import sample
+from tests.scenario.wiring.files import loaded, noted, written
+from twin.scenario import ScenarioError, load, save
+from twin.scenario.targets.resolver import Resolver
+
+WHOLE = fat_tree(16, down=4, rails=2)
+"""Hosts 0 to 3 are on leaves 0 and 1, and hosts 4 to 7 on leaves 2 and 3. It has four spines."""
+LOST = {("gpu00005", "ens0", "leaf2", "swp1"), ("leaf1", "swp6", "spine2", "swp1")}
+OTHERS = [
+    *(("storage1", f"ib{n}", f"leaf{n}", "swp20") for n in (0, 1)),
+    ("cpu7", "ib0", "leaf0", "swp21"),
+    ("oob-sw1", "swp1", "spine0", "swp22"),
+    ("lab1", "swp1", "lab2", "swp1"),
+]
+REAL = [cable for cable in WHOLE if cable not in LOST] + OTHERS
+
+
+def real(tmp_path, name="ibnetdiscover", **keys):
+    return loaded(written(tmp_path, FORMATS[name](REAL)), gpus_per_host=2, **keys)
+
+
+@pytest.mark.parametrize(
+    ("name", "missing"),
+    [
+        ("ibnetdiscover", {"gpu00005:ens0", "leaf1/spine2"}),
+        ("lldp", {"gpu00005:ens0", "leaf1/spine2"}),
+        ("netbox", {"gpu00005:ens0"}),  # A design may be uneven on purpose.
+    ],
+)
+def test_other_devices_are_left_out_and_missing_cables_are_faults(tmp_path, name, missing):
+    scenario = real(tmp_path, name)
+    topology = scenario.fabric.topology
+    assert (topology.gpus, topology.switches) == (16, 8)
+    assert noted(scenario, "Left out") == {"storage1", "cpu7", "oob-sw1", "lab1", "lab2"}
+    assert {target for fault in scenario.faults for target in fault.target} == missing
+    assert all((fault.kind, fault.at_ps) == ("down", None) for fault in scenario.faults)
+    assert topology.switch_name(int(topology.graph.leaves[10, 0])) == "leaf2"
+    assert scenario.workload.gpus(scenario.fabric).tolist() == [*range(10), *range(12, 16)]
+    assert load(save(scenario, tmp_path / "run")) == scenario
+
+
+def test_a_host_whose_nic_keeps_a_port_stays_in_the_job(tmp_path):
+    scenario = loaded(written(tmp_path, FORMATS["dot"](REAL)))
+    assert (scenario.fabric.planes, len(scenario.workload.gpus(scenario.fabric))) == (2, 8)
+
+
+def test_ports_of_another_network(tmp_path):
+    front = [(f"gpu{n:05}", "ens9", "fe-leaf1", f"swp{n}") for n in range(8)]
+    path = written(tmp_path, FORMATS["netbox"](WHOLE + front))
+    with pytest.raises(ScenarioError, match=r"3 ports for 2 GPUs.*fabric\.ignore"):
+        loaded(path, gpus_per_host=2)
+    for ignore in ("fe-*", "gpu[00000-00007]:ens9"):
+        assert loaded(path, gpus_per_host=2, ignore=ignore).fabric.topology.links == len(WHOLE)
+    with pytest.raises(ScenarioError, match="matches no cable"):
+        loaded(path, ignore="be-*")
+    rows = [
+        x.replace("400000", "25000") if "fe-" in x else x for x in FORMATS["sonic"](WHOLE + front)
+    ]
+    assert loaded(written(tmp_path, rows), gpus_per_host=2).fabric.topology.links == len(WHOLE)
+
+
+def test_racks_that_lack_hosts_stay_apart(tmp_path):
+    cables = [cable for cable in WHOLE if cable[0] != "gpu00001"]
+    path = written(tmp_path, FORMATS["netbox"](cables))
+    scenario = loaded(path, gpus_per_host=2, gpus_per_node=8)
+    assert (scenario.fabric.installed_gpus, scenario.fabric.nodes) == (14, 2)
+    assert scenario.workload.gpus(scenario.fabric).tolist() == [*range(6), *range(8, 16)]
+    assert scenario.own_names.of("gpu9") == "gpu00004/gpu1"
+    assert load(save(scenario, tmp_path / "run")) == scenario
+    full = loaded(path, {"gpus_used_per_node": 8}, gpus_per_host=2, gpus_per_node=8)
+    assert full.workload.gpus(full.fabric).tolist() == [*range(8, 16)]
+
+
+def test_hosts_by_name(tmp_path):
+    scenario = real(tmp_path, workload={"nodes": "gpu[00006-00007],gpu00000"})
+    assert scenario.workload.gpus(scenario.fabric).tolist() == [12, 13, 14, 15, 0, 1]
+    assert load(save(scenario, tmp_path / "run")) == scenario
+    parts = Resolver({}, scenario.fabric.topology).parts("leaf0:[1-2]")
+    assert [part.selection.name for part in parts] == ["gpu00000:ens0", "gpu00001:ens0"]
+    for nodes, words in (("leaf0", "no host"), ("gpu00001,gpu*1", "already"), ("cpu7", "not a")):
+        with pytest.raises(ScenarioError, match=f"workload.nodes: .*{words}"):
+            real(tmp_path, workload={"nodes": nodes})
+
+
+def test_a_job_runs_at_both_fidelities_and_its_results_have_the_names(tmp_path):
+    path, steps_s = written(tmp_path, FORMATS["ibnetdiscover"](REAL)), []
+    for fidelity in ("packet", "hybrid"):
+        data = {
+            "fidelity": fidelity,
+            "fabric": {"file": str(path), "gpus_per_host": 2},
+            "workload": {"step": [{"op": "all_reduce", "size": "16MB"}], "nccl_channels": 1},
+        }
+        twin.run(data, out=tmp_path / fidelity, local=True)
+        summary = json.loads((tmp_path / fidelity / "summary.json").read_text())
+        assert (summary["status"], summary["packets"]["lost"]) == ("completed", 0)
+        steps_s.append(summary["steps"]["max_s"])
+    on_the_wire_s = 2 * (13 / 14) * 16e6 * 8 / 400e9
+    assert steps_s == pytest.approx([on_the_wire_s] * 2, rel=0.15)
+    with (tmp_path / "packet" / "faults.csv").open() as table:
+        assert {row["target"] for row in csv.DictReader(table)} == {"gpu00005:ens0", "leaf1/spine2"}
+    report = (tmp_path / "packet" / "report.html").read_text()
+    assert "storage1" in report and " on gpu0000" in report
+
+
+def test_a_public_infiniband_fabric():
+    scenario = loaded(sample("topology/ibnetdiscover.out"), system="gb200-nvl72")
+    fabric = scenario.fabric
+    assert (fabric.installed_gpus, fabric.nodes, fabric.topology.switches) == (119 * 4, 8, 40)
+    assert len(noted(scenario, "Idle")) == 10
+    assert len(scenario.workload.gpus(fabric)) == 109 * 4
