@@ -99,7 +99,7 @@ def import_files(request: ImportRequest) -> Imported:
     _note_assumptions(evidence, clock, window, wanted)
 
     zone = clock.zone or UTC
-    lasting = lasting_names(name_map, base.scenario, keys.values())
+    lasting = lasting_names(inference.cabled | name_map.lasting, base.scenario, keys.values())
     resolver = Resolver({**base.scenario.names, **lasting}, topology)
     names = {
         keys[each]: tuple(map(resolver.unshadowed, each.targets))

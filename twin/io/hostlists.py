@@ -33,7 +33,8 @@ def expand_hostlist(text: str) -> list[str]:
         pieces = _RANGES.split(item)
         runs = [piece.replace(" ", "").split(",") for piece in pieces[1::2]]
         count = math.prod(sum(_length(run, item) for run in each) for each in runs)
-        if len(names) + count > MOST_NAMES or count * len(item) > _MOST_CHARACTERS:
+        fixed = sum(map(len, pieces[::2])) + len(runs)
+        if len(names) + count > MOST_NAMES or count * fixed > _MOST_CHARACTERS:
             raise ValueError(f"{text[:60]} stands for more than the limit of {MOST_NAMES:,} names")
         choices = [[piece] for piece in pieces]
         try:

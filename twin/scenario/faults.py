@@ -12,7 +12,7 @@ from twin.scenario.fault_kinds import FAULT_KINDS, TARGETS, Fault, RebootFault
 from twin.scenario.model import as_mapping
 from twin.scenario.notation import Reading
 from twin.scenario.problems import Key, Problems, listed
-from twin.scenario.targets.built_in import is_reserved
+from twin.scenario.targets.built_in import refused_names
 from twin.scenario.targets.own_names import OwnNames
 from twin.scenario.targets.patterns import Pattern, is_pattern
 from twin.scenario.targets.resolver import Names, Resolver
@@ -93,11 +93,14 @@ def read_names(
     for name, targets in (as_mapping(value, ("names",), problems) or {}).items():
         try:
             for each, own in _paired(name, TARGETS.read(targets, None)).items():
-                if (is_reserved(each) and each not in of_file) or each != each.strip() or not each:
-                    raise ValueError("is already an element's name, or is blank; choose another")
+                if each != each.strip() or not each:
+                    raise ValueError("is blank, or has spaces around it; choose another")
                 names[each] = Pattern(each, own).targets if is_pattern(each) else own
         except ValueError as refusal:
             problems.add(("names", name), str(refusal))
+    for name in sorted(refused_names(names) - of_file.keys()):
+        problems.add(("names", name), "is already an element's name; choose another")
+        del names[name]
     written, names = names, names | {k: v for k, v in of_file.items() if k not in names}
     resolver, seen = Resolver(names, topology), set[str]()
     for name, targets in written.items():

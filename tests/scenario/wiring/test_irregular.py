@@ -11,6 +11,7 @@ from tests.needs import sample
 from tests.scenario.wiring.files import loaded, noted, written
 from twin.scenario import ScenarioError, load, save
 from twin.scenario.targets.resolver import Resolver
+from twin.study.compare.variants import Original
 
 WHOLE = fat_tree(16, down=4, rails=2)
 """Hosts 0 to 3 are on leaves 0 and 1, and hosts 4 to 7 on leaves 2 and 3. It has four spines."""
@@ -97,14 +98,15 @@ def test_a_job_runs_at_both_fidelities_and_its_results_have_the_names(tmp_path):
         data = {
             "fidelity": fidelity,
             "fabric": {"file": str(path), "gpus_per_host": 2},
-            "workload": {"step": [{"op": "all_reduce", "size": "16MB"}], "nccl_channels": 1},
+            "workload": {"step": [{"op": "all_reduce", "size": "16MB"}], "library": "ideal"},
         }
         twin.run(data, out=tmp_path / fidelity, local=True)
         summary = json.loads((tmp_path / fidelity / "summary.json").read_text())
         assert (summary["status"], summary["packets"]["lost"]) == ("completed", 0)
         steps_s.append(summary["steps"]["max_s"])
-    on_the_wire_s = 2 * (13 / 14) * 16e6 * 8 / 400e9
-    assert steps_s == pytest.approx([on_the_wire_s] * 2, rel=0.15)
+    # Half of the bytes go over NVLink and back, and each half around a ring of the 7 sound hosts.
+    on_the_wire_s = 2 * 8e6 / 450e9 + 2 * (6 / 7) * 8e6 * 8 / 400e9
+    assert steps_s == pytest.approx([on_the_wire_s] * 2, rel=0.1)
     with (tmp_path / "packet" / "faults.csv").open() as table:
         assert {row["target"] for row in csv.DictReader(table)} == {"gpu00005:ens0", "leaf1/spine2"}
     report = (tmp_path / "packet" / "report.html").read_text()
@@ -117,3 +119,16 @@ def test_a_public_infiniband_fabric():
     assert (fabric.installed_gpus, fabric.nodes, fabric.topology.switches) == (119 * 4, 8, 40)
     assert len(noted(scenario, "Idle")) == 10
     assert len(scenario.workload.gpus(fabric)) == 109 * 4
+
+
+def test_a_variant_on_another_fabric_has_the_same_job_and_none_of_the_missing_cables(tmp_path):
+    written(tmp_path, FORMATS["ibnetdiscover"](REAL))
+    text = (
+        "fabric: {file: wiring, gpus_per_host: 2}\nworkload: {step: [{op: all_reduce, size: 1MB}]}"
+    )
+    text += "\nfaults: [{kind: slow, factor: 50%, target: 'gpu[00001-00002]'}]"
+    original = Original(str(written(tmp_path, text, "s.yaml")), {})
+    other = original.variant({"kind": "multiplane"}, {}).scenario
+    assert other.workload.gpus(other.fabric).tolist() == [*range(10), *range(12, 16)]
+    assert [fault.target for fault in other.faults] == [("node1", "node2")]
+    assert original.variant({}, {"kind": "roce"}).scenario.faults == original.scenario.faults

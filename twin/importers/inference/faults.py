@@ -110,6 +110,11 @@ class Inference:
                 "cabling for each, or leave --strict out to have them placed by guess."
             )
         wiring = LinkAssignment(inventory, devices, peers)
+        cabled = sorted(
+            {end.device for cable in inventory.cables for end in cable[:2]}, key=natural
+        )
+        self.cabled = {device: wiring.targets(PortId(device, "")) for device in cabled}
+        """Where the devices of the maps' cables are."""
         placed: dict[PortId, PlacedName] = {}
         by_targets: dict[tuple[str, ...], PlacedName] = {}
         for port in ports:

@@ -119,10 +119,10 @@ class NameMap:
         except ValueError as refusal:
             raise slurm.file.refusal(f"does not fit the fabric of --into: {refusal}") from None
         for name, targets in names.items():
-            if name not in slurm.blocks:
-                self.entries.setdefault(
-                    split_name(name), MapEntry([*targets], str(slurm.file.path))
-                )
+            is_device = name not in slurm.blocks and len(targets) == 1 and "*" not in targets[0]
+            if is_device:
+                entry = MapEntry([*targets], str(slurm.file.path))
+                self.entries.setdefault(split_name(name), entry)
             self.lasting.setdefault(name, targets)
 
     def _read_yaml(self, file: InputFile) -> None:

@@ -1,7 +1,7 @@
 """Reads the names that a fabric's elements have without `names`: the twin's, or a table's own."""
 
 import re
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -45,6 +45,14 @@ def is_built_in(text: str) -> bool:
 def is_reserved(name: str) -> bool:
     """Whether `names` cannot have it. Scenarios are older than `host7`, so that form is free."""
     return is_built_in(name) and "host" not in name.lower()
+
+
+def refused_names(names: Collection[str]) -> set[str]:
+    """The reserved ones. Hosts like gpu001 are not, nor gpu100 beside them: the twin never pads."""
+    numbered = {name: own for name in names if (own := re.fullmatch("([a-z]+)([0-9]+)", name))}
+    widths = {(own[1], len(own[2])) for own in numbered.values() if re.match("0[0-9]", own[2])}
+    hosts = {name for name, own in numbered.items() if (own[1], len(own[2])) in widths}
+    return {name for name in names if name not in hosts and is_reserved(name)}
 
 
 def unshadowed(name: str, names: Container[str]) -> str:
@@ -103,6 +111,8 @@ def select(text: str, topology: Topology) -> Part:
         links = topology.nic_links(lower.gpus, _span(upper.numbers, text))
     elif kinds in (["nic", "switch"], ["switch", "switch"]):
         links = topology.regular_links(lower, upper, index or "*")
+    elif kinds in (["host", "switch"], ["node", "switch"]):
+        links = None
     else:
         raise ValueError(f"there is no link {text}; links are like nic7/p2 or p0-t0-1/p0-t1-5")
     if links is None:

@@ -10,11 +10,15 @@ from twin.scenario import Fabric, Scenario, ScenarioError, Workload, load
 from twin.scenario.fabric.kinds import FABRICS
 from twin.scenario.fabric.section import node_size
 from twin.scenario.fabric.sizing import UPPER_TIERS, fewest_switches
+from twin.scenario.fabric.tiered import TieredFabric
+from twin.scenario.fault_kinds import Fault
 from twin.scenario.loader import as_written, load_migrated
 from twin.scenario.saving import entries_of
-from twin.scenario.targets.built_in import unshadowed
+from twin.scenario.targets.built_in import TWINS_OWN
+from twin.scenario.targets.resolver import Resolver
 from twin.scenario.transport.kinds import TRANSPORTS
 from twin.scenario.workload.nodes import gpu_of
+from twin.scenario.workload.ranks import NamedHosts
 from twin.scenario.workload.trace_program import fixed_sizes
 from twin.scenario.workload.training_program import program_of_model
 from twin.study.compare.target_mapping import TargetMapping
@@ -143,7 +147,26 @@ class Original:
         changes = {**self._fitted_compute, **(changes or {})}
         network = self.network(fabric, transport, "packet")
         script, moved = self._script(network, changes.pop("faults", None))
+        script |= self._same_gpus(network)
         return Translation(self._load(sections | script | changes), moved, left_out)
+
+    @property
+    def _own_faults(self) -> tuple[Fault, ...]:
+        """Missing cables belong to their file, which gives them again wherever it is kept."""
+        return self.scenario.faults[: len(self.written.get("faults") or ())]
+
+    def _same_gpus(self, fabric: Fabric) -> dict[str, object]:
+        """Keeps jobs on their GPUs without the file that named them, or that ruled others out."""
+        old, wiring = self.scenario, self.scenario.fabric.wiring
+        if wiring is None or fabric.wiring or fabric.gpus != old.fabric.gpus:
+            return {}
+        keys = ["workload", *(f"other_jobs.{name}" for name in old.other_jobs)]
+        is_uneven = wiring.vacant_gpus or wiring.cut_off_gpus
+        return {
+            f"{key}.nodes": [f"{TWINS_OWN}gpu[{','.join(map(str, job.gpus(old.fabric)))}]"]
+            for key, job in zip(keys, old.jobs, strict=True)
+            if not job.rank_map and (is_uneven or isinstance(job.nodes, NamedHosts))
+        }
 
     def rebuilt(self, fabric: Keys, transport: Keys, changes: Keys) -> Scenario:
         """Like `variant`, but any faults in `changes` name elements of the new fabric."""
@@ -203,8 +226,13 @@ class Original:
         kind = keys.get("kind", old.kind)
         if (old.topology.labels and kind == old.kind) or (not keys and is_single == was_single):
             return {**written, **keys}
-        if kind != old.kind or self._has_file:
-            kept = _only(written, _HARDWARE) | {"gpus": old.gpus}
+        # Slurm's file gives only hosts and leaves, which any fabric of tiers can have.
+        keeps_file = old.wiring and not old.topology.labels and _chooses_tiers(kind)
+        keeps_file = keeps_file and not keys.keys() & {"gpus", "gpus_per_t0"}
+        if kind != old.kind or (self._has_file and not keeps_file):
+            kept = _only(written, (*_HARDWARE, *["file"] * bool(keeps_file))) | {"gpus": old.gpus}
+            if old.wiring and (keeps_file or old.gpus_per_host < old.gpus_per_node):
+                kept["gpus_per_host"] = old.gpus_per_host
             kept |= _only(entries_of(old), _SHAPE) if kind == old.kind else {}
             if old.gpus_per_node > 1 or _model(kind).usual_gpus_per_node > 1:
                 kept["gpus_per_node"] = old.gpus_per_node
@@ -244,10 +272,11 @@ class Original:
     def _script(self, fabric: Fabric, faults: Any) -> tuple[dict[str, Any], dict[str, list[str]]]:
         """The faults, and the names that they use, with their targets' counterparts."""
         old, names, moved = self.scenario, dict[str, list[str]](), dict[str, list[str]]()
-        faults = [entries_of(fault) for fault in old.faults] if faults is None else faults
+        faults = [entries_of(fault) for fault in self._own_faults] if faults is None else faults
         if fabric == old.fabric:
             return {"faults": faults}, moved
         counterparts = TargetMapping(old.fabric.topology, fabric.topology)
+        resolver, names_only = Resolver(old.names, old.fabric.topology), Resolver(old.names, None)
 
         def carried(targets: str | Iterable[str]) -> list[str]:
             return [new for each in _listed(targets) for new in one(each)]
@@ -257,7 +286,8 @@ class Original:
                 names[target] = names.get(target) or carried(old.names[target])
                 return [target]
             try:
-                new = [unshadowed(each, old.names) for each in counterparts.of(target)]
+                own = (each for item in resolver.expand(target) for each in counterparts.of(item))
+                new = list(map(names_only.unshadowed, own))
             except ValueError as reason:
                 message = f"the fault on {target} has no counterpart in this {fabric.kind}"
                 raise ScenarioError(f"{message}: {reason}") from None
@@ -292,6 +322,10 @@ class Original:
 def _model(kind: object) -> type[Fabric]:
     """The settings of a kind. An unknown kind is refused when its variant is loaded."""
     return FABRICS.get(str(kind)) or FABRICS[str(FABRICS.default)]
+
+
+def _chooses_tiers(kind: object) -> bool:
+    return issubclass(_model(kind), TieredFabric)
 
 
 def _chooses_rails(kind: object) -> bool:

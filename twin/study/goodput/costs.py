@@ -58,14 +58,14 @@ class FaultTrial(NamedTuple):
         return healthy, Run(faulted, f"{label} {name}{remark}")
 
     def _faults(self, name: str) -> list[dict[str, object]]:
-        fabric, element = self.cluster.scenario.fabric, self.rate.element
+        scenario, element = self.cluster.scenario, self.rate.element
         random = np.random.default_rng([self.seed, zlib.crc32(name.encode())])
         steps = np.sort(1 + self.occurrences * random.random(self.occurrences))
-        numbers = random.choice(elements(self.cluster.scenario, element), self.occurrences)
+        numbers = random.choice(elements(scenario, element), self.occurrences)
         return [
             {
                 "kind": "down",
-                "target": target(fabric, element, int(number)),
+                "target": target(scenario, element, int(number)),
                 "at": TIME.write(round(step * self.step_ps)),
                 "for": self.rate.lasts_ps and TIME.write(self.rate.lasts_ps),
             }

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import numpy as np
 
-from twin.scenario import Fabric, Scenario
+from twin.scenario import Scenario
 from twin.scenario.document import Document
 from twin.scenario.model import SettingsModel, read_model
 from twin.scenario.notation import choice, number, time
@@ -69,5 +69,5 @@ def elements(scenario: Scenario, element: str) -> Numbers:
     return np.flatnonzero(has_nics == (element == "t0"))
 
 
-def target(fabric: Fabric, element: str, number: int) -> str:
-    return fabric.topology.element(_KINDS[element], number).name
+def target(scenario: Scenario, element: str, number: int) -> str:
+    return scenario.own_names.of(scenario.fabric.topology.element(_KINDS[element], number).name)
