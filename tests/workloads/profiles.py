@@ -45,7 +45,7 @@ class Profile:
         }
 
     def call(self, op, size_bytes, launch, start, duration, group=None, stream=NCCL):
-        """Without a size, it is as PyTorch before 2.2 records it."""
+        """Without a size, it is as older PyTorch records it."""
         self.event("user_annotation", f"nccl:{op}", launch - 0.2, 0.5)
         args = {} if size_bytes is None else self._described(op, size_bytes, group)
         self.kernel(launch, start, duration, stream, "ncclDevKernel_Generic(ncclWork*)", **args)

@@ -150,8 +150,8 @@ def _notes(files: Sequence[KinetoFile], number: int | None) -> Iterator[str]:
         yield "the trace has no ProfilerStep, so all of it is one step; call the profiler's step()"
     if any(len({c.stream for c in step.calls if c.group is None}) > 1 for step in steps):
         yield (
-            "the trace uses several process groups and does not name their ranks, as PyTorch 2.2 "
-            "and later do; each is taken for all ranks, or for consecutive ones if its size shows"
+            "the trace uses several process groups and does not name their ranks, as newer PyTorch "
+            "does; each is taken for all ranks, or for consecutive ones if its size shows"
         )
     names = {kernel.name for step in steps for kernel in step.kernels}
     if found := [word for word in _OTHER_LIBRARIES if any(word in name for name in names)]:

@@ -1,7 +1,7 @@
 """What a NCCL kernel of a PyTorch profiler trace did, from its arguments and the host's ops.
 
-Since PyTorch 2.2 the kernel and `record_param_comms` name the collective, its size and its group.
-Before, there is only the `nccl:` annotation, which has the input's shape under `record_shapes`.
+In newer PyTorch the kernel and `record_param_comms` name the collective, its size and its group.
+In older there is only the `nccl:` annotation, which has the input's shape under `record_shapes`.
 """
 
 import math
