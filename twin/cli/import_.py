@@ -178,17 +178,18 @@ def _describe_fault(name: str, outage: "Outage", imported: "Imported") -> str:
 
 
 def _show_placement(terminal: Terminal, imported: "Imported", out: Path) -> None:
-    if not imported.placed:
+    placed = [each for each in imported.placed if each.is_guess or not each.is_own_target]
+    if not placed:
         return
     terminal.say("\nPlacement:", "bold")
-    width = min(max(len(each.name) for each in imported.placed), 50)
+    width = min(max(len(each.name) for each in placed), 50)
     lines = [
         f"{each.name:{width}}  {', '.join(each.targets)}{'  (guessed)' * each.is_guess}"
-        for each in imported.placed
+        for each in placed
     ]
     for line in _shortened(lines, 2 * _MOST_SHOWN, f", under `names` in {out}"):
         terminal.say(f"  {line}")
-    if any(each.is_guess for each in imported.placed):
+    if any(each.is_guess for each in placed):
         terminal.paragraph("Replace guesses with --map, or refuse them with --strict.")
 
 

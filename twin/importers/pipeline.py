@@ -11,6 +11,7 @@ from twin.importers.evidence import BEFORE, NEVER, Evidence, FileStats, Outage
 from twin.importers.inference.changes import ASSUMED_US
 from twin.importers.inference.faults import Inference, PlacedName, lengthen_instants
 from twin.importers.inference.readings import join_readings
+from twin.importers.inference.repeats import beyond_standing
 from twin.importers.inference.samples import join_samples
 from twin.importers.placement.lasting import lasting_names
 from twin.importers.placement.maps import NameMap
@@ -92,7 +93,10 @@ def import_files(request: ImportRequest) -> Imported:
     _check_clock_change(wanted, clock)
     window = choose_window(evidence, found, list(base.clock_times_us.values()))
     outages, placed = inference.place(list(filter(window.holds, wanted)))
-    outages = lengthen_instants(outages, evidence)
+    new = list(beyond_standing(outages, lambda port: placed[port].targets, base.scenario))
+    if len(new) < len(outages):
+        evidence.note(f"--into already has {len(outages) - len(new):,} of the slow links.")
+    outages = lengthen_instants(new, evidence)
     outages.sort(key=lambda each: (each.start_us, natural(each.port), each.kind))
     keys = _keys(list(placed.values()), base.scenario)
     faults = _new_only([(keys[placed[each.port]], each) for each in outages], base, evidence)
@@ -104,7 +108,7 @@ def import_files(request: ImportRequest) -> Imported:
     names = {
         keys[each]: tuple(map(resolver.unshadowed, each.targets))
         for each in sorted(keys, key=lambda each: natural(each.name))
-        if keys[each] not in base.scenario.names and not _is_own_target(keys[each], each)
+        if keys[each] not in base.scenario.names and not (each.is_own_target and keys[each] == each.name)
     }
     names |= lasting
     template = base.template(window, zone, request.out.parent)
@@ -186,14 +190,10 @@ def _spelt(placed: PlacedName, names: Names) -> tuple[str, ...]:
     return tuple(unshadowed(target, names) for target in placed.targets)
 
 
-def _is_own_target(name: str, placed: PlacedName) -> bool:
-    return [name.lower()] == [target.lower() for target in placed.targets]
-
-
 def _key(placed: PlacedName, base: Scenario, in_use: set[str]) -> str:
     """The user's name, unless it means something else to the twin or in their scenario."""
     name, names, copies = placed.name, base.names, 1
-    if (is_reserved(name) or name in in_use) and not _is_own_target(name, placed):
+    if (is_reserved(name) or name in in_use) and not placed.is_own_target:
         name += " (host)"
     key = name
     while key in names and tuple(expand(key, names, base.fabric.topology)) != _spelt(placed, names):

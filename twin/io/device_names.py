@@ -106,6 +106,14 @@ def lane_number(port: str) -> int | None:
     return int(match[1]) if match else None
 
 
+def switch_port_number(label: str) -> str:
+    """The number of an InfiniBand switch's port: 17 for IB1/17, and for IB1/9/1 in a twin cage."""
+    match = re.fullmatch(r"(?i)(?:ib|p|sw)?1/([0-9]{1,3})(?:/([12]))?", label)
+    if match is None:
+        return label
+    return str(2 * (int(match[1]) - 1) + int(match[2])) if match[2] else match[1]
+
+
 def natural(name: object) -> list[str]:
     """A key that sorts leaf2 before leaf10."""
     return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", str(name))]

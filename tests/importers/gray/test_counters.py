@@ -265,3 +265,14 @@ def test_directions_hold_on_a_fabric_that_a_map_places(desk):
         "p0-t0-1",
         "p1-t1-2",
     ]
+
+
+def test_a_port_that_counts_its_errors_under_two_names_loses_them_once(site):
+    results = [
+        series(name, values, instance="dgx1", device=port)
+        for port, errors in (("mlx5_0", BURST), ("ens1", [2 * each for each in BURST]))
+        for name, values in (("rx_crc_errors_phy", errors), ("rx_packets_phy", PACKETS))
+    ]
+    names = site.file("map.yaml", "dgx1:ens1: dgx1:mlx5_0")
+    faults = found(site, export(site, *results), "--map", names)
+    assert faults == [("loss", "dgx1:mlx5_0", 2e-4, 30, 30)]

@@ -220,3 +220,33 @@ def test_a_session_with_a_log_in_it(desk):
 def test_damaged_output_is_refused(desk, text, words):
     desk.refusal(desk.file("a", text))
     assert words in said(desk)
+
+
+def test_a_link_that_the_wiring_has_as_slow_is_not_slowed_twice(desk):
+    table = cable(desk).folder / "cables.csv"
+    header, *rows = table.read_text().splitlines()
+    slow = ("dgx2,mlx5_1", "leaf1,33")
+    rates = (f"{row},{200 if row.startswith(slow) else 400}G" for row in rows)
+    table.write_text("\n".join([f"{header},rate", *rates]))
+    trunk = ' 7 33[  ] ==( 2X 106.25 Gbps Active/ LinkUp)==> 9 2[  ] "spine0" (Could be 4X )\n'
+    assert [each[:3] for each in found(desk, desk.file("a", LINKS + trunk))] == [
+        ("slow", "dgx2:mlx5_1", 0.5)
+    ]
+    assert "faults" not in desk.out.read_text()
+    worse = desk.file("a", LINKS.replace("2X", "1X"))
+    assert [factor for _, _, factor, *_ in found(desk, worse)] == [0.5, 0.5]
+
+
+@pytest.mark.parametrize("ends", ["dgx2/HCA-2/P1<-->x/U1/P1", "leaf1/U1/P1/1/2<-->x/U1/P1"])
+def test_other_names_of_a_wired_port(desk, ends):
+    text = f"-E- Link: {ends} - Unexpected actual link width 1x\n"
+    assert found(cable(desk), desk.file("a", text)) == [("slow", "dgx2:mlx5_1", 0.25, *ALWAYS)]
+
+
+def test_an_adapter_without_a_name_is_found_by_its_switch(desk):
+    nameless = "MT4129 ConnectX7 Mellanox Technologies"
+    text = (
+        f'Errors for "{nameless}"\n   GUID 0xa2 port 1: [PortRcvErrors == 20] [PortRcvPkts == 100000]\n'
+        f"       Link info: 12 1[  ] ==( 4X 106.25 Gbps Active/ LinkUp)==>  0xb1 7 2[  ] {LEAF} ( )\n"
+    )
+    assert found(cable(desk), desk.file("a", text)) == [("loss", "dgx2:mlx5_1", 2e-4, *ALWAYS)]

@@ -84,3 +84,8 @@ def test_a_narrow_pcie_link_slows_its_nic(site, available, factors):
     )
     faults = found(site, site.file("log", log))
     assert faults == [("slow", "nic 2", each, 5, None) for each in factors]
+
+
+def test_a_hosts_management_port_is_not_a_slow_link(site):
+    assert found(site, speeds(site, {"dgx1:ens9": [10] * 2})) == []
+    assert "too slow to be ports of the fabric: dgx1:ens9" in said(site)

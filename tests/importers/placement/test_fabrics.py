@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 
+from tests import needs
 from tests.importers.desk import outage
 from twin.scenario import load
 from twin.scenario.targets.resolver import Resolver
@@ -167,3 +168,22 @@ def test_a_hosts_second_name_for_a_port_is_the_same_link(desk, cabled):
     log = outage(5, 9, "dgx-2", "ibp24s0") + outage(5, 9, "leaf1", "Ethernet8")
     ((_, name, *_),) = desk.log(log)
     assert both_ends(desk, name) == both_ends(desk, "dgx-2:mlx5_1")
+
+
+def test_a_real_subnet_under_the_names_that_its_logs_have(desk):
+    use(desk, f"{{file: {needs.sample('topology/ibnetdiscover.out')}, system: gb200-nvl72}}")
+    opensm = (
+        "2026-03-03T10:00:{:02}Z ufm: Switch 0x2c5eab0300b87bc0 MF0;A09-P1-IBLEAF-04-02:MQM9701/U1 "
+        "port {} changed state from {} to {}\n"
+    )
+    log = "".join(
+        opensm.format(at, port, "ACTIVE", "DOWN") + opensm.format(at + 2, port, "DOWN", "ACTIVE")
+        for at, port in ((5, 1), (20, 36))
+    )
+    kernel = "2026-03-03T10:00:0{}Z a06-p1-dgx-02-c01 kernel: infiniband mlx5_5: Port: 1 Link {}\n"
+    log += kernel.format(5, "DOWN") + kernel.format(7, "ACTIVE")
+    for _ in range(2):
+        links = [both_ends(desk, name) for _, name, at, _ in desk.log(log, "--strict") if at]
+        ends = ("a06-p1-dgx-02-c01:HCA-6", "A10-P1-IBSPINE-02:16")
+        assert links == [both_ends(desk, each) for each in ends]
+        desk.base = desk.file("first.yaml", desk.out.read_text())

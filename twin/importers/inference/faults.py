@@ -11,6 +11,7 @@ from twin.importers.inference.changes import Changes
 from twin.importers.inference.gray import GrayFailures
 from twin.importers.inference.merging import merge, pair_ends
 from twin.importers.inference.reboots import Reboots
+from twin.importers.inference.repeats import under_one_name
 from twin.importers.inference.silent_reboots import infer_silent
 from twin.importers.placement.inventory import Inventory
 from twin.importers.placement.maps import BETWEEN_ENDS, NameMap
@@ -28,6 +29,10 @@ class PlacedName:
     name: str
     targets: tuple[str, ...]
     is_guess: bool
+
+    @property
+    def is_own_target(self) -> bool:
+        return [self.name.lower()] == [target.lower() for target in self.targets]
 
 
 class Inference:
@@ -128,7 +133,8 @@ class Inference:
             each._replace(side=None, direction=wiring.direction(each.port, each.side))
             for each in outages
         ]
-        return merge(outages, lambda port: placed[port].targets), placed
+        outages = merge(outages, lambda port: placed[port].targets)
+        return under_one_name(outages, lambda port: placed[port].targets), placed
 
     def _ends(self, port: PortId, wiring: LinkAssignment) -> list[PortId]:
         far = self._inventory.peers.get(port) or self._guessed_peers.get(port)

@@ -52,6 +52,8 @@ class GrayFailures:
             )
         ]
         self.outages = [*rounded(lossy), *speeds.outages(), *self._in_hosts()]
+        if speeds.foreign:
+            evidence.note(f"These are too slow to be ports of the fabric: {listed(speeds.foreign)}.")
         self._say_what_gave_none(losses, has_others=bool(downs))
 
     def _file(self, readings: Readings) -> None:

@@ -12,10 +12,12 @@ from twin.importers.placement.inventory import Inventory
 from twin.io.device_names import PortId
 from twin.units import format_rate
 
-_SLOW = 0.95
+SLOW = 0.95
 """Tools differ by a few percent in whether a speed includes the line's coding."""
 _ENOUGH_PORTS = 4
 """So many ports that all have one speed are built that way, whatever the scenario says."""
+_FOREIGN = 1 / 16
+"""A port that is never faster than this share of the fabric's rate is on another network."""
 _USUAL_LANES = 4
 _LEAST_FACTOR = 0.0001
 
@@ -75,6 +77,9 @@ class Speeds:
             if any(each.counter.quantity.is_gauge for each in own)
             and (speeds := _speeds(own, downs.get(port, []), inventory.rate_bps(port)))
         }
+        self._fastest_bps = inventory.layout.topology.fastest_rate_bps(1)
+        self.foreign: set[PortId] = set()
+        """Ports too slow to be the fabric's."""
         self._usual: defaultdict[object, Counter[float]] = defaultdict(Counter)
         for port, speeds in self._ports.items():
             for group in self._groups(port):
@@ -90,7 +95,7 @@ class Speeds:
             full_bps, whose = self._full_speed(port, speeds)
             runs = [next(run) for _, run in groupby(speeds.samples, key=itemgetter(1))]
             for index, (start_us, bps) in enumerate(runs):
-                if bps >= _SLOW * full_bps:
+                if bps >= SLOW * full_bps:
                     continue
                 end_us = runs[index + 1][0] if index + 1 < len(runs) else NEVER
                 # A link keeps its speed from one training to the next.
@@ -118,9 +123,14 @@ class Speeds:
         scenarios_bps, best_bps = self._inventory.rate_bps(port), speeds.best_bps
         namesakes, alike = (self._usual[group] for group in self._groups(port))
         has_changed = best_bps > min(bps for _, bps in speeds.samples)
+        if port in self._inventory.wired and scenarios_bps < self._fastest_bps:
+            return scenarios_bps, "in the wiring"  # It may have the link as slow as it is.
+        if port not in self._inventory.links and not has_changed and best_bps <= _FOREIGN * scenarios_bps:
+            self.foreign.add(port)
+            return best_bps, ""
         if namesakes[best_bps] == namesakes.total() >= _ENOUGH_PORTS and len(alike) > 1:
             full_bps = best_bps  # Every host has such a port, as for storage.
-        elif any(_SLOW <= each / scenarios_bps <= 1 / _SLOW for each in alike):
+        elif any(SLOW <= each / scenarios_bps <= 1 / SLOW for each in alike):
             full_bps = scenarios_bps
         elif (
             len(alike) > 1
@@ -156,7 +166,7 @@ def slow_buses(
     """A NIC is slow from when its driver finds too narrow a PCIe link, until the next boot."""
     capable = _values(readings, Quantity.BEST_PCIE_SPEED)
     for time_us, bps in _values(readings, Quantity.PCIE_SPEED).items():
-        if bps < _SLOW * (full_bps := min(capable[time_us], nic_bps)):
+        if bps < SLOW * (full_bps := min(capable[time_us], nic_bps)):
             end_us = min((each for each in boots_us if each > time_us), default=NEVER)
             remark = f"PCIe gives {format_rate(bps)} of the {format_rate(full_bps)} that it needs"
             yield Outage(nic, time_us, end_us, "slow", slow_factor(bps, full_bps), 0, remark)

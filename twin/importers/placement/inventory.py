@@ -47,6 +47,7 @@ class Inventory:
         cabled = {end for cable in name_map.cables for end in cable[:2]}
         devices = (port.device for port in (*ports, *cabled, *name_map.entries))
         self._short = short_names([*devices, *self._wired.spots])
+        self._wired_spots = {self.short(name): spot for name, spot in self._wired.spots.items()}
         self._spellings = defaultdict(list)
         for name in sorted(self._short, key=len, reverse=True):
             self._spellings[self._short[name]].append(name)
@@ -96,7 +97,9 @@ class Inventory:
         return self._short.get(device, device)
 
     def shortened(self, port: PortId) -> PortId:
-        return PortId(self.short(port.device), port.name)
+        device = self.short(port.device)
+        spot = self._wired_spots.get(device)
+        return PortId(device, self._wired.spelling(spot, port.name) if spot else port.name)
 
     def ignores(self, port: PortId) -> bool:
         whole = PortId(port.device, "")
@@ -168,7 +171,7 @@ class Inventory:
 
     def _look_up_device(self, device: str) -> None:
         entry = self._find(device)
-        wired = next(filter(None, map(self._wired.spots.get, self._spellings[device])), None)
+        wired = self._wired_spots.get(device)
         if not (entry or wired) and re.fullmatch(_TWINS_OWN.format(self.layout.host_kind), device):
             entry = None if self._wired.spots else MapEntry([device], "names")
         if entry and entry.targets == _IGNORE:
@@ -214,7 +217,7 @@ class Inventory:
 
     def _add_wiring(self, named: list[PortId]) -> None:
         """Takes the cables of the named devices, and of the switches beside those."""
-        names = {spot: self.short(name) for name, spot in self._wired.spots.items()}
+        names = {spot: self.short(name) for spot, name in self._wired.names.items()}
         names |= {spot: device for device, spot in self.spots.items()}
         near = list(self.spots.values())
         beside = (far for spot in near for far in self.layout.neighbours(spot) if not far.gpus)
@@ -223,8 +226,8 @@ class Inventory:
                 ends = PortId(names[spot], own), PortId(names[cable.far], other)
                 for (end, far), at in ((ends, spot), (ends[::-1], cable.far)):
                     self.add_device(end.device, at.role, self.spots.get(end.device, at))
-                    is_as_wired = self.links.setdefault(end, [cable.link]) == [cable.link]
-                    if is_as_wired and end not in self.wired:
+                    is_as_wired = end.name and self.links.setdefault(end, [cable.link]) == [cable.link]
+                    if is_as_wired and far.name and end not in self.wired:
                         self.wired.add(end)
                         self.peers[end] = far
                         self.cables_of[end.device].append((end, far))

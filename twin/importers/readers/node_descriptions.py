@@ -2,7 +2,7 @@
 
 import re
 
-from twin.io.device_names import PortId, device_name, port_name
+from twin.io.device_names import PortId, device_name, port_name, switch_port_number
 
 _MANAGED = re.compile(r"MF0;([^:]+):[^/]*((?:/\w+)*)")
 _ADAPTER = re.compile(r"([\w.-]+?)[ ./]+((?:mlx[0-9]_|HCA-|hfi1_|ib[ps]?|U)[0-9]\w*)")
@@ -34,7 +34,8 @@ def described_node(description: str, guid: str) -> PortId:
 
 
 def port_of(node: PortId, number: str) -> PortId:
-    """An adapter's first port has the adapter's name."""
+    """An adapter's first port has the adapter's name. `number` may be a label, such as 1/9/1."""
     if not node.name:
-        return PortId(node.device, number)
+        return PortId(node.device, switch_port_number(number))
+    number = number.rpartition("/")[2]
     return node if number == "1" else PortId(node.device, f"{node.name}/{number}")

@@ -25,7 +25,7 @@ def _node(path: str, guid: str = "") -> PortId:
         return PortId(guid_name(guid or unnamed[1]), "")
     if path.startswith("MF0;"):
         return described_node(re.sub(r"/P[\d/]+$", "", path), guid)
-    system, *rest = path.split("/")
+    system, *rest = re.sub(r"/(?=[LS]\d+/U)", "-", path).split("/")  # A director's chip
     is_adapter = rest and not re.fullmatch(r"U1|P\d+", rest[0])
     return (
         described_node(f"{system} {rest[0]}", guid)
@@ -80,7 +80,7 @@ def _read_row(out: Recorder, section: str, cells: dict[str, str]) -> None:
 def read_log(out: Recorder) -> None:
     for found in filter(None, map(_UNEXPECTED.match, out.block.lines)):
         near, far = (
-            port_of(_node(path), number[1] if (number := re.search(r"/P(\d+)$", path)) else "1")
+            port_of(_node(path), number[1] if (number := re.search(r"/P([\d/]+)$", path)) else "1")
             for path in found.group(1, 2)
         )
         out.evidence.far_ends[near] = far

@@ -11,14 +11,19 @@ from twin.io.device_names import PortId, is_host_port, role_by_name
 PERFQUERY = re.compile(r"# Port (?:extended )?counters: (?:Lid (\d+)|DR path).* port (\d+)")
 QUERY_ERRORS = re.compile(r'(?:Errors|Data Counters) for (?:(0x[0-9a-f]+) )?"(.*)"')
 LINK = re.compile(
-    r"(?P<lid>\d+) +(?:\S*/)?(?P<port>\d+)\[[ \d]*\] ==\( *"
+    r"(?P<lid>\d+) +(?P<port>[\w/]+)\[[ \d]*\] ==\( *"
     r"(?:(?P<lanes>\d+)X +(?P<gbps>[\d.]+) Gbps)?"
     r"(?P<state>.*?)==> *(?:(?P<guid>0x[0-9a-f]+) +)?"
-    r"(?:(?P<far_lid>\d+) +(?:\S*/)?(?P<far_port>\d+))?"
+    r"(?:(?P<far_lid>\d+) +(?P<far_port>[\w/]+))?"
     r'\[[ \d]*\] "(?P<far>.*)" \((?P<could>.*)\)'
 )
 IBSTAT = re.compile(r"CA:? '([\w-]+)'")
 DISCOVERED = re.compile(r'(?:Switch|Ca)\s+\d+ "[SH]-([0-9a-f]{16})"\s+# "(.*)"(?:.* lid (\d+))?')
+
+LISTED = re.compile(
+    r"(?:CA|SW) +(\d+) +(\d+) (0x[0-9a-f]{16}) (\d+)x (\w+) - (?:CA|SW) +\d+ +(\d+) (0x[0-9a-f]{16}) "
+    r"\( '(.*)' - '(.*)' \)"
+)
 
 _ALL_PORTS = "255"
 _DOTTED = re.compile(r"(\w+):\.*(\S+)$")
@@ -152,3 +157,15 @@ def read_discovered(out: Recorder) -> None:
             out.evidence.far_ends[port] = port_of(described_node(far, far_guid), far_number)
             if generation in GENERATIONS_BPS:
                 out.speed(port, f"{lanes}x{generation}", int(lanes) * GENERATIONS_BPS[generation])
+
+
+def read_listed(out: Recorder) -> None:
+    """The list of ports that ibnetdiscover -p prints."""
+    for row in filter(None, map(LISTED.match, out.block.lines)):
+        lid, number, guid, lanes, generation, far_number, far_guid, own, far = row.groups()
+        node = described_node(own, guid)
+        out.evidence.nodes |= {guid_name(guid): node, lid_name(int(lid)): node}
+        port = port_of(node, number)
+        out.evidence.far_ends[port] = port_of(described_node(far, far_guid), far_number)
+        if generation in GENERATIONS_BPS:
+            out.speed(port, f"{lanes}x{generation}", int(lanes) * GENERATIONS_BPS[generation])

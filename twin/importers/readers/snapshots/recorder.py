@@ -45,7 +45,7 @@ class Recorder:
 
     def host_in_path(self) -> str | None:
         parts = (_NOT_A_HOST.sub("", _PORT.sub("", each)) for each in self.file.path.parts[-2:])
-        cleaned = (re.sub(r"[._-]+(?=\.|$)|^[._-]+", "", each) for each in parts)
+        cleaned = (re.sub(r"[._-]+(?=\.|$)|^[._-]+|(?<=_)_+", "", each) for each in parts)
         host = host_in_path("/".join(cleaned))
         return device_name(host) if host else None
 

@@ -17,7 +17,7 @@ _UNIT = re.compile(r"(?<=[0-9]) (?=[KMGT]?[Bb](?:ps|/s)|\()")
 _SPEED = re.compile(r"(?<!\S)(?:a-)?([0-9.]+)([GM])(?!\S)")
 _DETAIL = re.compile(
     r"(?<![\w/.])([0-9]+) +"
-    r"(packets (?:in|out)put|(?:in|out)put (?:packets|discards?)|input errors?|CRC)\b"
+    r"(packets (?:in|out)put|(?:in|out)put (?:packets|discards?)|input errors?|CRC)\b(?! with)"
 )
 _DUPLEX = re.compile(r"(?i)full-duplex, ([0-9]+) ?([GM])b/s")
 _BPS = {"G": 1e9, "M": 1e6}
@@ -42,7 +42,7 @@ def _read_row(out: Recorder, header: str, line: str) -> None:
             is_down = re.search(r"(?<!\S)(?:down|notconnect?|\w*disabled)(?!\S)", line)
             speeds = list(_SPEED.finditer(line))
             if is_down or not speeds or not re.search(r"(?<!\S)(?:up|connected)(?!\S)", line):
-                out.skip(port, "down, which a snapshot does not date")
+                out.skip(port, "no link, or no speed")
                 continue
             # A description may hold a speed too, so the one nearest to the title counts.
             speed = min(speeds, key=lambda each: abs(each.start() - header.index("Speed")))

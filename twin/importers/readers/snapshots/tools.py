@@ -30,6 +30,7 @@ _TOOLS = [
     _Tool("iblinkinfo", r"(?!.*Link info:).*\d\[[ \d]*\] ==\(", infiniband.read_link_info),
     _Tool("ibstat", infiniband.IBSTAT.pattern, infiniband.read_ibstat),
     _Tool("ibnetdiscover", infiniband.DISCOVERED.pattern, infiniband.read_discovered),
+    _Tool("ibnetdiscover", infiniband.LISTED.pattern, infiniband.read_listed),
     _Tool("ibdiagnet", ibdiagnet.PM.pattern, ibdiagnet.read_pm),
     _Tool("ibdiagnet", r"START_(?:NODES|PM_INFO|RUN_INFO)$", ibdiagnet.read_database),
     _Tool("ibdiagnet", ibdiagnet.LOG.pattern, ibdiagnet.read_log),
