@@ -207,6 +207,8 @@ class Evidence:
     interval_us: int | None = None
     """The time that counters without a time of their own cover."""
     has_snapshots: bool = False
+    seen_down: set[PortId] = field(default_factory=set)
+    """The ports that had no link in a snapshot."""
     sweeps_us: set[int] = field(default_factory=set)
     """When a tool went over the whole fabric, and listed only the ports with errors."""
     swept: set[PortId] = field(default_factory=set)
@@ -228,9 +230,10 @@ class Evidence:
 
     def covers_samples(self, times_us: Iterable[int]) -> None:
         """Samples at one moment, or at none, cover no time."""
-        dated_us = set(map(int, times_us)) - {UNDATED}
-        if len(dated_us) > 1:
-            self.covers(min(dated_us), max(dated_us))
+        dated_us = np.fromiter(times_us, np.int64)
+        dated_us = dated_us[dated_us != UNDATED]
+        if len(dated_us) and dated_us.min() < dated_us.max():
+            self.covers(int(dated_us.min()), int(dated_us.max()))
         else:
             self.has_snapshots = True
 

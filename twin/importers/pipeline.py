@@ -108,7 +108,8 @@ def import_files(request: ImportRequest) -> Imported:
     names = {
         keys[each]: tuple(map(resolver.unshadowed, each.targets))
         for each in sorted(keys, key=lambda each: natural(each.name))
-        if keys[each] not in base.scenario.names and not (each.is_own_target and keys[each] == each.name)
+        if keys[each] not in base.scenario.names
+        and not (each.is_own_target and keys[each] == each.name)
     }
     names |= lasting
     template = base.template(window, zone, request.out.parent)

@@ -29,8 +29,9 @@ class BaseScenario:
         self._file = ScenarioFile(source)
         self.clock_times_us: dict[int, int] = {}
         """The clock time of each fault that has one, by its position."""
-        for index, fault in enumerate(self.scenario.faults):
-            if self.scenario.start and ":" in str(self._file.data["faults"][index].get("at")):
+        written = self._file.data.get("faults") or ()  # The wiring's faults come after these.
+        for index, (fault, keys) in enumerate(zip(self.scenario.faults, written, strict=False)):
+            if self.scenario.start and ":" in str(keys.get("at")):
                 at = self.scenario.start + timedelta(microseconds=(fault.at_ps or 0) // US)
                 self.clock_times_us[index] = clock.microseconds(at)
 

@@ -171,7 +171,7 @@ def test_a_bit_error_ratio(desk):
     [
         LINKS,
         f'0x00000000000000b1 {LEAF}  7  2[  ] ==( 4X 53.125 Gbps Active/  LinkUp)==>  0x00000000000000a2  12  1[  ] "dgx2 mlx5_1" ( Could be 106.25 Gbps)',  # noqa: E501
-        "[root@dgx2 ~]# ibstat\nCA 'mlx5_0'\n\tPort 1:\n\t\tState: Down\n\t\tRate: 10\n"
+        "[root@dgx2 ~]# ibstat\nCA 'mlx5_4'\n\tPort 1:\n\t\tState: Down\n\t\tRate: 10\n"
         "CA 'mlx5_1'\n\tCA type: MT4129\n\tPort 1:\n\t\tState: Active\n\t\tRate: 200\n",
         "[root@dgx2 ~]# mlxlink -d mlx5_1 -c\n" + mlxlink(width=2),
         "== dgx2 ==\nSettings for mlx5_1:\n\tSpeed: 200000Mb/s\n\tLink detected: yes\n",
@@ -191,12 +191,12 @@ def test_a_table_of_states(desk):
     text = (
         "leaf1#show interfaces status\n"
         "Port       Name            Status       Vlan     Duplex  Speed Type\n"
-        "Et1        was 100G        connected    routed   full    400G  400GBASE-DR4\n"
+        "Et1        down 100G       connected    routed   full    400G  400GBASE-DR4\n"
         "Et2        to 400G NIC     connected    routed   a-full  a-200G 400GBASE-DR4\n"
         "Et3                        notconnect   routed   full    100G  400GBASE-DR4\n"
     )
     faults = found(cable(desk, "Ethernet{}"), desk.file("a", text))
-    assert faults == [("slow", "dgx2:mlx5_1", 0.5, *ALWAYS)]
+    assert faults == [("slow", "dgx2:mlx5_1", 0.5, *ALWAYS), ("down", "dgx3:mlx5_1", 0, *ALWAYS)]
 
 
 def test_a_snapshots_cable_joins_its_ends_where_nothing_else_does(desk):
@@ -246,7 +246,13 @@ def test_other_names_of_a_wired_port(desk, ends):
 def test_an_adapter_without_a_name_is_found_by_its_switch(desk):
     nameless = "MT4129 ConnectX7 Mellanox Technologies"
     text = (
-        f'Errors for "{nameless}"\n   GUID 0xa2 port 1: [PortRcvErrors == 20] [PortRcvPkts == 100000]\n'
-        f"       Link info: 12 1[  ] ==( 4X 106.25 Gbps Active/ LinkUp)==>  0xb1 7 2[  ] {LEAF} ( )\n"
+        f'Errors for "{nameless}"\n'
+        "   GUID 0xa2 port 1: [PortRcvErrors == 20] [PortRcvPkts == 100000]\n"
+        f"  Link info: 12 1[  ] ==( 4X 106.25 Gbps Active/ LinkUp)==>  0xb1 7 2[  ] {LEAF} ( )\n"
     )
     assert found(cable(desk), desk.file("a", text)) == [("loss", "dgx2:mlx5_1", 2e-4, *ALWAYS)]
+
+
+def test_traffic_alone_does_not_show_a_healthy_fabric(desk):
+    text = "leaf1#show interfaces counters\nPort  InOctets  InUcastPkts\nEt2  50000  9998\n"
+    assert "counts only traffic" in desk.refusal(desk.file("a", text))

@@ -43,7 +43,7 @@ class Inference:
         ports = {port for port, _ in evidence.tracks} | evidence.sampled
         ports |= {each.port for each in (*evidence.outages, *evidence.gaps)}
         devices = {*evidence.last_heard_us, *(event.device for event in evidence.events)}
-        ports |= {PortId(device, "") for device in devices} | evidence.gpus
+        ports |= {PortId(device, "") for device in devices} | evidence.gpus | evidence.seen_down
         ports |= {each.port for each in evidence.readings.values()}
         ports |= {each.port for each in evidence.gpu_events}
         ports |= {evidence.far_ends[port] for port in ports & evidence.far_ends.keys()}
@@ -184,7 +184,13 @@ class Inference:
                 yield outage
         for outage in evidence.outages:
             yield outage._replace(port=inventory.shortened(outage.port))
-        for port in sorted(map(inventory.shortened, evidence.always_down)):
+        # A port that a snapshot has as down was so throughout, unless something else tells of it.
+        heard = (each.port for each in evidence.readings.values() if each.counter.quantity.is_gauge)
+        known = {*heard, *evidence.sampled, *(port for port, _ in evidence.tracks)}
+        known = set(map(inventory.shortened, known)) if evidence.seen_down else set()
+        known |= {inventory.peers[port] for port in known & inventory.peers.keys()}
+        down = set(map(inventory.shortened, evidence.seen_down)) - known
+        for port in sorted({*map(inventory.shortened, evidence.always_down), *down}):
             if port in inventory.peers or port in inventory.links:
                 yield Outage(port, BEFORE, NEVER, remark="down throughout")
 

@@ -53,7 +53,9 @@ class GrayFailures:
         ]
         self.outages = [*rounded(lossy), *speeds.outages(), *self._in_hosts()]
         if speeds.foreign:
-            evidence.note(f"These are too slow to be ports of the fabric: {listed(speeds.foreign)}.")
+            evidence.note(
+                f"These are too slow to be ports of the fabric: {listed(speeds.foreign)}."
+            )
         self._say_what_gave_none(losses, has_others=bool(downs))
 
     def _file(self, readings: Readings) -> None:
@@ -100,11 +102,12 @@ class GrayFailures:
             each._replace(port=inventory.parts.same(inventory.shortened(each.port)))
             for each in events
         ]
-        for each in events:
-            if each.change == GpuChange.UNCLEAR:
-                evidence.note(
-                    f"{each.port} had {each.text}, which may or may not be fatal. It is left out."
-                )
+        if unclear := [each for each in events if each.change == GpuChange.UNCLEAR]:
+            evidence.note(
+                f"{', '.join(sorted({each.text for each in unclear})[:9])} of "
+                f"{listed({each.port for each in unclear})} may or may not be fatal, and is left "
+                "out. The kernel's line of a known Xid tells which."
+            )
         yield from gpu_outages(events, backs_us)
 
     def _rising(self, *quantities: Quantity) -> set[PortId]:

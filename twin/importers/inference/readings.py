@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from twin.importers.counters import Counter
+from twin.errors import ScenarioError
+from twin.importers.counters import Counter, Quantity
 from twin.importers.evidence import UNDATED, Evidence, Readings
 from twin.importers.readers.node_descriptions import port_of
 from twin.io.device_names import PortId
@@ -15,6 +16,7 @@ from twin.io.device_names import PortId
 Floats = NDArray[np.float64]
 Times = NDArray[np.int64]
 
+_TRAFFIC = {Quantity.PACKETS, Quantity.ALL_PACKETS, Quantity.KERNEL_PACKETS, Quantity.BYTES}
 _WRAP = 2**32
 _NEAR_THE_TOP = 0.99
 
@@ -35,9 +37,23 @@ def join_readings(evidence: Evidence) -> None:
     if evidence.sweeps_us:
         evidence.covers_samples(evidence.sweeps_us)
     evidence.swept = set(map(named, evidence.swept))
+    evidence.seen_down = set(map(named, evidence.seen_down))
     evidence.far_ends = {named(near): named(far) for near, far in evidence.far_ends.items()}
     evidence.far_ends |= {far: near for near, far in evidence.far_ends.items()}
     evidence.hosts |= {node.device for node in evidence.nodes.values() if node.name}
+    quantities = {each.counter.quantity for each in evidence.readings.values()}
+    others = (
+        evidence.tracks,
+        evidence.samples,
+        evidence.outages,
+        evidence.events,
+        evidence.gpu_events,
+    )
+    if quantities and quantities <= _TRAFFIC and not any(others):
+        raise ScenarioError(
+            "the input counts only traffic; add the errors, such as ifInErrors or PortRcvErrors, "
+            "or the ports' states"
+        )
 
 
 class Curve(NamedTuple):

@@ -13,7 +13,7 @@ Targets = Callable[[PortId], tuple[str, ...]]
 
 
 def under_one_name(outages: list[Outage], targets: Targets) -> list[Outage]:
-    """A NIC's port counts the same errors as an RDMA device and as an interface. The worse stays."""
+    """A port counts the same errors as an RDMA device and as an interface. The worse stays."""
     rivals = defaultdict(list)
     for each in outages:
         if each.direction != "both":
@@ -39,7 +39,9 @@ def beyond_standing(outages: list[Outage], targets: Targets, base: Scenario) -> 
     for fault in base.faults if any(each.kind == "slow" for each in outages) else ():
         if fault.kind == "slow" and not (fault.at_ps or fault.for_ps or fault.per_minute):
             selections = (part.selection for text in fault.target for part in resolver.parts(text))
-            for link in (each for each in selections if each.kind.endswith("link") and each.count == 1):
+            for link in (
+                each for each in selections if each.kind.endswith("link") and each.count == 1
+            ):
                 name = topology.link_name(link.number(0))
                 standing[name] = standing.get(name, 1) * fault.value
     for each in outages:

@@ -125,7 +125,11 @@ class Speeds:
         has_changed = best_bps > min(bps for _, bps in speeds.samples)
         if port in self._inventory.wired and scenarios_bps < self._fastest_bps:
             return scenarios_bps, "in the wiring"  # It may have the link as slow as it is.
-        if port not in self._inventory.links and not has_changed and best_bps <= _FOREIGN * scenarios_bps:
+        if (
+            port not in self._inventory.links
+            and not has_changed
+            and best_bps <= _FOREIGN * scenarios_bps
+        ):
             self.foreign.add(port)
             return best_bps, ""
         if namesakes[best_bps] == namesakes.total() >= _ENOUGH_PORTS and len(alike) > 1:

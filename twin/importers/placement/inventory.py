@@ -226,7 +226,9 @@ class Inventory:
                 ends = PortId(names[spot], own), PortId(names[cable.far], other)
                 for (end, far), at in ((ends, spot), (ends[::-1], cable.far)):
                     self.add_device(end.device, at.role, self.spots.get(end.device, at))
-                    is_as_wired = end.name and self.links.setdefault(end, [cable.link]) == [cable.link]
+                    is_as_wired = end.name and self.links.setdefault(end, [cable.link]) == [
+                        cable.link
+                    ]
                     if is_as_wired and far.name and end not in self.wired:
                         self.wired.add(end)
                         self.peers[end] = far

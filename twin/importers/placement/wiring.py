@@ -33,6 +33,7 @@ class LinkAssignment:
                 )
         placed = set(self.spots)
         guesses = {min(pair): max(pair) for pair in guessed_peers.items()}
+        devices = devices | {far.device for far in guessed_peers.values()}
         placement.place(devices, guesses.items(), firm=False)
         for near, far in sorted(guesses.items(), key=natural):
             # Where their places were guessed too, the two still report one cable.

@@ -54,7 +54,8 @@ def labelled_port(labels: dict[str, str]) -> LabelledPort | str:
     ):
         return LabelledPort(port_of(node, number or "1"), bool(node.name))
     adapter = labels.get("device", "")
-    if number.isdigit() and is_host_port(adapter) and (host := labelled_device(labels)):
+    is_adapter = is_host_port(adapter) or labels.get("__name__", "").startswith("node_infiniband")
+    if number.isdigit() and is_adapter and (host := labelled_device(labels)):
         return LabelledPort(port_of(PortId(host, adapter), number), True)
     port_label = next((name for name in _PORT_LABELS if labels.get(name)), None)
     device = labelled_device(labels, () if port_label == "device" else ("device",))

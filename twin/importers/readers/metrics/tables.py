@@ -23,7 +23,10 @@ _LABELS = {
 _TIMES = {"time": "(time|time stamp|date time)( utc| local)?", "date": "date|day"}
 _OF_INCIDENTS = {"any": "start.*|end.*|duration.*|type|event|fault|ticket|message"}
 _NO_VALUE = re.compile(r"(?i)-*|null|none|n/?a|no ?data|undefined|nan|#.*")
-_ROUNDED = re.compile(r"[0-9][.,][0-9]{1,5}E\+[0-9]+")
+_WHOLE = re.compile(r"^([0-9]+)[.,]0$")
+"""What a spreadsheet may add to a port's number."""
+_ROUNDED = re.compile(r"[0-9][.,][0-9]{1,5}E\+(1[1-9]|2[0-9])")
+"""A spreadsheet shows and saves numbers of twelve digits or more so."""
 
 
 def is_header(cells: list[str]) -> bool:
@@ -68,7 +71,9 @@ def read_table(table: InputTable, clock: TimeReader) -> list[TimeSeries]:
             text = " ".join(cells[index] for index in times)
             time_us = clock.read(text, day_first, zone) if times else UNDATED
             for index in counters:
-                times_us, values = series[index, tuple(cells[at] for at in labels.values())]
+                times_us, values = series[
+                    index, tuple(_WHOLE.sub(r"\1", cells[at]) for at in labels.values())
+                ]
                 values.append(read_count(cells[index], table.separator))
                 times_us.append(time_us)
         except ValueError as refusal:

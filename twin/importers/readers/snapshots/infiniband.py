@@ -21,7 +21,8 @@ IBSTAT = re.compile(r"CA:? '([\w-]+)'")
 DISCOVERED = re.compile(r'(?:Switch|Ca)\s+\d+ "[SH]-([0-9a-f]{16})"\s+# "(.*)"(?:.* lid (\d+))?')
 
 LISTED = re.compile(
-    r"(?:CA|SW) +(\d+) +(\d+) (0x[0-9a-f]{16}) (\d+)x (\w+) - (?:CA|SW) +\d+ +(\d+) (0x[0-9a-f]{16}) "
+    r"(?:CA|SW) +(\d+) +(\d+) (0x[0-9a-f]{16}) (\d+)x (\w+) - "
+    r"(?:CA|SW) +\d+ +(\d+) (0x[0-9a-f]{16}) "
     r"\( '(.*)' - '(.*)' \)"
 )
 
@@ -99,7 +100,7 @@ def read_link_info(out: Recorder) -> None:
 def _read_link(out: Recorder, port: PortId, link: re.Match[str]) -> None:
     out.evidence.nodes[lid_name(int(link["lid"]))] = _node_of(port)
     if not link["lanes"]:
-        out.skip(port, "down, which a snapshot does not date")
+        out.down(port)
         return
     lanes, each_bps = int(link["lanes"]), lane_bps(float(link["gbps"]))
     best_lanes = re.search(r"Could be (\d+)X", link["could"])
@@ -135,7 +136,7 @@ def read_ibstat(out: Recorder) -> None:
         elif adapter and name in ("Rate", "Base lid") and (amount := re.match(r"[\d.]+", value)):
             for node in out.own_ports(adapter):
                 if not is_up:
-                    out.skip(port_of(node, number), "down, which a snapshot does not date")
+                    out.down(port_of(node, number))
                 elif name == "Rate":
                     out.speed(port_of(node, number), "ibstat", float(amount[0]) * 1e9)
                 else:

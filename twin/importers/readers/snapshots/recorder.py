@@ -80,6 +80,10 @@ class Recorder:
         if self._reasons[port] is None:
             self.evidence.readings_of(port, name, counter).add(self.block.time_us, value)
 
+    def down(self, port: PortId) -> None:
+        self.evidence.seen_down.add(port)
+        self.skip(port, "down, so unused unless a map or the wiring has it")
+
     def skip(self, port: PortId, reason: str) -> None:
         self._reasons.setdefault(port, reason)
 

@@ -62,7 +62,7 @@ def read_mlxlink(out: Recorder) -> None:
         )
     for port in _linked_ports(out):
         if fields.get("State", "Active") not in ("Active", "Physical LinkUp"):
-            out.skip(port, "down, which a snapshot does not date")
+            out.down(port)
             continue
         speed, lanes = fields.get("Speed", ""), re.match(r"\d+(?=[xX])", fields.get("Width", ""))
         if lanes and (lane_bps := GENERATIONS_BPS.get(speed.removeprefix("IB-"))):

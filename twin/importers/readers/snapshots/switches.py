@@ -4,6 +4,7 @@ import re
 
 from twin.importers.counters import counter_named
 from twin.importers.readers.snapshots.recorder import Recorder
+from twin.io.device_names import PortId
 
 TABLE = re.compile(
     r"\s*(?i:iface|interface|port)(?= )(?!.*[,;:|=]).* "
@@ -15,6 +16,7 @@ DETAILS = re.compile(r"([A-Za-z][\w/.-]*[0-9]) is (up|down|administratively down
 _ALIASES = {"Rx": "Rx errors"}
 _UNIT = re.compile(r"(?<=[0-9]) (?=[KMGT]?[Bb](?:ps|/s)|\()")
 _SPEED = re.compile(r"(?<!\S)(?:a-)?([0-9.]+)([GM])(?!\S)")
+_STATE = re.compile(r"(?<!\S)(?:up|connected|down|notconnect?|\w*disabled)(?!\S)")
 _DETAIL = re.compile(
     r"(?<![\w/.])([0-9]+) +"
     r"(packets (?:in|out)put|(?:in|out)put (?:packets|discards?)|input errors?|CRC)\b(?! with)"
@@ -39,14 +41,7 @@ def _read_row(out: Recorder, header: str, line: str) -> None:
     titles, cells = header.split(), _UNIT.sub("", line).split()
     for port in out.own_ports(cells[0]):
         if "Speed" in titles:
-            is_down = re.search(r"(?<!\S)(?:down|notconnect?|\w*disabled)(?!\S)", line)
-            speeds = list(_SPEED.finditer(line))
-            if is_down or not speeds or not re.search(r"(?<!\S)(?:up|connected)(?!\S)", line):
-                out.skip(port, "no link, or no speed")
-                continue
-            # A description may hold a speed too, so the one nearest to the title counts.
-            speed = min(speeds, key=lambda each: abs(each.start() - header.index("Speed")))
-            out.speed(port, "Speed", float(speed[1]) * _BPS[speed[2]])
+            _read_status(out, port, header, line)
             continue
         names = [_ALIASES.get(title, title) for title in titles]
         last = max(index for index, name in enumerate(names) if counter_named(name))
@@ -58,6 +53,20 @@ def _read_row(out: Recorder, header: str, line: str) -> None:
             )
         for name, cell in zip(names[: last + 1], cells, strict=False):
             out.count(port, name, cell)
+
+
+def _read_status(out: Recorder, port: PortId, header: str, line: str) -> None:
+    """A description may hold any word, so the state and the speed nearest to their titles count."""
+    state_at = max(header.find("Oper "), header.find("Status"))
+    state = min(_STATE.finditer(line), key=lambda each: abs(each.start() - state_at), default=None)
+    speed_at = header.index("Speed")
+    speed = min(_SPEED.finditer(line), key=lambda each: abs(each.start() - speed_at), default=None)
+    if state and state[0] not in ("up", "connected"):
+        out.down(port)
+    elif state and speed:
+        out.speed(port, "Speed", float(speed[1]) * _BPS[speed[2]])
+    else:
+        out.skip(port, "no state, or no speed")
 
 
 def read_details(out: Recorder) -> None:
