@@ -234,7 +234,7 @@ def _note_assumptions(
         )
     if any(each.kind == "down" and each.network and "Xid" in each.remark for each in wanted):
         evidence.note(
-            "A GPU or a host that is down ends the job. To run on past it, give the workload "
+            "A GPU or a host that stays down ends the job. To run on past it, give the workload "
             "`checkpoint_every` and `restart_takes`."
         )
     if clock.assumed_utc:

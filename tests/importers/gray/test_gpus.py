@@ -104,3 +104,8 @@ def test_nvlink_errors_that_are_sent_again_are_no_fault(site):
 def test_an_xid_without_a_time_is_refused(site):
     log = site.file("log", "NVRM: Xid (PCI:0000:43:00): 79, GPU has fallen off the bus.\n")
     assert "a GPU's error, but not when" in " ".join(site.refusal(log).split())
+
+
+def test_an_xid_from_before_the_export_may_be_long_repaired(site):
+    assert found(site, export(site, series("DCGM_FI_DEV_XID_ERRORS", [48] * 3, **DCGM))) == []
+    assert "dgx2:gpu1 are older than the export" in said(site)

@@ -32,7 +32,7 @@ def use(desk, fabric):
 def cables_of(topology, seed=0):
     """A row for each link, with names whose numbers and words say nothing of a switch's place."""
     rng, graph = random.Random(seed), topology.graph
-    hosts, switches = (rng.sample(range(1, 999), n) for n in (topology.hosts, topology.switches))
+    hosts, switches = (rng.sample(range(1, 9999), n) for n in (topology.hosts, topology.switches))
 
     def end(port):
         if port < topology.nic_ports:
@@ -71,6 +71,9 @@ def test_a_cabling_table_is_laid_on_the_fabric(desk, fabric):
     assert len(set().union(*links)) == 2 * topology.links == 2 * len(rows)
     for (near, _, far, _), link in zip(rows, links, strict=True):
         assert len(link & ports(desk, near)) == len(link & ports(desk, far)) == 1
+    at_hosts = [min(link) for link in links if min(link) < topology.nic_ports]
+    each = topology.gpus_per_host * topology.planes
+    assert [f"ens{port % each}" for port in at_hosts] == [row[1] for row in rows[: len(at_hosts)]]
 
 
 @pytest.mark.parametrize("fabric", FABRICS)
@@ -187,3 +190,10 @@ def test_a_real_subnet_under_the_names_that_its_logs_have(desk):
         ends = ("a06-p1-dgx-02-c01:HCA-6", "A10-P1-IBSPINE-02:16")
         assert links == [both_ends(desk, each) for each in ends]
         desk.base = desk.file("first.yaml", desk.out.read_text())
+
+
+def test_pods_of_many_switches_are_laid_whatever_their_names(desk):
+    fabric = "{kind: rail, tiers: 3, gpus: 256, gpus_per_node: 4, gpus_per_t0: 8, gpus_per_pod: 64}"
+    rows = cables_of(use(desk, fabric))
+    ((_, name, *_),) = desk.log(outage(1, 2, *rows[-1][:2]), "--map", table(desk, rows), "--strict")
+    assert both_ends(desk, name) & ports(desk, rows[-1][2])

@@ -7,7 +7,9 @@ from twin.errors import ScenarioError
 from twin.importers.counters import Quantity
 from twin.importers.evidence import Evidence, GpuChange, Outage, Readings, Sign, is_in_host
 from twin.importers.inference.gpus import counted_failures, gpu_outages
-from twin.importers.inference.losses import LEAST_LOST, LEAST_RATE, Link, Losses, rounded
+from twin.importers.inference.loss_rates import LEAST_LOST, Link
+from twin.importers.inference.losses import LEAST_RATE, Losses
+from twin.importers.inference.rounding import rounded
 from twin.importers.inference.speeds import Speeds, slow_buses
 from twin.importers.placement.inventory import Inventory
 from twin.importers.wording import listed

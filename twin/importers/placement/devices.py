@@ -4,14 +4,14 @@ import heapq
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, filterfalse
 
 from twin.errors import ScenarioError
 from twin.importers.placement.inventory import Inventory
 from twin.importers.placement.positions import HOST, Position, from_position, tier_of
 from twin.io.device_names import PortId, natural, numbers_in, plane_by_name
 
-_MOST_RETRIES = 20_000
+_MOST_RETRIES, _RETRIES_EACH = 20_000, 100
 """Laying one graph on another can take for ever, so only so many choices are taken back."""
 
 
@@ -28,6 +28,12 @@ class Placement:
         """The planes of the switches that a host's port such as p2 leads to."""
         self._firsts: dict[str, str] = {}
         """For each switch, the first to be placed of those that cables between switches reach."""
+        self._nic_ports: defaultdict[str, set[int]] = defaultdict(set)
+        """Which of their ports the hosts that list them all have cabled to each switch."""
+        ports = self._layout.gpus_per_host * self._layout.topology.planes
+        for fars in (site.switches_of(each) for each in site.cables_of if site.role(each) == HOST):
+            for number, switch in enumerate(fars if len(fars) == ports else ()):
+                self._nic_ports[switch].add(number)
         self._counted_from_0 = {site.role(each) for each in site.cables_of if not _number_of(each)}
 
     def place(
@@ -55,19 +61,22 @@ class Placement:
     def _in_order(self, waiting: set[str]) -> Iterator[str]:
         """Each next device is the one that those before it leave the least choice.
 
-        A host fixes its switches, so they come first. Then come hosts, and then the lowest tier,
-        so that a pod is whole before the next is begun.
+        A host fixes its switches, and two switches their host, so those come first. Then the way up
+        is followed to the top, which shows a wrong choice at once. Last comes the way down, from
+        the lowest tier, so that a pod is whole before the next is begun.
         """
         role = self._site.role
         seeds = iter(sorted(waiting, key=lambda each: (role(each) != "t0", natural(each))))
         numbers = {each: number for number, each in enumerate(sorted(waiting, key=natural))}
         placed_near: Counter[str] = Counter()
-        heap: list[tuple[int, int, int, str]] = []
+        heap: list[tuple[tuple[int, int], int, int, str]] = []
 
         def reach_from(device: str) -> None:
             for other in self._neighbours[device].keys() & waiting:
                 placed_near[other] += 1
-                rank = -2 if role(device) == HOST else tier_of(role(other))
+                own, tier = tier_of(role(device)), tier_of(role(other))
+                is_fixed = own < 0 or (tier < 0 and placed_near[other] > 1)
+                rank = (0, 0) if is_fixed else (1, -tier) if tier > own else (2, tier)
                 heapq.heappush(heap, (rank, -placed_near[other], numbers[other], other))
 
         for device in self.spots:
@@ -99,8 +108,13 @@ class Placement:
                 continue
             refusal = refusal or self._no_room(device, self._near(device))
             depth, retries = depth - 1, retries + 1
-            if depth < 0 or retries > _MOST_RETRIES:
+            if depth < 0:
                 raise refusal
+            if retries > _MOST_RETRIES + _RETRIES_EACH * len(order):
+                raise ScenarioError(
+                    f"{refusal} If the table is of this fabric, list all its cables, or give some "
+                    "switches their places in a second map."
+                )
             choices.pop()
             self._taken.difference_update(_room_of(self.spots.pop(order[depth])))
 
@@ -130,7 +144,7 @@ class Placement:
         first = _number_of(device) - (role not in self._counted_from_0)
         spots: Iterable[Position]
         if role != HOST:
-            spots = self._switches(device, near, plane, first)
+            spots = self._switches(device, plane, first)
         elif near:
             hosts = [each for each in layout.neighbours(self.spots[min(near)]) if each.gpus]
             spots = (hosts[index] for index in from_position(len(hosts), first))
@@ -138,25 +152,21 @@ class Placement:
             spots = map(layout.host, from_position(layout.hosts, first))
         return (spot for spot in spots if self._taken.isdisjoint(_room_of(spot)))
 
-    def _switches(
-        self, device: str, near: dict[str, int], plane: int | None, first: int
-    ) -> Iterator[Position]:
+    def _switches(self, device: str, plane: int | None, first: int) -> Iterator[Position]:
         layout, role, named = self._layout, self._site.role(device), plane_by_name(device)
-        at_port = self._at_hosts_port(device, near)
-        if at_port and at_port.role == role and {plane, named} <= {None, at_port.plane}:
-            yield at_port
         best = max(first, 0) // max(len(layout.switches(role, 0)), 1) if named is None else named
-        for each in from_position(layout.planes, best) if plane is None else [plane]:
-            own = layout.switches(role, each)
-            yield from (own[index] for index in from_position(len(own), first))
 
-    def _at_hosts_port(self, device: str, near: dict[str, int]) -> Position | None:
-        """Where a placed host's cable to the switch leads, if its ports are in its NICs' order."""
-        for host in (name for name in near if self.spots[name].gpus):
-            cables, fars = self._layout.cables(self.spots[host]), self._site.switches_of(host)
-            if len(fars) == len(cables) and device in fars:
-                return cables[fars.index(device)].far
-        return None
+        def by_number() -> Iterator[Position]:
+            for each in from_position(layout.planes, best) if plane is None else [plane]:
+                own = layout.switches(role, each)
+                yield from (own[index] for index in from_position(len(own), first))
+
+        def is_on_its_rail(spot: Position) -> bool:
+            ports = self._nic_ports.get(device)
+            return bool(ports and named in (None, spot.plane) and ports <= layout.nic_ports(spot))
+
+        yield from filter(is_on_its_rail, by_number() if device in self._nic_ports else ())
+        yield from filterfalse(is_on_its_rail, by_number())
 
     def _no_room(self, device: str, near: dict[str, int]) -> ScenarioError:
         layout, role = self._layout, self._site.role(device)

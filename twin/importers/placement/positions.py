@@ -72,6 +72,7 @@ class Layout:
         for spot in self._switches:
             self._by_tier[spot.role, spot.plane].append(spot)
         self._neighbours: dict[Position, dict[Position, list[int]]] = {}
+        self._nic_ports: dict[Position, set[int]] = {}
 
     @property
     def host_kind(self) -> ElementKind:
@@ -122,6 +123,13 @@ class Layout:
                 links.setdefault(cable.far, []).append(cable.link)
             self._neighbours[spot] = links
         return self._neighbours[spot]
+
+    def nic_ports(self, switch: Position) -> set[int]:
+        """Which of their ports hosts have cabled to it: its rail, its plane or its level."""
+        if switch not in self._nic_ports:
+            each, ends = self.gpus_per_host * self.topology.planes, self.neighbours(switch).items()
+            self._nic_ports[switch] = {link % each for far, own in ends if far.gpus for link in own}
+        return self._nic_ports[switch]
 
     def links_between(self, one: Position, other: Position) -> Sequence[int]:
         near, far = (other, one) if other.gpus else (one, other)

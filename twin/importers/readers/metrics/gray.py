@@ -20,6 +20,7 @@ from twin.importers.readers.metrics.ports import (
 )
 from twin.importers.readers.metrics.prometheus import TimeSeries
 from twin.importers.readers.node_descriptions import described_node, guid_name, lid_name, port_of
+from twin.importers.wording import listed
 from twin.importers.xids import judge_xid
 from twin.io.device_names import PortId
 from twin.io.files import InputFile
@@ -139,17 +140,25 @@ def _read_xids(xids: dict[PortId, list[tuple[int, float]]], evidence: Evidence) 
     """The value is a GPU's latest Xid. It stays until the next, or until DCGM starts again."""
     first_us = min((min(own)[0] for own in xids.values()), default=0)
     has_history = any(max(own)[0] > first_us for own in xids.values())
+    stale = set()
     for gpu, samples in xids.items():
         before = set[int]()
         for time_us, own in groupby(sorted(samples), key=itemgetter(0)):
             codes = {int(code) for _, code in own} - {0}
-            since_us = BEFORE if time_us == first_us or not has_history else time_us
+            since_us = BEFORE if time_us == first_us else time_us
             for code in sorted(codes - before):
                 change, text = judge_xid(code)
-                if change and (since_us != BEFORE or change != GpuChange.INTERRUPTED):
-                    evidence.gpu_events.append(GpuEvent(gpu, since_us, change, text))
-                elif not change:
+                if not change:
                     evidence.harmless_xids.add(code)
+                elif since_us == BEFORE and (has_history or change == GpuChange.INTERRUPTED):
+                    stale.add(gpu)
+                else:
+                    evidence.gpu_events.append(GpuEvent(gpu, since_us, change, text))
             if before and not codes:
                 evidence.gpu_events.append(GpuEvent(gpu, time_us, GpuChange.RECOVERED, ""))
             before = codes
+    if stale:
+        evidence.note(
+            f"The Xids of {listed(stale)} are older than the export, and DCGM keeps one after a "
+            "reset. They are left out."
+        )

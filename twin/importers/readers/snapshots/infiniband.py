@@ -11,7 +11,7 @@ from twin.io.device_names import PortId, is_host_port, role_by_name
 PERFQUERY = re.compile(r"# Port (?:extended )?counters: (?:Lid (\d+)|DR path).* port (\d+)")
 QUERY_ERRORS = re.compile(r'(?:Errors|Data Counters) for (?:(0x[0-9a-f]+) )?"(.*)"')
 LINK = re.compile(
-    r"(?P<lid>\d+) +(?P<port>[\w/]+)\[[ \d]*\] ==\( *"
+    r"(?<!\S)(?P<lid>\d++) ++(?P<port>[\w/]++)\[[ \d]*\] ==\( *"
     r"(?:(?P<lanes>\d+)X +(?P<gbps>[\d.]+) Gbps)?"
     r"(?P<state>.*?)==> *(?:(?P<guid>0x[0-9a-f]+) +)?"
     r"(?:(?P<far_lid>\d+) +(?P<far_port>[\w/]+))?"
