@@ -10,7 +10,6 @@ import typer
 from tests.needs import ROOT
 from twin.cli.app import app
 from twin.importers.placement.maps import NameMap
-from twin.io.files import InputFile
 from twin.scenario import load
 from twin.study.search import read_space
 
@@ -34,7 +33,7 @@ def test_yaml_examples_load(text, tmp_path):
         assert read_space(path).size > 1
     elif "{n}" in text:
         names = NameMap()
-        names.read(InputFile(path))
+        names.read(path)
         assert names.find(["pl1-leaf3"]) is not None
     else:
         assert load(path).fabric.gpus > 1

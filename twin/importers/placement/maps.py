@@ -150,7 +150,7 @@ class NameMap:
             for each, own in _paired(name, targets):
                 pattern = Pattern(each, own, origin)
                 if not _is_role(own[0]) and (is_pattern(each) or "*" not in each):
-                    self.lasting.setdefault(each, tuple(own))
+                    self.lasting.setdefault(each.strip(), tuple(own))
                 if "*" in each or "{" in each:
                     self.patterns.append(pattern)
                     continue
