@@ -9,7 +9,7 @@ import pytest
 
 import twin
 from benchmarks import deepep
-from tests.scenario.examples import written
+from tests.scenario.examples import refusal, written
 from tests.scenario.test_models import SMALL
 from tests.scenario.test_training import job, nodes_of
 from twin.engine.estimate import estimate
@@ -241,3 +241,18 @@ def test_the_first_stage_keeps_the_activations_of_pp_microbatches():
 def test_bad_recipes(parallel, keys, message):
     with pytest.raises(twin.ScenarioError, match=message):
         job("mixtral-8x7b", 24, parallel, **keys)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"groups_per_token": None}, "give both"),
+        ({"dispatch": None}, "has no effect without"),
+        ({"expert_groups": 3}, "must divide the 16 experts"),
+        ({"groups_per_token": 1}, "must be from 2 to 4"),
+    ],
+)
+def test_bad_groups_of_experts(keys, message):
+    op = {"op": "moe", "tokens": 8, "hidden": 8, "experts": 16, "top_k": 6, "dispatch": "deepep"}
+    op |= {"expert_groups": 4, "groups_per_token": 2}
+    assert message in refusal(workload={"step": [op | keys]})

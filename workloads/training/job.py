@@ -85,7 +85,8 @@ class TrainingJob:
         dense, routed = self.model.weights(layers)
         if part > 0 and layers.start == 0:
             dense -= self.model.weights(range(0)).dense
-        if layers.stop == last and not self.is_last(part):
+        has_one_table = self.model.tied_embeddings and layers.start == 0
+        if layers.stop == last and not (self.is_last(part) or has_one_table):
             dense -= self.model.weights(range(last, last)).dense
         return Weights(-(-dense // self.tp), -(-routed // (self.tp * self.ep)))
 
