@@ -26,8 +26,9 @@ from twin.io.numbers import Numbers
 from twin.io.times import MINUTE_US, SECOND_US, YEARS, TimeReader, find_zone, read_duration
 from twin.scenario.loader import load
 from twin.scenario.scenario import Scenario
-from twin.scenario.targets.built_in import is_reserved, unshadowed
-from twin.scenario.targets.resolver import Names, Resolver, expand
+from twin.scenario.targets.built_in import is_reserved
+from twin.scenario.targets.resolver import Resolver
+from twin.topology.selections import Part
 from twin.units import US
 
 _FAULTS_TRIED = 200
@@ -187,8 +188,23 @@ def _keys(placed: Sequence[PlacedName], base: Scenario) -> dict[PlacedName, str]
     return {each: _key(each, base, in_use) for each in placed}
 
 
-def _spelt(placed: PlacedName, names: Names) -> tuple[str, ...]:
-    return tuple(unshadowed(target, names) for target in placed.targets)
+def _means(name: str, placed: PlacedName, base: Scenario) -> bool:
+    """Whether a name of the scenario stands for just those targets, however it spells them."""
+    topology = base.fabric.topology
+    parts = (
+        Resolver(base.names, topology).parts(name),
+        *map(Resolver({}, topology).parts, placed.targets),
+    )
+    own, *others = ([_extent(part) for part in each] for each in parts)
+    return own == [extent for each in others for extent in each]
+
+
+def _extent(part: Part) -> object:
+    """What a part selects, such that a host is equal to a node of the same GPUs."""
+    selection = part.selection
+    if selection.computes:
+        return selection.gpus, selection.kind == "gpu"
+    return selection.kind, selection.numbers.tolist(), part.upper_end_first
 
 
 def _key(placed: PlacedName, base: Scenario, in_use: set[str]) -> str:
@@ -197,7 +213,7 @@ def _key(placed: PlacedName, base: Scenario, in_use: set[str]) -> str:
     if (is_reserved(name) or name in in_use) and not placed.is_own_target:
         name += " (host)"
     key = name
-    while key in names and tuple(expand(key, names, base.fabric.topology)) != _spelt(placed, names):
+    while key in names and not _means(key, placed, base):
         copies += 1
         key = f"{name} ({copies})"
     return key

@@ -197,3 +197,13 @@ def test_pods_of_many_switches_are_laid_whatever_their_names(desk):
     rows = cables_of(use(desk, fabric))
     ((_, name, *_),) = desk.log(outage(1, 2, *rows[-1][:2]), "--map", table(desk, rows), "--strict")
     assert both_ends(desk, name) & ports(desk, rows[-1][2])
+
+
+def test_a_leaf_of_slurms_is_guessed_among_the_switches_that_it_stands_for(desk):
+    leaves = "SwitchName=west Nodes=srv[1-4]\nSwitchName=east Nodes=srv[5-8]\n"
+    desk.file("topology.conf", leaves + "SwitchName=top Switches=west,east\n")
+    use(desk, "{file: topology.conf, gpus_per_node: 4}")
+    faults = desk.log(outage(1, 2, "east", "swp1") + outage(20, 21, "srv2", "mlx5_0"))
+    (gpu,), (other,) = (selection(desk, name).gpus for _, name, *_ in faults)
+    assert (gpu // 16, other // 4) == (1, 1)
+    assert "srv2 (2)" not in desk.names

@@ -143,7 +143,9 @@ class Placement:
         layout, role = self._layout, self._site.role(device)
         first = _number_of(device) - (role not in self._counted_from_0)
         spots: Iterable[Position]
-        if role != HOST:
+        if device in self._site.groups:
+            spots = self._site.groups[device]
+        elif role != HOST:
             spots = self._switches(device, plane, first)
         elif near:
             hosts = [each for each in layout.neighbours(self.spots[min(near)]) if each.gpus]

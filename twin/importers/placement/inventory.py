@@ -52,6 +52,8 @@ class Inventory:
         for name in sorted(self._short, key=len, reverse=True):
             self._spellings[self._short[name]].append(name)
         self.spots: dict[str, Position] = {}
+        self.groups: dict[str, list[Position]] = {}
+        """The switches that a name stands for, if several, as a leaf of Slurm's does on rails."""
         self.links: dict[PortId, list[int]] = {}
         """The links of the ports that a map or the wiring gives them for."""
         self.peers: dict[PortId, PortId] = {}
@@ -180,6 +182,8 @@ class Inventory:
             self._roles[device] = role
         elif spot := self._mapped_spot(entry, device) or wired:
             self.add_device(device, spot.role, spot)
+        elif entry and (group := self._resolve(self.layout.read_switches, entry, device)):
+            self._roles[device], self.groups[device] = group[0].role, group
 
     def _mapped_spot(self, entry: MapEntry | None, device: str) -> Position | None:
         if entry is None or read_role(entry.targets[0]):

@@ -188,6 +188,11 @@ class Layout:
         like = f"{self.topology.switch_name(0)} or {self.targets(self.host(0))[0]}"
         raise ValueError(f"{', '.join(targets)} is not one switch or one host, like {like}")
 
+    def read_switches(self, targets: list[str]) -> list[Position]:
+        selections = (select(target, self.topology).selection for target in targets)
+        numbers = (each.numbers.tolist() for each in selections if each.kind == "switch")
+        return [self._switches[number] for own in numbers for number in own]
+
     def read_gpu(self, targets: list[str]) -> int:
         """Raises ValueError unless the targets are one GPU, or its NIC."""
         first, *others = (select(target, self.topology).selection for target in targets)
