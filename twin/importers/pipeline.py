@@ -185,18 +185,14 @@ def _keys(placed: Sequence[PlacedName], base: Scenario) -> dict[PlacedName, str]
     lists = [*(each.targets for each in placed), *(fault.target for fault in base.faults)]
     in_use = {target for each in (*lists, *base.names.values()) for target in each}
     in_use -= base.names.keys()
-    return {each: _key(each, base, in_use) for each in placed}
+    resolver = Resolver(base.names, base.fabric.topology)
+    return {each: _key(each, resolver, in_use) for each in placed}
 
 
-def _means(name: str, placed: PlacedName, base: Scenario) -> bool:
+def _means(name: str, placed: PlacedName, base: Resolver) -> bool:
     """Whether a name of the scenario stands for just those targets, however it spells them."""
-    topology = base.fabric.topology
-    parts = (
-        Resolver(base.names, topology).parts(name),
-        *map(Resolver({}, topology).parts, placed.targets),
-    )
-    own, *others = ([_extent(part) for part in each] for each in parts)
-    return own == [extent for each in others for extent in each]
+    parts = (part for each in placed.targets for part in Resolver({}, base.topology).parts(each))
+    return list(map(_extent, base.parts(name))) == list(map(_extent, parts))
 
 
 def _extent(part: Part) -> object:
@@ -207,7 +203,7 @@ def _extent(part: Part) -> object:
     return selection.kind, selection.numbers.tolist(), part.upper_end_first
 
 
-def _key(placed: PlacedName, base: Scenario, in_use: set[str]) -> str:
+def _key(placed: PlacedName, base: Resolver, in_use: set[str]) -> str:
     """The user's name, unless it means something else to the twin or in their scenario."""
     name, names, copies = placed.name, base.names, 1
     if (is_reserved(name) or name in in_use) and not placed.is_own_target:
