@@ -273,7 +273,8 @@ class Original:
         """The faults, and the names that they use, with their targets' counterparts."""
         old, names, moved = self.scenario, dict[str, list[str]](), dict[str, list[str]]()
         faults = [entries_of(fault) for fault in self._own_faults] if faults is None else faults
-        if fabric == old.fabric:
+        labels = fabric.topology.labels
+        if fabric == old.fabric or (labels and labels == old.fabric.topology.labels):
             return {"faults": faults}, moved
         counterparts = TargetMapping(old.fabric.topology, fabric.topology)
         resolver, names_only = Resolver(old.names, old.fabric.topology), Resolver(old.names, None)
