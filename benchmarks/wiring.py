@@ -1,6 +1,7 @@
 """The CPU time to load a fabric's wiring: `python -m benchmarks.wiring [GPUS,... [FORMAT...]]`.
 
-It writes a rail-optimised fat tree of 64-port switches in each format.
+It writes a rail-optimised fat tree of 64-port switches in each format, and as `planes` a table of
+8 planes of 512-port switches, which has five times the cables.
 """
 
 import json
@@ -9,6 +10,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from itertools import product
 from pathlib import Path
 
 from twin.scenario import load
@@ -121,14 +123,24 @@ FORMATS: dict[str, Callable[[list[Cable]], Iterator[str]]] = {
 }
 
 
+def planes(gpus: int) -> Iterator[str]:
+    yield "device,port,peer_device,peer_port\n"
+    for plane, gpu in product(range(8), range(gpus)):
+        leaf, port = divmod(gpu, 256)
+        yield f"nic{gpu},p{plane},pl{plane}-leaf{leaf},swp{port}\n"
+        yield f"pl{plane}-leaf{leaf},swp{256 + port},pl{plane}-spine{port},swp{leaf}\n"
+
+
 def main(sizes: str = "32768,131072", *formats: str) -> None:
     workload = {"step": [{"op": "compute", "time": "1ms"}]}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "wiring")
-        for name in formats or FORMATS:
+        for name in formats or (*FORMATS, "planes"):
             for gpus in map(int, sizes.split(",")):
-                path.write_text("".join(FORMATS[name](fat_tree(gpus))))
+                lines = FORMATS[name](fat_tree(gpus)) if name in FORMATS else planes(gpus)
+                path.write_text("".join(lines))
                 fabric = {"file": str(path), "gpus_per_host": HOST_GPUS}
+                fabric |= {"kind": "rail"} if name == "slurm" else {}
                 start_s = time.process_time()
                 loaded = load({"fabric": fabric, "workload": workload}).fabric
                 took_s, megabytes = time.process_time() - start_s, path.stat().st_size / 1e6

@@ -29,7 +29,7 @@ def import_(
     out: Annotated[Path, typer.Option("-o", "--out", metavar="FILE", help="The new scenario.")],
     maps: Annotated[
         list[Path] | None,
-        typer.Option("--map", metavar="FILE", help="Name patterns or a cabling table. Repeatable."),
+        typer.Option("--map", metavar="FILE", help="Name patterns or a wiring file. Repeatable."),
     ] = None,
     strict: Annotated[
         bool, typer.Option("--strict", help="Refuse a device or a port that no map places.")

@@ -33,7 +33,7 @@ _TITLES = {
     "port": (f"({_NEAR} )?{_PORT}|{_PORT} [a1]", "side a name"),
     "peer_device": (*(f"{_FAR} {each}|{each} [bz2]" for each in _DEVICES), _FAR),
     "peer_port": (f"{_FAR} {_PORT}|{_PORT} [bz2]", "side b name"),
-    "rate": "((link|port|interface|cable|line) )?(rate|speed|bandwidth)( [gm]bps| [gm]b s)?|gbps",
+    "rate": "((link|port|interface|cable|line) )?(rate|speed|band width)( [gm]bps| [gm]b s)?|gbps",
     "kind": "(side|termination) a type",
     "peer_kind": "(side|termination) b type",
     "status": "(cable )?(status|state)",

@@ -13,7 +13,7 @@ from twin.scenario.model import as_mapping
 from twin.scenario.notation import Reading
 from twin.scenario.problems import Key, Problems, listed
 from twin.scenario.targets.built_in import refused_names
-from twin.scenario.targets.own_names import OwnNames
+from twin.scenario.targets.own_names import own_names
 from twin.scenario.targets.patterns import Pattern, is_pattern
 from twin.scenario.targets.resolver import Names, Resolver
 from twin.topology.interface import Topology
@@ -42,7 +42,6 @@ class FaultTargets:
         if one_by_one and len(targets) == 1 and targets[0] in names:
             targets, self._group = names[targets[0]], targets[0]
         self._resolver, self._topology = resolver, resolver.topology
-        self._own = OwnNames.behind(resolver)
         self._entries: list[tuple[FaultTarget, int]] = []
         texts = [text for each in targets for text in resolver.listed(each)]
         if one_by_one:
@@ -62,10 +61,10 @@ class FaultTargets:
     def nth(self, index: int) -> FaultTarget:
         position = bisect_right(self._ends, index)
         target, count = self._entries[position]
-        if self._topology and self._own and count > 1:
+        if self._topology and count > 1:
             part = target.parts[0]
             element = self._topology.nth(part.selection, index - self._ends[position] + count)
-            name = self._own.of(element.name)
+            name = own_names(self._resolver.names, self._topology).of(element.name)
             target = FaultTarget(name, (part._replace(selection=element),))
         if self._group is None or target.name in self._resolver.names:
             return target

@@ -146,7 +146,7 @@ def _read(document: Document, usual_node: int | None) -> Scenario:
     mapper = read_clustermapper(data.get("clustermapper"), 2 * rtt_ps, problems)
     topology, wiring = (fabric.topology, fabric.wiring) if fabric else (None, None)
     names = read_names(data.get("names"), topology, problems, wiring.names if wiring else {})
-    data = with_named_hosts(data, names, topology, problems)
+    data = with_named_hosts(data, names, fabric, problems)
     workload = None
     if _has_section(data, "workload", problems):
         workload = read_workload(data["workload"], fabric, document.find_file, problems)
@@ -213,10 +213,13 @@ def _check_step_times(scenario: Scenario, problems: Problems) -> None:
 def _with_cable_faults(
     faults: list[Fault | None], wiring: Wiring | None, context: FaultContext, problems: Problems
 ) -> list[Fault | None]:
-    """Adds the file's missing and slow cables, unless the scenario was saved with them."""
+    """Adds the file's missing and slow cables, but for those that a saved scenario already has."""
+    lasting = (fault for fault in faults if fault and not (fault.at_ps or fault.for_ps))
+    known = {(fault.kind, fault.value, target) for fault in lasting for target in fault.target}
     for entries in wiring.faults if wiring else ():
-        if (fault := read_fault(entries, ("fabric", "file"), context, problems)) not in faults:
-            faults.append(fault)
+        if fault := read_fault(entries, ("fabric", "file"), context, problems):
+            new = tuple(t for t in fault.target if (fault.kind, fault.value, t) not in known)
+            faults += [fault.model_copy(update={"target": new})] * bool(new)
     return faults
 
 

@@ -15,7 +15,7 @@ from twin.scenario.fault_kinds import FAULT_KINDS, TARGETS, Fault
 from twin.scenario.faults import FaultScript, Rerouting
 from twin.scenario.model import DERIVED, SettingsModel
 from twin.scenario.notation import boolean, integer, relative_increase, text, time
-from twin.scenario.targets.own_names import OwnNames
+from twin.scenario.targets.own_names import OwnNames, own_names
 from twin.scenario.transport.kinds import TRANSPORTS
 from twin.scenario.transport.section import TransportSettings
 from twin.scenario.workload.section import MAIN_JOB_KEYS, Workload
@@ -108,14 +108,14 @@ class Scenario(TopLevelKeys):
 
     @property
     def own_names(self) -> OwnNames:
-        """Gives the user's names for results. Keep it, since it reads all of `names` once."""
-        return OwnNames(self.names, self.fabric.topology)
+        """Gives the user's names for results."""
+        return own_names(self.names, self.fabric.topology)
 
     @property
     def wired_names(self) -> OwnNames:
         """The names of the fabric's file alone, which say what a name of the user's stands for."""
         wiring = self.fabric.wiring
-        return OwnNames(wiring.names if wiring else {}, self.fabric.topology)
+        return own_names(wiring.names if wiring else {}, self.fabric.topology)
 
     @property
     def base_rtt_ps(self) -> int:

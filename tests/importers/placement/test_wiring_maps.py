@@ -49,3 +49,12 @@ def test_patterns_and_hostlists_stay_and_change_no_earlier_target(desk):
     assert selected(later, "gpu3")[0].kind == "gpu"
     assert selected(later, "gpu3 (host)") == selected(later, "nic2")
     assert later.own_names.of("p0-t0-2") == "leaf03"
+
+
+def test_a_fabric_with_a_missing_cable_takes_one_import_after_another(desk):
+    desk.file("wiring", "".join(FORMATS["netbox"](CABLES[1:])))
+    desk.file("base.yaml", "fabric: {file: wiring}\n" + BASE.partition("\n")[2])
+    desk.log(outage(5, 9, "leaf1", "swp6"))
+    desk.file("base.yaml", desk.out.read_text())
+    faults = desk.log(outage(15, 17, "leaf2", "swp6"))
+    assert [fault[2:] for fault in faults] == [(5, 4), (15, 2), (None, None)]

@@ -148,7 +148,7 @@ API = {
         "pp2,dcim.frontport,7,leaf1,dcim.interface,swp1\n"
         "pp1,dcim.frontport,6,pp3,dcim.frontport,1\npp3,dcim.rearport,1,,dcim.interface,\n"
         "gpu1,dcim.powerport,A,strip,dcim.poweroutlet,3\n",
-        json.dumps({"count": 1, "results": [API]}),
+        "# From NetBox\n" + json.dumps({"count": 1, "results": [API]}),
     ],
 )
 def test_other_ways_to_write_a_cable(tmp_path, text):
@@ -185,7 +185,9 @@ IB = "".join(FORMATS["ibnetdiscover"](TREE))
         ("Dear all,\nthe cables are in.\n", "unknown format.* ibnetdiscover"),
         ('{"nodes": [], "edges": []}', "unknown format"),
         ("a,b\n1,2\n", "unknown format"),
-        ("", "unknown format"),
+        ("", "is empty"),
+        ("device,port,peer_device\na,b,c", "has no column peer_port"),
+        ("SwitchName=s0 Nodes=n1\nSwichName=s1 Nodes=n2", "wiring:2: .* is not like"),
         (IB[: IB.index("\nvendid", len(IB) // 2)], "has no record of its own"),
         (IB.replace("4xNDR", "4xZDR"), r"wiring:\d+: 4xZDR is no speed"),
         ("graph {\n a:p -- b:q\n c -- d }", "wiring:3: an edge needs a device and a port"),

@@ -132,3 +132,11 @@ def test_a_variant_on_another_fabric_has_the_same_job_and_none_of_the_missing_ca
     assert other.workload.gpus(other.fabric).tolist() == [*range(10), *range(12, 16)]
     assert [fault.target for fault in other.faults] == [("node1", "node2")]
     assert original.variant({}, {"kind": "roce"}).scenario.faults == original.scenario.faults
+
+
+def test_a_replay_can_have_every_place_and_does_not_repeat_a_missing_cable(tmp_path):
+    path = written(tmp_path, FORMATS["lldp"]([c for c in REAL if c[0] != "gpu00001"]))
+    fault = {"kind": "down", "target": "gpu00005:ens0", "at": "0s"}
+    scenario = loaded(path, {"nodes": "twin.gpu*"}, [fault], gpus_per_host=2, gpus_per_node=8)
+    assert scenario.workload.gpus(scenario.fabric).tolist() == [*range(16)]
+    assert [each.target for each in scenario.faults] == [("gpu00005:ens0",), ("leaf1/spine2",)]

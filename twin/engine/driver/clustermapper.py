@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from twin.engine.results import Event
 from twin.faults.timeline import Transition, TransitionKey
 from twin.scenario import Clustermapper
+from twin.scenario.targets.own_names import OwnNames
 from twin.topology.interface import Topology
 from twin.topology.selections import Selection, only
 
@@ -172,3 +173,10 @@ class Controller:
         details |= {"lost_probes": lost, "probes": probes, "denied": denied}
         message = f"Clustermapper finds {target} bad: {lost} of {probes} probes lost"
         return Event(self.next_ps, "mapper_found", message + "; denied" * denied, details)
+
+
+def renamed(finding: Event, own: OwnNames) -> Event:
+    """The finding with the user's name for its target."""
+    old, new = finding.details["target"], own.of(finding.details["target"])
+    message = finding.message.replace(old, new, 1)
+    return finding._replace(message=message, details=finding.details | {"target": new})

@@ -15,7 +15,7 @@ import numpy as np
 from actors import GroupStatus, Steppable
 from twin.engine import reports
 from twin.engine.driver import deadlocks, failures
-from twin.engine.driver.clustermapper import Controller
+from twin.engine.driver.clustermapper import Controller, renamed
 from twin.engine.driver.faults import FaultFeed
 from twin.engine.driver.restarts import Restarts
 from twin.engine.driver.skipping import Skipper
@@ -160,7 +160,7 @@ class Driver:
             findings, denials = self._mapper.review(
                 np.concatenate(self.packet_group.call(PacketLevelShard.loops))
             )
-            self._events += findings
+            self._events += (renamed(each, self._scenario.own_names) for each in findings)
             if denials:
                 self.group.call(EngineShard.schedule, denials)
 

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 from twin.scenario.targets.built_in import TWINS_OWN, is_labelled, select
@@ -12,18 +13,30 @@ from twin.topology.interface import Topology
 _AT_HOST = re.compile(r"(gpu|nic|host|node)([0-9]+)(/p[0-9]+)?")
 
 
+@dataclass(frozen=True)
+class _Same:
+    """Equal only to a holder of the very same mapping, which is too large to compare."""
+
+    identity: int
+    names: Names = field(compare=False)
+
+
+def own_names(names: Names, topology: Topology) -> "OwnNames":
+    """One for all who ask, since it resolves every name once."""
+    return _shared(_Same(id(names), names), topology)
+
+
+@lru_cache(maxsize=4)
+def _shared(same: _Same, topology: Topology) -> "OwnNames":
+    return OwnNames(same.names, topology)
+
+
 class OwnNames:
     """Takes them from `names`, its patterns and the fabric's file, in that order."""
 
     def __init__(self, names: Names, topology: Topology) -> None:
         self._topology, self._resolver = topology, Resolver(names, topology)
         self._known: dict[str, str] = {}
-
-    @staticmethod
-    @lru_cache(maxsize=4)
-    def behind(resolver: Resolver) -> "OwnNames | None":
-        """One for all the faults that share a resolver, if that has a fabric."""
-        return OwnNames(resolver.names, resolver.topology) if resolver.topology else None
 
     def of(self, name: str) -> str:
         """Takes a name that the topology gave an element, and keeps it if there is no other."""
@@ -96,9 +109,9 @@ class OwnNames:
         ports += [port._replace(name="") for port in ports]
         return [
             {
-                field: len(number)
+                word: len(number)
                 for digits in filter(None, map(pattern.digits_in, ports))
-                for field, number in digits.items()
+                for word, number in digits.items()
                 if number[0] == "0"
             }
             for pattern in self._resolver.patterns

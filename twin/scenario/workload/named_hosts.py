@@ -4,17 +4,19 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from twin.scenario.fabric.section import Fabric
 from twin.scenario.problems import Key, Problems
+from twin.scenario.targets.built_in import TWINS_OWN
 from twin.scenario.targets.resolver import Names, Resolver
 from twin.scenario.workload.ranks import NamedHosts
-from twin.topology.interface import Topology
 
 
 def with_named_hosts(
-    data: Mapping[str, Any], names: Names, topology: Topology | None, problems: Problems
+    data: Mapping[str, Any], names: Names, fabric: Fabric | None, problems: Problems
 ) -> dict[str, Any]:
     """A scenario's data with `NamedHosts` in the place of such names."""
-    resolver = Resolver(names, topology)
+    resolver = Resolver(names, fabric.topology if fabric else None)
+    vacant = set(fabric.wiring.vacant_gpus if fabric and fabric.wiring else ())
 
     def resolved(job: object, key: Key) -> object:
         if not isinstance(job, Mapping):
@@ -24,8 +26,8 @@ def with_named_hosts(
             return job
         texts, hosts = tuple(str(item).strip() for item in items), None
         try:
-            if topology and not problems.under("names"):
-                hosts = NamedHosts(texts, _gpus(texts, resolver))
+            if fabric and not problems.under("names"):
+                hosts = NamedHosts(texts, _gpus(texts, resolver, vacant))
         except ValueError as refusal:
             problems.add((*key, "nodes"), str(refusal))
         return {**job, "nodes": hosts}
@@ -36,7 +38,8 @@ def with_named_hosts(
     return {key: jobs.get(key, value) for key, value in data.items()}
 
 
-def _gpus(texts: tuple[str, ...], resolver: Resolver) -> tuple[int, ...]:
+def _gpus(texts: tuple[str, ...], resolver: Resolver, vacant: set[int]) -> tuple[int, ...]:
+    """Only the twin's own names, as in `twin.gpu*`, also give vacant places."""
     owners: dict[int, str] = {}
     for name in (name for text in texts for name in resolver.listed(text)):
         for part in resolver.parts(name):
@@ -46,4 +49,4 @@ def _gpus(texts: tuple[str, ...], resolver: Resolver) -> tuple[int, ...]:
                 if gpu in owners:
                     raise ValueError(f"{name} has a GPU that {owners[gpu]} already gives")
                 owners[gpu] = name
-    return tuple(owners)
+    return tuple(g for g, name in owners.items() if g not in vacant or name.startswith(TWINS_OWN))

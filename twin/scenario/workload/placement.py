@@ -51,10 +51,9 @@ class PlacementKeys(SettingsModel):
     def _offered(self, fabric: Fabric) -> Numbers:
         """All the GPUs that the job may have."""
         if isinstance(self.nodes, NamedHosts):
-            gpus = np.array(self.nodes.gpus, np.int64)
-        else:
-            size, runs = fabric.gpus_per_node, self.nodes or [range(fabric.nodes)]
-            gpus = np.concatenate([np.arange(run.start * size, run.stop * size) for run in runs])
+            return np.array(self.nodes.gpus, np.int64)
+        size, runs = fabric.gpus_per_node, self.nodes or [range(fabric.nodes)]
+        gpus = np.concatenate([np.arange(run.start * size, run.stop * size) for run in runs])
         if (wiring := fabric.wiring) is None:
             return gpus
         unfit = wiring.vacant_gpus + (() if self.nodes else wiring.cut_off_gpus)

@@ -74,9 +74,10 @@ class ZoomProgress(Observer):
             idle = f"Nothing is on the fabric at {_clock(self._asked_ps)}."
             say(f"{idle} The next traffic starts at {_clock(excerpt.at_ps)}.", "yellow")
         connections = counted(excerpt.of_connections, "connection")
+        nic = excerpt.scenario.own_names.of(f"nic{excerpt.nic}")
         say(
             f"Replaying {excerpt.connections:,} of {connections}, "
-            f"around nic{excerpt.nic}, for {format_time(excerpt.until_ps - excerpt.at_ps)} "
+            f"around {nic}, for {format_time(excerpt.until_ps - excerpt.at_ps)} "
             f"from {_clock(excerpt.at_ps)}.",
             "bold",
         )

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from twin.engine.flow.active_traffic import Connection, Traffic
 from twin.faults.timeline import Occurrence
 from twin.scenario import Fabric, Scenario, load
+from twin.scenario.targets.built_in import TWINS_OWN
 from twin.study.zoom.faults import changes_within, faults_for
 from twin.study.zoom.rerun import Moment
 from twin.units import SECOND, TIME, US
@@ -182,10 +183,11 @@ def excerpt_of(file: Path, scenario: Scenario, moment: Moment, packets: int) -> 
         for source, to, size_bytes, start_ps in _flows(chosen, moment, origin_ps, fabric).tolist()
     ]
     timeout = TIME.write(scenario.workload.timeout_ps)
+    every_gpu = {"nodes": f"{TWINS_OWN}gpu*"} if scenario.fabric.wiring else {}  # Ranks are GPUs.
     changes: dict[str, object] = {
         "name": json.dumps(f"{scenario.name} from {TIME.write(origin_ps)}", ensure_ascii=False),
         "fidelity": "packet",
-        "workload": {"timeout": timeout, "step": [{"op": "flows", "list": flows}]},
+        "workload": {"timeout": timeout, "step": [{"op": "flows", "list": flows}], **every_gpu},
         "other_jobs": None,
         "faults": faults,
         "expect": None,

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from twin.io.device_names import is_switch_name
+from twin.io.device_names import is_switch_name, role_by_name
 from twin.io.files import InputFile
 from twin.scenario.document import Parser
 from twin.scenario.wiring.formats.documents import at, text_at
@@ -22,10 +22,10 @@ def read_containerlab(file: InputFile) -> Listing | None:
     if not isinstance(nodes, dict):
         return None
     for name, node in nodes.items():
-        kind, image = (_setting(topology, node, key) for key in ("kind", "image"))
+        kind, image = (_setting(topology, node, key).lower() for key in ("kind", "image"))
         image = image or text_at(topology, "kinds", kind, "image")
         is_end = kind == "linux" and not _ROUTING_IMAGE.search(image)
-        if kind:
+        if kind and (is_end or role_by_name(name.lower()) != "host" or is_switch_name(name)):
             listing.roles[name.lower()] = "end" if is_end and not is_switch_name(name) else "switch"
     for index, link in enumerate(links if isinstance(links, list) else ()):
         line = parser.lines.get(("topology", "links", index), 0)

@@ -7,11 +7,12 @@ from typing import Any
 
 from twin.io.files import InputFile
 
-_SPACE = re.compile(r"\s*")
+_SPACE = re.compile(r"(?:\s++|(?:#|//|```)[^\n]*+)*+")
+"""What may stand between values: comments and Markdown's fences too."""
 
 
 def is_json(file: InputFile) -> bool:
-    return re.match(r'\s*(\{\s*["}]|\[\s*[\[{\]])', file.head) is not None
+    return re.match(_SPACE.pattern + r'(\{\s*["}]|\[\s*[\[{\]])', file.head) is not None
 
 
 def documents(file: InputFile) -> list[Any]:

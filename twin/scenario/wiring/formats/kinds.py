@@ -57,6 +57,8 @@ def read_wiring(path: Path) -> WiringFile | None:
         return _read_folder(path)
     file = InputFile(_within_limit(path, [path]))
     _check_size(path, file.size_bytes)
+    if not file.head.strip():
+        raise file.refusal("is empty")
     if is_json(file):
         values = documents(file)
         readings = ((name, read(file, values)) for name, read in _OF_JSON.items())

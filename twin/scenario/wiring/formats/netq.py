@@ -28,7 +28,7 @@ def read_netq(file: InputFile, documents: list[Any]) -> Listing | None:
                     for end in each(link.get("interfaces"))
                 ]
                 if len(ends) != 2 or not all(ends[0] + ends[1]):
-                    name = text_at(link, "id")[:80]
+                    name = text_at(link, "id")[:80] or f"after {len(listing.rows):,} others"
                     raise file.refusal(f"the link {name} lacks a listed node or its interface")
                 listing.rows.append((0, *ends[0], *ends[1], 0))
     return listing if graphs else None

@@ -9,7 +9,7 @@ from twin.io.hostlists import MOST_NAMES, expand_hostlist
 
 _RECORD = re.compile(r"(?im)^\s*(SwitchName|BlockName)\s*=")
 _SETTING = re.compile(r'(\w+)\s*=\s*("[^"]*"|(?:[^\s,]|,\s*(?!\w+\s*=))*)')
-_IS_SETTING = re.compile(r"(?i)\s*(SwitchName|BlockName|Nodes|Switches|Include)\b")
+_IS_SETTING = re.compile(r"(?i)\b(SwitchName|BlockName|Nodes|Switches)\s*=|^\s*Include\s")
 _MOST_LISTED = 16 * MOST_NAMES
 
 
@@ -27,7 +27,7 @@ def read_slurm(file: InputFile) -> SlurmTopology | None:
         return None
     topology, lines, listed = SlurmTopology(file), dict[str, int](), 0
     for line, text in _statements(file):
-        if not _IS_SETTING.match(text):
+        if not _IS_SETTING.search(text):
             continue
         settings = {key.lower(): value.strip('"') for key, value in _SETTING.findall(text)}
         name = settings.get("switchname") or settings.get("blockname")

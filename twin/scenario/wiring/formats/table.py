@@ -3,9 +3,10 @@
 import re
 from functools import cache
 
-from twin.io.cabling import cable_rows, cabling_columns, find_cabling
+from twin.io.cabling import ENDS, cable_rows, cabling_columns, find_cabling
 from twin.io.files import InputFile
 from twin.io.numbers import COUNTS, Numbers
+from twin.io.tables import find_table
 from twin.scenario.notation import rate
 from twin.scenario.wiring.listing import Listing
 
@@ -14,6 +15,11 @@ _RATE = rate()
 
 def read_table(file: InputFile) -> Listing | None:
     if (table := find_cabling(file)) is None:
+        if partial := find_table(
+            file, lambda cells: len(cabling_columns(cells).keys() & ENDS) == 3
+        ):
+            (lacking,) = set(ENDS) - cabling_columns(partial.header).keys()
+            raise file.refusal(f"has no column {lacking}; a cable needs {', '.join(ENDS)}")
         return None
     columns, rows = cabling_columns(table.header), list(cable_rows(file, table))
     title = table.header[columns["rate"]] if "rate" in columns else ""
