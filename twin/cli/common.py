@@ -1,5 +1,6 @@
 """What the commands share: their arguments and flags, and how errors become exit codes."""
 
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,7 +13,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from twin.errors import OptionError, PluginError
-from twin.io.hostlists import split_list
 
 if TYPE_CHECKING:
     from twin.engine.layout import Layout
@@ -85,8 +85,8 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
 def listed(options: list[str] | None) -> list[str]:
-    """The items of a flag that takes commas and may be repeated."""
-    return [item for option in options or [] for item in split_list(option) or [""]]
+    """The items of a flag that takes commas and may be repeated. A hostlist keeps its own."""
+    return [item.strip() for each in options or [] for item in re.split(r",(?![0-9,-]*\])", each)]
 
 
 def read_settings(settings: list[str] | None, example: str = "fabric.gpus=128") -> dict[str, str]:
