@@ -43,6 +43,10 @@ class Calibration(SettingsModel):
     digests: Annotated[tuple[str, ...], _TEXTS] = ()
     """Of those keys' values, of the rest of the job, and of the cluster, as they were then."""
 
+    @property
+    def found_anything(self) -> bool:
+        return bool(self.fitted) or (self.collectives_error, self.step_error) != (None, None)
+
     def of_library(self, job: LibraryKeys) -> dict[str, object]:
         """The job's attributes that were fitted and describe NCCL on this cluster."""
         return {

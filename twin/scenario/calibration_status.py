@@ -79,7 +79,11 @@ class CalibrationStatus:
 
 def status_of(*scenarios: Scenario) -> CalibrationStatus:
     """The status of an answer that rests on all these: the worst of theirs."""
-    records = [each.calibration for each in scenarios if each.calibration]
+    records = [
+        each.calibration
+        for each in scenarios
+        if each.calibration and each.calibration.found_anything
+    ]
     if not records or len(records) < len(scenarios):
         return CalibrationStatus(False)
     changed = {

@@ -36,6 +36,14 @@ def test_it_recovers_the_keys_of_the_cluster_and_no_others(calibrate):
     assert twin.load("new.yaml", {"workload.nodes": 0}).workload.host_delay_ps == job.host_delay_ps
 
 
+def test_tests_at_several_scales_show_a_quicker_nic(calibrate):
+    quick = {"fabric.nic_latency": "700ns"}
+    files = [measure(f"n{nodes}", "all_gather", nodes, quick, SIZES[:3]) for nodes in (1, 2, 4)]
+    found = calibrate(written("s.yaml", CLUSTER), *files)
+    assert found["fitted"].keys() == quick.keys()
+    assert twin.load("new.yaml").fabric.nic_latency_ps == pytest.approx(700e3, rel=0.05)
+
+
 def test_held_out_sizes_play_no_part_and_their_error_is_the_written_scenarios(calibrate):
     times_us = {2**n: 40 + 2**n / 62e3 + 30 * (n > 19) for n in range(10, 33, 2)}
     source = written("s.yaml", CLUSTER)

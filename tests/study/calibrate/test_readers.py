@@ -51,7 +51,7 @@ def test_nccl_tests_as_launchers_and_versions_print_them(change):
 def test_a_collective_that_is_not_fitted_is_named_and_not_taken_for_another():
     pair = nccl_tests(TIMES_US, 2)
     found = read(pair + pair.replace("all_reduce", "sendrecv"))
-    assert len(found.sweeps) == len(found.notes) == 1
+    assert len(found.sweeps) == len(found.left_out) == 1
     with pytest.raises(ScenarioError, match="nothing to fit"):
         read(pair.replace("all_reduce", "sendrecv"))
 

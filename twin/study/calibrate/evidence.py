@@ -1,13 +1,17 @@
 """What the readers find in users' files."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from twin.scenario import Scenario
+
 Floats = NDArray[np.float64]
+Load = Callable[[Mapping[str, object]], Scenario]
+"""The scenario that the evidence is held against, with these keys set."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,8 @@ class Evidence:
     nccl_logs: list[NcclLog] = field(default_factory=list)
     profiles: list[Profile] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    left_out: list[tuple[str, str]] = field(default_factory=list)
+    """Each source that cannot be used, and why."""
 
     def add(self, other: "Evidence") -> None:
         for each in fields(self):

@@ -3,9 +3,8 @@
 from typing import Any
 
 from twin.study.calibrate.answer import ERROR_HEADER, KEY_HEADER, Calibrated
-from twin.study.calibrate.results import Curve
+from twin.study.calibrate.results import Curve, size_text
 from twin.telemetry.report.page import render_page
-from twin.units import format_size
 
 _MOST_DRAWN, _MOST_TICKS = 5000, 7
 
@@ -20,7 +19,7 @@ def _chart(curve: Curve) -> dict[str, Any]:
         + " (not fitted)" * (not curve.is_healthy),
         "xTitle": curve.x_name.capitalize(),
         "ticks": ticks,
-        "tickTexts": [format_size(each) for each in ticks],
+        "tickTexts": [size_text(round(each)) for each in ticks],
         "points": [point._asdict() | {"error": point.error} for point in points],
     }
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple
 
+from twin.units import SIZE, format_size
+
 
 class FittedKey(NamedTuple):
     value: object
@@ -67,3 +69,16 @@ class Outcome:
 def listed(names: Iterable[str], most: int = 3) -> str:
     names = list(dict.fromkeys(names))
     return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
+def notes_of(left_out: Iterable[tuple[str, str]]) -> list[str]:
+    """A note for each reason why sources were left out."""
+    sources: dict[str, list[str]] = {}
+    for source, reason in left_out:
+        sources.setdefault(reason, []).append(source)
+    return [f"Left out of {listed(names)}: {reason}." for reason, names in sources.items()]
+
+
+def size_text(size_bytes: int) -> str:
+    """nccl-tests' sizes are powers of two, or nearly."""
+    return SIZE.write(size_bytes) if size_bytes.bit_count() == 1 else format_size(size_bytes)

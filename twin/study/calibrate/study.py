@@ -1,6 +1,7 @@
 """A calibration from its files to the new scenario: NCCL's keys first, and then the job's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,21 +14,18 @@ from twin.scenario import Scenario, load
 from twin.scenario.calibration import Calibration
 from twin.scenario.calibration_status import digests_of, status_of
 from twin.scenario.loader import as_written
-from twin.scenario.workload.library import LibraryKeys
 from twin.study.calibrate.answer import Calibrated
-from twin.study.calibrate.collectives.fit import CollectiveFit
+from twin.study.calibrate.collectives.fit import KEYS, CollectiveFit
 from twin.study.calibrate.evidence import Evidence
 from twin.study.calibrate.page import render
 from twin.study.calibrate.readers.formats import read_files
-from twin.study.calibrate.results import Curve, FittedKey, Outcome, mean_error
+from twin.study.calibrate.results import Curve, FittedKey, Outcome, mean_error, notes_of
 from twin.study.calibrate.steps import profiles
 from twin.study.calibrate.steps.compute import ROUNDS, HealthyRuns
 from twin.study.calibrate.steps.fit import StepFit
 from twin.study.calibrate.steps.stated import take_stated_keys
 from twin.study.calibrate.writing import record_text, scenario_text
 from twin.study.progress import StageProgress
-
-_LIBRARY_KEYS = [f"workload.{field.alias}" for field in LibraryKeys.model_fields.values()]
 
 
 @dataclass(frozen=True)
@@ -73,9 +71,9 @@ class _Calibrator:
 
     def _fit_collectives(self, evidence: Evidence) -> None:
         if evidence.sweeps:  # These take the place of the tests that it was calibrated on before.
-            stale = [key for key in self._earlier.fitted if key in _LIBRARY_KEYS]
+            stale = [key for key in self._earlier.fitted if key in KEYS]
             self._outcome.keys |= dict.fromkeys(stale, FittedKey(None, ""))
-        self._collectives = fit = CollectiveFit(self._load(), evidence, self._progress.advance)
+        self._collectives = fit = CollectiveFit(self._load, evidence, self._progress.advance)
         self._progress.begin("Fitting collectives", 3 * sum(len(s.times_s) for s in fit.series))
         fit.fit()
         self._outcome.keys |= fit.outcome.keys
@@ -96,6 +94,15 @@ class _Calibrator:
             self._progress.begin("Fitting compute time and jitter", ROUNDS * runs.count)
             self._steps.fit(runs)
             outcome.keys |= self._steps.outcome.keys
+            if (
+                self._steps.outcome.keys
+                and self._collectives
+                and self._collectives.outcome.findings
+            ):
+                outcome.notes.append(
+                    "Compute was fitted on a healthy network, so it takes the blame for any time "
+                    "that the findings above cost. Calibrate again once they are settled."
+                )
 
     def _curves(self, draft: Path) -> tuple[list[Curve], list[Curve]]:
         """Those of collectives and those of steps, from the file as it was written."""
@@ -139,7 +146,7 @@ class _Calibrator:
 
     def run(self, evidence: Evidence, draft: Path) -> tuple[str, Calibrated]:
         request, outcome = self._request, self._outcome
-        outcome.notes += evidence.notes
+        outcome.notes += [*evidence.notes, *notes_of(evidence.left_out)]
         if evidence.sweeps or (evidence.nccl_logs and self._given.workload.library == "nccl"):
             self._fit_collectives(evidence)
         elif evidence.nccl_logs:
@@ -168,17 +175,24 @@ class _Calibrator:
         )
 
 
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise unwritable(path, error) from None
+
+
 def calibrate(request: CalibrationRequest, progress: StageProgress) -> Calibrated:
     request.check()
     calibrator, evidence = _Calibrator(request, progress), read_files(request.files)
-    try:
+    with _writing(request.out):
         request.out.parent.mkdir(parents=True, exist_ok=True)
         # The draft lies beside the result, so that the paths in it lead to the same files.
-        with NamedTemporaryFile(dir=request.out.parent, prefix=".", suffix=".yaml") as draft:
-            text, answer = calibrator.run(evidence, Path(draft.name))
-        for path, content in ((request.page, render(answer)), (request.out, text)):
-            with replacing(path) as new:
-                new.write_text(content, encoding="utf-8")
-    except OSError as error:
-        raise unwritable(request.out, error) from None
+        draft = NamedTemporaryFile(dir=request.out.parent, prefix=".", suffix=".yaml")  # noqa: SIM115
+    with draft:
+        text, answer = calibrator.run(evidence, Path(draft.name))
+    for path, content in ((request.page, render(answer)), (request.out, text)):
+        with _writing(path), replacing(path) as new:
+            new.write_text(content, encoding="utf-8")
     return answer

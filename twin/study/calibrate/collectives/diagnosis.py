@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from twin.study.calibrate.collectives.bench import Bench, Settings
 from twin.study.calibrate.collectives.series import Series
-from twin.study.calibrate.results import Finding, listed
+from twin.study.calibrate.results import Finding, listed, size_text
 from twin.telemetry.wording import format_seconds
-from twin.units import format_rate, format_size
+from twin.units import format_rate
 
 
 def _nic_share(bench: Bench, series: Series, size: int, settings: Settings) -> float:
@@ -81,6 +81,6 @@ def diagnose(
         found = _across_nodes(bench, series, healthy, _nic_share(bench, series, size, settings))
     return found._replace(
         text=f"{listed(series.sources)}: {series.shape} took {format_seconds(measured_s)} at "
-        f"{format_size(size)}, where the healthy twin takes {format_seconds(ours_s)}. {found.text} "
+        f"{size_text(size)}, where the healthy twin takes {format_seconds(ours_s)}. {found.text} "
         "Nothing was fitted to it."
     )

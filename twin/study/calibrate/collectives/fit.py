@@ -3,33 +3,44 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from functools import cache
 
 from twin.errors import ScenarioError
-from twin.scenario import Scenario
+from twin.scenario import Fabric, Scenario
 from twin.scenario.model import notation_of
 from twin.scenario.workload.library import LibraryKeys
 from twin.study.calibrate.collectives.bench import Bench, Settings
 from twin.study.calibrate.collectives.diagnosis import diagnose
 from twin.study.calibrate.collectives.environment import Environment
-from twin.study.calibrate.collectives.rates import LATENCIES, RateFit, rate_parameters
+from twin.study.calibrate.collectives.latencies import (
+    NIC_LATENCY,
+    fit_latencies,
+    latency_parameters,
+)
+from twin.study.calibrate.collectives.rates import RateFit, rate_parameters
 from twin.study.calibrate.collectives.rules import RuleFit
 from twin.study.calibrate.collectives.series import SLOW, Series, series_of
-from twin.study.calibrate.evidence import Evidence
-from twin.study.calibrate.results import Curve, FittedKey, Outcome, Point, listed
+from twin.study.calibrate.evidence import Evidence, Load
+from twin.study.calibrate.results import Curve, FittedKey, Outcome, Point, listed, size_text
 from twin.telemetry.wording import format_seconds
-from twin.units import format_size
+from twin.units import TIME
 from workloads.nccl.tuning import Rule
 
 _MODEL = r"\b[A-Z]{1,2}\d{2,3}X?\b"
+_FIELDS = LibraryKeys.model_fields | {NIC_LATENCY: Fabric.model_fields[NIC_LATENCY]}
 _OWN_RULE = "as it was given"
 
 
 def _key(name: str) -> str:
-    return str(LibraryKeys.model_fields[name].alias)
+    return f"{'fabric' if name == NIC_LATENCY else 'workload'}.{_FIELDS[name].alias}"
+
+
+KEYS = tuple(map(_key, _FIELDS))
+"""All that this fit may set."""
 
 
 def _span(sizes: Sequence[int]) -> str:
-    return " to ".join(dict.fromkeys(format_size(size) for size in (sizes[0], sizes[-1])))
+    return " to ".join(dict.fromkeys(size_text(size) for size in (sizes[0], sizes[-1])))
 
 
 def _is_named(title: str, name: str) -> bool:
@@ -38,12 +49,20 @@ def _is_named(title: str, name: str) -> bool:
     return not theirs or theirs[0] in re.findall(_MODEL, title.upper())
 
 
+def _errors(bench: Bench, series: Series, settings: Settings) -> list[float]:
+    return [
+        bench.time_s(series.shape, n, settings) / series.times_s[n] - 1 for n in series.held_out
+    ]
+
+
 class CollectiveFit:
-    def __init__(self, scenario: Scenario, evidence: Evidence, tick: Callable[[int], None]) -> None:
+    def __init__(self, load: Load, evidence: Evidence, tick: Callable[[int], None]) -> None:
+        scenario, self._load, self._tick = load({}), load, tick
         if scenario.workload.library != "nccl":
             raise ScenarioError("NCCL's measurements need `workload.library: nccl` in the scenario")
         self.outcome, self._bench = Outcome(), Bench(scenario, tick)
-        self._given, self._sweeps = self._bench.settings, evidence.sweeps
+        self._before, self._given = self._bench, self._bench.settings
+        self._sweeps, self._rivals = evidence.sweeps, dict[str, Sequence[str]]()
         self._environment = Environment(evidence.nccl_logs, self._bench, self.outcome)
         self.series: list[Series] = []
         if evidence.sweeps:
@@ -51,14 +70,15 @@ class CollectiveFit:
         self._healthy: list[Series] = []
 
     def fit(self) -> None:
-        bench, environment = self._bench, self._environment
-        bench.settings = {**self._given, **environment.with_rules()}
+        environment = self._environment
+        self._bench.settings = {**self._given, **environment.with_rules()}
         for name, value in environment.settings.items():
             self._put(name, value, environment.evidence[name])
         self._check_hardware()
-        rates = RateFit(bench, self.series)
-        settings = self._fit_to_healthy(rates)
-        for name, value in settings.items():
+        rates, settings = self._fit_to_healthy()
+        bench, nic_ps = self._bench, self._bench.fabric.nic_latency_ps
+        fitted = {NIC_LATENCY: nic_ps} if bench is not self._before else {}
+        for name, value in (fitted | dict(settings)).items():
             if name != "tuning":
                 self._put(name, value, self._evidence(name, value, rates))
         with_rate = [each for each in self._healthy if rates.large[each]]
@@ -81,37 +101,53 @@ class CollectiveFit:
                 "rate nor whether the cluster is healthy. Run nccl-tests up to 8G or so."
             )
 
-    def _fit_to_healthy(self, rates: RateFit) -> Settings:
+    def _with_nic_latency(self, time_ps: int) -> Bench:
+        bench = Bench(self._load({_key(NIC_LATENCY): TIME.write(time_ps)}), self._tick)
+        bench.settings = self._before.settings
+        return bench
+
+    def _fit_to_healthy(self) -> tuple[RateFit, Settings]:
         """While no one cluster has the rates of them all, the slowest series is set aside."""
-        self._healthy = list(filter(rates.is_within_reach, self.series))
+        first, benches = RateFit(self._before, self.series), cache(self._with_nic_latency)
+        self._healthy = list(filter(first.is_within_reach, self.series))
         while True:
-            settings = rates.rates(self._healthy, rates.latencies(self._healthy))
+            _, found, rivals = fit_latencies(self._healthy, self._before, benches)
+            latencies, self._bench, rates = dict(found), self._before, first
+            if nic_ps := latencies.pop(NIC_LATENCY, None):
+                self._bench = self._with_nic_latency(nic_ps)
+                rates = RateFit(self._bench, self.series)
+                rates.large = first.large
+            settings = rates.rates(self._healthy, latencies)
+            self._rivals = {**rivals, **rates.rivals}
             judged = [each for each in self._healthy if rates.large[each]]
             excesses = {each: rates.rate_excess(each, settings) for each in judged}
             if all(abs(excess) < math.log(SLOW) for excess in excesses.values()):
-                return settings
+                return rates, settings
             slowest = max(judged, key=excesses.__getitem__)
             is_slow = excesses[slowest] > math.log(SLOW) / 2
             self._healthy.remove(slowest if is_slow else min(judged, key=excesses.__getitem__))
 
     def _put(self, name: str, value: object, why: str, remarks: tuple[str, ...] = ()) -> None:
-        notation = notation_of(LibraryKeys.model_fields[name])
+        notation = notation_of(_FIELDS[name])
         assert notation
-        self.outcome.keys[f"workload.{_key(name)}"] = FittedKey(notation.write(value), why, remarks)
+        self.outcome.keys[_key(name)] = FittedKey(notation.write(value), why, remarks)
 
     def _evidence(self, name: str, value: object, rates: RateFit) -> str:
-        parameter = next(p for p in (*LATENCIES, *rate_parameters(self._given)) if p.name == name)
-        sizes = rates.small if parameter in LATENCIES else rates.large
+        latencies = latency_parameters(self._before)
+        parameter = next(p for p in (*latencies, *rate_parameters(self._given)) if p.name == name)
+        sizes = (
+            {each: each.small for each in self.series} if parameter in latencies else rates.large
+        )
         series = [each for each in self._healthy if sizes[each] and parameter.acts_on(each.shape)]
         # The series that this key changes most shows it best.
         first = max(series, key=lambda each: abs(rates.effect(each, sizes[each][-1], name, value)))
         size = sizes[first][-1]
         text = (
             f"{listed(first.sources, 1)}: {first.shape} took "
-            f"{format_seconds(first.times_s[size])} at {format_size(size)}"
+            f"{format_seconds(first.times_s[size])} at {size_text(size)}"
         )
         text += f"; {len(series) - 1} more series" * (len(series) > 1)
-        if rivals := rates.rivals.get(name):
+        if rivals := self._rivals.get(name):
             self.outcome.notes.append(
                 f"{listed(map(_key, rivals))} would explain the tests as well as {_key(name)}, and "
                 "was left as it is. Tests both within one node and across nodes tell them apart."
@@ -135,6 +171,8 @@ class CollectiveFit:
 
     def curves(self, written: Scenario) -> list[Curve]:
         """Simulates every size on the scenario that was written."""
+        if written.fabric != self._bench.fabric:  # Otherwise, calls that were run stay known.
+            self._bench = Bench(written, self._tick)
         bench, curves = self._bench, []
         bench.settings = bench.settings_of(written)
         for series in self.series:
@@ -144,7 +182,7 @@ class CollectiveFit:
                 role = role if is_healthy or role == "held out" else "left out"
                 points.append(Point(size, measured_s, bench.time_s(series.shape, size, {}), role))
             errors = [point.error for point in points if point.role == "held out"]
-            before = self._errors(series, self._given)
+            before = _errors(self._before, series, self._given)
             title = str(series.shape)
             curves.append(Curve(title, "size", series.sources, points, errors, before, is_healthy))
         if bench.used_hybrid:
@@ -156,10 +194,8 @@ class CollectiveFit:
         stated = self._environment.with_rules().get("tuning", self._given["tuning"])
         if self._bench.settings["tuning"] == stated:
             return []
-        return [error for each in self._healthy for error in self._errors(each, {"tuning": stated})]
-
-    def _errors(self, series: Series, settings: Settings) -> list[float]:
         return [
-            self._bench.time_s(series.shape, size, settings) / series.times_s[size] - 1
-            for size in series.held_out
+            error
+            for each in self._healthy
+            for error in _errors(self._bench, each, {"tuning": stated})
         ]

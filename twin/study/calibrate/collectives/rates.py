@@ -1,96 +1,66 @@
-"""Fits the keys that hold for every call: latencies to the smallest sizes, rates to the largest.
+"""Fits the rates that hold for every call to the largest sizes, within those of healthy clusters.
 
-A key is fitted only if that lowers the error by more than `_WORTH`, and only within the range of
-healthy clusters. Rates are sought on the critical path's estimates, which the simulator corrects.
+They are sought on the critical path's estimates, which the simulator corrects.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from itertools import combinations
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy.optimize import least_squares
 
 from twin.study.calibrate.collectives.bench import Bench, Settings, Shape
+from twin.study.calibrate.collectives.selection import WORTH, Parameter, crosses, rms, select
 from twin.study.calibrate.collectives.series import SLOW, Series
-from twin.units import KIB, NS, SECOND, US
 from workloads.nccl.tuning import Rule, rule_for
 
-_WORTH = 0.006
-_PULL = 0.01
-"""Of two keys that explain alike, this favours the one that moves less."""
-_SMALL_BYTES = 32 * KIB
-_HOST_DELAYS_PS = (0, 5 * US, 100 * US)
+_ROUNDS = 3
 _BOUND_BY_RATE = 5
 """A size shows a rate if the twin takes this many times as long for it as for the least."""
 _MOST_START_UP = 0.3
 """At the largest size, at most this share of the time is put down to latency the twin lacks."""
+_LEAST_NIC_SHARE, _LEAST_ALL_TO_ALL_SHARE = 0.75, 0.65
+"""Well above the half that a link at half its speed, or 2:1 oversubscription, leaves."""
 _NVLINK_FLOOR = 0.8
 """Published NVLink rates lie within a tenth of the defaults. This is the least, of the default."""
-
-
-class Parameter(NamedTuple):
-    name: str
-    low: float
-    high: float
-    acts_on: Callable[[Shape], bool]
-    worth: float = _WORTH
-
-    def rounded(self, value: float, digits: int) -> float:
-        """Times are whole nanoseconds."""
-        value = float(f"{value:.{digits}g}")
-        return round(value / NS) * NS if self.high > 1 else value
-
-
-def _crosses(shape: Shape) -> bool:
-    return shape.nodes > 1
 
 
 def _uses_nvlink(shape: Shape) -> bool:
     return shape.ranks > shape.nodes
 
 
-LATENCIES = (
-    Parameter("host_delay_ps", 0, 100 * US, _crosses),
-    Parameter("launch_time_ps", 0, 200 * US, lambda shape: True, 1.4 * _WORTH),
-)
-"""Where tests across nodes cannot tell them apart, the first is fitted: the second would also slow
-the calls within a node."""
-NIC_RATES = (
-    Parameter("nic_efficiency", 0.75, 1, _crosses),
-    Parameter("all_to_all_efficiency", 0.65, 1, lambda s: _crosses(s) and s.op == "all_to_all"),
-)
+def _exchanges(shape: Shape) -> bool:
+    return crosses(shape) and shape.op == "all_to_all"
+
+
+def _reduces(shape: Shape) -> bool:
+    return _uses_nvlink(shape) and shape.op == "all_reduce"
 
 
 def rate_parameters(settings: Settings) -> list[Parameter]:
     """A value that the user gave counts as healthy."""
-    found = [each._replace(low=min(each.low, settings[each.name] or 1)) for each in NIC_RATES]
-    if usual := settings["nvlink_efficiency"]:
-        found.append(Parameter("nvlink_efficiency", _NVLINK_FLOOR * usual, 1, _uses_nvlink))
-    if usual := settings["nvls_efficiency"]:
-        found.append(
-            Parameter(
-                "nvls_efficiency",
-                _NVLINK_FLOOR * usual,
-                1,
-                lambda shape: _uses_nvlink(shape) and shape.op == "all_reduce",
-            )
-        )
+    found = []
+    for name, least, acts_on in (
+        ("nic_efficiency", _LEAST_NIC_SHARE, crosses),
+        ("all_to_all_efficiency", _LEAST_ALL_TO_ALL_SHARE, _exchanges),
+    ):
+        usual = settings[name] or 1
+        found.append(Parameter(name, min(least, usual), 1, acts_on, usual=usual))
+    for name, acts_on in (("nvlink_efficiency", _uses_nvlink), ("nvls_efficiency", _reduces)):
+        if usual := settings[name]:
+            found.append(Parameter(name, _NVLINK_FLOOR * usual, 1, acts_on, usual=usual))
     return found
 
 
-def with_rings(settings: Settings, shapes: Sequence[Shape], rules: Sequence[Rule]) -> Settings:
-    """Older tuners choose a ring for a large all-reduce where the twin's would not."""
-    rings = [
+def _pinned(algorithm: str, shapes: Sequence[Shape], rules: Sequence[Rule]) -> Settings:
+    """Another release of NCCL, or a tuner plugin, may choose this where the twin's would not."""
+    own = [
         rule_for(rules, *shape[:3], math.inf)._replace(
-            op=shape.op, ranks=shape.ranks, nodes=shape.nodes, up_to_bytes=None, algorithm="ring"
+            op=shape.op, ranks=shape.ranks, nodes=shape.nodes, up_to_bytes=None, algorithm=algorithm
         )
         for shape in shapes
-        if shape.op == "all_reduce" and _crosses(shape)
     ]
-    return {**settings, "tuning": (*rings, *rules)}
+    return {"tuning": (*own, *rules)}
 
 
 class RateFit:
@@ -99,22 +69,18 @@ class RateFit:
         self._parameters = rate_parameters(bench.settings)
         self._corrections: dict[tuple[Shape, object], dict[int, float]] = defaultdict(dict)
         """The simulator's time over the estimate, by the choice of algorithm and the size."""
-        self.small = {s: [n for n in s.fitted if n <= _SMALL_BYTES][:3] for s in series}
         self.large = {each: self._large_sizes(each) for each in series}
-        self.rivals: dict[str, list[str]] = {}
-        """For a fitted key, the others that would explain the same measurements."""
+        self.rivals: Mapping[str, Sequence[str]] = {}
 
     def _large_sizes(self, series: Series) -> list[int]:
         """The largest that is fitted and, for the slope, one of at most half of that."""
         shape, sizes = series.shape, series.fitted
-        least_s = max(self._bench.estimate_s(shape, shape.ranks, {}), min(self._small_s(series)))
+        small_s = [series.times_s[size] for size in series.small]
+        least_s = max([self._bench.estimate_s(shape, shape.ranks, {}), *small_s[-1:]])
         if self._bench.estimate_s(shape, sizes[-1], {}) < _BOUND_BY_RATE * least_s:
             return []
         halves = [size for size in sizes if sizes[-1] / 8 <= size <= sizes[-1] / 2]
         return [*halves[-1:] * (len(sizes) > 2), sizes[-1]]
-
-    def _small_s(self, series: Series) -> list[float]:
-        return [series.times_s[size] for size in self.small[series]] or [0]
 
     def _time_s(self, shape: Shape, size: int, settings: Settings) -> float:
         known = self._corrections[shape, self._bench.choice(shape, size, settings)]
@@ -128,26 +94,9 @@ class RateFit:
                 ratio = bench.time_s(*call) / bench.estimate_s(*call)
                 self._corrections[series.shape, bench.choice(*call)][call[1]] = ratio
 
-    def _latency_excess(self, series: Series) -> Callable[[Settings], float]:
-        """The logarithm of the measured time over the twin's, at the smallest sizes. Those are
-        quick to simulate, and their time is linear in both latencies, piece by piece."""
-        bench, shape, sizes = self._bench, series.shape, self.small[series]
-        size, usual = sizes[-1], {each.name: bench.settings[each.name] or 0 for each in LATENCIES}
-        ratios = [series.times_s[each] / bench.estimate_s(shape, each, {}) for each in sizes]
-        measured_s = float(np.median(ratios)) * bench.estimate_s(shape, size, {})
-        delays_ps = sorted({usual["host_delay_ps"], *_HOST_DELAYS_PS * _crosses(shape)})
-        times_s = [bench.time_s(shape, size, {"host_delay_ps": each}) for each in delays_ps]
-
-        def excess(settings: Settings) -> float:
-            keys = {**usual, **settings}
-            later_s = (keys["launch_time_ps"] - usual["launch_time_ps"]) / SECOND
-            ours_s = np.interp(keys["host_delay_ps"], delays_ps, times_s) + later_s
-            return math.log(measured_s / ours_s)
-
-        return excess
-
     def rate_excess(self, series: Series, settings: Settings) -> float:
-        """The same at the largest, without what the slope shows to be latency."""
+        """The logarithm of the measured time over the twin's at the largest size, without what the
+        slope shows to be latency."""
         measured_s = [series.times_s[size] for size in self.large[series]]
         ours_s = [self._time_s(series.shape, size, settings) for size in self.large[series]]
         level, rises_s = measured_s[-1] / ours_s[-1], (np.diff(measured_s), np.diff(ours_s))
@@ -165,10 +114,11 @@ class RateFit:
         """What NCCL may have chosen for large all-reduces, the twin's own choice first."""
         shapes = [each.shape for each in series if each.shape.op == "all_reduce"]
         found: list[Settings] = [{}]
-        if self._bench.settings["nvls_efficiency"] and any(map(_uses_nvlink, shapes)):
+        if self._bench.settings["nvls_efficiency"] and not all(map(crosses, shapes)):
             found.append({"nvls_efficiency": 0.0})
-        if any(map(_crosses, shapes)) and not any(rule.algorithm for rule in self._rules):
-            found += [with_rings(each, shapes, self._rules) for each in found]
+        if (across := [*filter(crosses, shapes)]) and not any(r.algorithm for r in self._rules):
+            pins = [_pinned(algorithm, across, self._rules) for algorithm in ("ring", "tree")]
+            found += [{**each, **pin} for each in found for pin in pins]
         return found
 
     def is_within_reach(self, series: Series) -> bool:
@@ -182,74 +132,19 @@ class RateFit:
             return False
         return min(self.rate_excess(series, each) for each in slowest) < 0.02
 
-    def _start(self, parameter: Parameter) -> float:
-        return self._bench.settings[parameter.name] or float(parameter.high == 1)
-
-    def _solve(
-        self,
-        excess: Callable[[Settings], list[float]],
-        parameters: Sequence[Parameter],
-        fixed: Settings,
-    ) -> tuple[float, Settings]:
-        """The best values of these parameters, and their cost, which includes their number."""
-        low, high = (np.array([getattr(p, end) for p in parameters]) for end in ("low", "high"))
-
-        def at(places: Any, digits: int = 9) -> Settings:
-            """A place goes from 1 to 2, since the solver's steps are in proportion to it."""
-            values = zip(parameters, (low + (places - 1) * (high - low)).tolist(), strict=True)
-            return {**fixed, **{each.name: each.rounded(value, digits) for each, value in values}}
-
-        best = fixed
-        if parameters:
-            # A rate that is not the bottleneck has no slope, so each starts where it is one.
-            start = np.full(len(parameters), 1.02)
-            limits = {"bounds": (1, 2), "xtol": 1e-4, "ftol": 1e-4, "max_nfev": 15}
-            best = at(least_squares(lambda x: excess(at(x)), start, diff_step=1e-3, **limits).x, 3)
-        moves = [math.log(best[p.name] / self._start(p)) for p in parameters if p.high == 1]
-        error = math.sqrt(np.mean(np.square(excess(best))))
-        return error + sum(p.worth for p in parameters) + _PULL * sum(map(abs, moves)), best
-
-    def _select(
-        self,
-        excess: Callable[[Settings], list[float]],
-        parameters: Sequence[Parameter],
-        fixed: Settings,
-    ) -> tuple[float, Settings]:
-        """The fewest parameters that explain the measurements. Of equals, the first wins."""
-        cost, best = self._solve(excess, (), fixed)
-        for count in range(1, min(len(parameters), len(excess(fixed))) + 1):
-            if cost < count * _WORTH + _WORTH / 4:
-                break
-            trials = [
-                (self._solve(excess, ps, fixed), ps) for ps in combinations(parameters, count)
-            ]
-            for (own, settings), _ in trials:
-                if own < cost - _WORTH / 20:
-                    cost, best = own, settings
-            names = [p.name for (own, _), ps in trials if own < cost + _WORTH / 2 for p in ps]
-            if count == 1 and len(names) > 1:
-                self.rivals |= {name: [each for each in names if each != name] for name in names}
-        return cost, best
-
-    def _acting(self, parameters: Sequence[Parameter], series: Sequence[Series]) -> list[Parameter]:
+    def _acting(self, series: Sequence[Series]) -> list[Parameter]:
         shapes = [each.shape for each in series]
-        found = [each for each in parameters if any(map(each.acts_on, shapes))]
-        if all(shape.op == "all_to_all" for shape in filter(_crosses, shapes)):
+        found = [each for each in self._parameters if any(map(each.acts_on, shapes))]
+        if all(shape.op == "all_to_all" for shape in filter(crosses, shapes)):
             return [each for each in found if each.name != "nic_efficiency"]
         return found
-
-    def latencies(self, series: Sequence[Series]) -> Settings:
-        if not (small := [each for each in series if self.small[each]]):
-            return {}
-        excesses, acting = [*map(self._latency_excess, small)], self._acting(LATENCIES, small)
-        return self._select(lambda settings: [each(settings) for each in excesses], acting, {})[1]
 
     def rates(self, series: Sequence[Series], latencies: Settings) -> Settings:
         """The latencies with the rates, and any choice of algorithm that those rest on."""
         large = {each: self.large[each] for each in series if self.large[each]}
         if not large:
             return latencies
-        parameters = self._acting(self._parameters, list(large))
+        parameters = self._acting(list(large))
 
         def excess(settings: Settings) -> list[float]:
             return [self.rate_excess(each, settings) for each in large]
@@ -259,10 +154,17 @@ class RateFit:
 
         cost, best, chosen = math.inf, latencies, latencies
         for variant in self._variants(list(large)):
-            if (price := 1.5 * _WORTH * len(variant)) < cost:
-                own, settings = self._select(excess, free(variant), {**latencies, **variant})
+            if (price := 1.5 * WORTH * len(variant)) < cost:
+                own, settings, _ = select(excess, free(variant), {**latencies, **variant})
                 if own + price < cost:
                     cost, best, chosen = own + price, settings, variant
-        self._correct(large, best)
-        self.rivals = {name: each for name, each in self.rivals.items() if name.endswith("_ps")}
-        return self._select(excess, free(chosen), {**latencies, **chosen})[1]
+        # Under congestion the simulator's times are not smooth, so the best that it ran stands.
+        tried = []
+        for _ in range(_ROUNDS):
+            self._correct(large, best)
+            tried.append((rms(excess(best)) + WORTH * len(best), best))
+            before = best
+            _, best, self.rivals = select(excess, free(chosen), {**latencies, **chosen})
+            if rms(excess(before)) < rms(excess(best)) + WORTH / 4:
+                break
+        return min(tried, key=lambda each: each[0])[1]

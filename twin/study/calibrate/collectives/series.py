@@ -11,16 +11,15 @@ from twin.errors import ScenarioError
 from twin.scenario import Scenario
 from twin.study.calibrate.collectives.bench import Bench, Shape
 from twin.study.calibrate.evidence import Sweep
-from twin.study.calibrate.results import Finding, Outcome, listed
+from twin.study.calibrate.results import Finding, Outcome, listed, notes_of, size_text
 from twin.telemetry.wording import counted
-from twin.units import format_size
 
 SLOW = 1.12
 """At large sizes, a run that takes this much longer than it should is not a healthy one."""
 _MOST_SHAPES = 12
 _MOST_SIZES, _FEWEST_SIZES, _LARGE_RANKS = 96, 6, 64
 """The sizes of all shapes together, of which one on more ranks counts double, and of each shape."""
-_LARGE_BYTES = 2**24
+_SMALL_BYTES, _LARGE_BYTES = 2**15, 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +37,11 @@ class Series:
     @property
     def fitted(self) -> list[int]:
         return [size for place, size in enumerate(self.times_s) if place % 3 != 1]
+
+    @property
+    def small(self) -> list[int]:
+        """The fitted sizes that show the latency."""
+        return [size for size in self.fitted if size <= _SMALL_BYTES][:3]
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -86,7 +90,7 @@ def _slow_runs(shape: Shape, sweeps: list[Sweep], outcome: Outcome) -> list[Swee
     factor = median(sweep.times_s[size] for sweep in slow) / usual_s
     text = (
         f"{len(slow):,} of {counted(len(sweeps), 'run')} of {shape} took {factor:.2f} times as "
-        f"long as the others at {format_size(size)} ({listed(each.source for each in slow)}). "
+        f"long as the others at {size_text(size)} ({listed(each.source for each in slow)}). "
     )
     suggests = "slow host"
     if is_traced:
@@ -132,11 +136,11 @@ def series_of(
             ranks = _ranks(sweep, scenario, outcome)
             by_shape[bench.shape(sweep.op, ranks, sweep.ranks_per_host)].append(sweep)
         except ScenarioError as reason:
-            left_out.append(f"{sweep.source} was left out: {reason}.")
+            left_out.append((sweep.source, str(reason)))
     if not by_shape:
         hint = "Give the scenario the cluster's `fabric.gpus` and `fabric.system`."
-        raise ScenarioError("\n".join([*left_out[:5], hint]))
-    outcome.notes += left_out
+        raise ScenarioError("\n".join([*notes_of(left_out)[:5], hint]))
+    outcome.notes += notes_of(left_out)
     # Rules are for a number of ranks and of nodes, so of shapes that share those the fullest stays.
     fullest = {shape[:3]: shape for shape in sorted(by_shape)}.values()
     shapes = sorted(fullest, key=lambda shape: (-shape.ranks_per_host, -shape.ranks))[:_MOST_SHAPES]

@@ -14,6 +14,7 @@ from twin.study.calibrate.readers.nccl_table import read_nccl_table
 from twin.study.calibrate.readers.nccl_tests import NcclTests
 from twin.study.calibrate.readers.step_times import is_json, read_step_log
 from twin.study.calibrate.readers.torchtitan import TorchTitanLog
+from twin.study.calibrate.results import notes_of
 
 MOST_LOG_BYTES = 200 * 10**6
 _LINE_READERS: tuple[type[LineReader], ...] = (NcclTests, NcclInfo, MegatronLog, TorchTitanLog)
@@ -50,7 +51,7 @@ _READERS: tuple[Callable[[InputFile], Evidence], ...] = (
 def read_file(path: Path) -> Evidence:
     file = InputFile(path)
     for reader in _READERS:
-        if (found := reader(file)) or found.notes:
+        if (found := reader(file)) or found.left_out:
             return found
     raise file.refusal(_UNKNOWN)
 
@@ -60,5 +61,7 @@ def read_files(paths: Sequence[Path]) -> Evidence:
     for path in dict.fromkeys(paths):
         found.add(read_file(path))
     if not found:
-        raise ScenarioError("\n".join([*found.notes[:5], "That leaves nothing to fit."]))
+        raise ScenarioError(
+            "\n".join([*notes_of(found.left_out)[:5], "That leaves nothing to fit."])
+        )
     return found

@@ -84,5 +84,5 @@ def read_nccl_table(file: InputFile) -> Evidence:
             )
             found.sweeps.append(sweep)
         else:
-            found.notes.append(f"{source} was left out: {op[:40]} on {ranks} GPUs is not fitted.")
+            found.left_out.append((source, f"{op[:40]} on {ranks} GPUs is not fitted"))
     return found

@@ -165,15 +165,15 @@ class NcclTests(LineReader):
             source = self.file.path.name + f":{table.line}" * (len(tables) > 1)
             if isinstance(sweep := self._sweep(table, source), Sweep):
                 found.sweeps.append(sweep)
+                if (last := max(table.hosts, default=0)) >= sweep.ranks[-1]:
+                    found.notes.append(f"{source} lists a rank {last}, but its figures show fewer.")
             else:
-                found.notes.append(f"{source} was left out: {sweep}.")
+                found.left_out.append((self.file.path.name, sweep))
         if self._tables[-1].hosts and not self._tables[-1].rows:
-            found.notes.append(f"{self.file.path.name}: a test began, and gave no results.")
+            found.left_out.append((self.file.path.name, "a test that began, and gave no results"))
         if self._unread:
-            found.notes.append(
-                f"{self.file.path.name}: rows without a time that agrees with their algbw were "
-                f"left out: {len(self._unread):,}, from line {self._unread[0]}."
-            )
+            rows = f"{self.file.path.name} ({len(self._unread):,}, from line {self._unread[0]})"
+            found.left_out.append((rows, "rows without a time that agrees with their algbw"))
         return found
 
     def _op(self, table: _Table, largest: _Row) -> str | None:
@@ -195,21 +195,21 @@ class NcclTests(LineReader):
         """A sweep, or why the table is none."""
         largest = max(table.rows)
         if (op := self._op(table, largest)) is None:
-            return "only all-reduce, all-gather, reduce-scatter and all-to-all are fitted"
+            return "tests other than all-reduce, all-gather, reduce-scatter and all-to-all"
         if table.is_split:
-            return "it ran several groups at once, under NCCL_TESTS_SPLIT"
+            return "tests of several groups at once, under NCCL_TESTS_SPLIT"
         listed = max(table.hosts, default=-1) + 1
         if op == "all_reduce":
             ranks = ranks_by_bus_ratio(op, *largest.bus_ratios)
-            ranks = range(max(ranks.start, listed), ranks.stop)
+            ranks = range(max(ranks.start, listed), ranks.stop) or ranks
         else:
             ranks = range(round(largest.parts), round(largest.parts) + 1)
         if listed in ranks:
             ranks = range(listed, listed + 1)
-        if not ranks or listed > ranks[-1]:
-            return "its busbw fits no number of ranks that it could have had"
+        if not ranks:
+            return "a test whose busbw fits no number of ranks"
         if ranks[-1] < 2:
-            return "it had only one rank"
+            return "a test on one rank"
         times_s: dict[int, list[float]] = {}
         for row in table.rows:
             times_s.setdefault(row.size_bytes, []).append(row.time_s)

@@ -11,11 +11,9 @@ import numpy as np
 from twin.engine.estimate import estimate
 from twin.runs.versions import run_in_memory
 from twin.scenario import ComputeOp, Scenario, ScenarioError, Workload
+from twin.study.calibrate.evidence import Load
 from twin.study.calibrate.steps.spread import Spread, spread_of
 from twin.units import SECOND, TIME
-
-Load = Callable[[Mapping[str, object]], Scenario]
-"""The scenario, with these keys set."""
 
 _HEALTHY = {"faults": None, "around_faults": None, "expect": None, "workload.steps": 1}
 _AS_FLOWS = {"fidelity": "hybrid", "payload": None, "clustermapper": None}
