@@ -38,8 +38,9 @@ def test_it_recovers_the_keys_of_the_cluster_and_no_others(calibrate):
 
 def test_tests_at_several_scales_show_a_quicker_nic(calibrate):
     quick = {"fabric.nic_latency": "700ns"}
-    files = [measure(f"n{nodes}", "all_gather", nodes, quick, SIZES[:3]) for nodes in (1, 2, 4)]
-    found = calibrate(written("s.yaml", CLUSTER), *files)
+    exact = {"fidelity": "packet"}
+    files = [measure(f"n{n}", "all_gather", n, quick | exact, SIZES[:3]) for n in (1, 2, 4)]
+    found = calibrate(written("s.yaml", CLUSTER | exact), *files)
     assert found["fitted"].keys() == quick.keys()
     assert twin.load("new.yaml").fabric.nic_latency_ps == pytest.approx(700e3, rel=0.05)
 

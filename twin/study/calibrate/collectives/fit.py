@@ -64,6 +64,7 @@ class CollectiveFit:
         self._before, self._given = self._bench, self._bench.settings
         self._sweeps, self._rivals = evidence.sweeps, dict[str, Sequence[str]]()
         self._environment = Environment(evidence.nccl_logs, self._bench, self.outcome)
+        self._stated = {**self._given, **self._environment.with_rules()}
         self.series: list[Series] = []
         if evidence.sweeps:
             self.series = series_of(evidence.sweeps, scenario, self._bench, self.outcome)
@@ -71,7 +72,7 @@ class CollectiveFit:
 
     def fit(self) -> None:
         environment = self._environment
-        self._bench.settings = {**self._given, **environment.with_rules()}
+        self._bench.settings = self._stated
         for name, value in environment.settings.items():
             self._put(name, value, environment.evidence[name])
         self._check_hardware()
@@ -191,7 +192,7 @@ class CollectiveFit:
 
     def errors_without_rules(self) -> list[float]:
         """What carries over to groups of other sizes: the error with no fitted rule."""
-        stated = self._environment.with_rules().get("tuning", self._given["tuning"])
+        stated = self._stated["tuning"]
         if self._bench.settings["tuning"] == stated:
             return []
         return [

@@ -36,11 +36,12 @@ def _excess(series: Series, bench: Bench, benches: WithNicLatency) -> Callable[[
     shape, size = series.shape, series.small[-1]
     usual = {name: bench.settings[name] or 0 for name in ("host_delay_ps", "launch_time_ps")}
     usual[NIC_LATENCY] = bench.fabric.nic_latency_ps
-    ratios = [series.times_s[each] / bench.time_s(shape, each, {}) for each in series.small]
-    measured_s = float(np.median(ratios)) * bench.time_s(shape, size, {})
+    lacks_s = [series.times_s[each] - bench.time_s(shape, each, {}) for each in series.small]
+    own_s = bench.time_s(shape, size, {})
+    measured_s = max(own_s + float(np.median(lacks_s)), min(series.times_s.values()))
     delays_ps = sorted({usual["host_delay_ps"], *_HOST_DELAYS_PS * crosses(shape)})
     times_s = [bench.time_s(shape, size, {"host_delay_ps": each}) for each in delays_ps]
-    own_s, nic_ps, saved_s = bench.time_s(shape, size, {}), [usual[NIC_LATENCY]], [0.0]
+    nic_ps, saved_s = [usual[NIC_LATENCY]], [0.0]
     for each in reversed(_NIC_LATENCIES_PS if crosses(shape) and measured_s < own_s else ()):
         if each < nic_ps[0]:
             nic_ps.insert(0, each)
@@ -61,4 +62,10 @@ def fit_latencies(series: Sequence[Series], bench: Bench, benches: WithNicLatenc
         return Selection(0, {}, {})
     excesses = [_excess(each, bench, benches) for each in small]
     acting = [p for p in latency_parameters(bench) if any(p.acts_on(each.shape) for each in small)]
-    return select(lambda settings: [each(settings) for each in excesses], acting, {})
+    # A hop is either slower than the twin's or quicker, and the tests show only the sum.
+    slower = [each for each in acting if each.name != NIC_LATENCY]
+    quicker = [each for each in acting if each.name != "host_delay_ps"]
+    found = (
+        select(lambda keys: [each(keys) for each in excesses], ps, {}) for ps in (slower, quicker)
+    )
+    return min(found, key=lambda each: each.cost)
