@@ -33,12 +33,13 @@ def latency_parameters(bench: Bench) -> list[Parameter]:
 
 
 def _excess(series: Series, bench: Bench, benches: WithNicLatency) -> Callable[[Settings], float]:
-    shape, size = series.shape, series.small[-1]
+    """At the small size that the twin misses by the median, so that an outlier plays no part."""
+    shape = series.shape
+    by_lack = sorted(series.small, key=lambda n: series.times_s[n] - bench.time_s(shape, n, {}))
+    size = by_lack[(len(by_lack) - 1) // 2]
     usual = {name: bench.settings[name] or 0 for name in ("host_delay_ps", "launch_time_ps")}
     usual[NIC_LATENCY] = bench.fabric.nic_latency_ps
-    lacks_s = [series.times_s[each] - bench.time_s(shape, each, {}) for each in series.small]
-    own_s = bench.time_s(shape, size, {})
-    measured_s = max(own_s + float(np.median(lacks_s)), min(series.times_s.values()))
+    measured_s, own_s = series.times_s[size], bench.time_s(shape, size, {})
     delays_ps = sorted({usual["host_delay_ps"], *_HOST_DELAYS_PS * crosses(shape)})
     times_s = [bench.time_s(shape, size, {"host_delay_ps": each}) for each in delays_ps]
     nic_ps, saved_s = [usual[NIC_LATENCY]], [0.0]
