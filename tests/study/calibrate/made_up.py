@@ -34,11 +34,8 @@ def steps_s(scenario, **keys):
 
 def simulated_us(scenario, op, sizes, keys):
     """What nccl-tests would measure on the scenario's cluster, with those keys."""
-    return {
-        size: 1e6
-        * steps_s(scenario, **keys, **{"workload.step": [{"op": op, "size": f"{size}B"}]})[-1]
-        for size in sizes
-    }
+    jobs = {n: {"workload.steps": 5, "workload.step": [{"op": op, "size": f"{n}B"}]} for n in sizes}
+    return {size: 1e6 * steps_s(scenario, **keys, **job)[1:].mean() for size, job in jobs.items()}
 
 
 def written(name, content):

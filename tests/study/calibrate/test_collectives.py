@@ -57,7 +57,8 @@ def test_held_out_sizes_play_no_part_and_their_error_is_the_written_scenarios(ca
     times_us |= {size: 2 * times_us[size] for size in held_out}
     again = calibrate(source, written("a", nccl_tests(times_us, 2, "all_gather")), out="b.yaml")
     assert again["fitted"] == found["fitted"]
-    assert again["error"] > 0.45
+    errors = [abs(ours_us[size] / times_us[size] - 1) for size in held_out]
+    assert again["error"] == pytest.approx(sum(errors) / 4, abs=0.002)
 
 
 def test_a_slow_host_is_named_and_bends_nothing(calibrate):

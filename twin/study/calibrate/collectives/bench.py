@@ -1,6 +1,7 @@
 """Runs one collective on a scenario's healthy cluster, as nccl-tests does."""
 
 from collections.abc import Callable, Hashable, Mapping
+from itertools import groupby, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from twin.runs.versions import run_in_memory
 from twin.scenario import CollectiveOp, Scenario, Workload
 from twin.scenario.problems import Problems
 from twin.scenario.workload.library import LibraryKeys, Usage, library_of, resolve_library
+from twin.scenario.workload.placement import PlacementKeys
 from twin.scenario.workload.rank_map import RankMap
 from twin.scenario.workload.training_program import cluster_of
 from twin.telemetry.wording import counted
@@ -53,6 +55,11 @@ class Bench:
         )
         self._rates = cluster_of(fabric, scenario.transport.mtu_bytes)
         self._used_per_node = job.used_per_node(fabric)
+        firsts = PlacementKeys().gpus(fabric)[:: fabric.gpus_per_host].tolist()
+        self.working_gpus = len(firsts) * fabric.gpus_per_host
+        by_node = groupby(firsts, lambda gpu: gpu // fabric.gpus_per_node)
+        self._hosts_by_node = sorted((list(own) for _, own in by_node), key=len, reverse=True)
+        """The first GPU of each host that can work. The fullest nodes come first."""
         self.settings = self.settings_of(scenario)
         """What holds for every call, unless its own settings say otherwise."""
         self._groups: dict[Shape, Groups] = {}
@@ -69,27 +76,25 @@ class Bench:
         return dict(resolve_library(keys, usage, self.fabric, (), Problems(), ()))
 
     def shape(self, op: str, ranks: int, ranks_per_host: int | None) -> Shape:
-        """A test is taken to have filled as few nodes as it could, evenly."""
+        """A test is taken to have filled as few nodes as it could."""
         fabric = self.fabric
         per_host = min(ranks_per_host or ranks, fabric.gpus_per_host, ranks)
-        hosts = -(-ranks // per_host)
+        hosts, sizes = -(-ranks // per_host), [len(each) for each in self._hosts_by_node]
         for gpus in (self._used_per_node, fabric.gpus_per_node):
-            if (nodes := -(-hosts // max(gpus // fabric.gpus_per_host, 1))) <= fabric.nodes:
-                return Shape(op, ranks, nodes, per_host)
+            totals = np.minimum(sizes, max(gpus // fabric.gpus_per_host, 1)).cumsum()
+            if totals[-1] >= hosts:
+                return Shape(op, ranks, int(totals.searchsorted(hosts)) + 1, per_host)
         raise ScenarioError(
-            f"it ran on {ranks:,} GPUs in {counted(hosts, 'host')}, and the scenario has "
-            f"{fabric.gpus:,} in {fabric.gpus // fabric.gpus_per_host:,}"
+            f"a test on {ranks:,} GPUs in {counted(hosts, 'host')}, where the scenario has "
+            f"{self.working_gpus:,} in {sum(sizes):,}"
         )
 
     def _group(self, shape: Shape) -> Groups:
+        """The nodes give a host each in turn, so that they are filled evenly."""
         if shape not in self._groups:
-            fabric, hosts = self.fabric, -(-shape.ranks // shape.ranks_per_host)
-            per_node = [len(each) for each in np.array_split(range(hosts), shape.nodes)]
-            firsts = [
-                node * fabric.gpus_per_node + host * fabric.gpus_per_host
-                for node, count in enumerate(per_node)
-                for host in range(count)
-            ]
+            turns = zip_longest(*self._hosts_by_node[: shape.nodes])
+            firsts = [gpu for turn in turns for gpu in turn if gpu is not None]
+            firsts = sorted(firsts[: -(-shape.ranks // shape.ranks_per_host)])
             gpus = np.add.outer(firsts, np.arange(shape.ranks_per_host)).ravel()[: shape.ranks]
             self._groups[shape] = Groups(gpus, shape.ranks)
         return self._groups[shape]

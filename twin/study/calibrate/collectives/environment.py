@@ -63,7 +63,7 @@ class Environment:
         for log in self._logs if general.algorithm != "nvls" else ():
             for ranks, count in sorted(log.channels.items()):
                 is_known = any(rule.ranks == ranks for rule in self.rules)
-                if 1 < ranks <= self._bench.fabric.gpus and 0 < count <= 64 and not is_known:
+                if 1 < ranks <= self._bench.working_gpus and 0 < count <= 64 and not is_known:
                     shape = self._bench.shape("all_gather", ranks, None)
                     if count != self._bench.channels(shape):
                         rule = general._replace(ranks=ranks, nodes=shape.nodes, channels=count)

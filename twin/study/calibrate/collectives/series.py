@@ -130,7 +130,7 @@ def series_of(
         try:
             if sweep.gpus_per_node not in (None, fabric.gpus_per_node):
                 raise ScenarioError(
-                    f"its nodes have {sweep.gpus_per_node} GPUs, and the scenario's "
+                    f"a test on nodes of {sweep.gpus_per_node} GPUs, where the scenario's have "
                     f"{fabric.gpus_per_node}"
                 )
             ranks = _ranks(sweep, scenario, outcome)
