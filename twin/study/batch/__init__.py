@@ -1,1 +1,1 @@
-"""What the studies of many runs share: the runner, their folder, intervals and pages."""
+"""What the studies of many runs share: the runner, their folder, the estimator and pages."""

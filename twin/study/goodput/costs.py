@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from twin.study.batch.runs import FinishedRun, Run, gaps_ps
+from twin.study.batch.estimator import cost_of
+from twin.study.batch.runs import FinishedRun, Run, RunPair, gaps_ps
 from twin.study.compare.variants import Keys
 from twin.study.goodput.clusters import SizedCluster
 from twin.study.goodput.rates import Rate, elements, target
@@ -85,7 +86,7 @@ class FaultTrial(NamedTuple):
             )
         if self.is_brief():
             return FaultCost(stall_s=max(0.0, extra_s) / self.occurrences)
+        cost = cost_of(RunPair(healthy, faulted), int(healthy_ps[0]))
         # ECMP may hash better without the element, but only by chance.
-        slowdown = max(0.0, float(took_ps[-1] / healthy_ps[-1] - 1))
-        lasting_s = slowdown * float(healthy_ps[1:].sum()) / SECOND
-        return FaultCost(stall_s=max(0.0, extra_s - lasting_s), slowdown=slowdown)
+        cost = cost._replace(slowdown=max(0.0, cost.slowdown))
+        return FaultCost(stall_s=max(0.0, cost.once_s), slowdown=cost.slowdown)

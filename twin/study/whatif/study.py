@@ -6,16 +6,16 @@ from twin.engine.estimate import estimate
 from twin.runs.options import blaming
 from twin.scenario import Expect, Scenario
 from twin.scenario.calibration_status import status_of
+from twin.scenario.fault_kinds import RebootFault
 from twin.scenario.notation import Reading, relative_increase, time
 from twin.study.batch.folder import fingerprint
-from twin.study.batch.intervals import interval
-from twin.study.batch.runner import Hosting, Runner, all_finished, seeded, studying
+from twin.study.batch.runner import Hosting, Runner, seeded, studying
+from twin.study.batch.trials import Outcome, Trial, together, trials_of
 from twin.study.whatif.answer import Verdict, WhatIf
 from twin.study.whatif.batches import Batch, split
-from twin.study.whatif.reboot import RebootCost, RebootTrial, trials_of
 from twin.study.whatif.today import switches_of, today
 from twin.telemetry.wording import format_seconds
-from twin.units import MAX_TIME_PS
+from twin.units import MAX_TIME_PS, seconds
 
 DEFAULT_LIMIT = 0.05
 _LONG_S = 300
@@ -63,7 +63,7 @@ def _limit(flag: str | None, expect: Expect) -> tuple[float, str]:
     return DEFAULT_LIMIT, "the default; --max-slowdown sets another"
 
 
-def _note_caveats(runner: Runner, scenario: Scenario, trial: RebootTrial, seeds: int) -> None:
+def _note_caveats(runner: Runner, scenario: Scenario, trial: Trial, seeds: int) -> None:
     if scenario.expect.model_copy(update={"slowdown": None}).model_dump() != Expect().model_dump():
         runner.note("Of the scenario's `expect`, only slowdown bears on a what-if.")
     wall_s = 2 * seeds * estimate(trial.scenario).wall_s
@@ -73,9 +73,7 @@ def _note_caveats(runner: Runner, scenario: Scenario, trial: RebootTrial, seeds:
 
 
 class RebootTester:
-    def __init__(
-        self, runner: Runner, trials: Sequence[RebootTrial], seeds: int, limit: float
-    ) -> None:
+    def __init__(self, runner: Runner, trials: Sequence[Trial], seeds: int, limit: float) -> None:
         self._runner, self._trials, self._seeds, self._limit = runner, trials, seeds, limit
         self.verdicts: dict[Batch, Verdict] = {}
 
@@ -86,12 +84,13 @@ class RebootTester:
         """
         for trial in self._trials:
             may_go_on = trial is not self._trials[-1]
-            costs = self._costs(trial, switches, slice(_FIRST_SEEDS))
-            is_over = all((cost.slowdown or 0) > self._limit for cost in costs)
-            is_early = may_go_on and not all(cost.is_settled for cost in costs)
-            if not (any(cost.failure for cost in costs) or (is_over and (is_early or not in_full))):
-                costs += self._costs(trial, switches, slice(_FIRST_SEEDS, None))
-            verdict = self.verdicts[switches] = self._verdict(switches, trial, costs)
+            outcome, outage_s = self._measure(trial, switches, True), seconds(trial.outage_ps)
+            is_over = all(cost.slowdown_over(outage_s) > self._limit for cost in outcome.costs)
+            is_early = may_go_on and not outcome.estimate.is_settled
+            is_decided = outcome.failure or (is_over and (is_early or not in_full))
+            if not is_decided and self._seeds > _FIRST_SEEDS:
+                outcome = together([outcome, self._measure(trial, switches, False)])
+            verdict = self.verdicts[switches] = self._verdict(switches, trial, outcome)
             is_whole = verdict.outage_ps >= trial.outage_ps
             if verdict.go or is_whole or (verdict.is_settled and not verdict.is_unsure):
                 break
@@ -100,17 +99,18 @@ class RebootTester:
     def passes(self, switches: Batch) -> bool:
         return (self.verdicts.get(switches) or self.test(switches, len(switches) == 1)).go
 
-    def _costs(self, trial: RebootTrial, switches: Batch, which: slice) -> list[RebootCost]:
-        scenarios = seeded(trial.scenario, self._seeds)[which]
-        pairs = self._runner.run_pairs(trial.runs(each, switches) for each in scenarios)
-        return [trial.cost(*pair) for pair in all_finished(pairs)]
+    def _measure(self, trial: Trial, switches: Batch, is_first: bool) -> Outcome:
+        scenarios = seeded(trial.scenario, self._seeds)
+        scenarios = scenarios[:_FIRST_SEEDS] if is_first else scenarios[_FIRST_SEEDS:]
+        named = ",".join(switches) if len(switches) <= 4 else f"{len(switches)} switches"
+        reboot = RebootFault.model_construct(target=switches)
+        return trial.measure(self._runner, scenarios, [reboot], f"reboot {named}")
 
-    def _verdict(self, switches: Batch, trial: RebootTrial, costs: list[RebootCost]) -> Verdict:
-        simulated = (len(costs), trial.steps, max(cost.outage_ps for cost in costs))
-        if failed := [cost for cost in costs if cost.failure]:
-            failure, anyway = failed[0].failure, failed[0].fails_anyway
-            return Verdict(switches, False, None, *simulated, True, failure, anyway)
-        slowdown = interval([cost.slowdown or 0.0 for cost in costs])
-        go, is_settled = (slowdown.high or 0) <= self._limit, all(c.is_settled for c in costs)
+    def _verdict(self, switches: Batch, trial: Trial, outcome: Outcome) -> Verdict:
+        simulated = (len(outcome.costs), trial.steps, outcome.outage_ps)
+        if failure := outcome.failure:
+            return Verdict(switches, False, None, *simulated, True, failure, outcome.fails_anyway)
+        slowdown = outcome.estimate.slowdown_over(seconds(trial.outage_ps))
+        go, is_settled = (slowdown.high or 0) <= self._limit, outcome.estimate.is_settled
         is_unsure = not go and (slowdown.low or 0) <= self._limit
         return Verdict(switches, go, slowdown, *simulated, is_settled, is_unsure=is_unsure)
