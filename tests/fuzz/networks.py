@@ -143,7 +143,7 @@ def draw_nodes(dice, fabric):
     )
     if fabric.gpus_per_node > 1:
         return nvlink
-    if fabric.cabling or not dice.chance(0.25):
+    if fabric.wiring or not dice.chance(0.25):
         return {}
     sizes = [n for n in range(2, fabric.gpus + dice.chance(0.1)) if fabric.gpus % n == 0]
     return {"gpus_per_node": dice.choice(sizes)} | nvlink if sizes else {}
