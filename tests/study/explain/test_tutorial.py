@@ -19,7 +19,7 @@ def test_its_commands_print_what_it_says(twin_command):
             result = twin_command(*words, *["--no-metrics"] * (words[0] == "run"))
             assert (program, result.exit_code) == ("twin", 0), result.output
             printed[words[0]] = result.stdout
-    assert list(printed) == ["import", "run", "explain", "whatif", "backfill"]
+    assert list(printed) == ["check", "calibrate", "import", "run", "explain", "whatif", "backfill"]
     assert "Found 7 faults" in printed["import"]
     assert "worst fault was pl1-leaf3:Ethernet5" in printed["explain"]
 
