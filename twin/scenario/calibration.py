@@ -33,6 +33,8 @@ class Calibration(SettingsModel):
 
     collectives_error: Annotated[float | None, _ERROR] = None
     """The mean error on the sizes of collectives that were held out of the fit."""
+    without_rules_error: Annotated[float | None, _ERROR] = None
+    """The same without the fitted rules of `tuning`, which hold only for the tested groups."""
     step_error: Annotated[float | None, _ERROR] = None
     """The error of the mean step, on the steps that were held out."""
     unexplained: Annotated[int, integer(0, 10**9)] = 0

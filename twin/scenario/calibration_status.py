@@ -52,6 +52,7 @@ class CalibrationStatus:
     calibrated: bool
     collectives_error: float | None = None
     step_error: float | None = None
+    without_rules_error: float | None = None
     unexplained: int = 0
     changed: tuple[str, ...] = ()
     """Those of `PARTS` that are not as they were."""
@@ -64,6 +65,8 @@ class CalibrationStatus:
         line = "Calibrated, with nothing held out to measure its error."
         if errors:
             line = f"Calibrated, with a held-out error of {' and '.join(errors)}."
+        if (self.without_rules_error or 0) > (self.collectives_error or 0):
+            line += f" Untested groups of GPUs may be nearer {self.without_rules_error:.0%}."
         if errors and self.step_error is None:
             line += " Step time was not measured."
         if self.unexplained:
@@ -75,6 +78,10 @@ class CalibrationStatus:
 
     def facts(self) -> dict[str, Any]:
         return asdict(self) | {"changed": list(self.changed), "text": str(self)}
+
+
+def _worst(errors: list[float | None]) -> float | None:
+    return None if None in errors else max(each or 0.0 for each in errors)
 
 
 def status_of(*scenarios: Scenario) -> CalibrationStatus:
@@ -92,16 +99,11 @@ def status_of(*scenarios: Scenario) -> CalibrationStatus:
         for part, digest in zip(PARTS, digests_of(scenario, record.fitted), strict=True)
         if digest not in record.digests
     }
-    errors = (
-        None if None in column else max(each or 0 for each in column)
-        for column in zip(
-            *((each.collectives_error, each.step_error) for each in records), strict=True
-        )
-    )
     return CalibrationStatus(
         True,
-        next(errors),
-        next(errors),
+        _worst([each.collectives_error for each in records]),
+        _worst([each.step_error for each in records]),
+        _worst([each.without_rules_error for each in records]),
         max(each.unexplained for each in records),
         tuple(part for part in PARTS if part in changed),
     )

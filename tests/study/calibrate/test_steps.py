@@ -1,5 +1,7 @@
 """Steps that the twin made, or that have a known mean and spread."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -44,6 +46,31 @@ def test_a_spread_that_moves_all_gpus_is_no_huge_jitter(calibrate):
     assert (job.global_batch, job.jitter) == (16, 0.01)
     assert job.efficiency == pytest.approx(0.4, rel=0.01)
     assert any("moves all GPUs" in note for note in found["notes"])
+
+
+def profile(name, compute_ms):
+    """A gather of 100 ms, of which 40 lie under compute, and gradients that lie under none."""
+    spans_ms = {
+        "ProfilerStep#1": (0, 900),
+        "gemm": (300 - compute_ms, compute_ms),
+        "ncclDevKernel_AllGather_RING_LL": (260, 100),
+        "ncclDevKernel_ReduceScatter_Sum_f32_RING_LL": (400, 200),
+    }
+    events = [
+        {"ph": "X", "cat": "kernel" if stream else "user_annotation", "name": kernel, "pid": 0}
+        | {"tid": stream, "ts": 1e3 * (1 + start), "dur": 1e3 * length}
+        for stream, (kernel, (start, length)) in enumerate(spans_ms.items())
+    ]
+    return written(name, json.dumps({"traceEvents": events}))
+
+
+def test_traces_give_the_overlap_or_a_slow_rank(calibrate):
+    source = written("s.yaml", CLUSTER | {"workload": JOB})
+    found = calibrate(source, profile("0.json", 200), table([0.02]))
+    assert found["fitted"]["workload.overlap"]["value"] == "40%"
+    found = calibrate(source, "0.json", profile("1.json", 250), out="other.yaml")
+    assert found["fitted"] == {}
+    assert found["findings"][0]["text"].startswith("1.json")
 
 
 def test_steps_faster_than_the_gpus_bend_nothing(calibrate):

@@ -29,7 +29,6 @@ class Calibrated:
     name: str
     fitted: dict[str, FittedKey]
     curves: list[Curve]
-    errors_without_rules: list[float]
     findings: list[Finding]
     notes: list[str]
     status: CalibrationStatus
@@ -57,15 +56,6 @@ class Calibrated:
             for curve in self.curves
         ]
 
-    def all_notes(self) -> list[str]:
-        if (error := mean_error(self.errors_without_rules)) is None:
-            return self.notes
-        return [
-            "The rules of `tuning` hold for the groups that were tested. Without them the error is "
-            f"{percent(error)}, which is nearer what to expect of other groups.",
-            *self.notes,
-        ]
-
     def facts(self) -> dict[str, Any]:
         errors = {"collectives": self.status.collectives_error, "steps": self.status.step_error}
         return {
@@ -74,7 +64,7 @@ class Calibrated:
                 for key, each in self.fitted.items()
             },
             "error": max((each for each in errors.values() if each is not None), default=None),
-            "errors": errors | {"without_rules": mean_error(self.errors_without_rules)},
+            "errors": errors | {"without_rules": self.status.without_rules_error},
             "series": [
                 {
                     "title": curve.title,
@@ -92,7 +82,7 @@ class Calibrated:
                 for curve in self.curves
             ],
             "findings": [each._asdict() for each in self.findings],
-            "notes": self.all_notes(),
+            "notes": self.notes,
             "scenario": str(self.scenario),
             "page": str(self.page),
         }

@@ -23,7 +23,7 @@ def show_calibration(terminal: Terminal, found: Calibrated) -> None:
     terminal.say()
     if not found.fitted:
         terminal.say("No key was changed.")
-    for note in found.all_notes():
+    for note in found.notes:
         terminal.paragraph(f"Note: {note}", "yellow")
     terminal.say(f"Scenario: {found.scenario}")
     terminal.say(f"Page: {found.page}")

@@ -86,7 +86,8 @@ class _Calibrator:
         profiles.check_ranks(evidence.profiles, job, outcome)
         if len(outcome.findings) == findings:
             profiles.fit_overlap(evidence.profiles, job, outcome)
-            logs += profiles.steps_of(evidence.profiles, outcome)
+            # The profiler slows the steps that it records, so any others go first.
+            logs = logs or profiles.steps_of(evidence.profiles, outcome)
         if logs:
             self._steps = StepFit(logs, self._load())
             runs = HealthyRuns(self._load, self._progress.advance)
@@ -120,25 +121,23 @@ class _Calibrator:
     def _record(
         self, written: Scenario, collectives: list[Curve], steps: list[Curve]
     ) -> Calibration:
-        """An earlier error of collectives stands if only the steps or the job are new."""
-        errors = [
-            mean_error([e for c in curves for e in c.errors]) for curves in (collectives, steps)
-        ]
-        unexplained, earlier = len(self._outcome.findings), self._earlier
+        """What earlier tests of collectives gave stands if only the steps or the job are new."""
+        fit, earlier = self._collectives, self._earlier
+        error = mean_error([each for curve in collectives for each in curve.errors])
+        without_rules = mean_error(fit.errors_without_rules()) if fit else None
+        unexplained = len(self._outcome.findings)
         is_same = set(status_of(self._given).changed) <= {"the job"}
-        if (
-            is_same
-            and not (self._collectives and self._collectives.outcome.keys)
-            and not collectives
-        ):
-            errors[0], unexplained = earlier.collectives_error, unexplained + earlier.unexplained
+        if is_same and not (fit and (fit.series or fit.outcome.keys)):
+            error, without_rules = earlier.collectives_error, earlier.without_rules_error
+            unexplained += earlier.unexplained * (error is not None)
         if earlier.step_error is not None and not steps:
             self._outcome.notes.append(
                 "The earlier error of steps was dropped. Give the step times too, to fit them anew."
             )
         return Calibration(
-            collectives_error=errors[0],
-            step_error=errors[1],
+            collectives_error=error,
+            without_rules_error=without_rules,
+            step_error=mean_error([each for curve in steps for each in curve.errors]),
             unexplained=unexplained,
             fitted=self._fitted(),
             digests=digests_of(written, self._fitted()),
@@ -164,9 +163,6 @@ class _Calibrator:
             name=self._given.name,
             fitted={key: each for key, each in outcome.keys.items() if each.value is not None},
             curves=[*collectives, *steps],
-            errors_without_rules=self._collectives.errors_without_rules()
-            if self._collectives
-            else [],
             findings=outcome.findings,
             notes=list(dict.fromkeys(outcome.notes)),
             status=status_of(load(draft)),

@@ -44,7 +44,7 @@ def check_ranks(profiles: Sequence[Profile], job: Workload, outcome: Outcome) ->
             text = (
                 f"{profile.source}: rank {profile.rank} computes for {format_seconds(compute_s)} a "
                 f"step, and others for {format_seconds(usual_s)}. That suggests a slow GPU. The "
-                "steps of these traces were left out."
+                "traces were left out."
             )
             outcome.findings.append(Finding("slow GPU", text))
 
