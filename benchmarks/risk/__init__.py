@@ -1,0 +1,1 @@
+"""Holds `twin risk` against simulating the failure of every element, on small clusters."""
