@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from twin.scenario import Scenario, load
+from twin.study.risk.fatal import Exposure
 
 Keys = dict[str, Any]
 FABRICS = ("multiplane", "clos3", "rail", "zcube", "cabled", "clos4", "dual_homed")
@@ -82,4 +83,7 @@ def draw_case(seed: int, folder: Path, fidelity: str = "packet") -> Scenario:
     workload = {"steps": 4, "library": library, "step": step, "timeout": "20ms"}
     document = {"seed": seed, "fabric": fabric, "transport": transport, "workload": workload}
     document["fidelity"] = fidelity
-    return load(document | {"faults": _damage(draw, load(document))})
+    while True:  # Most damage kills so small a job, and one such case in twenty is enough.
+        today = load(document | {"faults": _damage(draw, load(document))})
+        if draw.random() < 0.05 or not Exposure(today).fails_today:
+            return today

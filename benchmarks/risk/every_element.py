@@ -31,7 +31,9 @@ def compare(today: Scenario) -> Comparison:
     """Each element goes down after the first step. Today's state counts as one, named `today`."""
     found, ends_ps = fatal_set(today), _step_ends_ps(today)
     if ends_ps is None or found.fails_today:
-        return Comparison(1, set() if ends_ps else {"today"}, {"today"} if found.fails_today else set())
+        return Comparison(
+            1, set() if ends_ps else {"today"}, {"today"} if found.fails_today else set()
+        )
     parts, topology = Parts(today), today.fabric.topology
     verdicts = {}
     for part in np.flatnonzero(parts.kinds >= 0).tolist():

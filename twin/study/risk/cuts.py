@@ -174,7 +174,10 @@ class CutFinder:
         self._reachability.follow(self._in_force)
 
     def _fail(self, parts: Numbers) -> None:
-        links, fault = Selection("link", (self._parts.links_of(parts).tolist(),), ""), next(self._keys)
+        links, fault = (
+            Selection("link", (self._parts.links_of(parts).tolist(),), ""),
+            next(self._keys),
+        )
         stages = (
             replace(each, selection=links, key=each.key._replace(fault=fault))
             for each in self._stages

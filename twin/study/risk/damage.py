@@ -29,7 +29,9 @@ class Damage:
         """For each target that is dead or drained, both ends of its links."""
         found: dict[str, list[Numbers]] = {}
         for change in filter(kills, self.changes):
-            found.setdefault(change.target, []).append(self._topology.all_ports_of(change.selection))
+            found.setdefault(change.target, []).append(
+                self._topology.all_ports_of(change.selection)
+            )
         return {target: np.unique(np.concatenate(ports)) for target, ports in found.items()}
 
     @cached_property
@@ -49,7 +51,8 @@ class Damage:
         graph, is_dead = self._topology.graph, self.left == 0
         lost = np.add.reduceat(is_dead, graph.first_ports[:-1], dtype=float)
         shares = (lost / np.diff(graph.first_ports))[graph.leaves]
-        return np.where(is_dead[: graph.nic_ports].reshape(shares.shape), 1, shares).sum(axis=1)
+        by_port = np.where(is_dead[: graph.nic_ports].reshape(shares.shape), 1, shares)
+        return np.asarray(by_port.sum(axis=1))
 
     def dead_among(self, gpus: Numbers) -> list[str]:
         """The targets that have killed any of those GPUs."""

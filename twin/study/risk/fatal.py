@@ -75,7 +75,7 @@ class Exposure:
 
 
 def fatal_set(today: Scenario) -> FatalSet:
-    """`today` has its lasting faults without `at`, as `whatif.today` leaves them. What a fault makes
-    fatal is the set with it, minus the set without it."""
+    """`today` has its lasting faults without `at`, as `whatif.today` leaves them. What a fault
+    makes fatal is the set with it, minus the set without it."""
     exposure = Exposure(today)
     return exposure.fatal_set(exposure.today(lists_new=False))

@@ -44,7 +44,9 @@ class Parts:
             if any(each.kind not in ("link", "nic_link") for each in selections):
                 continue
             ends = np.unique(np.concatenate([*map(self.topology.all_ports_of, selections)]))
-            devices = np.where(ends < graph.nic_ports, ~(ends // graph.planes), graph.switch_of[ends])
+            devices = np.where(
+                ends < graph.nic_ports, ~(ends // graph.planes), graph.switch_of[ends]
+            )
             found, counts = np.unique(devices, return_counts=True)
             ports = ends[devices == found[counts.argmax()]]
             if len(ends) == 2 * len(ports) > 2 and (self.optic_of[ports] == NONE).all():
@@ -90,7 +92,7 @@ class Parts:
             bounds = zip(owners.searchsorted(optics), owners.searchsorted(optics + 1), strict=True)
             own += [ports[start:end] for start, end in bounds]
         ports = np.concatenate(own)
-        links = np.unique(np.minimum(ports, self.graph.peers[ports]))
+        links: Numbers = np.unique(np.minimum(ports, self.graph.peers[ports]))
         return links[links != UNPLUGGED]
 
     def is_assumed(self, part: int) -> bool:

@@ -204,7 +204,9 @@ def _follow_own_route(search: Search, connection: Connection, plane: int, channe
     if hops:
         _meet_route(search)
         back = search.peers[network.route[hops - 1]] % network.transport.settings.planes
-        if live_hops(network, peer, source, back, ecmp.qp_entropy(seed, peer, source, channel), True):
+        if live_hops(
+            network, peer, source, back, ecmp.qp_entropy(seed, peer, source, channel), True
+        ):
             _meet_route(search)
         _intersect(search)
 

@@ -1,0 +1,198 @@
+"""The answer to `twin risk`, for people and for scripts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from twin.scenario import format_time
+from twin.scenario.calibration_status import CalibrationStatus
+from twin.study.batch.intervals import CONFIDENCE, Interval
+from twin.study.whatif.today import Today
+from twin.telemetry.wording import counted
+from twin.units import seconds
+
+NOUNS = {
+    "host": "host",
+    "node": "NVLink domain",
+    "gpu": "GPU",
+    "nic": "NIC",
+    "nic_link": "NIC link",
+    "switch_link": "switch link",
+    "t0": "T0",
+    "upper_switch": "upper switch",
+    "optic": "optic",
+}
+_MOST_NAMED = 4
+
+
+def some(names: Sequence[str], count: int | None = None) -> str:
+    """The first few of so many names."""
+    more = (len(names) if count is None else count) - min(len(names), _MOST_NAMED)
+    shown = (f"({name})" if "," in name else name for name in names[:_MOST_NAMED])
+    return ", ".join(shown) + (f" and {more:,} more" if more else "")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Group:
+    """Elements that are alike, each of which may fail alone."""
+
+    element: str
+    """A key of NOUNS."""
+    targets: tuple[str, ...]
+    """By the user's names. A fatal group has them all, and a costly one the first few hundred."""
+    count: int
+    because_of: tuple[str, ...] = ()
+    """The targets of today's faults that make it fatal, or worse than it would be."""
+    per_year: float | None = None
+    """How often any of them fails for long, if the failure rates have that element."""
+    is_assumed: bool = False
+    """Whether they are optics that the scenario does not name. Each is then a list of links."""
+    failure: str | None = None
+    """How a job died, in a run in which the first target failed."""
+
+    @property
+    def noun(self) -> str:
+        """Such as "3 NIC links"."""
+        noun = NOUNS[self.element]
+        return f"{self.count:,} {noun}{('es' if noun.endswith('ch') else 's') * (self.count != 1)}"
+
+    def facts(self) -> dict[str, Any]:
+        named: dict[str, Any] = {
+            "target": list(self.targets) if self.count > 1 else self.targets[0]
+        }
+        if self.is_assumed:
+            named = {"links": [each.split(",") for each in self.targets]}
+        return named | {
+            "element": self.element,
+            "count": self.count,
+            "because_of": list(self.because_of),
+            "per_year": self.per_year,
+            "failure": self.failure,
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fatal(Group):
+    when_healthy: bool
+    """Whether it would kill the job on a cluster with no faults too."""
+
+    def facts(self) -> dict[str, Any]:
+        return super().facts() | {"when_healthy": self.when_healthy}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Costly(Group):
+    """The figures are those of its first target. They are None if it was not simulated."""
+
+    lost_gpu_hours: Interval | None = None
+    """Until the repair."""
+    slowdown: Interval | None = None
+    """Of the steps, once the job has settled."""
+    stall_s: float | None = None
+    """What the job loses once, at the failure and at the repair."""
+
+    def facts(self) -> dict[str, Any]:
+        lost, slowdown = self.lost_gpu_hours, self.slowdown
+        return super().facts() | {
+            "lost_gpu_hours": lost and lost.mean,
+            "lost_gpu_hours_low": lost and lost.low,
+            "lost_gpu_hours_high": lost and lost.high,
+            "slowdown": slowdown and slowdown.mean,
+            "stall_s": self.stall_s,
+        }
+
+
+@dataclass(frozen=True)
+class Repair:
+    """What mending one of today's faults alone would do."""
+
+    target: str
+    no_longer_fatal: tuple[str, ...] = ()
+    kills_per_year: float = 0.0
+    """How often one of those fails."""
+    spared_gpu_hours: float = 0.0
+    """The most that it adds to the cost of a next failure, as far as that was simulated."""
+    is_blocking: bool = False
+    """Whether it is among the reasons why the job cannot run today."""
+
+    def facts(self) -> dict[str, Any]:
+        return vars(self) | {"no_longer_fatal": list(self.no_longer_fatal)}
+
+    def describe(self) -> str:
+        if self.is_blocking:
+            return "it keeps the job from running"
+        if fatal := self.no_longer_fatal:
+            return f"the job then survives the loss of {some(fatal)}"
+        return f"a next failure then costs up to {self.spared_gpu_hours:,.3g} GPU-hours less"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Risk:
+    fatal: list[Fatal]
+    """What today's faults have made fatal comes first. Then the likeliest does."""
+    costly: list[Costly]
+    """The dearest first, and those that were not simulated last."""
+    repairs: list[Repair]
+    """The one that removes most risk first."""
+    failure: str | None
+    """Why the job cannot run even today."""
+    harmless: int
+    """The links, switches and optics that were ruled out, since the job sends nothing there."""
+    repair_in_ps: int
+    gpus: int
+    seeds: int
+    steps: int
+    caveats: list[str]
+    today: Today
+    calibration: CalibrationStatus
+    folder: Path
+
+    @property
+    def newly_fatal(self) -> list[Fatal]:
+        return [group for group in self.fatal if not group.when_healthy]
+
+    def facts(self) -> dict[str, Any]:
+        """An optic without a name is no one target, so those have lists of their own."""
+
+        def listed(groups: Sequence[Group], is_assumed: bool) -> list[dict[str, Any]]:
+            return [group.facts() for group in groups if group.is_assumed == is_assumed]
+
+        return {
+            "fatal": listed(self.fatal, False),
+            "costly": listed(self.costly, False),
+            "fatal_optics": listed(self.fatal, True),
+            "costly_optics": listed(self.costly, True),
+            "repairs": [repair.facts() for repair in self.repairs],
+            "fails_today": self.failure,
+            "harmless": self.harmless,
+            "repair_in_s": seconds(self.repair_in_ps),
+            "gpus": self.gpus,
+            "confidence": CONFIDENCE,
+            "simulated": {"seeds": self.seeds, "steps": self.steps},
+            "caveats": self.caveats,
+            "in_force": [{"kind": f.kind, "target": list(f.target)} for f in self.today.in_force],
+            "fidelity": self.today.scenario.fidelity,
+            "calibration": self.calibration.facts(),
+            "folder": str(self.folder),
+        }
+
+    def headline(self) -> str:
+        if self.failure:
+            return f"The job cannot run on today's cluster. {self.failure}"
+        if not (count := sum(group.count for group in self.newly_fatal)):
+            return "No single failure would kill the job that would not on a healthy cluster."
+        return f"Today's faults have made {counted(count, 'more single failure')} fatal to the job."
+
+    def advice(self) -> str:
+        """The best repair or, with none, the dearest failure that the job survives."""
+        if self.repairs:
+            return f"Repair {self.repairs[0].target} first: {self.repairs[0].describe()}."
+        for group in self.costly:
+            if group.lost_gpu_hours:
+                return (
+                    f"Of the failures that it survives, that of {group.targets[0]} costs most: "
+                    f"{group.lost_gpu_hours.mean:,.3g} GPU-hours if it is repaired in "
+                    f"{format_time(self.repair_in_ps)}."
+                )
+        return ""
