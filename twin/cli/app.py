@@ -18,6 +18,7 @@ from twin.cli.goodput import goodput
 from twin.cli.import_ import import_
 from twin.cli.inject import inject
 from twin.cli.list_ import list_
+from twin.cli.risk import risk
 from twin.cli.run import run
 from twin.cli.schema import schema
 from twin.cli.search import search
@@ -67,7 +68,7 @@ def _twin(
     """A packet-level digital twin of an AI training cluster. Try `twin run t1-reboot`."""
 
 
-_STUDIES = (explain, whatif, sweep, compare, search, goodput)
+_STUDIES = (explain, whatif, risk, sweep, compare, search, goodput)
 _TOOLS = (check, trace, dissector, validate, list_, schema)
 _WITH_PLUGINS = (run, zoom, import_, calibrate, *_STUDIES, check, trace)
 for _command in (run, inject, zoom, backfill, import_, calibrate, *_STUDIES, *_TOOLS):

@@ -91,6 +91,8 @@ class Costly(Group):
     """Of the steps, once the job has settled."""
     stall_s: float | None = None
     """What the job loses once, at the failure and at the repair."""
+    is_settled: bool = True
+    """False if the job was still losing packets at the end of a run."""
 
     def facts(self) -> dict[str, Any]:
         lost, slowdown = self.lost_gpu_hours, self.slowdown
@@ -100,6 +102,7 @@ class Costly(Group):
             "lost_gpu_hours_high": lost and lost.high,
             "slowdown": slowdown and slowdown.mean,
             "stall_s": self.stall_s,
+            "settled": self.is_settled,
         }
 
 
@@ -138,7 +141,7 @@ class Risk:
     failure: str | None
     """Why the job cannot run even today."""
     harmless: int
-    """The links, switches and optics that were ruled out, since the job sends nothing there."""
+    """The links, switches and optics that were ruled out: dead, or of no use to the job."""
     repair_in_ps: int
     gpus: int
     seeds: int

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from twin.engine.flow.capacity import qp_planes, tracing
 from twin.engine.flow.capacity.qp_planes import PlaneChoice, QpPlanes
 from twin.engine.flow.capacity.reachability import Reachability
-from twin.engine.flow.capacity.tracing import RESOURCES_PER_PORT, Load, Tracer
 from twin.fabric import conditions
 from twin.fabric.routing import ecmp
 from twin.faults.timeline import Timeline, Transition
@@ -23,6 +22,7 @@ from twin.study.risk import suspects
 from twin.study.risk.parts import Parts
 from twin.study.risk.retries import last_retry_ps
 from twin.study.risk.suspects import PARTS_PER_HOP, Search, Suspect
+from twin.study.risk.tracers import bare_tracer, link_loads
 from twin.topology.graph import Numbers
 from twin.topology.selections import Selection
 
@@ -71,17 +71,7 @@ class CutFinder:
             optic_of=table_of(I32, parts.optic_of),
             **{name: table(I32, 2 * PARTS_PER_HOP * longest) for name in ("met", "common", "ends")},
         )
-        self._tracer = Tracer(  # It has no resources, so it only tells which QPs have a path.
-            network=network,
-            has_silent_trunks=True,
-            is_harmed=table(I8, graph.gpus),
-            samples=1,
-            peers=peers,
-            resources=table_of(I32, np.full(RESOURCES_PER_PORT * topology.ports, NONE, np.int32)),
-            qps_by_plane=table(I32, graph.planes),
-            found=table(Load, 1),
-            loads=table(Load, 1),
-        )
+        self._tracer = bare_tracer(network, graph)
 
     def follow(self, in_force: Iterable[Transition]) -> None:
         self._in_force = {change.key: change for change in in_force}
@@ -97,6 +87,9 @@ class CutFinder:
     def is_cut(self, connections: NDArray[Any]) -> NDArray[np.bool_]:
         """Whether each has a QP with no path already."""
         return self._is_cut(connections, self._search.choices)
+
+    def link_loads(self, connections: NDArray[Any]) -> NDArray[np.float64]:
+        return link_loads(self._search.network, self._parts.graph, self._transport, connections)
 
     def find(self, connections: NDArray[Any], is_listed: NDArray[np.bool_]) -> Cuts:
         """The connections must all have a path. `is_listed` is by part."""

@@ -1,12 +1,12 @@
 """What today's faults have taken from the fabric."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from twin.engine.flow.capacity.model import is_about_compute, kills
-from twin.fabric import conditions
 from twin.faults.timeline import Timeline, Transition
 from twin.scenario import Scenario
 from twin.topology.graph import Numbers
@@ -24,23 +24,40 @@ class Damage:
     def without(self, target: str) -> list[Transition]:
         return [change for change in self.changes if change.target != target]
 
-    @cached_property
-    def ports(self) -> dict[str, Numbers]:
-        """For each target that is dead or drained, both ends of its links."""
+    def _ports_of(self, changes: Iterable[Transition]) -> dict[str, Numbers]:
         found: dict[str, list[Numbers]] = {}
-        for change in filter(kills, self.changes):
-            found.setdefault(change.target, []).append(
-                self._topology.all_ports_of(change.selection)
-            )
+        for each in changes:
+            found.setdefault(each.target, []).append(self._topology.all_ports_of(each.selection))
         return {target: np.unique(np.concatenate(ports)) for target, ports in found.items()}
 
     @cached_property
+    def ports(self) -> dict[str, Numbers]:
+        """For each target that is dead or drained, both ends of its links."""
+        return self._ports_of(filter(kills, self.changes))
+
+    @cached_property
+    def _degraded(self) -> list[Transition]:
+        return [each for each in self.changes if not (kills(each) or is_about_compute(each))]
+
+    @cached_property
+    def _owners(self) -> tuple[list[str], Numbers, Numbers]:
+        """The targets that harm links, all their ports, and the target of each port."""
+        found = self._ports_of(self._degraded) | self.ports
+        ports = np.concatenate([np.zeros(0, np.int64), *found.values()])
+        return list(found), ports, np.arange(len(found)).repeat([*map(len, found.values())])
+
+    def targets_at(self, ports: Numbers) -> tuple[str, ...]:
+        """Those that harm the link of any of these ports."""
+        targets, harmed, owners = self._owners
+        return tuple(targets[each] for each in np.unique(owners[np.isin(harmed, ports)]))
+
+    @cached_property
     def left(self) -> NDArray[np.float64]:
-        """The share of its rate that each port's link has, in the worse direction."""
+        """The share of its rate that each port's link delivers."""
         left = np.ones(self._topology.ports)
-        for change in self.changes:
-            if change.effect == "slow":
-                left[conditions.senders(self._topology, change)] *= change.value
+        for each in self._degraded:
+            share = each.value if each.effect == "slow" else 1 - each.value
+            left[self._topology.all_ports_of(each.selection)] *= share
         for ports in self.ports.values():
             left[ports] = 0
         return left

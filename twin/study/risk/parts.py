@@ -83,14 +83,16 @@ class Parts:
         ports = ports[np.argsort(self.optic_of[ports], kind="stable")]
         return ports, self.optic_of[ports]
 
+    def links_of_optic(self, optic: int) -> Numbers:
+        ports, owners = self._optic_ports
+        ports = ports[slice(*owners.searchsorted([optic, optic + 1]))]
+        return np.asarray(np.minimum(ports, self.graph.peers[ports]))
+
     def links_of(self, parts: Numbers) -> Numbers:
         """The links that go down with those parts."""
         switches = parts[(parts >= self.first_switch) & (parts < self.first_optic)]
         own = [parts[parts < self.first_switch], self.graph.ports_of(switches - self.first_switch)]
-        if len(optics := parts[parts >= self.first_optic]):
-            ports, owners = self._optic_ports
-            bounds = zip(owners.searchsorted(optics), owners.searchsorted(optics + 1), strict=True)
-            own += [ports[start:end] for start, end in bounds]
+        own += map(self.links_of_optic, parts[parts >= self.first_optic].tolist())
         ports = np.concatenate(own)
         links: Numbers = np.unique(np.minimum(ports, self.graph.peers[ports]))
         return links[links != UNPLUGGED]
@@ -102,7 +104,7 @@ class Parts:
     def name(self, part: int) -> str:
         """A target that a fault accepts. An optic without a name is the list of its links."""
         if self.is_assumed(part):
-            return ",".join(map(self.name, self.links_of(np.array([part])).tolist()))
+            return ",".join(map(self.name, self.links_of_optic(part).tolist()))
         if part >= self.first_optic:
             return self.optic_names[part]
         own_names = self._scenario.own_names
