@@ -144,6 +144,11 @@ def test_an_unknown_class_is_read_by_its_fields_also_when_nested():
     assert read_config(json.dumps(config)) == shape("deepseek_v32")
 
 
+def test_llama_has_a_gate_whatever_its_activation():
+    assert shape("llama", hidden_act="relu") == shape("llama", hidden_act="silu")
+    assert not shape(hidden_act="relu").is_gated
+
+
 def test_only_full_attention_costs_more_in_a_longer_sequence():
     def growth(model):
         return model.flops(range(4), 8192).other - model.flops(range(4), 4096).other
