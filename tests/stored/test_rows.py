@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from twin.engine.estimate import estimate
 from twin.scenario import load, save, shipped, stored
 from twin.scenario.loader import as_written
 
@@ -36,3 +37,24 @@ def test_a_row_reaches_every_section_that_takes_it_and_yields_to_set(monkeypatch
     assert (model["workload"]["parallel"]["b"], packet["transport"]["c"]) == (2, 3)
     assert "parallel" not in packet["workload"]
     assert "c" not in model["transport"]
+
+
+_EXPERTS = {"parallel": {"ep": 8, "pp": 2}, "global_batch": 32}
+_MEASURED = dict.fromkeys(("gpu", "precision", "efficiency")) | {"forward_time": "20ms"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "step_s"),
+    [
+        ({}, 0.165947),
+        ({"gpu": "gb200", "precision": "fp4"}, 0.154761),
+        ({"data_parallel": "plain"}, 0.165932),
+        ({"model": "qwen3-30b", "skew": 1.5} | _EXPERTS, 0.313226),
+        ({"model": "deepseek-v3"} | _EXPERTS, 1.715529),
+        ({"parallel": {"tp": 2, "pp": 4}} | _MEASURED, 0.433674),
+    ],
+)
+def test_a_models_folder_keeps_the_step_that_the_release_estimates(keys, step_s, tmp_path):
+    scenario = load(STORED / "folders" / "model", {f"workload.{k}": v for k, v in keys.items()})
+    assert estimate(scenario).step_s == pytest.approx(step_s, rel=1e-3)
+    assert load(save(scenario, tmp_path)) == scenario

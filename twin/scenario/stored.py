@@ -18,7 +18,8 @@ class Row(NamedTuple):
     value: object
     """As a file has it."""
     applies: Callable[[Section], object] = lambda section: True
-    """Whether a section, as it was written, takes the key: a key without effect is refused."""
+    """Whether a section, as it was written, takes the key: a key without effect is refused. It
+    also sees the fabric's `gpus_per_node`."""
 
 
 def of_kind(*kinds: str) -> Callable[[Section], bool]:
@@ -37,6 +38,27 @@ def _has_mrcs_nscc(section: Section) -> bool:
     return (section.get("kind"), section.get("congestion_control")) == ("mrc", "nscc")
 
 
+def _size(job: Section, axis: str) -> int:
+    sizes = job.get("parallel")
+    size = sizes.get(axis) if isinstance(sizes, dict) else None
+    return size if isinstance(size, int) else 1
+
+
+def _derives_compute(job: Section) -> object:
+    return job.get("model") and (not job.get("forward_time") or _size(job, "pp") > 1)
+
+
+def _may_overlap(job: Section) -> bool:
+    exchanges = any(_size(job, axis) > 1 for axis in ("tp", "cp", "ep"))
+    return exchanges or job.get("data_parallel") == "sharded"
+
+
+def _has_experts_without_relays(job: Section) -> bool:
+    """0.1.0 sent a token for each expert, unless its group had several GPUs in several nodes."""
+    stride, ep, node = _size(job, "tp") * _size(job, "cp"), _size(job, "ep"), job["gpus_per_node"]
+    return ep > 1 and not (isinstance(node, int) and stride < node < stride * ep)
+
+
 ROWS: tuple[Row, ...] = (
     Row("transport", "adaptive_retransmission", False, of_kind("roce")),
     Row("transport", "dcqcn_first_alpha", 1, _has_dcqcn),
@@ -48,6 +70,9 @@ ROWS: tuple[Row, ...] = (
     Row("transport", "skip_for_max", "0s", having("skip_for")),
     Row("job", "parallel.order", "tp-cp-ep-pp-dp", having("model")),
     Row("job", "spare", "part", having("restart_takes")),
+    Row("job", "compute", "flops", _derives_compute),
+    Row("job", "overlap", 0, _may_overlap),
+    Row("job", "dispatch", "all_to_all", _has_experts_without_relays),
 )
 
 _ALWAYS_WRITTEN = {
@@ -72,9 +97,10 @@ def is_of_release(data: Mapping[str, object]) -> bool:
 
 def restore(data: Section) -> None:
     """Adds the keys of `ROWS` to a scenario that 0.1.0 saved. Any that it has already win."""
+    node = {"gpus_per_node": next(_sections(data, "fabric"), {}).get("gpus_per_node")}
     for row in ROWS:
         *outer, key = row.key.split(".")
-        for section in filter(row.applies, _sections(data, row.section)):
+        for section in (each for each in _sections(data, row.section) if row.applies(node | each)):
             holder: Any = section
             for name in outer:
                 holder = holder.get(name) if isinstance(holder, dict) else None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from workloads.training.activations import activations
-from workloads.training.architecture import Architecture
+from workloads.training.architecture import Architecture, Flops
 from workloads.training.gpus import Gpu
 from workloads.training.job import TrainingJob, head_flops
 from workloads.training.schedules import Pass
@@ -133,13 +133,38 @@ class ComputeTimes(NamedTuple):
 def derived_times(job: TrainingJob, speed: Speed, efficiency: float | None) -> ComputeTimes:
     """An efficiency stretches all that the passes take."""
     usual = speed.efficiency(job.model, job.sequence)
-    scale = _PS_PER_S * usual / (efficiency or usual)
     passes = [speed.forward(job, part) for part in range(len(job.parts))]
+    optimizer_s = [speed.optimizer_s(job, stage) for stage in range(job.pp)]
+    return _times(job, passes, usual / (efficiency or usual), optimizer_s)
+
+
+def flop_times(job: TrainingJob, speed: Speed, efficiency: float | None) -> ComputeTimes:
+    """Only the model's FLOPs take time, all at one efficiency, and experts are balanced."""
+
+    def seconds(linear: float, other: float) -> float:
+        return speed.gpu.seconds(Flops(linear, other), speed.precision, efficiency or 1)
+
+    passes = []
+    for part, layers in enumerate(job.parts):
+        linear, other = job.model.flops(layers, job.sequence)
+        scores = other - head_flops(job.model) * (layers.stop == job.model.layers)
+        head = head_flops(job.model) * job.is_last(part)
+        passes.append(PassTime(seconds(linear, 0), seconds(0, scores), seconds(0, head)))
+    return _times(job, passes, job.tokens / job.tp, [0] * job.pp)
+
+
+def _times(
+    job: TrainingJob, passes: list[PassTime], scale: float, optimizer_s: list[float]
+) -> ComputeTimes:
+    scale *= _PS_PER_S
     return ComputeTimes(
         [round(sum(each) * scale) for each in passes],
         [round(backward_s(each, job.recompute) * scale) for each in passes],
-        [round(speed.optimizer_s(job, stage) * _PS_PER_S) for stage in range(job.pp)],
+        [round(each * _PS_PER_S) for each in optimizer_s],
     )
+
+
+COMPUTE_MODELS = {"kernels": derived_times, "flops": flop_times}
 
 
 def of_slowest_stage(job: TrainingJob, times_ps: list[int]) -> int:

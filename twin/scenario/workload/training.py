@@ -10,10 +10,10 @@ from twin.scenario.workload.parallel import Parallel
 from twin.units import MINUTE, US
 from workloads.dispatch import DISPATCHERS
 from workloads.training.compute import (
+    COMPUTE_MODELS,
     RECOMPUTED,
     ComputeTimes,
     Speed,
-    derived_times,
     of_slowest_stage,
 )
 from workloads.training.gpus import GPUS
@@ -42,6 +42,9 @@ class Training(SettingsModel):
     recompute: Annotated[str, choice(*RECOMPUTED)] = "none"
     """What a backward pass first computes again, to save memory: attention, norms and activation
     functions, or whole layers with their traffic."""
+    compute: Annotated[str, choice(*COMPUTE_MODELS)] = "kernels"
+    """What takes time: each kind of kernel at its own speed, or only the model's FLOPs, all at
+    `efficiency`, with no optimizer and no longer compute for busy experts."""
     gpu: Annotated[str, choice(*GPUS)] = "h100"
     """The GPU that gives the compute time, the memory and MFU. By default that of `fabric.system`.
     Without one, it also sets the defaults of the fabric's `gpus_per_node` and `nvlink_rate`."""
@@ -62,7 +65,7 @@ class Training(SettingsModel):
     recomputed."""
     optimizer_time_ps: Annotated[int | None, time(0, _DAY)] = None
     """The optimizer's compute in each step. By default Adam's at the rate of the GPU's memory, and
-    with `forward_time` none."""
+    with `forward_time` or `compute: flops` none."""
     overlap: Annotated[float, fraction()] = 0.75
     """The share of TP, CP and expert traffic, and of the gather of parameters, that runs beside
     compute. The rest waits for it."""
@@ -103,6 +106,8 @@ class Training(SettingsModel):
         replicas = sizes.dp * sizes.cp
         if sizes.pp == 1:
             reasons["schedule"] = "has no effect unless parallel.pp is above 1"
+        if sizes.pp == 1 and self.forward_time_ps and self.recompute == "none":
+            reasons["compute"] = "has no effect, since forward_time is that of the only stage"
         if sizes.ep == 1:
             routing = ("skew", "dispatch", "dispatch_precision")
             reasons |= dict.fromkeys(routing, "has no effect unless parallel.ep is above 1")
@@ -159,8 +164,8 @@ class Training(SettingsModel):
     def compute_times(self) -> ComputeTimes:
         """Measured times are shared out as the derived ones are. With step_time only their ratios
         count."""
-        job = self.job()
-        times = derived_times(job, Speed(GPUS[self.gpu], self.precision), self.efficiency)
+        job, speed = self.job(), Speed(GPUS[self.gpu], self.precision)
+        times = COMPUTE_MODELS[self.compute](job, speed, self.efficiency)
         if self.forward_time_ps:
             forward = self.forward_time_ps / of_slowest_stage(job, times.forward_ps)
             backward = (self.backward_time_ps or 0) / of_slowest_stage(job, times.backward_ps)
