@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import typer
 
+from benchmarks.wiring import FORMATS, fat_tree
 from tests.needs import ROOT
 from twin.cli.app import app
 from twin.importers.placement.maps import NameMap
@@ -29,9 +30,11 @@ def blocks(language):
 def test_yaml_examples_load(text, tmp_path):
     path = tmp_path / "example.yaml"
     path.write_text(text, encoding="utf-8")
+    for name, kind in (("ibnetdiscover.out", "ibnetdiscover"), ("topology.conf", "slurm")):
+        (tmp_path / name).write_text("".join(FORMATS[kind](fat_tree(64, down=8, rails=4))))
     if text.startswith("fabrics:"):
         assert read_space(path).size > 1
-    elif "{n}" in text:
+    elif "{n}" in text and "fabric:" not in text:
         names = NameMap()
         names.read(path)
         assert names.find(["pl1-leaf3"]) is not None

@@ -36,8 +36,8 @@ class Case:
     def save(self, folder):
         """Returns the path of a scenario that `twin run` takes."""
         path, document = Path(folder, f"seed-{self.scenario.seed}.yaml"), self.document
-        if cabling := self.scenario.fabric.cabling:
-            path.with_suffix(".csv").write_bytes(cabling.content)
+        if wiring := self.scenario.fabric.wiring:
+            path.with_suffix(".csv").write_bytes(wiring.content)
             document = document | {"fabric": document["fabric"] | {"file": f"{path.stem}.csv"}}
         YAML(typ="safe", pure=True).dump(document, path)
         return path

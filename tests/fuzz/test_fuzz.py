@@ -88,7 +88,7 @@ def test_the_command_tells_failures_from_disagreements(monkeypatch, capsys, tmp_
     assert "1 disagreements, only hybrid dies: 4\n" in capsys.readouterr().out
     assert command.main(["2", "1", "--out", str(tmp_path)]) == 1
     assert "a broken invariant" in capsys.readouterr().out
-    assert draw_case(2).scenario.fabric.cabling
+    assert draw_case(2).scenario.fabric.wiring
     saved = load(tmp_path / "seed-2.yaml", set={"name": "scenario"})
     assert saved == draw_case(2).scenario
     assert command.main(["3", "1", "--limit", "0.1", "--out", str(tmp_path)]) == 1

@@ -9,7 +9,7 @@ from twin.study.explain.verdict import Findings, TitledTable, format_costs, head
 from twin.telemetry.wording import counted, distinct, format_seconds
 
 _MOST_ROWS = 10
-_LONGEST_CELL = 64
+_LONGEST_CELL = 128
 
 
 def show_findings(terminal: Terminal, folder: Path, found: Findings) -> None:
@@ -85,5 +85,5 @@ def _table(terminal: Terminal, table: TitledTable) -> None:
 
 def _cell(value: object) -> str:
     text = "-" if value is None else str(value)
-    half = (_LONGEST_CELL - 3) // 2  # Long names differ at their ends, in a port's number.
-    return text if len(text) <= _LONGEST_CELL else f"{text[:half]}...{text[-half:]}"
+    # Without its middle, a list of two cables would read as one that does not exist.
+    return text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL].rsplit(' ', 1)[0]} ..."
