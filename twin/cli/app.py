@@ -24,6 +24,7 @@ from twin.cli.schema import schema
 from twin.cli.search import search
 from twin.cli.sweep import sweep
 from twin.cli.trace import trace
+from twin.cli.triage import triage
 from twin.cli.validate import validate
 from twin.cli.whatif import whatif
 from twin.cli.zoom import zoom
@@ -68,7 +69,7 @@ def _twin(
     """A packet-level digital twin of an AI training cluster. Try `twin run t1-reboot`."""
 
 
-_STUDIES = (explain, whatif, risk, sweep, compare, search, goodput)
+_STUDIES = (explain, triage, whatif, risk, sweep, compare, search, goodput)
 _TOOLS = (check, trace, dissector, validate, list_, schema)
 _WITH_PLUGINS = (run, zoom, import_, calibrate, *_STUDIES, check, trace)
 for _command in (run, inject, zoom, backfill, import_, calibrate, *_STUDIES, *_TOOLS):

@@ -19,6 +19,7 @@ S_PER_HOUR = 3600
 STEPS_AFTER = 3
 """The steps in which a repair is paid for: its own, and two to settle."""
 _LEAST_SETTLED_STEPS = 2
+_ALL = 1 - 1e-12
 
 
 class Cost(NamedTuple):
@@ -34,6 +35,12 @@ class Cost(NamedTuple):
     """How much longer the steps take once the job has settled, as a fraction."""
     is_settled: bool = True
     """False if packets were still being lost to it in the last steps."""
+
+    @classmethod
+    def losing(cls, share: float) -> "Cost":
+        """The cost that takes a steady share of the time. A job that loses it all stands still."""
+        share = min(share, _ALL)
+        return cls(slowdown=share / (1 - share))
 
     @property
     def lost_share(self) -> float:
@@ -81,6 +88,16 @@ def cost_of(pair: RunPair, begin_ps: int = 0, repair_ps: int | None = None) -> C
         slowdown=float(slow_ps[last].sum() / healthy_ps[last].sum()) - 1,
         is_settled=is_settled,
     )
+
+
+def steady_cost(pair: RunPair) -> Cost:
+    """The cost of what the second run has had for long, and may go on losing packets to.
+
+    The first quarter of the steps is left out, since the real job has found its paths by now.
+    """
+    healthy_ps, slow_ps = (durations_ps(run.steps()) for run in pair)
+    first = len(slow_ps) // 4
+    return Cost(slowdown=float(slow_ps[first:].sum() / healthy_ps[first:].sum()) - 1)
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,8 @@ class Run:
 class FinishedRun:
     summary: Summary
     """As summary.json, without `expect`, and with `kept_steps`; with `down_since_ps`, if the run
-    ended while the job was down; and, of the last fault, `last_repair_ps` and `last_loss_ps`."""
+    ended while the job was down; of the last fault, `last_repair_ps` and `last_loss_ps`; and, if
+    the run was steered, `fault_times_ps`: each fault's first start and last repair, or None."""
     folder: Path
 
     @property
@@ -102,18 +103,21 @@ def warm(hybrid: bool, transports: Iterable[TransportSettings]) -> None:
 
 
 def measure(run: Run) -> tuple[Summary, Steps]:
-    scenario, stats, last_repair_ps, last_loss_ps = run.scenario, RunStats(), None, 0
+    scenario, stats, last_loss_ps = run.scenario, RunStats(), 0
     last, down_since_ps = len(scenario.faults) - 1, None
     jobs = {name: number for number, name in enumerate(scenario.other_jobs, 1)}
     rows: list[tuple[int, int, int, int]] = []
+    times_ps: list[list[int | None]] = [[None, None] for _ in scenario.faults]
     with Simulation(scenario, Layout(local=True)) as simulation:
         for update in run.steer(simulation, scenario) if run.steer else simulation.updates():
             stats.add(update)
             rows += [(0, step.number, step.start_ps, step.end_ps) for step in update.steps]
             rows += [(jobs[s.job], s.number, s.start_ps, s.end_ps) for s in update.other_steps]
             for event in update.events:
-                if event.event == "repair" and event.details["fault"] == last:
-                    last_repair_ps = event.time_ps
+                if event.event == "repair":
+                    times_ps[event.details["fault"]][1] = event.time_ps
+                elif event.event == "fault" and times_ps[event.details["fault"]][0] is None:
+                    times_ps[event.details["fault"]][0] = event.time_ps
                 elif event.kills_job and down_since_ps is None:
                     down_since_ps = event.time_ps
                 elif event.event == "restart":
@@ -129,5 +133,7 @@ def measure(run: Run) -> tuple[Summary, Steps]:
     summary = summarize(scenario, stats, ending)
     del summary["expect"]
     summary |= {"kept_steps": stats.goodput.kept_steps, "down_since_ps": down_since_ps}
+    last_repair_ps = times_ps[-1][1] if times_ps else None
     summary |= {"last_repair_ps": last_repair_ps, "last_loss_ps": last_loss_ps}
+    summary |= {"fault_times_ps": times_ps} if run.steer else {}
     return summary, np.array(rows, STEP)

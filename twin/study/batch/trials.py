@@ -13,12 +13,14 @@ from twin.scenario import Fault, Scenario, Workload, format_time
 from twin.study.batch.estimator import STEPS_AFTER, Cost, CostEstimate, cost_of
 from twin.study.batch.runner import Runner, all_finished
 from twin.study.batch.runs import FinishedRun, Run, RunPair
+from twin.telemetry.wording import format_seconds
 from twin.units import SECOND, US
 
 _STEPS = (10, 40, 160)
 _MOST_WALL_S = 60
 """A longer trial is made only if one run is estimated to take no more. The estimate is the same on
 every machine."""
+_LONG_S = 300
 _OTHER_JOBS_STEPS = 4
 _CHECKS_PER_STEP = 4
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -82,6 +84,11 @@ def together(outcomes: Sequence[Outcome]) -> Outcome:
     return first._replace(costs=costs, outage_ps=max(each.outage_ps for each in outcomes))
 
 
+def spread(number: int) -> float:
+    """From 0 to 1. Multiples of the golden ratio spread any run of numbers evenly."""
+    return number % 2**20 * _GOLDEN % 1
+
+
 def step_ps(scenario: Scenario, job: Workload) -> int:
     """The time of a healthy step, worked out without a run."""
     job = job.model_copy(update={"steps": 1, "duration_ps": None})
@@ -101,8 +108,8 @@ class Trial:
         self.scenario = today.model_copy(update={"workload": workload})
 
     def begin_ps(self, seed: int) -> int:
-        """When the outage begins. Multiples of the golden ratio spread seeds evenly over step 2."""
-        return round(self.step_ps * (1 + (seed % 2**20 * _GOLDEN) % 1))
+        """When the outage begins, which the seeds spread over step 2."""
+        return round(self.step_ps * (1 + spread(seed)))
 
     def runs(self, seeded: Scenario, faults: Sequence[Fault], label: str) -> tuple[Run, Run]:
         """`seeded` is a copy of `scenario`. The faults get the times of the outage."""
@@ -140,6 +147,12 @@ def trials_of(today: Scenario, outage_ps: int) -> list[Trial]:
     first, *longer = (Trial(today, outage_ps, steps) for steps in _STEPS)
     affordable = (each for each in longer if estimate(each.scenario).wall_s <= _MOST_WALL_S)
     return [first, *(each for each in affordable if each.steps > first.steps)]
+
+
+def note_if_long(runner: Runner, trial: Trial, runs: int) -> None:
+    if (wall_s := runs * estimate(trial.scenario).wall_s) > _LONG_S:
+        quicker = " `--set fidelity=hybrid` is far quicker." * (trial.scenario.fidelity == "packet")
+        runner.note(f"This takes about {format_seconds(wall_s)} of CPU time.{quicker}")
 
 
 def harm_to_other_jobs(pair: RunPair, begin_ps: int, repair_ps: int) -> str | None:

@@ -1,19 +1,16 @@
 """The answer to a what-if, for people and for scripts."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from twin.scenario import Fault, format_time
+from twin.scenario import format_time
 from twin.scenario.calibration_status import CalibrationStatus
 from twin.study.batch.intervals import CONFIDENCE, Interval
 from twin.study.batch.pages import percent
-from twin.study.whatif.today import Today
-from twin.telemetry.wording import counted, distinct
+from twin.study.whatif.today import Today, some
+from twin.telemetry.wording import distinct
 from twin.units import seconds
-
-_MOST_NAMED = 6
 
 
 @dataclass(frozen=True)
@@ -73,19 +70,19 @@ class WhatIf:
             "fails_without_reboot": self.verdict.fails_anyway,
             "batches": [batch.facts() for batch in self.batches],
             "not_even_alone": [each.facts() for each in self.never],
-            "in_force": [{"kind": f.kind, "target": list(f.target)} for f in self.today.in_force],
+            "in_force": self.today.facts(),
             "fidelity": self.today.scenario.fidelity,
             "calibration": self.calibration.facts(),
             "folder": str(self.folder),
         }
 
     def headline(self) -> str:
-        what = f"{_some(self.verdict.switches)} for {format_time(self.outage_ps)}"
+        what = f"{some(self.verdict.switches)} for {format_time(self.outage_ps)}"
         return f"{'GO' if self.verdict.go else 'NO-GO'}: reboot {what}"
 
     def details(self) -> dict[str, str]:
         rows = {"Effect": self._effect(), "Limit": f"{self.limit * 100:g}%, {self.limit_from}"}
-        rows |= {"Today": self._state(), "Simulated": self._simulated()}
+        rows |= {"Today": self.today.describe(), "Simulated": self._simulated()}
         rows["Accuracy"] = str(self.calibration)
         for number, batch in enumerate(self.batches, 1):
             rows[f"Batch {number}"] = f"{','.join(batch.switches)}: {batch.describe(self.limit)}"
@@ -100,15 +97,6 @@ class WhatIf:
         if self.verdict.slowdown is None:
             return f"a job does not get through it. {effect}"
         return effect
-
-    def _state(self) -> str:
-        today = self.today
-        parts = [f"in force: {_named(today.in_force)}" if today.in_force else "no fault in force"]
-        if today.recurring:
-            parts.append(f"recurring at random: {_named(today.recurring)}")
-        if today.past:
-            parts.append(f"{counted(len(today.past), 'past fault')} not replayed")
-        return "; ".join(parts)
 
     def _simulated(self) -> str:
         outage_ps, fidelity = self.verdict.outage_ps, self.today.scenario.fidelity
@@ -127,12 +115,3 @@ class WhatIf:
             f"{runs}: up to {format_time(outage_ps)} of the outage, and the repair. "
             f"The rest of the outage is taken to go at the pace {pace}."
         )
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
-
-
-def _named(faults: Sequence[Fault]) -> str:
-    return _some([f"{target} ({fault.kind})" for fault in faults for target in fault.target])

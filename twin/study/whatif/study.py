@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from twin.engine.estimate import estimate
 from twin.runs.options import blaming
 from twin.scenario import Expect, Scenario
 from twin.scenario.calibration_status import status_of
@@ -10,15 +9,13 @@ from twin.scenario.fault_kinds import RebootFault
 from twin.scenario.notation import Reading, relative_increase, time
 from twin.study.batch.folder import fingerprint
 from twin.study.batch.runner import Hosting, Runner, seeded, studying
-from twin.study.batch.trials import Outcome, Trial, together, trials_of
+from twin.study.batch.trials import Outcome, Trial, note_if_long, together, trials_of
 from twin.study.whatif.answer import Verdict, WhatIf
 from twin.study.whatif.batches import Batch, split
 from twin.study.whatif.today import switches_of, today
-from twin.telemetry.wording import format_seconds
 from twin.units import MAX_TIME_PS, seconds
 
 DEFAULT_LIMIT = 0.05
-_LONG_S = 300
 _FIRST_SEEDS = 2
 
 
@@ -66,10 +63,7 @@ def _limit(flag: str | None, expect: Expect) -> tuple[float, str]:
 def _note_caveats(runner: Runner, scenario: Scenario, trial: Trial, seeds: int) -> None:
     if scenario.expect.model_copy(update={"slowdown": None}).model_dump() != Expect().model_dump():
         runner.note("Of the scenario's `expect`, only slowdown bears on a what-if.")
-    wall_s = 2 * seeds * estimate(trial.scenario).wall_s
-    if wall_s > _LONG_S:
-        quicker = " `--set fidelity=hybrid` is far quicker." * (scenario.fidelity == "packet")
-        runner.note(f"This takes about {format_seconds(wall_s)} of CPU time.{quicker}")
+    note_if_long(runner, trial, 2 * seeds)
 
 
 class RebootTester:
