@@ -18,21 +18,30 @@ from twin.cli.common import (
     load_scenario,
     plain_errors,
 )
-from twin.io.terminal import Terminal
+from twin.io.terminal import Terminal, aligned
 
 
 def whatif(
     source: Source,
-    reboot: Annotated[
-        list[str],
-        typer.Option(
-            metavar="A,B,...",
-            help="The switches or planes to reboot, all at once. Wildcards and `names` work.",
-        ),
-    ],
     outage: Annotated[
         str, typer.Option("--for", metavar="TIME", help="How long they are away, such as 5min.")
     ],
+    reboot: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="A,B,...",
+            help="The switches, planes or hosts to reboot. Wildcards and `names` work, so "
+            "'p*-t1-*' is every T1.",
+        ),
+    ] = None,
+    drain: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="A,B,...",
+            help="The links, switches, planes or hosts to drain. What --reboot names too is "
+            "drained first.",
+        ),
+    ] = None,
     max_slowdown: Annotated[
         str | None,
         typer.Option(metavar="LIMIT", help="Such as 2%. By default expect.slowdown, or else 5%."),
@@ -44,7 +53,7 @@ def whatif(
     local: StudyLocal = False,
     ray: RayAddress = None,
 ) -> None:
-    """Say whether switches may be rebooted now: exit code 0 is go, and 1 no-go."""
+    """Say whether reboots or drains may go ahead now (exit code 0), or else plan them in waves."""
     with plain_errors():
         scenario = load_scenario(source, settings)
 
@@ -52,14 +61,20 @@ def whatif(
         from twin.study.batch.console import hosted
 
         with hosted(out, local, ray) as hosting:
-            answer = study.whatif(scenario, listed(reboot), outage, max_slowdown, seeds, hosting)
+            answer = study.whatif(
+                scenario, listed(reboot), outage, max_slowdown, seeds, hosting, listed(drain)
+            )
         terminal = Terminal()
         if as_json:
             terminal.say(json.dumps(answer.facts(), indent=2))
         else:
             terminal.say(answer.headline(), "bold green" if answer.verdict.go else "bold red")
             terminal.columns(answer.details())
-            if len(answer.batches) > 1:
-                terminal.say("Reboot one batch at a time, each once the one before is back.")
+            if answer.batches:
+                terminal.say()
+                table = answer.plan_table()
+                for number, line in enumerate(aligned(table, len(table[0]))):
+                    terminal.say(line, None if number else "bold")
+                terminal.say(f"For scripts: {answer.folder / study.PLAN}")
     if not answer.verdict.go:
         raise typer.Exit(Exit.JOB_FAILED)

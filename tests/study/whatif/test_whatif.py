@@ -5,7 +5,8 @@ import pytest
 
 import twin
 from twin.study.whatif.batches import split
-from twin.study.whatif.today import switches_of, today
+from twin.study.whatif.today import today
+from twin.study.whatif.work import Work
 
 DEAD = "faults=[{kind: down, target: [p0-t0-0/p0-t1-0, p0-t0-0/p0-t1-1], at: 1h}]"
 
@@ -76,7 +77,7 @@ def test_today_is_what_was_never_repaired(small):
 
 
 def test_wildcards_and_own_names_open_into_switches(small):
-    found = switches_of(["pair", "p0-t1-*"], twin.load(small))
+    found = [*Work(twin.load(small), ["pair", "p0-t1-*"], ()).targets]
     assert found == ["spine-a", "spine-b", "p0-t1-0", "p0-t1-1"]
 
 

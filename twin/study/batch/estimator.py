@@ -59,7 +59,7 @@ class Cost(NamedTuple):
     def slowdown_over(self, period_s: float) -> float:
         """The time lost over the work done, if the change lasts so long."""
         work_s = self.work_s + (period_s - self.span_s) * (1 - self.lost_share)
-        return self.lost_over(period_s) / work_s if self.work_s else 0.0
+        return self.lost_over(period_s) / work_s if work_s > 0 else 0.0
 
 
 def cost_of(pair: RunPair, begin_ps: int = 0, repair_ps: int | None = None) -> Cost:
@@ -109,6 +109,10 @@ class CostEstimate:
 
     def of(self, figure: Callable[[Cost], float]) -> Interval:
         return interval([figure(cost) for cost in self.costs])
+
+    def after(self, stall_s: float) -> "CostEstimate":
+        """The same change, if the job also stands still for so long."""
+        return CostEstimate(tuple(c._replace(lost_s=c.lost_s + stall_s) for c in self.costs))
 
     @property
     def is_settled(self) -> bool:

@@ -15,6 +15,10 @@ class Interval(NamedTuple):
     high: float | None
     """One sample gives no bounds."""
 
+    def not_below(self, least: float) -> "Interval":
+        low, high = (None if each is None else max(least, each) for each in (self.low, self.high))
+        return Interval(max(least, self.mean), low, high)
+
 
 def interval(samples: Sequence[float]) -> Interval:
     """The mean with its two-sided confidence interval, by Student's t."""

@@ -52,8 +52,11 @@ class RepairAfter:
             lasted_ps = update.now_ps + 1 - begin_ps
             if lasted_ps >= (outage[0].for_ps or 0):
                 check_ps = NEVER
-            elif done >= self.steps:
-                shorter = (each.model_copy(update={"for_ps": lasted_ps}) for each in outage)
+            elif done >= self.steps and update.now_ps >= max(f.at_ps or 0 for f in outage):
+                shorter = (
+                    each.model_copy(update={"for_ps": update.now_ps + 1 - (each.at_ps or 0)})
+                    for each in outage
+                )
                 simulation.amend(scenario.model_copy(update={"faults": (*others, *shorter)}))
                 check_ps = NEVER
             else:
@@ -112,9 +115,14 @@ class Trial:
         return round(self.step_ps * (1 + spread(seed)))
 
     def runs(self, seeded: Scenario, faults: Sequence[Fault], label: str) -> tuple[Run, Run]:
-        """`seeded` is a copy of `scenario`. The faults get the times of the outage."""
-        times = {"at_ps": self.begin_ps(seeded.seed), "for_ps": self.outage_ps}
-        timed = (fault.model_copy(update=times) for fault in faults)
+        """`seeded` is a copy of `scenario`. A fault's own `at` delays it, though not the first's.
+        They all end together, once the last has had the whole outage."""
+        begin_ps, delays_ps = self.begin_ps(seeded.seed), [fault.at_ps or 0 for fault in faults]
+        lasts_ps = self.outage_ps + max(delays_ps)
+        timed = (
+            fault.model_copy(update={"at_ps": begin_ps + delay_ps, "for_ps": lasts_ps - delay_ps})
+            for fault, delay_ps in zip(faults, delays_ps, strict=True)
+        )
         return Run(seeded, f"today seed={seeded.seed}"), Run(
             seeded.model_copy(update={"faults": (*seeded.faults, *timed)}),
             f"{label} seed={seeded.seed}",

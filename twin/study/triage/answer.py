@@ -150,7 +150,8 @@ class Triage:
 
     def describe_flips(self) -> str:
         if not self.flips:
-            return f"never: {self.best} is best for any repair within {LONGEST_S // _S_PER_DAY:.0f} days"
+            days = LONGEST_S // _S_PER_DAY
+            return f"never: {self.best} is best for any repair within {days:.0f} days"
         stretches = [
             f"{flip.sooner} if the repair comes within {format_seconds(flip.repair_in_s)}"
             for flip in self.flips

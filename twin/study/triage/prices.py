@@ -36,7 +36,7 @@ def total(parts: Iterable[Interval]) -> Interval:
     """The sum of independent losses, which is never a gain."""
     means, margins = zip((0.0, 0.0), *((each.mean, _margin(each)) for each in parts), strict=True)
     mean, margin = sum(means), math.hypot(*margins)
-    return Interval(*(max(0.0, each) for each in (mean, mean - margin, mean + margin)))
+    return Interval(mean, mean - margin, mean + margin).not_below(0.0)
 
 
 def scaled(value: Interval, factor: float) -> Interval:

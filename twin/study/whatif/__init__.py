@@ -1,6 +1,6 @@
-"""Go or no-go for rebooting switches, on the cluster as it is today."""
+"""Go or no-go for reboots and drains on the cluster as it is today, and a plan in waves."""
 
-from twin.study.whatif.answer import WhatIf
+from twin.study.whatif.answer import PLAN, WhatIf
 from twin.study.whatif.study import whatif
 
-__all__ = ["WhatIf", "whatif"]
+__all__ = ["PLAN", "WhatIf", "whatif"]

@@ -1,15 +1,13 @@
-"""The cluster as a scenario's faults have left it, and the switches that are to be rebooted."""
+"""The cluster as a scenario's faults have left it, and where its hosts sit after restarts."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from twin.engine.driver.spares import Spares
-from twin.errors import OptionError, ScenarioError
 from twin.faults.timeline import Timeline, Transition, TransitionKey
 from twin.scenario import Expect, Fault, Scenario
 from twin.scenario.fault_kinds import DownFault, SlowFault
-from twin.scenario.faults import FaultContext, read_fault
-from twin.scenario.problems import Problems
 from twin.scenario.targets.built_in import select
 from twin.scenario.targets.resolver import expand
 from twin.telemetry.wording import counted
@@ -62,23 +60,36 @@ def untimed(fault: Fault) -> Fault:
     return fault.model_copy(update=dict.fromkeys(timing & dict(fault).keys()))
 
 
-def _after_restarts(scenario: Scenario) -> list[Fault | None]:
-    """What is left of each fault, if the job has restarted after each that killed a host."""
+def _after_restarts(scenario: Scenario, is_last_whole: bool = False) -> list[Fault | None]:
+    """What is left of each fault, if the job has restarted after each that killed a host.
+
+    With `is_last_whole`, one restart replaces all the hosts of the last fault, or none.
+    """
     spares, gpus = Spares(scenario), scenario.workload.gpus(scenario.fabric)
     at_once = tuple(fault.model_copy(update={"stagger_ps": None}) for fault in scenario.faults)
     timeline = Timeline(scenario.fault_script._replace(faults=at_once))
     hit, replaced = dict[TransitionKey, Transition](), set[int]()
+    whole = len(scenario.faults) - 1 if is_last_whole else None
+
+    def restart(now_ps: int) -> None:
+        for key in spares.bring(hit.values(), gpus, now_ps + 1).ended:
+            replaced.add(hit.pop(key).fault)
+
     while timeline.next_ps is not None:
         change = timeline.pop()
         if change.begins and change.selection.gpus and not change.key.stage:
             hit[change.key] = change
-            if change.is_dead:
-                for key in spares.bring(hit.values(), gpus, change.time_ps + 1).ended:
-                    replaced.add(hit.pop(key).fault)
+            if change.is_dead and change.fault != whole:
+                restart(change.time_ps)
+    if is_last_whole:
+        restart(scenario.faults[-1].at_ps or 0)
+    by_fault = defaultdict[int, list[Transition]](list)
+    for change in hit.values():
+        by_fault[change.fault].append(change)
     left: list[Fault | None] = [*scenario.faults]
     own_names = scenario.own_names
     for index, fault in enumerate(scenario.faults):
-        own = [change for change in hit.values() if change.fault == index]
+        own = by_fault[index]
         placed = [*map(spares.placed, own)]
         if index in replaced or placed != own:
             names = [own_names.of(change.selection.name) for change in placed]
@@ -113,12 +124,14 @@ def today(scenario: Scenario) -> Today:
     return Today(scenario.model_copy(update=changes), in_force, recurring, past)
 
 
-def _left_of(scenario: Scenario, added: Sequence[Fault]) -> Sequence[Fault | None]:
+def _left_of(
+    scenario: Scenario, added: Sequence[Fault], is_whole: bool = False
+) -> Sequence[Fault | None]:
     """What the job's restarts leave of some more faults."""
     if scenario.workload.restart_takes_ps is None:
         return added
     lasting = [f for f in scenario.faults if not (f.per_minute or is_repaired(f, scenario))]
-    left = _after_restarts(scenario.model_copy(update={"faults": (*lasting, *added)}))
+    left = _after_restarts(scenario.model_copy(update={"faults": (*lasting, *added)}), is_whole)
     return left[len(lasting) :]
 
 
@@ -159,29 +172,6 @@ def after_eviction(scenario: Scenario, hosts: Sequence[str]) -> Scenario | None:
     """Today's scenario once spares have replaced the hosts, or None if there are too few."""
     outage = outage_from_now(scenario, hosts)
     gpus = set(scenario.workload.gpus(scenario.fabric).tolist())
-    if _has_any(_left_of(scenario, [outage])[0], gpus, scenario):
+    if _has_any(_left_of(scenario, [outage], is_whole=True)[0], gpus, scenario):
         return None
     return today(scenario.model_copy(update={"faults": (*scenario.faults, outage)})).scenario
-
-
-def switches_of(targets: Sequence[str], scenario: Scenario) -> list[str]:
-    """The targets as single switches, each by the user's own name where it has one."""
-    if not targets or not all(targets):
-        raise OptionError("--reboot needs switches between its commas, as in p0-t1-3,p1-t1-3")
-    problems, context = Problems(), FaultContext(scenario.fabric.topology, scenario.names, None)
-    for target in targets:
-        read_fault({"kind": "reboot", "target": target}, (), context, problems)
-    try:
-        problems.raise_any()
-    except ScenarioError as refusal:
-        lines = (line.partition(": ")[2] for line in str(refusal).splitlines())
-        raise OptionError(f"--reboot: {'; '.join(lines)}") from None
-    own: dict[str, str] = {}
-    for name in (target for target in targets if target in scenario.names):
-        first, *more = _selections(name, scenario)
-        if not more and first.count == 1:
-            own.setdefault(first.name, name)
-    nth, others = scenario.fabric.topology.nth, scenario.own_names
-    selections = (each for target in targets for each in _selections(target, scenario))
-    names = (nth(each, index).name for each in selections for index in range(each.count))
-    return [own.get(name) or others.of(name) for name in dict.fromkeys(names)]
