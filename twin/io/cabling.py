@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from functools import cache
 from itertools import compress, product
-from operator import itemgetter
+from operator import itemgetter, not_
 
 from twin.io.files import InputFile
 from twin.io.hostlists import MOST_NAMES, expand_hostlist
@@ -48,12 +48,19 @@ def cabling_columns(header: list[str]) -> dict[str, int]:
     return find_columns(header, _TITLES)
 
 
-def cable_rows(file: InputFile, table: InputTable) -> Iterator[CableRow]:
-    """The table's cables, without comments, empty ports and cables that are not there."""
+def cable_rows(
+    file: InputFile, table: InputTable, absent: list[str] | None = None
+) -> Iterator[CableRow]:
+    """The table's cables, without comments and empty ports. The first ends of those that are not
+    installed are added to `absent` instead."""
     columns, rows = cabling_columns(table.header), table.rows
     if "status" in columns:
         listed = list(rows)
-        rows = compress(listed, is_installed([cells[columns["status"]] for _, cells in listed]))
+        are_there = is_installed([cells[columns["status"]] for _, cells in listed])
+        rows = compress(listed, are_there)
+        if absent is not None:
+            others = compress(listed, map(not_, are_there))
+            absent += (f"{own[columns['device']]}:{own[columns['port']]}" for _, own in others)
     ends_of, rate_at = itemgetter(*(columns[name] for name in ENDS)), columns.get("rate")
     kinds_at = [columns.get(name) for name in ("kind", "peer_kind")]
     cables, kinds = list[CableRow](), list[tuple[str, str]]()

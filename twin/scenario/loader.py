@@ -22,7 +22,7 @@ from twin.scenario.problems import Problems, closest
 from twin.scenario.scenario import FORMAT, Expect, Scenario, TopLevelKeys
 from twin.scenario.transport.kinds import TRANSPORTS
 from twin.scenario.transport.section import TransportSettings
-from twin.scenario.wiring.formats.kinds import WiringFile
+from twin.scenario.wiring.formats.kinds import CABLING_TABLE, WiringFile
 from twin.scenario.wiring.record import Wiring
 from twin.scenario.workload.kineto import name_profiled_gpus
 from twin.scenario.workload.library import LibraryKeys
@@ -85,7 +85,10 @@ def load_migrated(
         refusal = error
     with suppress(ScenarioError):
         old = _read(_document(source, set), None)
-        for keys in migrations(old, gpu.per_node) if any(job.model for job in old.jobs) else ():
+        # That version read no other wiring, so with any other the refusal stands.
+        is_old = not old.fabric.wiring or old.fabric.wiring.format == CABLING_TABLE
+        is_old = is_old and any(job.model for job in old.jobs)
+        for keys in migrations(old, gpu.per_node) if is_old else ():
             keys = {key: value for key, value in settings.items() if key not in keys} | keys
             with suppress(ScenarioError):
                 return _read(_document(source, keys), None), keys
@@ -248,6 +251,8 @@ def _read_network(
     if file:
         fabric = wired(fabric, file, usual_node, problems)
     else:
+        if fabric.hosts is not None:
+            problems.add(("fabric", "hosts"), "needs a wiring file; give the size as fabric.gpus")
         fabric = fabric.resolve(problems, usual_node)
     if fabric is None or _shape_in_doubt(data["fabric"], problems):
         return None, None

@@ -149,10 +149,12 @@ def _islands(edge: list[Cable], planes: int, switches: Devices) -> dict[str, int
             islands |= dict.fromkeys(spread([start], switches), len(set(islands.values())))
         for leaf in peers_of(edge[plane::planes]):
             if islands.get(leaf) != islands[start]:
-                near = next(c.near for c in edge[plane::planes] if c.far.device.lower() == leaf)
+                near, far, _ = next(c for c in edge[plane::planes] if c.far.device.lower() == leaf)
                 raise ValueError(
                     f"no switches join {' port '.join(near)} to {' port '.join(first.near)}, "
-                    "and the same port of every NIC must reach the others'"
+                    "and the same port of every NIC must reach the others'. They are on "
+                    f"{far.device} and {first.far.device}. If one of those has lost its uplinks, "
+                    "or is of another network, leave it out with fabric.ignore"
                 )
     return islands
 

@@ -109,6 +109,12 @@ def test_a_job_runs_at_both_fidelities_and_its_results_have_the_names(tmp_path):
     assert steps_s == pytest.approx([on_the_wire_s] * 2, rel=0.1)
     with (tmp_path / "packet" / "faults.csv").open() as table:
         assert {row["target"] for row in csv.DictReader(table)} == {"gpu00005:ens0", "leaf1/spine2"}
+    with (tmp_path / "packet" / "links.csv").open() as table:
+        ends = {(row["link"], row["device"], row["port"]) for row in csv.DictReader(table)}
+    at_leaves = [end for end in ends if ":" in end[0] and end[1].startswith("leaf")]
+    assert at_leaves
+    for link, leaf, port in at_leaves:
+        assert (*link.split(":"), leaf, f"swp{int(port) - 1}") in WHOLE
     report = (tmp_path / "packet" / "report.html").read_text()
     assert "storage1" in report and " on gpu0000" in report
 
@@ -140,3 +146,62 @@ def test_a_replay_can_have_every_place_and_does_not_repeat_a_missing_cable(tmp_p
     scenario = loaded(path, {"nodes": "twin.gpu*"}, [fault], gpus_per_host=2, gpus_per_node=8)
     assert scenario.workload.gpus(scenario.fabric).tolist() == [*range(16)]
     assert [each.target for each in scenario.faults] == [("gpu00005:ens0",), ("leaf1/spine2",)]
+
+
+def table(tmp_path, cables, rate=lambda cable: 400, status=lambda cable: "connected"):
+    rows = (f"{','.join(cable)},{rate(cable)}G,{status(cable)}\n" for cable in cables)
+    return written(tmp_path, ["device,port,peer_device,peer_port,rate,status\n", *rows])
+
+
+def test_one_fast_port_does_not_put_the_others_on_another_network(tmp_path):
+    path = table(tmp_path, WHOLE, lambda cable: 800 if cable == WHOLE[0] else 400)
+    assert loaded(path).fabric.topology.links == len(WHOLE)
+
+
+def test_a_slow_rail_that_the_gpus_need_is_a_fault(tmp_path):
+    path = table(tmp_path, WHOLE, lambda cable: 200 if cable[1] == "ens1" else 400)
+    (fault,) = loaded(path, gpus_per_host=2).faults
+    assert (fault.kind, fault.value, len(fault.target)) == ("slow", 0.5, 8)
+
+
+def test_a_slow_uplink_of_a_live_fabric_is_a_fault(tmp_path):
+    lines = "".join(FORMATS["ibnetdiscover"](WHOLE)).splitlines(keepends=True)
+    ends = ('"MF0;spine2:', '"MF0;leaf1:'), ('"MF0;leaf1:', '"MF0;spine2:')
+    node = ""
+    for index, line in enumerate(lines):
+        node = line if line.startswith(("Switch", "Ca")) else node
+        if any(own in node and far in line for own, far in ends):
+            lines[index] = line.replace("4xNDR", "1xNDR")
+    scenario = loaded(written(tmp_path, lines), gpus_per_host=2)
+    assert [(each.kind, each.value, each.target) for each in scenario.faults] == [
+        ("slow", 0.25, ("leaf1:7",))
+    ]
+    assert scenario.fabric.topology.slowest_rate_bps == 400 * 10**9
+    assert load(save(scenario, tmp_path / "run")) == scenario
+
+
+def test_what_is_planned_or_odd_is_said(tmp_path):
+    crossed = {WHOLE[0]: (*WHOLE[0][:2], *WHOLE[1][2:]), WHOLE[1]: (*WHOLE[1][:2], *WHOLE[0][2:])}
+    cables = [*(crossed.get(each, each) for each in WHOLE), ("leaf01", "swp9", "spine0", "swp9")]
+    path = table(tmp_path, cables, status=lambda cable: "planned" if "spine3" in cable else "")
+    with_status = path.read_text().replace(",\n", ",connected\n")
+    scenario = loaded(written(tmp_path, with_status), gpus_per_host=2)
+    assert noted(scenario, "Odd") == {"gpu00000", "leaf1", "leaf01"}
+    assert noted(scenario, "Left out") == {f"leaf{n}:swp7" for n in range(4)}
+
+
+@pytest.mark.parametrize("name", ["ibnetdiscover", "netbox"])
+def test_the_hosts_of_a_racks_gpu_are_trays_in_every_variant(tmp_path, name):
+    written(tmp_path, FORMATS[name](fat_tree(128, rails=4)[4:]))
+    text = "fabric: {file: wiring}\nworkload: {model: llama3-8b, gpu: gb200, nodes: '0'}"
+    original = Original(str(written(tmp_path, text, "s.yaml")), {})
+    for scenario in (original.scenario, original.variant({}, {"kind": "roce"}).scenario):
+        fabric = scenario.fabric
+        assert (fabric.installed_gpus, fabric.gpus_per_host, fabric.planes) == (124, 4, 1)
+
+
+def test_a_server_with_one_port_is_not_taken_for_one_of_its_gpus(tmp_path):
+    path = table(tmp_path, [(f"dgx{n}", "ib0", "leaf", f"swp{n}") for n in range(8)])
+    with pytest.raises(ScenarioError, match="dgx0 has 1 port for 8 GPUs"):
+        loaded(path, system="hgx-h100")
+    assert "dgx0 has one GPU" in str(loaded(path).fabric.wiring.notes[0])

@@ -5,9 +5,10 @@ import csv
 import pytest
 
 import twin
-from tests.scenario.wiring.files import loaded, written
+from tests.scenario.wiring.files import IDLE, loaded, noted, written
 from twin.scenario import ScenarioError, load, save
 from twin.scenario.targets.resolver import Resolver
+from twin.study.compare.variants import Original
 
 TREE = """\
 # The second leaf has lost a host.
@@ -78,3 +79,73 @@ def test_results_name_slurms_hosts(tmp_path):
     with (tmp_path / "run" / "links.csv").open() as table:
         lossy = {row["link"] for row in csv.DictReader(table) if int(row["lost"])}
     assert lossy == {"node2/nic1/p0"}
+
+
+MIXED = "SwitchName=a Nodes=cn[1-4],login1,bigmem[1-2]\nSwitchName=b Nodes=cn[5-8]\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "hosts", "gpus", "others"),
+    [
+        (MIXED, None, 64, {"login1", "bigmem1", "bigmem2"}),
+        (MIXED, "cn*|bigmem1", 72, {"login1", "bigmem2"}),
+        ("SwitchName=a Nodes=GPU[01-02],cn[1-2]", None, 16, {"cn1", "cn2"}),
+    ],
+)
+def test_nodes_without_gpus_are_left_out(tmp_path, text, hosts, gpus, others):
+    scenario = loaded(written(tmp_path, text), system="hgx-h100", hosts=hosts)
+    assert (scenario.fabric.installed_gpus, noted(scenario, "Left out")) == (gpus, others)
+    assert load(save(scenario, tmp_path / "run")) == scenario
+
+
+def test_hosts_needs_a_file():
+    with pytest.raises(ScenarioError, match=r"fabric\.hosts: needs a wiring file"):
+        load({"fabric": {"gpus": 8, "hosts": "cn*"}, "workload": IDLE})
+
+
+@pytest.mark.parametrize("text", [TREE, BLOCKS, TREE + BLOCKS])
+@pytest.mark.parametrize(
+    ("keys", "shape"),
+    [
+        ({"gpus_per_node": 32}, (28, 4, 32)),
+        ({"gpus_per_node": 8}, (56, 8, 8)),
+        ({"system": "hgx-h100"}, (56, 8, 8)),
+    ],
+)
+def test_a_host_is_no_rack_and_a_block_gives_servers_no_nvlink(tmp_path, text, keys, shape):
+    scenario = loaded(written(tmp_path, text), **keys)
+    fabric = scenario.fabric
+    assert (fabric.installed_gpus, fabric.gpus_per_host, fabric.gpus_per_node) == shape
+    assert load(save(scenario, tmp_path / "run")) == scenario
+
+
+@pytest.mark.parametrize("fabric", [{}, {"kind": "clos3"}])
+def test_a_variant_has_the_same_hosts(tmp_path, fabric):
+    written(tmp_path, MIXED)
+    text = "fabric: {file: wiring, hosts: 'cn[1-6]'}\nworkload: {model: llama3-8b, gpu: gb200}"
+    original = Original(str(written(tmp_path, text, "s.yaml")), {})
+    other = original.variant(fabric, {"kind": "roce"}).scenario.fabric
+    assert (other.installed_gpus, other.gpus_per_host) == (24, 4)
+
+
+def test_the_default_of_topology_yaml_is_read(tmp_path):
+    text = """\
+---
+- topology: other
+  tree:
+    switches:
+      - {switch: top, children: "su[2,1]"}
+      - {switch: su1, nodes: "node[1-3]"}
+      - {switch: su2, nodes: "node[4-5,7-8]"}
+- topology: racks
+  cluster_default: true
+  block:
+    blocks:
+      - block: rack1
+        nodes: node[1-3]
+      - block: rack2
+        nodes: node[4-5,7-8]
+"""
+    for own, same in ((text, BLOCKS), (text.replace("true", "false"), TREE)):
+        one, other = (loaded(written(tmp_path, each), gpus_per_host=2) for each in (own, same))
+        assert one.names == other.names

@@ -19,6 +19,8 @@ from twin.scenario.wiring.formats.kinds import KNOWN_FORMATS, Content, read_wiri
 from twin.scenario.wiring.formats.slurm import SlurmTopology
 from twin.scenario.wiring.hosts import is_service, other_devices
 from twin.scenario.wiring.layout import names_on
+from twin.scenario.wiring.notes import Notes
+from twin.scenario.wiring.slurm_hosts import with_gpu_hosts
 from twin.topology.interface import Topology
 
 BETWEEN_ENDS = " to "
@@ -115,9 +117,11 @@ class NameMap:
 
     def _add_slurm(self, slurm: SlurmTopology, topology: Topology) -> None:
         try:
-            names = names_on(slurm, topology)
+            names = names_on(with_gpu_hosts(slurm, None, Notes()), topology)
         except ValueError as refusal:
             raise slurm.file.refusal(f"does not fit the fabric of --into: {refusal}") from None
+        others = (device_name(host) for host in slurm.hosts if host not in names)
+        self._others |= dict.fromkeys(others, str(slurm.file.path))
         for name, targets in names.items():
             is_device = name not in slurm.blocks and len(targets) == 1 and "*" not in targets[0]
             if is_device:

@@ -1,6 +1,7 @@
 """The settings of a fabric whose cables a file lists."""
 
-from collections import Counter, defaultdict
+import re
+from collections import Counter
 from collections.abc import Iterable
 from itertools import chain
 from typing import Annotated, Any, Literal, Self
@@ -9,7 +10,7 @@ import numpy as np
 
 from twin.scenario.fabric.graph import DetouringFabric
 from twin.scenario.fabric.section import MOST_PLANES, node_size
-from twin.scenario.fabric.systems import SYSTEMS
+from twin.scenario.fabric.systems import SYSTEMS, TRAY_GPUS
 from twin.scenario.notation import text
 from twin.scenario.problems import Problems
 from twin.scenario.wiring.formats.kinds import WiringFile
@@ -17,19 +18,21 @@ from twin.scenario.wiring.gaps import Gaps
 from twin.scenario.wiring.hosts import hosts_and_switches
 from twin.scenario.wiring.listing import Listing
 from twin.scenario.wiring.notes import Notes
+from twin.scenario.wiring.oddities import note_oddities
 from twin.scenario.wiring.record import Wiring
+from twin.scenario.wiring.slow_links import even_out
 from twin.topology.cabled import Cabled, Cabling, Devices, End, cabling_of, peers_of
 from twin.units import format_rate
 from workloads.training.gpus import SERVER_GPUS
+
+_SERVER = re.compile("(?i)dgx|hgx|server|srv")
+"""In the name of a device that is surely more than one GPU."""
 
 
 class CabledFabric(DetouringFabric):
     """Whatever cables `file` lists. Such a file implies this kind."""
 
     kind: Literal["cabled"] = "cabled"
-    hosts: Annotated[str | None, text()] = None
-    """Which devices of the file are GPU hosts: a pattern such as `dgx-*` or a hostlist, or several
-    with `|` between. By default they are told by their names and their ports."""
     ignore: Annotated[str | None, text()] = None
     """Devices or ports of the file that are no part of the fabric, written like `hosts`, as in
     `fe-leaf*|*:ens1*`."""
@@ -61,21 +64,27 @@ class CabledFabric(DetouringFabric):
         Where the job has a GPU, a host is a usual server if its wiring allows. The file shows no
         NVLink between hosts, so hosts of one GPU, and the trays of a rack, make usual nodes.
         """
-        gaps, notes = Gaps(*hosts_and_switches(listing, self.hosts, self.ignore)), listing.notes
+        unit = (self._host_size or 1) * (self.planes if self.given("planes") else 1)
+        gaps = Gaps(*hosts_and_switches(listing, self.hosts, self.ignore, unit))
+        notes = listing.notes
         listing.rows.clear()  # They are as large as all that follows.
         _refuse_direct_cables(gaps.hosts)
         missing = gaps.fill_host_ports()
+        note_oddities(gaps.hosts, gaps.switches, notes)
         trunks = gaps.fill_trunks() if listing.is_discovered else []
         is_open = not (self.given("gpus_per_node") or self._host_size)
         usual_node = usual_node if is_open else None
         planes = self._planes(gaps.hosts, listing.nic_ports, usual_node)
         fabric, per_host = self, len(next(iter(gaps.hosts.values()))) // planes
-        if usual_node and usual_node > SERVER_GPUS and listing.nic_ports and per_host > 1:
-            trays = min(usual_node // per_host, len(gaps.hosts))
+        rack = usual_node or (self.gpus_per_node if listing.nic_ports else 0)
+        if rack > max(SERVER_GPUS, per_host) and per_host > 1 and not self._host_size:
+            trays = min(rack // per_host, len(gaps.hosts))
             fabric = self.with_defaults(gpus_per_host=per_host, gpus_per_node=trays * per_host)
         installed, vacant = len(gaps.hosts) * per_host, fabric._fill_racks(gaps, per_host, notes)
         cabling = cabling_of(file.name, file.saved, gaps.hosts, gaps.switches, planes)
-        read, slow = _settings(cabling)
+        slow = even_out(cabling, has_trunks=listing.is_discovered)
+        read = _settings(cabling)
+        self._note_assumptions(cabling, usual_node, "link_rate_bps" in read, notes)
         for name, value in read.items():
             allowed = (value, installed) if name == "gpus" else (value,)
             if self.given(name) and getattr(self, name) not in allowed:
@@ -96,6 +105,20 @@ class CabledFabric(DetouringFabric):
             fabric = fabric.with_defaults(gpus_per_node=size)
         return fabric.model_copy(update={**read, "wiring": wiring})
 
+    def _note_assumptions(
+        self, cabling: Cabling, usual_node: int | None, has_rates: bool, notes: Notes
+    ) -> None:
+        if not (has_rates or self.given("link_rate_bps") or self.nic or self.system):
+            notes.add("Assumed", "a NIC has 800 Gb/s, since neither the file nor link_rate says")
+        host, planes = cabling.labels.hosts[0], cabling.graph.planes
+        gpus = cabling.graph.gpus // len(cabling.labels.hosts)
+        is_usual = gpus == self._host_size or (usual_node and gpus == _usual_host(usual_node))
+        is_in_doubt = usual_node or self._host_size or (gpus == 1 and _SERVER.search(host))
+        if is_in_doubt and not is_usual and not host.lower().startswith("nic"):
+            own = f"{gpus} GPUs, each" if gpus > 1 else "one GPU,"
+            ports = f"{planes} ports" if planes > 1 else "one port"
+            notes.add("Assumed", f"a host such as {host} has {own} with a NIC of {ports}")
+
     @property
     def _host_size(self) -> int | None:
         """The GPUs of a host, if the scenario says so."""
@@ -107,19 +130,21 @@ class CabledFabric(DetouringFabric):
         """The ports of each NIC. A host has one if it is named as a NIC or has too few ports."""
         name, cables = next(iter(hosts.items()))
         ports, device = len(cables), cables[0].near.device
-        gpus = self._host_size or usual_node or self.gpus_per_node
+        gpus = self._host_size or (_usual_host(usual_node) if usual_node else self.gpus_per_node)
         is_server = not name.startswith("nic") and ports % gpus == 0
         planes = ports // gpus if is_server else ports
         if self.given("planes"):
             planes = self.planes
         elif nic_ports and not (is_server and (self._host_size or self.given("gpus_per_node"))):
             planes = nic_ports
-        is_uneven = ports > 1 and not name.startswith("nic") and not is_server
+        is_one_gpu = name.startswith("nic") or (ports == 1 and not _SERVER.search(name))
+        is_uneven = not (is_one_gpu or is_server)
         if self._host_size and is_uneven and not self.given("planes"):
             raise ValueError(
-                f"{device} has {ports} ports for {gpus} GPUs, and each GPU needs a NIC of its own; "
-                "correct fabric.system or gpus_per_host, or leave out the ports of other networks "
-                "with fabric.ignore"
+                f"{device} has {ports} port{'s' * (ports > 1)} for {gpus} GPUs, and each GPU needs "
+                "a NIC of its own; correct fabric.system or gpus_per_host"
+                + ", or leave out the ports of other networks with fabric.ignore"
+                * (ports > gpus)
             )
         if ports % planes or planes > MOST_PLANES:
             raise ValueError(
@@ -139,6 +164,10 @@ class CabledFabric(DetouringFabric):
         if vacant:
             notes.add("Vacant", "place|places for hosts in NVLink domains", *vacant)
         return vacant
+
+
+def _usual_host(usual_node: int) -> int:
+    return TRAY_GPUS if usual_node > SERVER_GPUS else usual_node
 
 
 def _refuse_direct_cables(hosts: Devices) -> None:
@@ -176,23 +205,18 @@ def _faults(
             notes.add("Missing", f"cable|cables {what}, down from before the run", *names)
             faults.append({"kind": "down", "target": names})
     for factor, names in slow.items():
-        notes.add("Slow", f"link|links of hosts, at {factor:.0%} from before the run", *names)
+        notes.add("Slow", f"link|links at {factor * 100:g}% from before the run", *names)
         faults.append({"kind": "slow", "target": names, "factor": factor})
     return tuple(faults)
 
 
-def _settings(cabling: Cabling) -> tuple[dict[str, int], dict[float, list[str]]]:
-    """Also gives every NIC's link the fastest one's rate, and returns the slower by their share."""
-    graph, rates_bps, slow = cabling.graph, cabling.rates_bps, defaultdict(list)
+def _settings(cabling: Cabling) -> dict[str, int]:
+    graph = cabling.graph
     settings = {"gpus": graph.gpus, "planes": graph.planes}
-    at_nics, at_switches = np.split(rates_bps, [graph.nic_ports])
+    at_nics, at_switches = np.split(cabling.rates_bps, [graph.nic_ports])
     trunks = at_switches[graph.peers[graph.nic_ports :] >= graph.nic_ports]
-    if fastest_bps := int(at_nics.max()):
-        settings["link_rate_bps"] = fastest_bps
-        for port in np.flatnonzero((at_nics > 0) & (at_nics < fastest_bps)).tolist():
-            share = max(round(int(at_nics[port]) / fastest_bps, 4), 1e-4)
-            slow[share].append(cabling.nic_link_name(port))
-            rates_bps[[port, graph.peers[port]]] = fastest_bps
+    if at_nics.any():
+        settings["link_rate_bps"] = int(at_nics.max())
     if len(trunks) and trunks.all():
         settings["uplink_rate_bps"] = int(trunks.min())
-    return settings, slow
+    return settings

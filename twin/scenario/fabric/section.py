@@ -23,6 +23,7 @@ from twin.scenario.notation import (
     number,
     rate,
     size,
+    text,
     time,
 )
 from twin.scenario.problems import Key, Problems
@@ -63,6 +64,9 @@ class Fabric(SettingsModel):
     wiring: Annotated[InstanceOf[Wiring] | None, FILE, Field(alias="file")] = None
     """The cluster's own wiring, such as a cabling table, ibnetdiscover's output or Slurm's
     topology.conf, or an htsim topology. The format is told from the content."""
+    hosts: Annotated[str | None, text()] = None
+    """Which devices of `file` are GPU hosts: a pattern such as `dgx-*` or a hostlist, or several
+    with `|` between. By default they are told by their names and their ports."""
     system: Annotated[str | None, choice(*SYSTEMS)] = None
     """A server or rack from `twin list systems`. It gives the defaults of gpus_per_node,
     gpus_per_host, nvlink_rate, nic and the jobs' `gpu`."""

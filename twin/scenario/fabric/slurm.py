@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from twin.scenario.fabric.section import MAX_GPUS, Fabric
-from twin.scenario.fabric.systems import SYSTEMS
+from twin.scenario.fabric.systems import SYSTEMS, TRAY_GPUS
 from twin.scenario.fabric.tiered import TieredFabric
 from twin.scenario.problems import Problems
 from twin.scenario.targets.built_in import TWINS_OWN
@@ -14,9 +14,8 @@ from twin.scenario.wiring.formats.slurm import SlurmTopology
 from twin.scenario.wiring.layout import lay_out, names_of
 from twin.scenario.wiring.notes import Notes
 from twin.scenario.wiring.record import Wiring
+from twin.scenario.wiring.slurm_hosts import with_gpu_hosts, without_domains
 from workloads.training.gpus import SERVER_GPUS
-
-_TRAY_GPUS = SYSTEMS["gb200-nvl72"].gpus_per_host
 
 
 def with_slurm(
@@ -32,12 +31,23 @@ def with_slurm(
             ("fabric", "kind"), f"cannot go with {file.name}, which needs tiers of switches"
         )
         return None
-    notes, hosts = Notes(), len({h for own in (slurm.leaves | slurm.blocks).values() for h in own})
+    slurm = with_gpu_hosts(slurm, fabric.hosts, notes := Notes())
+    hosts = len(slurm.hosts)
     host = _host_size(fabric, slurm, hosts, usual_node, notes)
     usual = SYSTEMS[fabric.system].gpus_per_node if fabric.system else usual_node or host
     if fabric.given("gpus_per_node") and fabric.gpus_per_node % host:
         raise ValueError(f"its hosts of {host} GPUs do not make nodes of {fabric.gpus_per_node}")
     per_node = fabric.gpus_per_node // host if fabric.given("gpus_per_node") else None
+    most = per_node or (max(1, usual // host) if fabric.system or usual_node else None)
+    if most == 1 and slurm.blocks:
+        use = "are not used" if slurm.leaves else "are taken for leaves"
+        notes.add("Assumed", f"its blocks {use}, since NVLink stays within a host")
+        slurm = without_domains(slurm)
+    if most and not per_node and (widest := _widest_block(slurm)) > most:
+        raise ValueError(
+            f"a block has {widest} hosts, and an NVLink domain of these GPUs {most}; if the blocks "
+            "are such domains, give fabric.gpus_per_node"
+        )
     layout = lay_out(slurm, per_node, max(1, usual // host))
     if (gpus := len(layout.places) * host) > MAX_GPUS:
         raise ValueError(f"its {gpus:,} GPUs are more than the limit of {MAX_GPUS:,}")
@@ -78,8 +88,11 @@ def _host_size(
         return SYSTEMS[fabric.system].gpus_per_host
     if fabric.given("gpus") and fabric.gpus % hosts == 0:
         return fabric.gpus // hosts
-    if fabric.given("gpus_per_node"):
-        return max(1, fabric.gpus_per_node // max(map(len, slurm.blocks.values()), default=1))
-    size = _TRAY_GPUS if (usual_node or 0) > SERVER_GPUS else usual_node or 1
+    node = fabric.gpus_per_node if fabric.given("gpus_per_node") else usual_node or 1
+    size = TRAY_GPUS if node > SERVER_GPUS else node
     notes.add("Assumed", f"gpus_per_host is {size}, since neither that nor a system is given")
     return size
+
+
+def _widest_block(slurm: SlurmTopology) -> int:
+    return max(map(len, slurm.blocks.values()), default=0)

@@ -32,3 +32,5 @@ SYSTEMS = {
     "gb300-nvl72": System("NVIDIA GB300 NVL72", "gb300", "connectx-8", 4, 72),
     "mi355x": System("AMD Instinct MI355X platform", "mi355x", "pollara", 8, 8),
 }
+TRAY_GPUS = SYSTEMS["gb200-nvl72"].gpus_per_host
+"""The GPUs of a host, where an NVLink domain is a rack."""

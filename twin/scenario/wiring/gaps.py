@@ -11,7 +11,7 @@ from itertools import count
 
 from twin.topology.cabled import NO_PORT, Cable, Devices, End, spread
 
-_REGULAR_SHARE = 0.75
+REGULAR_SHARE = 0.75
 """Of the pairs of two tiers: with so many alike, the others are taken to have lost cables."""
 
 
@@ -75,7 +75,7 @@ class Gaps:
         for lower, upper in _blocks(ups):
             counts = Counter(links for name in lower for links in ups[name].values())
             usual, pairs = counts.most_common(1)[0]
-            if not _REGULAR_SHARE <= pairs / (len(lower) * len(upper)) < 1:
+            if not REGULAR_SHARE <= pairs / (len(lower) * len(upper)) < 1:
                 continue
             for name in lower:
                 rate_bps = max(c.rate_bps for c in self.switches[name] if _leaf(c) in ups[name])

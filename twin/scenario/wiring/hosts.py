@@ -7,15 +7,17 @@ from contextlib import suppress
 from fnmatch import translate
 from functools import lru_cache
 from itertools import chain
+from statistics import median_high
 
 from twin.io.device_names import is_switch_name, role_by_name
 from twin.io.hostlists import expand_hostlist
 from twin.scenario.wiring.listing import Listing
+from twin.scenario.wiring.notes import Notes
 from twin.topology.cabled import Cable, Devices, peers_of, spread
 
 USUAL_HOSTS = "nic*|gpu*|host*|node*|server*|dgx*|hgx*"
 _UNREACHED = "device|devices with no way to a host"
-_HAS_GPUS = re.compile("gpu|dgx|hgx")
+HAS_GPUS = re.compile("gpu|dgx|hgx")
 _SERVICE = re.compile(
     r"ufm|mgmt|login|headnode|storage|localhost|^ubuntu$|(?<![a-z])(oob|management|ipmi|bmc|pdu"
     r"|console|stor|nas|nfs|oss|mds|lustre|weka|ddn|ceph|gpfs|head|bastion|admin)(?![a-z])"
@@ -39,12 +41,15 @@ def _items(pattern: str) -> list[str]:
 
 
 def hosts_and_switches(
-    listing: Listing, named: str | None = None, ignored: str | None = None
+    listing: Listing, named: str | None, ignored: str | None, unit: int
 ) -> tuple[Devices, Devices]:
-    """Some hosts may lack ports that the others have. Raises ValueError."""
+    """Some hosts may lack ports that the others have. Those come in multiples of `unit`.
+
+    Raises ValueError.
+    """
     sorter = _Sorter(listing, ignored)
     names = sorter.named_hosts(named) if named else sorter.likely_hosts()
-    hosts = sorter.with_usual_ports(names, is_firm=named is not None)
+    hosts = sorter.with_usual_ports(names, unit, is_firm=named is not None)
     switches = {name: cables for name, cables in sorter.devices.items() if name not in hosts}
     leaves = set(peers_of(chain.from_iterable(hosts.values())))
     reached = spread(sorted(leaves & switches.keys()), switches)
@@ -137,8 +142,8 @@ class _Sorter:
         if 4 * self._ports(hosts) < self._ports(ends):
             self._notes.add("Assumed", "each adapter is a host, since few have their host's name")
             return self._kept([n for n in ends if self._roles.get(n) == "nameless"], USUAL_HOSTS)
-        families = {_family(name) for name in hosts if _HAS_GPUS.search(name)}
-        gpu_hosts = [name for name in hosts if _family(name) in families]
+        families = {family(name) for name in hosts if HAS_GPUS.search(name)}
+        gpu_hosts = [name for name in hosts if family(name) in families]
         is_telling = 4 * self._ports(gpu_hosts) >= self._ports(hosts)
         return self._kept(gpu_hosts if is_telling else hosts, USUAL_HOSTS)
 
@@ -166,16 +171,16 @@ class _Sorter:
                     "is not named like one; say which devices are hosts with fabric.hosts"
                 )
 
-    def with_usual_ports(self, names: list[str], is_firm: bool) -> Devices:
+    def with_usual_ports(self, names: list[str], unit: int, is_firm: bool) -> Devices:
         """Keeps the hosts that have most of the usual ports, and only those ports."""
         hosts = {name: self.devices[name] for name in names}
         self._unplug_direct(hosts)
-        self._unplug_slow(hosts)
+        self._unplug_slow(hosts, unit)
         if not (counts := Counter(len(cables) for cables in hosts.values() if cables)):
             raise ValueError("no cable joins a host to a switch; name the hosts in fabric.hosts")
         usual = _usual_count(counts)
         full = [name for name, cables in hosts.items() if len(cables) == usual]
-        families = set(map(_family, full))
+        families = set(map(family, full))
         alike = full if max(counts) > usual else ()
         layouts = dict.fromkeys(frozenset(cable.near.port for cable in hosts[n]) for n in alike)
 
@@ -183,7 +188,7 @@ class _Sorter:
             count = len(hosts[name])
             if is_firm or count == usual:
                 return not count
-            return 2 * count < usual or _family(name) not in families
+            return 2 * count < usual or family(name) not in families
 
         others = set(filter(is_other, hosts))
         self.drop(others, f"server|servers without the {usual} ports of a GPU host")
@@ -197,10 +202,8 @@ class _Sorter:
             extra = [cable for cable in hosts[name] if cable.near.port not in own]
             self._drop_ports(extra, "port|ports that other hosts do not have")
         hosts = {name: cables for name, cables in hosts.items() if name not in others}
-        commonest = Counter(map(_family, hosts)).most_common(1)[0][0]
-        if not is_firm and (odd := [name for name in hosts if _family(name) != commonest]):
-            what = "GPU host|hosts, though named unlike most; fabric.hosts can say otherwise"
-            self._notes.add("Assumed", what, *map(self._shown, odd))
+        if not is_firm:
+            note_odd_names(list(map(self._shown, hosts)), self._notes)
         return hosts
 
     def _drop_ports(self, cables: list[Cable], what: str) -> None:
@@ -213,21 +216,28 @@ class _Sorter:
         direct = [cable for cable in cables if cable.far.device.lower() in hosts]
         self._drop_ports(direct, "port|ports cabled to another host")
 
-    def _unplug_slow(self, hosts: Devices) -> None:
-        """A port that is slow on every one of several hosts is on another network."""
+    def _unplug_slow(self, hosts: Devices, unit: int) -> None:
+        """A port that is slow on most hosts is on another network, unless their GPUs need it."""
         if len({cable.rate_bps for cables in hosts.values() for cable in cables}) == 1:
             return
         rates = defaultdict(list)
         for cable in chain.from_iterable(hosts.values()):
             rates[cable.near.port].append(cable.rate_bps)
-        fastest_bps = max(map(max, rates.values()), default=0)
-        slow = {
-            port
-            for port, own in rates.items()
-            if min(own) > 0 and max(own) < fastest_bps and len(own) > max(1, len(hosts) / 2)
-        }
+        usual = {port: own for port, own in rates.items() if len(own) > max(1, len(hosts) / 2)}
+        fastest_bps = max(map(median_high, usual.values()), default=0)
+        slow = {port for port, own in usual.items() if min(own) and median_high(own) < fastest_bps}
+        if len(slow) % unit and not len(usual) % unit:
+            return
         cables = [cable for own in hosts.values() for cable in own if cable.near.port in slow]
         self._drop_ports(cables, "port|ports of a slower network")
+
+
+def note_odd_names(hosts: list[str], notes: Notes) -> None:
+    families = [family(name.lower()) for name in hosts]
+    commonest = Counter(families).most_common(1)[0][0]
+    if odd := [name for name, own in zip(hosts, families, strict=True) if own != commonest]:
+        what = "GPU host|hosts, though named unlike most; fabric.hosts can say otherwise"
+        notes.add("Assumed", what, *odd)
 
 
 def _usual_count(counts: Counter[int]) -> int:
@@ -249,6 +259,6 @@ def is_service(name: str) -> bool:
 
 
 @lru_cache(maxsize=2**17)
-def _family(name: str) -> tuple[str, ...]:
+def family(name: str) -> tuple[str, ...]:
     """The words of a name, so that a05-dgx-c01 and b07-dgx-c18 are of one family."""
     return tuple(re.findall("[a-z]{2,}", re.sub(r"[0-9a-f]{12,}|\..*", "", name)))

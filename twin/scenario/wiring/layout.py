@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from twin.scenario.wiring.formats.slurm import SlurmTopology
+from twin.scenario.wiring.slurm_hosts import without_domains
 from twin.topology.interface import Topology
 
 Group = list[str]
@@ -104,6 +105,7 @@ def names_on(slurm: SlurmTopology, topology: Topology) -> dict[str, tuple[str, .
     size, per_node = topology.gpus_per_host, topology.hosts // topology.nodes
     if topology.labels or not topology.is_fat_tree:
         raise ValueError("that has its own wiring, or no tiers of leaves")
+    slurm = slurm if per_node > 1 else without_domains(slurm)
     layout = lay_out(slurm, per_node if per_node > 1 else None, 1)
     if layout.per_node != per_node:
         raise ValueError(f"a block has {layout.per_node} hosts, and a node there {per_node}")

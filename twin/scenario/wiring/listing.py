@@ -22,6 +22,7 @@ _Device = tuple[str, dict[str, Cable], bool]
 _new = tuple.__new__  # A named tuple's own constructor takes three times as long.
 
 MANAGEMENT = "management, power or console cable|cables"
+NOT_INSTALLED = "planned or decommissioned cable|cables"
 _NO_DATA = re.compile(r"(?i)(console|con|serial|psu?|power|outlet|ilo)[ _/-]*(port ?)?[0-9]*")
 
 

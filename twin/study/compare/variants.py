@@ -71,6 +71,8 @@ class Original:
             self._usual_node = gpu.per_node
             self.written["fabric"]["gpus_per_node"] = old.gpus_per_node
             self.written["fabric"] |= {"planes": old.planes} if old.topology.labels else {}
+            if old.wiring and old.gpus_per_host < old.gpus_per_node:
+                self.written["fabric"]["gpus_per_host"] = old.gpus_per_host
 
     def sized(
         self, fabric: Keys, transport: Keys, most_ports: int | None = None, may_grow: bool = True
@@ -230,7 +232,8 @@ class Original:
         keeps_file = old.wiring and not old.topology.labels and _chooses_tiers(kind)
         keeps_file = keeps_file and not keys.keys() & {"gpus", "gpus_per_t0"}
         if kind != old.kind or (self._has_file and not keeps_file):
-            kept = _only(written, (*_HARDWARE, *["file"] * bool(keeps_file))) | {"gpus": old.gpus}
+            kept = _only(written, (*_HARDWARE, *["file", "hosts"] * bool(keeps_file)))
+            kept["gpus"] = old.gpus
             if old.wiring and (keeps_file or old.gpus_per_host < old.gpus_per_node):
                 kept["gpus_per_host"] = old.gpus_per_host
             kept |= _only(entries_of(old), _SHAPE) if kind == old.kind else {}

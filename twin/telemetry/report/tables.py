@@ -21,7 +21,7 @@ class LinkEnd(NamedTuple):
 
     link: str
     device: str
-    port: int
+    port: int | str
     lost: int
     trimmed: int | None
     marked: int | None
@@ -38,9 +38,8 @@ def worst_links(
     for load in port_stats.ports if port_stats else ():
         port = int(load["port"])
         counts = (int(load[name]) for name in LinkEnd._fields[3:])
-        ends.append(
-            LinkEnd(own.link(port), own.device(port), topology.place_of(port).port, *counts)
-        )
+        name = topology.labels.ports[port] if topology.labels else topology.place_of(port).port
+        ends.append(LinkEnd(own.link(port), own.device(port), name, *counts))
     ends.sort(key=lambda end: end[3:], reverse=True)
     if not is_hybrid:
         return ends

@@ -23,12 +23,13 @@ from twin.units import format_size
 
 Content = Listing | SlurmTopology
 
+CABLING_TABLE = "cabling table"
 _OF_TEXT: dict[str, Callable[[InputFile], Content | None]] = {
     "ibnetdiscover": read_ibnetdiscover,
     "Slurm topology": read_slurm,
     "PTM topology": read_dot,
     "containerlab": read_containerlab,
-    "cabling table": read_table,
+    CABLING_TABLE: read_table,
 }
 _OF_JSON: dict[str, Callable[[InputFile, list[Any]], Content | None]] = {
     "NetQ graph": read_netq,
@@ -37,7 +38,7 @@ _OF_JSON: dict[str, Callable[[InputFile, list[Any]], Content | None]] = {
 }
 """A reader returns None for a file that is not of its format."""
 KNOWN_FORMATS = (
-    "ibnetdiscover's output, Slurm's topology.conf, PTM's topology.dot, containerlab, "
+    "ibnetdiscover's output, Slurm's topology, PTM's topology.dot, containerlab, "
     "NetQ's graph, LLDP neighbours as JSON, NetBox's cables, SONiC's links, or a table with a "
     "header like device,port,peer_device,peer_port"
 )

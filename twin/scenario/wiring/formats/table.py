@@ -8,7 +8,7 @@ from twin.io.files import InputFile
 from twin.io.numbers import COUNTS, Numbers
 from twin.io.tables import find_table
 from twin.scenario.notation import rate
-from twin.scenario.wiring.listing import Listing
+from twin.scenario.wiring.listing import NOT_INSTALLED, Listing
 
 _RATE = rate()
 
@@ -21,13 +21,15 @@ def read_table(file: InputFile) -> Listing | None:
             (lacking,) = set(ENDS) - cabling_columns(partial.header).keys()
             raise file.refusal(f"has no column {lacking}; a cable needs {', '.join(ENDS)}")
         return None
-    columns, rows = cabling_columns(table.header), list(cable_rows(file, table))
+    absent: list[str] = []
+    columns, rows = cabling_columns(table.header), list(cable_rows(file, table, absent))
     title = table.header[columns["rate"]] if "rate" in columns else ""
     is_sonics = re.sub(r"\W|_", "", table.header[columns["device"]].lower()) == "startdevice"
     unit = _unit(title) or "Mb/s" * is_sonics
     # No port is as slow as 400.000 Mb/s.
     numbers = (COUNTS if unit == "Mb/s" else table.numbers).settled_by({row.rate for row in rows})
     listing, rate_bps = Listing(file), cache(lambda text: _rate_bps(text, unit, numbers))
+    listing.notes.left_out(NOT_INSTALLED, *absent)
     for row in rows:
         try:
             listing.rows.append((*row[:5], rate_bps(row.rate)))
