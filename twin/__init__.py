@@ -12,21 +12,34 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from actors import ActorError, ClusterError
     from twin import verbs as verbs
+    from twin.api.arguments import load
+    from twin.api.compare import CompareAnswer, compare
+    from twin.api.explain import ExplainAnswer, explain
+    from twin.api.read import RunRecord, read
+    from twin.api.sweep import SweepAnswer, sweep
     from twin.errors import OptionError, OutputError, PluginError
     from twin.runs.start import Result, run
-    from twin.scenario import Scenario, ScenarioError, load
+    from twin.scenario import Scenario, ScenarioError
 
 __all__ = [
     "ActorError",
     "ClusterError",
+    "CompareAnswer",
+    "ExplainAnswer",
     "OptionError",
     "OutputError",
     "PluginError",
     "Result",
+    "RunRecord",
     "Scenario",
     "ScenarioError",
+    "SweepAnswer",
+    "compare",
+    "explain",
     "load",
+    "read",
     "run",
+    "sweep",
 ]
 
 # Every actor imports this package on its way to the engine, so names are fetched on first use.
@@ -39,7 +52,15 @@ _HOMES = {
     "Result": "twin.runs.start",
     "Scenario": "twin.scenario",
     "ScenarioError": "twin.scenario",
-    "load": "twin.scenario",
+    "load": "twin.api.arguments",
+    "CompareAnswer": "twin.api.compare",
+    "compare": "twin.api.compare",
+    "ExplainAnswer": "twin.api.explain",
+    "explain": "twin.api.explain",
+    "RunRecord": "twin.api.read",
+    "read": "twin.api.read",
+    "SweepAnswer": "twin.api.sweep",
+    "sweep": "twin.api.sweep",
     "run": "twin.runs.start",
 }
 

@@ -1,6 +1,5 @@
 """What the commands share: their arguments and flags, and how errors become exit codes."""
 
-import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -81,12 +80,20 @@ NoAssumptions = Annotated[
         "--no-assumptions", help="Save the runs that show whether an assumed constant decides."
     ),
 ]
+GpuHourPrice = Annotated[
+    str | None,
+    typer.Option(
+        metavar="PRICE", help="Put costs on the page in money too: 2.50 dollars, or '2.10 EUR'."
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
 def listed(options: list[str] | None) -> list[str]:
     """The items of a flag that takes commas and may be repeated. A hostlist keeps its own."""
-    return [item.strip() for each in options or [] for item in re.split(r",(?![0-9,-]*\])", each)]
+    from twin.api.arguments import items
+
+    return [item for each in options or [] for item in items(each)]
 
 
 def read_settings(settings: list[str] | None, example: str = "fabric.gpus=128") -> dict[str, str]:

@@ -1,12 +1,14 @@
 """`twin compare` and its flags."""
 
 import json
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from twin.cli.common import (
     Exit,
+    GpuHourPrice,
     Json,
     NoAssumptions,
     PriceList,
@@ -19,7 +21,7 @@ from twin.cli.common import (
     plain_errors,
     read_settings,
 )
-from twin.io.terminal import Terminal
+from twin.io.terminal import Terminal, to_stderr
 
 
 def compare(
@@ -44,6 +46,7 @@ def compare(
     seeds: Seeds = 1,
     settings: Settings = None,
     prices: PriceList = None,
+    gpu_hour_price: GpuHourPrice = None,
     no_assumptions: NoAssumptions = False,
     as_json: Json = False,
     out: StudyOut = None,
@@ -52,19 +55,28 @@ def compare(
 ) -> None:
     """Compare scenarios, or one scenario over transports and fabrics."""
     with plain_errors():
-        from twin.scenario.fabric.prices import load_prices
-        from twin.study import compare as study
-        from twin.study.batch.console import hosted, show_findings
+        from twin.api.compare import compare
+        from twin.study.batch.console import show_findings
 
-        changes = read_settings(settings)
-        variants = study.variants_of(sources, changes, listed(transports), listed(fabrics))
-        with hosted(out, local, ray) as hosting:
-            facts, compared = study.compare(
-                variants, seeds, load_prices(prices), hosting, not no_assumptions
-            )
+        answer = compare(
+            sources,
+            transports=listed(transports),
+            fabrics=listed(fabrics),
+            seeds=seeds,
+            set=read_settings(settings),
+            prices=prices,
+            gpu_hour_price=gpu_hour_price,
+            no_assumptions=no_assumptions,
+            out=out,
+            local=local,
+            ray=ray,
+            progress=to_stderr,
+        )
+        findings = answer._compared.findings
         if as_json:
-            Terminal().say(json.dumps(facts, indent=2))
+            Terminal().say(json.dumps(answer.facts(), indent=2))
         else:
-            show_findings(compared.findings, compared.folder)
-    if compared.findings.problems:
+            notes = [*findings.notes, answer.calibration["text"]]
+            show_findings(replace(findings, notes=notes), answer.page.parent)
+    if findings.problems:
         raise typer.Exit(Exit.TWIN_FAILED)

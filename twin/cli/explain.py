@@ -2,16 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from twin.cli.common import Json, plain_errors
-from twin.errors import OptionError
-from twin.io.terminal import Terminal
-
-if TYPE_CHECKING:
-    from twin.study.explain.measured import MeasuredSteps
+from twin.cli.common import GpuHourPrice, Json, plain_errors
+from twin.io.terminal import Terminal, to_stderr
 
 
 def explain(
@@ -30,7 +26,9 @@ def explain(
     tz: Annotated[
         str | None,
         typer.Option(
-            metavar="ZONE", help="The zone of measured times that have none. By default UTC."
+            metavar="ZONE",
+            help="The zone of the page's clock times, by default that of `start`; "
+            "and of measured times that have none, by default UTC.",
         ),
     ] = None,
     day_first: Annotated[
@@ -46,36 +44,25 @@ def explain(
             "steps if that is more, and the last group gets up to five times as many.",
         ),
     ] = None,
+    gpu_hour_price: GpuHourPrice = None,
     as_json: Json = False,
 ) -> None:
     """Trace a run's slow steps to their faults, and rank those by GPU-hours lost."""
     with plain_errors():
-        theirs = _measured(measured, tz, day_first)
-
-        from twin.study.explain import explanation
+        from twin.api.explain import explain
         from twin.study.explain.console import show_findings
-        from twin.study.progress import StageProgress
 
-        with StageProgress() as progress:
-            found = explanation.explain(
-                run, explanation.ExplainRequest(at, theirs, replays), progress
-            )
+        found = explain(
+            run,
+            at=at,
+            measured=measured,
+            tz=tz,
+            day_first=day_first,
+            replays=replays,
+            gpu_hour_price=gpu_hour_price,
+            progress=to_stderr,
+        ).facts()
         if as_json:
             print(json.dumps(found, indent=2))
         else:
             show_findings(Terminal(), run, found)
-
-
-def _measured(path: Path | None, tz: str | None, day_first: bool | None) -> "MeasuredSteps | None":
-    if path is None:
-        if tz is not None or day_first is not None:
-            raise OptionError("--tz, --day-first and --month-first are for the file of --measured")
-        return None
-
-    from twin.io.times import TimeReader, find_zone
-    from twin.study.explain.measured import read_measured
-
-    zone = None if tz is None else find_zone(tz)
-    if tz is not None and zone is None:
-        raise OptionError(f"--tz: {tz!r} is not a zone like Europe/Berlin, UTC or +08:00")
-    return read_measured(path, TimeReader(zone, day_first))

@@ -17,8 +17,7 @@ from twin.cli.common import (
     plain_errors,
     read_settings,
 )
-from twin.errors import OptionError
-from twin.io.terminal import Terminal
+from twin.io.terminal import Terminal, to_stderr
 
 
 def sweep(
@@ -48,26 +47,23 @@ def sweep(
 ) -> None:
     """Run a scenario over settings and seeds."""
     with plain_errors():
-        from twin.study import sweep as study
-        from twin.study.batch.console import hosted, show_findings
+        from twin.api.sweep import sweep
+        from twin.study.batch.console import show_findings
 
-        if assumptions and vary:
-            raise OptionError(
-                "--assumptions cannot go with --vary: it moves one constant at a time from one "
-                "scenario; give that scenario's values with --set"
-            )
-        axes, changes = study.read_axes(vary or []), read_settings(settings)
-        with hosted(out, local, ray) as hosting:
-            if assumptions:
-                found, swept = study.sweep_assumptions(source, changes, seeds, hosting)
-                facts = found.facts()
-            else:
-                swept = study.sweep(source, changes, axes, seeds, hosting)
-                facts = {"rows": [each.row() for each in swept.rows]}
+        answer = sweep(
+            source,
+            vary or (),
+            assumptions=assumptions,
+            seeds=seeds,
+            set=read_settings(settings),
+            out=out,
+            local=local,
+            ray=ray,
+            progress=to_stderr,
+        )
+        swept = answer._swept
         if as_json:
-            rest = {"errors": swept.findings.problems, "folder": str(swept.folder)}
-            facts |= {"calibration": swept.calibration.facts()}
-            Terminal().say(json.dumps(facts | rest, indent=2))
+            Terminal().say(json.dumps(answer.facts(), indent=2))
         else:
             show_findings(swept.findings, swept.folder)
     if any(point.crashed for point in swept.rows):

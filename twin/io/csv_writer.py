@@ -26,3 +26,8 @@ def csv_text(rows: Iterable[Sequence[object]]) -> str:
         for row in rows
     )
     return "".join(lines)
+
+
+def unguarded(cell: str) -> str:
+    """The text that `csv_text` was given for this cell."""
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell

@@ -93,3 +93,8 @@ def aligned(rows: Sequence[Sequence[str]], left: int) -> list[str]:
         return cell + gap if column < left else gap + cell
 
     return ["  ".join(map(padded, range(len(row)), row)).rstrip() for row in rows]
+
+
+def to_stderr(line: str) -> None:
+    """Progress goes there, so that standard output is the result alone."""
+    print(line, file=sys.stderr, flush=True)

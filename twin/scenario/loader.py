@@ -34,6 +34,9 @@ from twin.scenario.workload.training_program import program_of_model
 from twin.units import US
 from workloads.nccl.protocols import BARE_HOP_US
 
+Source = str | os.PathLike[str] | Mapping[str, object]
+"""A path, the name of a shipped scenario, or a mapping like a file's."""
+
 
 def load(
     source: str | os.PathLike[str] | Mapping[str, object],
@@ -95,7 +98,7 @@ def load_migrated(
     raise refusal
 
 
-def as_written(source: str | os.PathLike[str], set: Mapping[str, object]) -> dict[str, Any]:
+def as_written(source: Source, set: Mapping[str, object]) -> dict[str, Any]:
     """The data that `load` would read, unchecked and without defaults."""
     return _document(source, set).data
 

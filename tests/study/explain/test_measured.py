@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -46,9 +47,10 @@ def test_the_fit_finds_the_cluster_and_what_the_log_lacks(tmp_path, twin_command
     assert stretch["gpu_hours"] == pytest.approx(8 * 12 / 3600, rel=0.15)
     assert found["overstated"] == []
     page = (ours / "explain.html").read_text()
-    assert '"name":"measured"' in page
+    assert '<path class="measured" d="M' in page
+    assert "Measured steps were slower than the twin" in page
     assert json.loads(result.stdout)["verdict"] in page
-    assert "<td>&lt;b&gt;spare</td><td>drain</td><td>before the run</td>" in page
+    assert re.search(r">&lt;b&gt;spare</td><td[^>]*>drain</td><td[^>]*>before the run<", page)
 
 
 @pytest.mark.parametrize(

@@ -1,22 +1,21 @@
 """What the commands that make many runs print: their progress and their table."""
 
-import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
-from twin.io.terminal import Terminal, aligned
+from twin.io.terminal import Terminal, aligned, to_stderr
 from twin.study.batch.pages import Findings
 from twin.study.batch.progress import StudyProgress
 from twin.study.batch.runner import Hosting
 
 
 @contextmanager
-def hosted(out: Path | None, local: bool, ray: str | None) -> Iterator[Hosting]:
-    """Progress goes to standard error, so that standard output is the result alone."""
-    progress, over = StudyProgress(partial(print, file=sys.stderr, flush=True)), threading.Event()
+def hosted(
+    out: Path | None, local: bool, ray: str | None, show: Callable[[str], None] = to_stderr
+) -> Iterator[Hosting]:
+    progress, over = StudyProgress(show), threading.Event()
     threading.Thread(target=progress.heartbeat, args=(over,), daemon=True).start()
     try:
         yield Hosting(out, local, ray, progress)

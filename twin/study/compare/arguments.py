@@ -8,10 +8,18 @@ from twin.errors import OptionError
 from twin.scenario import Fabric, Scenario, ScenarioError
 from twin.scenario.document import Document
 from twin.scenario.fabric.hardware import SWITCHES
+from twin.scenario.loader import Source
 from twin.study.assumptions.moves import Movable
 from twin.study.compare.variants import SIZES, Keys, Original
 
 _MOST_MOVES_SHOWN = 12
+
+
+class Entrant(NamedTuple):
+    source: Source
+    settings: Mapping[str, object]
+    label: str
+    """Stands in for the scenario's name, if two have the same."""
 
 
 class Variant(NamedTuple):
@@ -91,6 +99,12 @@ def variants_of(
     transports: Sequence[str],
     fabrics: Sequence[str],
 ) -> list[Variant]:
+    return variants_among([Entrant(each, settings, each) for each in sources], transports, fabrics)
+
+
+def variants_among(
+    sources: Sequence[Entrant], transports: Sequence[str], fabrics: Sequence[str]
+) -> list[Variant]:
     if len(sources) * max(len(transports), 1) * max(len(fabrics), 1) < 2:
         raise OptionError(
             "there is nothing to compare: name several scenarios, "
@@ -98,12 +112,12 @@ def variants_of(
         )
     if len(sources) > 1 and (transports or fabrics):
         raise OptionError("--transports and --fabrics take one scenario, not several")
-    refuse_repeats(sources, transports, fabrics)
+    refuse_repeats([each.label for each in sources], transports, fabrics)
+    originals = [Original(each.source, each.settings) for each in sources]
     if len(sources) == 1:
-        return _variants(Original(sources[0], settings), transports, fabrics)
-    originals = [Original(source, settings) for source in sources]
+        return _variants(originals[0], transports, fabrics)
     names = [each.scenario.name for each in originals]
-    labels = names if len(set(names)) == len(names) else sources
+    labels = names if len(set(names)) == len(names) else [each.label for each in sources]
     return [
         _variant(label, each, {}, {}, as_written=True)
         for label, each in zip(labels, originals, strict=True)

@@ -1,21 +1,20 @@
-"""Runs a comparison, and writes its table and its page."""
+"""Runs a comparison, and writes its tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from twin.scenario import format_rate
 from twin.scenario.calibration_status import status_of
 from twin.scenario.fabric.prices import Bill, Prices, bill
 from twin.study.assumptions.dependence import CSV, AssumptionCheck
-from twin.study.batch.folder import StudyResult, fingerprint
+from twin.study.batch.folder import fingerprint
 from twin.study.batch.intervals import CONFIDENCE, Interval, interval
 from twin.study.batch.pages import (
     MISSING,
     WRITERS,
     Findings,
-    Plot,
-    PlotPoint,
     ResultTable,
     columns_of,
     spreads,
@@ -112,14 +111,24 @@ class VariantResult:
         return self.row() | changes | trouble | {"run": self.run}
 
 
+class Comparison(NamedTuple):
+    facts: dict[str, Any]
+    """What compare.json has."""
+    results: Sequence[VariantResult]
+    seeds: int
+    winners: Winners
+    check: AssumptionCheck | None
+    findings: Findings
+    folder: Path
+
+
 def compare(
     variants: Sequence[Variant],
     seeds: int,
     prices: Prices,
     hosting: Hosting,
     checks_assumptions: bool = True,
-) -> tuple[dict[str, Any], StudyResult[VariantResult]]:
-    """Returns what compare.json has, and the result."""
+) -> Comparison:
     for each in variants:
         seeded(each.scenario, seeds)
         hosting.require_room(each.scenario)
@@ -138,7 +147,7 @@ def compare(
         runner.folder.write_csv("compare.csv", [each.row() for each in results])
         runner.folder.write_json("compare.json", facts)
         findings = _findings(name, results, seeds, winners, check)
-        return facts, runner.folder.report(results, findings, *scenarios)
+        return Comparison(facts, results, seeds, winners, check, findings, runner.folder.path)
 
 
 def _judge(
@@ -209,13 +218,6 @@ def _findings(
     winners: Winners,
     check: AssumptionCheck | None,
 ) -> Findings:
-    by_label = {each.variant.label: each for each in results}
-    plots = [
-        _bars(*look, {label: each.over_seeds(measure) for label, each in by_label.items()})
-        for measure, look in _MEASURES.items()
-    ]
-    costs = {label: interval([each.bill.cost]) for label, each in by_label.items()}
-    plots.append(_bars("Cost", "$", costs))
     lead = "Each figure is of one seed; --seeds N gives confidence intervals."
     if seeds > 1:
         lead = f"Each figure is the mean of {seeds} seeds, with its {CONFIDENCE:.0%} interval."
@@ -224,17 +226,7 @@ def _findings(
         lead += f" {describe(winners)}{check.verdict() if check else ''}"
     table, notes = _table(results, seeds), [*_notes(results), *(check.notes() if check else ())]
     cautions = list(map(str, check.dependences)) if check else []
-    return Findings(f"Comparison of {name}", lead, table, plots, notes, problems, cautions)
-
-
-def _bars(title: str, unit: str, values: Mapping[str, Interval | None]) -> Plot:
-    """Each bar shows its figure, since one may be a millionth of another."""
-    texts = iter(distinct((value.mean for value in values.values() if value), WRITERS[unit]))
-    points = [
-        PlotPoint(label, value or interval([0.0]), next(texts) if value else MISSING)
-        for label, value in values.items()
-    ]
-    return Plot(title, "", title, {"": points if any(values.values()) else []}, unit, "bars")
+    return Findings(f"Comparison of {name}", lead, table, (), notes, problems, cautions)
 
 
 def _notes(results: Sequence[VariantResult]) -> list[str]:

@@ -12,7 +12,7 @@ from twin.scenario.fabric.section import node_size
 from twin.scenario.fabric.sizing import UPPER_TIERS, fewest_switches
 from twin.scenario.fabric.tiered import TieredFabric
 from twin.scenario.fault_kinds import Fault
-from twin.scenario.loader import as_written, load_migrated
+from twin.scenario.loader import Source, as_written, load_migrated
 from twin.scenario.saving import entries_of
 from twin.scenario.targets.built_in import TWINS_OWN
 from twin.scenario.targets.resolver import Resolver
@@ -61,7 +61,7 @@ class Translation(NamedTuple):
 class Original:
     """A scenario as it was written, so that each variant derives its own defaults."""
 
-    def __init__(self, source: str, settings: Mapping[str, object]) -> None:
+    def __init__(self, source: Source, settings: Mapping[str, object]) -> None:
         self.scenario, self._settings = load_migrated(source, settings)
         self._source, self.written = source, as_written(source, self._settings)
         self._usual_node = None

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from twin.io.terminal import Terminal, aligned
+from twin.study.explain.next_steps import triage_commands
 from twin.study.explain.verdict import Findings, TitledTable, format_costs, headline, sections
 from twin.telemetry.wording import counted, distinct, format_seconds
 
@@ -24,6 +25,12 @@ def show_findings(terminal: Terminal, folder: Path, found: Findings) -> None:
     for note in found["notes"] + (measured["notes"] if measured else []):
         terminal.say(f"Note: {note}", "yellow")
     terminal.say(found["calibration"]["text"], "dim")
+    terminal.say(f"Page: {found['page']}")
+    if commands := triage_commands(folder, found):
+        terminal.say()
+        terminal.say("Keep, drain or evict? Give each the time until its repair:", "bold")
+        for command in commands.values():
+            terminal.say(f"  {command}")
 
 
 def _show_measured(terminal: Terminal, folder: Path, found: Findings) -> None:
@@ -54,7 +61,6 @@ def _show_measured(terminal: Terminal, folder: Path, found: Findings) -> None:
     for title, key in (("Slower than the twin", "unexplained"), ("Faster", "overstated")):
         stretches = sorted(found[key], key=lambda each: -each["gpu_hours"])
         _table(terminal, TitledTable(title, header, _stretch_rows(stretches)))
-    terminal.say(f"Plot: {found['plot']}")
 
 
 def _stretch_rows(stretches: Sequence[Findings]) -> list[tuple[object, ...]]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,11 +10,13 @@ from twin.engine.driver.replay import Replayer
 from twin.engine.layout import Layout
 from twin.engine.simulation import Simulation
 from twin.errors import OptionError
+from twin.faults.timeline import Occurrence
 from twin.jit import NEVER
 from twin.runs.memory import require_room
 from twin.runs.versions import is_of_this_version, run_again
 from twin.scenario.calibration_status import status_of
 from twin.scenario.policies import require_recorded
+from twin.study.brief.timeline import Curve
 from twin.study.explain.attribution import Attribution, ReplayBudget
 from twin.study.explain.cases import SLOW, Losses
 from twin.study.explain.findings import Explanation
@@ -21,7 +24,7 @@ from twin.study.explain.measured import MeasuredSteps
 from twin.study.explain.overlay import overlay
 from twin.study.explain.steps import HealthySteps, Steps
 from twin.study.explain.still_down import still_down
-from twin.study.explain.suspects import occurrences_of
+from twin.study.explain.suspects import SuspectIndex, occurrences_of
 from twin.study.explain.times import format_run_time, read_span
 from twin.study.explain.verdict import Findings
 from twin.study.progress import StageProgress
@@ -41,10 +44,24 @@ class ExplainRequest:
     at: str | None = None
     measured: MeasuredSteps | None = None
     replays: int | None = None
+    needs_zone: bool = False
+    """Whether its clock times are to be shown in another zone."""
 
 
-def explain(folder: Path, request: ExplainRequest, progress: StageProgress) -> Findings:
+class Explained(NamedTuple):
+    findings: Findings
+    folder: Path
+    run: RecordedRun
+    occurrences: list[Occurrence]
+    suspects: SuspectIndex
+    overlaid: tuple[Curve, Curve] | None
+    """The fitted twin's step times, and the measured ones."""
+
+
+def explain(folder: Path, request: ExplainRequest, progress: StageProgress) -> Explained:
     run = read_run(folder)
+    if request.needs_zone and not (run.scenario.start and run.scenario.start.tzinfo):
+        raise OptionError("--tz is for the file of --measured, or for a `start` that has a zone")
     require_recorded(run.scenario.transport.plugin, folder)
     require_room(run.scenario)
     if is_rerun := not is_of_this_version(run):
@@ -84,9 +101,10 @@ def explain(folder: Path, request: ExplainRequest, progress: StageProgress) -> F
         )
     findings |= {"replays": attribution.replays, "rerun": is_rerun, "notes": notes}
     findings["calibration"] = status_of(scenario).facts()
+    overlaid = None
     if theirs:
-        findings["measured"] = overlay(folder, run, losses, theirs, span, findings, progress)
-    return findings
+        findings["measured"], overlaid = overlay(folder, run, losses, theirs, span, progress)
+    return Explained(findings, folder, run, occurrences, suspect_index, overlaid)
 
 
 def _check_repeats(folder: Path, losses: Losses) -> None:

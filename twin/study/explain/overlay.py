@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from twin.runs.versions import run_in_memory
 from twin.scenario import Scenario, load
+from twin.study.brief.timeline import Curve
 from twin.study.calibrate.steps import compute
 from twin.study.calibrate.steps.spread import Spread, spread_of
 from twin.study.explain.cases import SLOW, Losses
 from twin.study.explain.measured import Points
 from twin.study.explain.noise import SIGMAS
-from twin.study.explain.plot import write_plot
 from twin.study.explain.steps import Floats, Steps
 from twin.study.explain.times import format_run_time
 from twin.study.explain.verdict import Findings
@@ -61,9 +61,9 @@ def overlay(
     losses: Losses,
     theirs: Points,
     span_ps: tuple[int, int],
-    findings: Findings,
     progress: StageProgress,
-) -> Findings:
+) -> tuple[Findings, tuple[Curve, Curve]]:
+    """Also returns the two curves: the fitted twin's, and the measured one."""
     scenario, notes, steps = run.scenario, [*theirs.notes], losses.steps
     noise_ps = SIGMAS * losses.deviation_ps
     excess = (losses.healthy.excess_ps - noise_ps) / losses.healthy.durations_ps
@@ -93,15 +93,10 @@ def overlay(
         steps = fitted if len(fitted) else steps
     ours = _CurveAtPoints(steps, steps.durations_ps / SECOND, theirs)
     found = _compare(scenario, ours, theirs, spread, span_ps)
-    plot = write_plot(folder, scenario, theirs, (ours.times_s, ours.levels), found, findings)
     healthy = {"points": int(is_healthy.sum()), **spread._asdict()}
-    return {
-        "healthy": healthy,
-        "fit": fit and fit._asdict(),
-        **found,
-        "plot": str(plot),
-        "notes": notes,
-    }
+    facts = {"healthy": healthy, "fit": fit and fit._asdict(), **found, "notes": notes}
+    measured = Curve(theirs.ends_s - theirs.durations_s / 2, theirs.durations_s)
+    return facts, (Curve(ours.times_s, ours.levels), measured)
 
 
 def _compare(

@@ -1,4 +1,4 @@
-"""An explanation in words, for the terminal and the page: its verdict, and the tables under it."""
+"""An explanation in words, for the terminal: its verdict, and the tables under it."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -88,7 +88,7 @@ def headline(found: Findings) -> str:
 def sections(found: Findings) -> Iterator[str | TitledTable]:
     """The lines and tables under the verdict. A table without rows is not to be shown."""
     hours = hours_writer(found)
-    yield _describe_steps(found)
+    yield describe_steps(found)
     yield _repairs(found["repairs"], hours)
     if unexplained := found["lost_gpu_hours"]["unexplained"]:
         yield f"Not traced to a fault: {hours(unexplained)}."
@@ -101,7 +101,7 @@ def sections(found: Findings) -> Iterator[str | TitledTable]:
     yield _most_delayed_steps(found["slow_steps"])
 
 
-def _describe_steps(found: Findings) -> str:
+def describe_steps(found: Findings) -> str:
     steps = found["steps"]
     failures = f", and the job failed {counted(len(found['failures']), 'time')}"
     if not steps["count"]:
@@ -143,14 +143,14 @@ def _still_down(entries: Sequence[Findings]) -> TitledTable:
     return TitledTable("Still faulty at the end of the run", ("fault", "kind", "since"), rows)
 
 
-def _blamed(row: Findings) -> str | None:
+def blamed(row: Findings) -> str | None:
     shares = row["shares"]
     return listed(sorted(shares, key=lambda target: -shares[target])) or None
 
 
 def _failures(failures: Sequence[Findings], hours: Callable[[float], str]) -> TitledTable:
     rows = [
-        (row["time"], row["event"], hours(row["lost_gpu_hours"]), row["link"], _blamed(row))
+        (row["time"], row["event"], hours(row["lost_gpu_hours"]), row["link"], blamed(row))
         for row in failures
     ]
     return TitledTable("Failures", ("time", "event", "lost", "link", "fault"), rows)
@@ -171,7 +171,7 @@ def _most_delayed_steps(steps: Sequence[Findings]) -> TitledTable:
             step["collective"],
             f"{step['rank']} on {step['host']}" if step["host"] else step["rank"],
             step["link"],
-            _blamed(step),
+            blamed(step),
         )
         for step in worst.values()
     ]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from twin.scenario import load
 from twin.scenario.constants import ENDS
-from twin.scenario.loader import as_written
+from twin.scenario.loader import Source, as_written
 from twin.study.assumptions.dependence import CSV
 from twin.study.assumptions.moves import Movable, Move, Use
 from twin.study.assumptions.needs import needs_met
@@ -18,7 +18,7 @@ from twin.study.sweep.tornado import findings_of
 
 
 def sweep_assumptions(
-    source: str, settings: Mapping[str, object], seeds: int, hosting: Hosting
+    source: Source, settings: Mapping[str, object], seeds: int, hosting: Hosting
 ) -> tuple[Sensitivity, StudyResult[PointResult]]:
     scenario = load(source, settings)
     movable = Movable(

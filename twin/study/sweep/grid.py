@@ -2,11 +2,12 @@
 
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from twin.errors import OptionError
 from twin.scenario import Scenario, ScenarioError, load
+from twin.scenario.loader import Source
 from twin.scenario.workload.trace_program import fixed_sizes
 
 Axes = Mapping[str, Sequence[str]]
@@ -30,7 +31,7 @@ def label_of(values: Mapping[str, str]) -> str:
     return " ".join(f"{key}={value}" for key, value in values.items())
 
 
-def _split(text: str) -> list[str]:
+def split_values(text: str) -> list[str]:
     """Splits at the commas that are not within brackets or quotes."""
     values, depth = [""], 0
     for token in _TOKEN.findall(text):
@@ -43,12 +44,20 @@ def _split(text: str) -> list[str]:
 
 
 def read_axes(options: Sequence[str]) -> Axes:
-    axes: dict[str, list[str]] = {}
+    axes = []
     for option in options:
         key, _, text = (part.strip() for part in option.partition("="))
-        values = _split(text)
+        axes.append((key, values := split_values(text)))
         if not (key and all(values)):
             raise OptionError(f"--vary needs KEY=A,B,..., as in {_EXAMPLE}, not {option!r}")
+    return checked_axes(axes)
+
+
+def checked_axes(given: Iterable[tuple[str, list[str]]]) -> Axes:
+    axes: dict[str, list[str]] = {}
+    for key, values in given:
+        if not (values and all(values)):
+            raise OptionError(f"--vary {key} lacks a value")
         if key == "seed":
             raise OptionError("--vary cannot take seed; use --seeds N, and --set seed=FIRST")
         if key in axes:
@@ -59,7 +68,7 @@ def read_axes(options: Sequence[str]) -> Axes:
     return axes
 
 
-def grid(source: str, settings: Mapping[str, object], axes: Axes) -> list[GridPoint]:
+def grid(source: Source, settings: Mapping[str, object], axes: Axes) -> list[GridPoint]:
     """Every combination, the last key changing fastest, or the reasons why some do not load."""
     for key in axes.keys() & settings.keys():
         raise OptionError(f"{key} is given to both --set and --vary")

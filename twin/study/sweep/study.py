@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from twin.errors import OptionError
 from twin.runs import expect
 from twin.scenario import Scenario
+from twin.scenario.loader import Source
 from twin.study.batch.folder import StudyResult, fingerprint
 from twin.study.batch.runner import MOST_RUNS, Hosting, Runner, seeded, studying
 from twin.study.batch.runs import CrashedRun, FinishedRun, Run
@@ -15,7 +16,7 @@ from twin.telemetry.steptimes import StepTimes
 
 
 def sweep(
-    source: str, settings: Mapping[str, object], axes: Axes, seeds: int, hosting: Hosting
+    source: Source, settings: Mapping[str, object], axes: Axes, seeds: int, hosting: Hosting
 ) -> StudyResult[PointResult]:
     refuse_too_many(count := seeds * math.prod(map(len, axes.values())))
     points = grid(source, settings, axes)

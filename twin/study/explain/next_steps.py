@@ -1,0 +1,24 @@
+"""The commands that go on from an explanation to a decision."""
+
+import shlex
+from pathlib import Path
+
+from twin.study.explain.verdict import Findings
+
+REPAIR_IN = "4h"
+"""It only fills the flag in. Triage says at which repair time its answer flips."""
+
+
+def triage_commands(folder: Path, found: Findings) -> dict[str, str]:
+    """By target, for each that is still broken. A drain is a decision that was already made."""
+    broken = (each["target"] for each in found["still_down"] if each["kind"] != "drain")
+    return {
+        target: shlex.join(
+            ["twin", "triage", str(folder), "--target", target, "--repair-in", REPAIR_IN]
+        )
+        for target in broken
+    }
+
+
+def risk_command(folder: Path) -> str:
+    return shlex.join(["twin", "risk", str(folder)])
