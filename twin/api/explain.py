@@ -94,7 +94,7 @@ def explain(
     brief, facts = brief_of(explained, price, zone), explained.findings
     if not os.access(folder, os.W_OK):
         folder = Path(tempfile.mkdtemp(prefix="twin-explain-"))
-    facts["page"] = str(page := brief.write(folder / EXPLANATION))
+    page = brief.write(folder / EXPLANATION)
     if theirs:
         facts["measured"]["plot"] = str(page)
     return ExplainAnswer(facts, brief, page)

@@ -52,7 +52,7 @@ def explain(
         from twin.api.explain import explain
         from twin.study.explain.console import show_findings
 
-        found = explain(
+        answer = explain(
             run,
             at=at,
             measured=measured,
@@ -61,8 +61,8 @@ def explain(
             replays=replays,
             gpu_hour_price=gpu_hour_price,
             progress=to_stderr,
-        ).facts()
+        )
         if as_json:
-            print(json.dumps(found, indent=2))
+            print(json.dumps(answer.facts(), indent=2))
         else:
-            show_findings(Terminal(), run, found)
+            show_findings(Terminal(), run, answer.facts(), answer.page)

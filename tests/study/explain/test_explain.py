@@ -55,7 +55,8 @@ def test_one_harmful_fault_among_fifty_flaps(tmp_path, explain):
     traces = {(s["collective"], s["rank"], s["link"], s["fault"]) for s in found["slow_steps"]}
     assert traces == {("all_reduce", 5, "nic5", "optic-17")}
     assert all(19 < step["start_s"] < 35 for step in found["slow_steps"])
-    assert hashes(result.folder) == before
+    after = hashes(result.folder)
+    assert after.pop("explain.html") and after == before
 
 
 def test_a_slow_gpu_clears_the_network_even_among_random_flaps(tmp_path, explain, twin_command):
@@ -124,6 +125,6 @@ def test_packets_tell_two_faults_of_the_same_steps_apart(tmp_path, explain):
 
 
 def test_what_is_no_run_is_refused(tmp_path, twin_command):
-    for words, complaint in (([], "has no scenario.yaml"), (["--tz", "UTC"], "--measured")):
+    for words, complaint in (([], "has no scenario.yaml"), (["--day-first"], "--measured")):
         result = twin_command("explain", tmp_path, *words)
         assert (result.exit_code, complaint in result.stderr) == (2, True)

@@ -202,6 +202,7 @@ def test_a_folder_of_another_model_is_run_again(tmp_path, explain, twin_command)
         found = explain(theirs)
         assert "run again" in found["notes"][0]
         assert found | {"rerun": False, "notes": []} == expected
+        (theirs.folder / "explain.html").unlink()
         assert {path: path.read_bytes() for path in theirs.folder.iterdir()} == before
 
 

@@ -13,7 +13,7 @@ _MOST_ROWS = 10
 _LONGEST_CELL = 128
 
 
-def show_findings(terminal: Terminal, folder: Path, found: Findings) -> None:
+def show_findings(terminal: Terminal, folder: Path, found: Findings, page: Path) -> None:
     terminal.say(headline(found), "bold green" if found["network_innocent"] else "bold red")
     for section in sections(found):
         if isinstance(section, TitledTable):
@@ -25,7 +25,7 @@ def show_findings(terminal: Terminal, folder: Path, found: Findings) -> None:
     for note in found["notes"] + (measured["notes"] if measured else []):
         terminal.say(f"Note: {note}", "yellow")
     terminal.say(found["calibration"]["text"], "dim")
-    terminal.say(f"Page: {found['page']}")
+    terminal.say(f"Page: {page}")
     if commands := triage_commands(folder, found):
         terminal.say()
         terminal.say("Keep, drain or evict? Give each the time until its repair:", "bold")
