@@ -24,7 +24,8 @@ _ROOMY_GPUS, _LEAST_GPUS = 4096, 8
 def _scenario(trace: Path, settings: dict[str, object]) -> Scenario:
     def on(gpus: int) -> Scenario:
         sections = {"fabric": {"gpus": gpus}, "workload": {"trace": str(trace)}}
-        return load({"fidelity": "hybrid", **sections}, settings)
+        # The settings describe the cluster of the capture.
+        return load({"fidelity": "hybrid", **sections}, {"workload.trace_sizes": None} | settings)
 
     read = on(_ROOMY_GPUS).workload.trace
     assert read

@@ -13,6 +13,7 @@ from twin.engine.plan import program_of
 from twin.scenario import ScenarioError, load, save
 from twin.scenario.workload import kineto
 from twin.scenario.workload.trace_program import trace_warnings
+from twin.study.compare.variants import Original
 from twin.study.sweep.grid import grid
 from workloads.traces.kineto_file import read_kineto
 from workloads.traces.timeline import stretches
@@ -189,13 +190,54 @@ def test_a_call_without_a_size_moves_what_fits_its_least_time(tmp_path):
     assert given.totals.delivered_bytes == 2 * 10**10 * 200 // 10**6
 
 
-def test_a_sweep_keeps_those_sizes_on_every_fabric(tmp_path):
-    source = tmp_path / "s.yaml"
-    source.write_text(f"fabric: {{gpus: 4}}\nworkload: {{trace: {unsized(tmp_path / 'ranks')}}}")
+@pytest.fixture
+def source(tmp_path):
+    """Two calls without sizes, of which one takes NVLink and the other the fabric."""
+    profile = captured([*blocking(group=[0, 1]), *blocking(group=[0, 2])], [200, 200])[0]
+    for event in profile.events:
+        event["args"].pop("In msg nelems", None)
+    profile.save(tmp_path / "t.json")
+    path = tmp_path / "s.yaml"
+    path.write_text("fabric: {gpus: 4, gpus_per_node: 2}\nworkload: {trace: t.json}")
+    return path
+
+
+def sizes_of(scenario):
+    return [node.size_bytes for node in program_of(scenario).nodes if node.name != "compute"]
+
+
+SLOW = {"fabric.link_rate": "25Gbps"}
+
+
+def test_those_sizes_are_kept_on_every_other_fabric(source, tmp_path):
+    own = sizes_of(load(source))
+    assert own[0] > 2 * own[-1] > MB
+    folder = save(load(source), tmp_path / "run")
+    assert load(folder) == load(source)
     points = grid(str(source), {}, {"fabric.link_rate": ["100Gbps", "25Gbps"]})
-    fast, slow = (program_of(point.scenario).nodes for point in points)
-    sizes = [sum(n.size_bytes for n in nodes if n.name != "compute") for nodes in (fast, slow)]
-    assert sizes[0] == sizes[1] > MB
+    variant = Original(str(source), {}).variant({"link_rate": "25Gbps"}, {}).scenario
+    for other in (load(source, SLOW), load(folder, SLOW), variant, *(p.scenario for p in points)):
+        assert sizes_of(other) == own
+    assert "keep those of the file's fabric" in next(trace_warnings(load(source, SLOW)))
+
+
+def test_an_edited_fabric_sizes_them_anew_and_says_so(source, tmp_path):
+    own, anew = load(source), load(source, SLOW | {"workload.trace_sizes": None})
+    save(own, tmp_path / "run")
+    source.write_text(source.read_text().replace("gpus: 4", "gpus: 4, link_rate: 25Gbps"))
+    assert sizes_of(load(source)) == sizes_of(anew) != sizes_of(own)
+    assert "Editing the fabric changes those sizes" in next(trace_warnings(load(source)))
+    assert sizes_of(load(source, {"workload.trace_sizes": "run/trace.sizes"})) == sizes_of(own)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("5 5\n5 5\n", "sizes of another trace"), ("5,5", ":1: needs a"), (" " * 999, "too long")],
+)
+def test_sizes_that_are_not_the_traces_are_refused(source, text, message):
+    source.with_name("x.sizes").write_text(text)
+    with pytest.raises(ScenarioError, match=message):
+        load(source, {"workload.trace_sizes": "x.sizes"})
 
 
 def test_a_rate_is_refused_where_every_call_has_a_size(tmp_path):

@@ -59,7 +59,7 @@ def _job_program(workload: Workload, fabric: Fabric, mtu_bytes: int, seed: int) 
     if workload.model:
         return program_of_model(workload, fabric, mtu_bytes, seed)
     if workload.trace:
-        return program_of_trace(workload, fabric, mtu_bytes, seed)
+        return program_of_trace(workload, fabric, seed)
     gpus, library = workload.gpus_by_rank(fabric, seed), workload.library_on(fabric)
     step, ops = _Step(gpus, library, seed), enumerate(workload.step)
     return Program.in_stages([stage for index, op in ops for stage in step.stages(op, index)])

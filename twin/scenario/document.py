@@ -27,6 +27,7 @@ _AS_WRITTEN = (TAG + "str", TAG + "timestamp")
 _EITHER = (("steps", "duration"), ("list", "file"), ("nodes", "rank_map"))
 _ALTERNATIVES = dict(_EITHER) | {second: first for first, second in _EITHER}
 _ALTERNATIVES["gpu"] = "step_time"  # A step that was measured on one GPU says nothing of another.
+_ALTERNATIVES |= {"trace": "trace_sizes", "trace_rate": "trace_sizes", "trace_sizes": "trace_rate"}
 
 
 def plain_data(value: object) -> Any:

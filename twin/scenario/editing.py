@@ -14,7 +14,7 @@ from twin.errors import ScenarioError
 from twin.io.text import decode, read_bytes
 from twin.scenario.catalog import find_scenario
 
-_PATH_KEYS = ("file", "trace", "model", "rank_map")
+_PATH_KEYS = ("file", "trace", "trace_sizes", "model", "rank_map")
 
 
 class ScenarioFile:

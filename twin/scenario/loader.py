@@ -30,6 +30,7 @@ from twin.scenario.workload.migration import migrations
 from twin.scenario.workload.named_hosts import with_named_hosts
 from twin.scenario.workload.nodes import gpu_of
 from twin.scenario.workload.section import read_other_jobs, read_workload, with_library
+from twin.scenario.workload.trace_program import keeping_sizes, newly_sized, with_trace_sizes
 from twin.scenario.workload.training_program import program_of_model
 from twin.units import US
 from workloads.nccl.protocols import BARE_HOP_US
@@ -81,7 +82,7 @@ def load_migrated(
         scenario = _read(document, gpu.per_node if gpu else None)
         if document.path:
             warn_if_changed(scenario.transport.plugin, document.path.parent)
-        return scenario, settings
+        return _sized_as_written(scenario, source, settings), settings
     except ScenarioError as error:
         if gpu is None or not is_open:
             raise
@@ -96,6 +97,18 @@ def load_migrated(
             with suppress(ScenarioError):
                 return _read(_document(source, keys), None), keys
     raise refusal
+
+
+def _sized_as_written(scenario: Scenario, source: Source, set: dict[str, object]) -> Scenario:
+    """A trace's calls are sized on the source's own cluster, so that `set` can try another."""
+    naming = {k: v for k, v in set.items() if k.endswith(".trace") or k == "fabric.gpus"}
+    keys = [key for key in newly_sized(scenario) if key not in set]
+    if not keys or naming.keys() == set.keys():
+        return scenario
+    try:
+        return keeping_sizes(scenario, load_migrated(source, naming)[0], keys)
+    except ScenarioError:  # Then it takes the settings to describe a cluster at all.
+        return scenario
 
 
 def as_written(source: Source, set: Mapping[str, object]) -> dict[str, Any]:
@@ -203,7 +216,7 @@ def _read(document: Document, usual_node: int | None) -> Scenario:
     )
     _check_step_times(scenario, problems)
     problems.raise_any()
-    return scenario
+    return with_trace_sizes(scenario)
 
 
 def _check_step_times(scenario: Scenario, problems: Problems) -> None:

@@ -89,6 +89,8 @@ def _job(workload: Workload, folder: Path) -> dict[str, Any]:
         entries["rank_map"] = _copy(ranks.name, ranks.content, ".ranks", folder)
     if workload.trace:
         entries["trace"] = workload.trace.save(folder)
+    if sizes := workload.trace_sizes:
+        entries["trace_sizes"] = _copy("trace", sizes.content, ".sizes", folder)
     if workload.step:
         entries["step"] = [_op(op, folder) for op in workload.step]
     return entries

@@ -21,7 +21,7 @@ _PS_PER_S = 1e12
 _SIZES_BYTES = 2 ** np.arange(2, 51, 2)
 
 
-def bus_share(op: Traffic) -> float:
+def _bus_share(op: Traffic) -> float:
     """Bus bandwidth over size per time, as nccl-tests defines it."""
     if isinstance(op, Sends) or op.kind in ("broadcast", "reduce"):
         return 1.0
@@ -30,7 +30,7 @@ def bus_share(op: Traffic) -> float:
 
 def sizes_at_rate(times_ps: Mapping[Traffic, int], bus_bps: int) -> dict[Traffic, int]:
     return {
-        op: min(round(time_ps / _PS_PER_S * bus_bps / 8 / bus_share(op)), LARGEST_BYTES)
+        op: min(round(time_ps / _PS_PER_S * bus_bps / 8 / _bus_share(op)), LARGEST_BYTES)
         for op, time_ps in times_ps.items()
     }
 

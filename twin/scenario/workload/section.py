@@ -26,6 +26,7 @@ from twin.scenario.workload.step import (
     wait_ps,
 )
 from twin.scenario.workload.trace import WorkloadTrace, read_trace
+from twin.scenario.workload.trace_sizes import TraceSizes, read_trace_sizes
 from twin.scenario.workload.training import Training
 from twin.scenario.workload.training_checks import (
     check_precision,
@@ -75,7 +76,9 @@ class Workload(LibraryKeys, PlacementKeys, Training):
     of its files), an AICB workload file, or a StragglerAnalysis table."""
     trace_rate_bps: Annotated[int | None, rate()] = None
     """The bus bandwidth where the trace was captured, which sizes the calls that have only a time.
-    By default each gets what this fabric moves in that time."""
+    By default each gets what the file's fabric moves in that time."""
+    trace_sizes: Annotated[InstanceOf[TraceSizes] | None, FILE] = None
+    """In place of that: a run folder's `trace.sizes`, which has the bytes that its calls got."""
 
     def named_gpu(self, fabric: Fabric) -> Gpu | None:
         return GPUS[self.gpu] if fabric.system or "gpu" not in self.unused() else None
@@ -199,10 +202,33 @@ def _read_job(
     elif job.model and fabric and gpus:
         per_node = job.used_per_node(fabric)
         job = resolve_training(job, entries.get("parallel"), gpus, per_node, key, problems)
-    is_sized = not job.trace or not job.trace.unsized
-    if job.trace_rate_bps and is_sized and gpus and not problems.under(*key):
-        problems.add((*key, "trace_rate"), "needs a trace with calls that have no size")
+    if gpus and not problems.under(*key):
+        job = _with_given_sizes(job, entries, key, find_file, problems)
     return None if gpus is None or problems.under(*key) else job
+
+
+def _with_given_sizes(
+    job: Workload, entries: dict[str, Any], key: Key, find_file: FindFile, problems: Problems
+) -> Workload:
+    """The sizes are in a file, or else a study has passed on those of its scenario."""
+    sizes, here = entries.get("trace_sizes"), (*key, "trace_sizes")
+    if not (job.trace and job.trace.unsized):
+        for name in filter(entries.__contains__, ("trace_rate", "trace_sizes")):
+            problems.add((*key, name), "needs a trace with calls that have no size")
+    elif sizes is not None and job.trace_rate_bps:
+        problems.add(here, "cannot go with trace_rate; give one of the two")
+    elif isinstance(sizes, TraceSizes):
+        return job.with_defaults(trace_sizes=sizes)
+    elif isinstance(sizes, str) and sizes:
+        try:
+            return job.with_defaults(
+                trace_sizes=read_trace_sizes(find_file(here, sizes), job.trace)
+            )
+        except ScenarioError as refusal:
+            problems.add(here, str(refusal))
+    elif sizes is not None:
+        problems.add(here, f"must name a file, not {shown(sizes)}")
+    return job
 
 
 def _with_trace(

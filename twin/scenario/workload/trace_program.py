@@ -1,70 +1,102 @@
 """The program of a job that replays a trace, with sizes for the calls that have none."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 
 from twin.scenario.fabric.section import Fabric
-from twin.scenario.notation import rate
 from twin.scenario.scenario import Scenario
 from twin.scenario.workload.section import Workload
+from twin.scenario.workload.trace_sizes import TraceSizes
 from twin.scenario.workload.training_program import cluster_of
-from twin.units import SECOND
 from workloads.program import Program
 from workloads.traces import lay_out
-from workloads.traces.sizing import Traffic, bus_share, sizes_at_rate, sizes_on_cluster, with_sizes
-
-_LEAST_BPS, _MOST_BPS = 10**6, 10**13
+from workloads.traces.sizing import sizes_at_rate, sizes_on_cluster, with_sizes
 
 
-def program_of_trace(job: Workload, fabric: Fabric, mtu_bytes: int, seed: int) -> Program:
+def program_of_trace(job: Workload, fabric: Fabric, seed: int) -> Program:
     assert job.trace
-    roles = with_sizes(job.trace.roles, _sizes(job, fabric, mtu_bytes, seed))
-    gpus = job.gpus_by_rank(fabric, seed)[: job.trace.ranks]
-    return lay_out(roles, gpus, job.library_on(fabric))
-
-
-def _sizes(job: Workload, fabric: Fabric, mtu_bytes: int, seed: int) -> dict[Traffic, int]:
-    assert job.trace
-    if not job.trace.unsized:
-        return {}
     if job.trace_rate_bps:
-        return sizes_at_rate(job.trace.unsized, job.trace_rate_bps)
-    gpus, cluster = job.gpus_by_rank(fabric, seed), cluster_of(fabric, mtu_bytes)
-    return sizes_on_cluster(job.trace.unsized, gpus, job.library_on(fabric), cluster)
+        sizes = sizes_at_rate(job.trace.unsized, job.trace_rate_bps)
+    else:
+        found = job.trace_sizes.sizes_bytes if job.trace_sizes else ()
+        sizes = dict(zip(job.trace.unsized, found, strict=True))
+    gpus = job.gpus_by_rank(fabric, seed)[: job.trace.ranks]
+    return lay_out(with_sizes(job.trace.roles, sizes), gpus, job.library_on(fabric))
 
 
-def _implied_rates(scenario: Scenario) -> Iterator[tuple[str, Workload, str | None]]:
-    """Each traced job with its key and, if this fabric sizes its calls, the `trace_rate` that
-    gives them as many bytes in all."""
-    keys = ["workload", *(f"other_jobs.{name}" for name in scenario.other_jobs)]
-    for key, job in zip(keys, scenario.jobs, strict=True):
-        if job.trace and job.trace.unsized and not job.trace_rate_bps:
-            sizes = _sizes(job, scenario.fabric, scenario.transport.mtu_bytes, scenario.seed)
-            bits = 8 * sum(size_bytes * bus_share(op) for op, size_bytes in sizes.items())
-            rate_bps = bits * SECOND / max(1, sum(job.trace.unsized.values()))
-            rate_bps = min(max(rate_bps, _LEAST_BPS), _MOST_BPS)
-            yield key, job, str(rate().write(round(float(f"{rate_bps:.3g}"))))
-        elif job.trace:
-            yield key, job, None
+def _keyed_jobs(scenario: Scenario) -> dict[str, Workload]:
+    others = {f"other_jobs.{name}": job for name, job in scenario.other_jobs.items()}
+    return {"workload": scenario.workload} | others
 
 
-def fixed_sizes(scenario: Scenario) -> dict[str, object]:
-    """The keys that keep this fabric's sizes. Sized anew on each fabric, a call would take the
-    same time on all, which would hide every difference between them."""
-    return {f"{key}.trace_rate": each for key, _, each in _implied_rates(scenario) if each}
+def _resized(
+    scenario: Scenario, sizes_of: Callable[[str, Workload], TraceSizes | None]
+) -> Scenario:
+    """A job for which `sizes_of` gives none stays as it is."""
+    main, *others = (
+        job.model_copy(update={"trace_sizes": sizes}) if (sizes := sizes_of(key, job)) else job
+        for key, job in _keyed_jobs(scenario).items()
+    )
+    named = dict(zip(scenario.other_jobs, others, strict=True))
+    return scenario.model_copy(update={"workload": main, "other_jobs": named})
+
+
+def with_trace_sizes(scenario: Scenario) -> Scenario:
+    """Gives the calls that still lack a size what this fabric moves in their time."""
+    fabric = scenario.fabric
+
+    def found(key: str, job: Workload) -> TraceSizes | None:
+        if not (job.trace and job.trace.unsized) or job.trace_rate_bps or job.trace_sizes:
+            return None
+        times_ps, gpus = job.trace.unsized, job.gpus_by_rank(fabric, scenario.seed)
+        cluster = cluster_of(fabric, scenario.transport.mtu_bytes)
+        sizes = sizes_on_cluster(times_ps, gpus, job.library_on(fabric), cluster)
+        return TraceSizes(tuple(times_ps.values()), tuple(sizes.values()))
+
+    return _resized(scenario, found)
+
+
+def newly_sized(scenario: Scenario) -> list[str]:
+    """The keys of the sizes that were found on this fabric."""
+    sizes = {f"{key}.trace_sizes": job.trace_sizes for key, job in _keyed_jobs(scenario).items()}
+    return [key for key, each in sizes.items() if each and not each.kept_from]
+
+
+def fixed_sizes(scenario: Scenario, origin: str = "the scenario's fabric") -> dict[str, TraceSizes]:
+    """The keys that keep its sizes in a variant of it."""
+    return {
+        f"{key}.trace_sizes": replace(sizes, kept_from=sizes.kept_from or origin)
+        for key, job in _keyed_jobs(scenario).items()
+        if (sizes := job.trace_sizes)
+    }
+
+
+def keeping_sizes(scenario: Scenario, written: Scenario, keys: Collection[str]) -> Scenario:
+    """The scenario, with the sizes that those keys have before any --set."""
+    own = fixed_sizes(written, "the file's fabric, without --set")
+
+    def kept(key: str, job: Workload) -> TraceSizes | None:
+        sizes = own.get(name) if (name := f"{key}.trace_sizes") in keys else None
+        is_other = sizes and job.trace and sizes.are_of(job.trace) and sizes != job.trace_sizes
+        return sizes if is_other else None
+
+    return _resized(scenario, kept)
 
 
 def trace_warnings(scenario: Scenario) -> Iterator[str]:
     """What the replay of each profiler's trace has to assume."""
-    for key, job, implied in _implied_rates(scenario):
-        assert job.trace
-        if (capture := job.trace.capture) is None:
+    for key, job in _keyed_jobs(scenario).items():
+        if job.trace is None or (capture := job.trace.capture) is None:
             continue
         yield from (f"{key}.trace: {note}" for note in capture.notes)
-        if implied:
+        unsized = f"{key}.trace: {len(capture.unsized):,} of its calls have no size"
+        if job.trace_sizes and job.trace_sizes.kept_from:
+            yield f"{unsized}, and keep those of {job.trace_sizes.kept_from}"
+        elif job.trace_sizes:
             yield (
-                f"{key}.trace: {len(capture.unsized):,} of its calls have no size, so each gets "
-                "what this fabric, when healthy, moves in the call's shortest captured time; "
-                f"on any other fabric, keep those sizes with {key}.trace_rate: {implied}"
+                f"{unsized}, so this fabric is taken for that of the capture, and each gets what "
+                "it moves in the captured time. Editing the fabric changes those sizes and not the "
+                f"step: try another with --set, or name a run folder's file in {key}.trace_sizes"
             )
         if scenario.fabric.gpus_per_node == 1 < job.trace.ranks and not job.given("gpu"):
             yield (

@@ -14,6 +14,7 @@ from twin.scenario import Scenario, load
 from twin.scenario.calibration import Calibration
 from twin.scenario.calibration_status import digests_of, status_of
 from twin.scenario.loader import as_written
+from twin.scenario.workload.trace_program import newly_sized
 from twin.study.calibrate.answer import Calibrated
 from twin.study.calibrate.collectives.fit import KEYS, CollectiveFit
 from twin.study.calibrate.evidence import Evidence
@@ -66,6 +67,7 @@ class _Calibrator:
     def _load(self, settings: Mapping[str, object] | None = None) -> Scenario:
         """The scenario as it has been fitted so far."""
         keys = {key: each.value for key, each in self._outcome.keys.items()}
+        keys |= dict.fromkeys(newly_sized(self._given))  # As the written scenario will size them.
         keys["calibration"] = {"fitted": list(self._fitted())}
         return load(self._request.source, keys | dict(settings or {}))
 

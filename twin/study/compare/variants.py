@@ -305,7 +305,7 @@ class Original:
     @cached_property
     def _fitted_compute(self) -> dict[str, object]:
         """A measured step time is of the original fabric. Kept, it would hide every difference."""
-        changes = fixed_sizes(self.scenario)
+        changes: dict[str, object] = {**fixed_sizes(self.scenario)}
         keys = ["workload", *(f"other_jobs.{name}" for name in self.scenario.other_jobs)]
         for key, job in zip(keys, self.scenario.jobs, strict=True):
             if job.step_time_ps:

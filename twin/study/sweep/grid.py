@@ -73,7 +73,7 @@ def grid(source: Source, settings: Mapping[str, object], axes: Axes) -> list[Gri
     for key in axes.keys() & settings.keys():
         raise OptionError(f"{key} is given to both --set and --vary")
     points, refusals = [], dict[str, list[str]]()
-    sizes: dict[str, object] = {}
+    sizes: Mapping[str, object] = {}
     for combination in itertools.product(*axes.values()):
         values = dict(zip(axes, combination, strict=True))
         try:
