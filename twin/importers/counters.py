@@ -73,6 +73,9 @@ def _both_sides(pattern: str, counter: Counter) -> list[tuple[str, Counter]]:
     ]
 
 
+_OF_THE_KERNEL = re.compile(rf"(?:nodenetwork|net)(?:{_IN}|{_OUT}){_DISCARDS}")
+"""Linux drops what no socket wants, such as LLDP's frames. RDMA's packets never get there."""
+
 # Names are in lower case, with only letters and digits. The first row that matches wins.
 _WHOLE_NAMES = [
     *_both_sides(rf"(?:node(?:network|ethtool)|net){{}}{_PACKETS}", Counter(_Q.KERNEL_PACKETS)),
@@ -140,6 +143,8 @@ _SUFFIXES = re.compile("(?:total|counter|count|extended|ext)+$")
 @lru_cache(maxsize=2**14)
 def counter_named(name: str) -> Counter | None:
     bare = _SUFFIXES.sub("", re.sub("[^a-z0-9]", "", name[:200].lower()))
+    if _OF_THE_KERNEL.fullmatch(bare):
+        return None
     if bare.endswith("phy"):  # mlx5's counters of the port itself, which RDMA passes too.
         bare = re.sub("^nodeethtool|phy$", "", bare)
     return next((counter for pattern, counter in _COUNTERS if pattern.fullmatch(bare)), None)

@@ -207,8 +207,10 @@ class Evidence:
     interval_us: int | None = None
     """The time that counters without a time of their own cover."""
     has_snapshots: bool = False
-    seen_down: set[PortId] = field(default_factory=set)
-    """The ports that had no link in a snapshot."""
+    link_states: list[tuple[PortId, int, bool]] = field(default_factory=list)
+    """Whether a port had a link in a snapshot of that time. One that shows a speed had."""
+    live_ports: list[tuple[str, int, set[str]]] = field(default_factory=list)
+    """A switch, the time of a discovery, and all the ports at which that found a link."""
     sweeps_us: set[int] = field(default_factory=set)
     """When a tool went over the whole fabric, and listed only the ports with errors."""
     swept: set[PortId] = field(default_factory=set)

@@ -28,6 +28,7 @@ from twin.scenario.loader import load
 from twin.scenario.scenario import Scenario
 from twin.scenario.targets.built_in import is_reserved
 from twin.scenario.targets.resolver import Resolver
+from twin.scenario.wiring.formats.kinds import IBNETDISCOVER
 from twin.topology.selections import Part
 from twin.units import US
 
@@ -88,7 +89,9 @@ def import_files(request: ImportRequest) -> Imported:
 
     transport = base.scenario.transport
     packet_bytes = transport.mtu_bytes + transport.overhead_bytes
-    inference = Inference(evidence, Layout(topology), name_map, request.strict, packet_bytes)
+    wiring = base.scenario.fabric.wiring
+    layout = Layout(topology, is_infiniband=wiring is not None and wiring.format == IBNETDISCOVER)
+    inference = Inference(evidence, layout, name_map, request.strict, packet_bytes)
     found = list(filter(Window(evidence.from_us, evidence.to_us).holds, inference.outages))
     wanted = [each for each in found if each.network or request.server_faults]
     _check_clock_change(wanted, clock)
@@ -114,7 +117,10 @@ def import_files(request: ImportRequest) -> Imported:
     }
     names |= lasting
     template = base.template(window, zone, request.out.parent)
-    lines = [fault_line(outage, name, window, zone) for name, outage in faults]
+    lines = [
+        fault_line(outage, name, placed[outage.port].is_guess, window, zone)
+        for name, outage in faults
+    ]
     tried = {name: names[name] for name, _ in faults[:_FAULTS_TRIED] if name in names}
     trial = fill(template, tried | lasting, lines[:_FAULTS_TRIED])
     sample = _write(request, trial, fill(template, names, lines))

@@ -91,7 +91,7 @@ def fill(template: str, names: Mapping[str, Sequence[str]], faults: Sequence[str
     return template
 
 
-def fault_line(outage: Outage, name: str, window: Window, zone: tzinfo) -> str:
+def fault_line(outage: Outage, name: str, is_guess: bool, window: Window, zone: tzinfo) -> str:
     entries = {"kind": outage.kind, "target": _quoted(name)}
     if outage.start_us >= window.start_us and not window.is_timeless:
         entries["at"] = _clock_time(outage.start_us, zone)
@@ -104,7 +104,8 @@ def fault_line(outage: Outage, name: str, window: Window, zone: tzinfo) -> str:
     if "at" in entries:
         entries["at"] = f'"{entries["at"]}"'
     line = "{" + ", ".join(f"{key}: {value}" for key, value in entries.items()) + "}"
-    remark = "".join(filter(str.isprintable, outage.remark))
+    remarks = "".join(filter(str.isprintable, outage.remark)), "placed by a guess" * is_guess
+    remark = "; ".join(filter(None, remarks))
     return f"{line}  # {remark}" if remark else line
 
 
@@ -120,4 +121,7 @@ def _quoted(name: str) -> str:
 
 
 def _targets(targets: Sequence[str]) -> str:
-    return targets[0] if len(targets) == 1 else json.dumps(list(targets))
+    if len(targets) > 1:
+        return json.dumps(list(targets))
+    is_plain = re.fullmatch(r"[A-Za-z][\w./:{}*+-]*[0-9}]", targets[0])
+    return targets[0] if is_plain else json.dumps(targets[0])

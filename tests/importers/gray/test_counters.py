@@ -276,3 +276,18 @@ def test_a_port_that_counts_its_errors_under_two_names_loses_them_once(site):
     names = site.file("map.yaml", "dgx1:ens1: dgx1:mlx5_0")
     faults = found(site, export(site, *results), "--map", names)
     assert faults == [("loss", "dgx1:mlx5_0", 2e-4, 30, 30)]
+
+
+def test_a_busy_kernel_is_not_the_traffic_either_and_its_drops_are_no_loss(site):
+    counters = {"errs": BURST, "packets": range(0, 70_000, 10_000), "drop": range(0, 700, 100)}
+    labels = {"instance": "dgx1:9100", "device": "mlx5_0"}
+    results = (series(f"node_network_receive_{n}_total", v, **labels) for n, v in counters.items())
+    ((_, _, rate, *times),) = found(site, export(site, *results))
+    assert rate == pytest.approx(1000 / 15 * packet_bits(site) / RATE_BPS, rel=0.05)
+    assert times == [30, 30]
+
+
+def test_the_errors_of_a_port_of_another_network_are_left_out(site):
+    counters = {"ifInErrors": BURST, "ifHCInUcastPkts": PACKETS, "ifHighSpeed": [10_000] * 7}
+    results = (series(n, each, instance="dgx1", ifName="ens9") for n, each in counters.items())
+    assert found(site, export(site, *results)) == []

@@ -2,6 +2,8 @@
 
 import pytest
 
+from benchmarks.wiring import FORMATS, fat_tree
+from tests.importers.desk import outage
 from tests.importers.gray.site import RATE_BPS, cable, found, packet_bits, said
 
 ALWAYS = (None, None)
@@ -256,3 +258,38 @@ def test_an_adapter_without_a_name_is_found_by_its_switch(desk):
 def test_traffic_alone_does_not_show_a_healthy_fabric(desk):
     text = "leaf1#show interfaces counters\nPort  InOctets  InUcastPkts\nEt2  50000  9998\n"
     assert "counts only traffic" in desk.refusal(desk.file("a", text))
+
+
+@pytest.mark.parametrize(
+    ("states", "times"),
+    [("D", ALWAYS), ("XX", ALWAYS), ("UD", (60, None)), ("UDDU", (60, 120))],
+)
+def test_the_states_in_a_table_of_counters(desk, states, times):
+    tables = (
+        f"2026-03-03T10:0{minute}:00Z\n"
+        + SONIC.format(9, 0).replace("2        U", f"2        {state}")
+        for minute, state in enumerate(states)
+    )
+    faults = found(cable(desk, "Ethernet{}"), desk.file("a", "".join(tables)))
+    assert faults == [("down", "dgx2:mlx5_1", 0, *times)]
+
+
+def subnet(desk, cables):
+    desk.file("wiring", "".join(FORMATS["ibnetdiscover"](cables)))
+    desk.file("base.yaml", "fabric: {file: wiring}\nworkload: {step: [{op: compute, time: 1s}]}")
+
+
+def test_a_cable_that_a_later_discovery_lacks_is_down(desk):
+    subnet(desk, cables := fat_tree(16, down=4, rails=2))
+    later = desk.file("later", "".join(FORMATS["ibnetdiscover"](cables[1:-1])))
+    assert {each[:2] for each in found(desk, later)} == {
+        ("down", "gpu00000:ens0"),
+        ("down", "leaf3:8"),
+    }
+
+
+def test_a_hosts_ethernet_port_is_no_link_of_an_infiniband_fabric(desk):
+    cables = fat_tree(16, down=4, rails=2)
+    subnet(desk, [(device, port.replace("ens", "mlx5_"), *far) for device, port, *far in cables])
+    assert desk.log(outage(5, 9, "gpu00001", "ens1f0np0")) == []
+    assert "does not have gpu00001:ens1f0np0" in said(desk)

@@ -89,3 +89,10 @@ def test_a_narrow_pcie_link_slows_its_nic(site, available, factors):
 def test_a_hosts_management_port_is_not_a_slow_link(site):
     assert found(site, speeds(site, {"dgx1:ens9": [10] * 2})) == []
     assert "too slow to be ports of the fabric: dgx1:ens9" in said(site)
+
+
+def test_a_wired_port_that_is_slow_on_every_host_is_slow(site):
+    rates = {"mlx5_0": 400, "mlx5_1": 200}
+    by_port = {f"dgx{h}:{port}": [rates[port]] * 2 for h in (1, 2, 3, 4) for port in rates}
+    faults = found(site, speeds(site, by_port))
+    assert faults == [("slow", f"dgx{h}:mlx5_1", 0.5, None, None) for h in (1, 2, 3, 4)]

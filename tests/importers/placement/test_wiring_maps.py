@@ -58,3 +58,26 @@ def test_a_fabric_with_a_missing_cable_takes_one_import_after_another(desk):
     desk.file("base.yaml", desk.out.read_text())
     faults = desk.log(outage(15, 17, "leaf2", "swp6"))
     assert [fault[2:] for fault in faults] == [(5, 4), (15, 2), (None, None)]
+
+
+@pytest.mark.parametrize("cells", ["leaf1,swp[5-6]", "leaf1:swp[5-6],"])
+def test_a_sheet_takes_a_hostlist_of_ports(desk, cells):
+    desk.file("wiring", "".join(FORMATS["netbox"](CABLES)))
+    desk.file("base.yaml", "fabric: {file: wiring}\n" + BASE.partition("\n")[2])
+    sheet = desk.file("s.csv", f"start,device,port,duration\n2026-03-03T10:00Z,{cells},4s")
+    links = [selected(desk.scenario, name) for _, name, *_ in desk.imports(sheet, "--strict")]
+    assert links == [selected(desk.scenario, f"leaf1/spine{n}") for n in (1, 2)]
+
+
+def test_a_wired_name_stays_text_in_the_new_scenario(desk):
+    rows = "".join(FORMATS["netbox"](CABLES)).replace("spine2", "spine2 #b")
+    desk.file("wiring", rows)
+    desk.file("base.yaml", "fabric: {file: wiring}\n" + BASE.partition("\n")[2])
+    ((_, name, *_),) = desk.log(outage(5, 9, "leaf1", "swp6"))
+    assert selected(desk.scenario, name) == selected(desk.scenario, "leaf1:swp6")
+    assert "guess" not in desk.out.read_text()
+
+
+def test_a_guess_is_marked_in_the_new_scenario(desk):
+    desk.log(outage(5, 9, "leaf1", "swp6"))
+    assert "# placed by a guess" in desk.out.read_text()

@@ -9,6 +9,7 @@ from twin.importers.evidence import BEFORE, NEVER, Evidence, Outage, is_in_host
 from twin.importers.inference.bursts import NEAR_US
 from twin.importers.inference.changes import Changes
 from twin.importers.inference.gray import GrayFailures
+from twin.importers.inference.link_states import downs_in_snapshots
 from twin.importers.inference.merging import merge, pair_ends
 from twin.importers.inference.reboots import Reboots
 from twin.importers.inference.repeats import under_one_name
@@ -43,7 +44,8 @@ class Inference:
         ports = {port for port, _ in evidence.tracks} | evidence.sampled
         ports |= {each.port for each in (*evidence.outages, *evidence.gaps)}
         devices = {*evidence.last_heard_us, *(event.device for event in evidence.events)}
-        ports |= {PortId(device, "") for device in devices} | evidence.gpus | evidence.seen_down
+        ports |= {PortId(device, "") for device in devices} | evidence.gpus
+        ports |= {port for port, *_ in evidence.link_states}
         ports |= {each.port for each in evidence.readings.values()}
         ports |= {each.port for each in evidence.gpu_events}
         ports |= {evidence.far_ends[port] for port in ports & evidence.far_ends.keys()}
@@ -184,13 +186,8 @@ class Inference:
                 yield outage
         for outage in evidence.outages:
             yield outage._replace(port=inventory.shortened(outage.port))
-        # A port that a snapshot has as down was so throughout, unless something else tells of it.
-        heard = (each.port for each in evidence.readings.values() if each.counter.quantity.is_gauge)
-        known = {*heard, *evidence.sampled, *(port for port, _ in evidence.tracks)}
-        known = set(map(inventory.shortened, known)) if evidence.seen_down else set()
-        known |= {inventory.peers[port] for port in known & inventory.peers.keys()}
-        down = set(map(inventory.shortened, evidence.seen_down)) - known
-        for port in sorted({*map(inventory.shortened, evidence.always_down), *down}):
+        yield from downs_in_snapshots(evidence, inventory)
+        for port in sorted(set(map(inventory.shortened, evidence.always_down))):
             if port in inventory.peers or port in inventory.links:
                 yield Outage(port, BEFORE, NEVER, remark="down throughout")
 

@@ -42,9 +42,11 @@ class GrayFailures:
             Losses(evidence.interval_us, evidence.sweeps_us),
             set(map(inventory.shortened, evidence.swept)),
         )
+        slow = list(speeds.outages())
         lossy = [
             outage
             for port, own in links.items()
+            if port not in speeds.foreign
             for outage in losses.of(
                 port,
                 own,
@@ -53,7 +55,7 @@ class GrayFailures:
                 port in swept,
             )
         ]
-        self.outages = [*rounded(lossy), *speeds.outages(), *self._in_hosts()]
+        self.outages = [*rounded(lossy), *slow, *self._in_hosts()]
         if speeds.foreign:
             evidence.note(
                 f"These are too slow to be ports of the fabric: {listed(speeds.foreign)}."

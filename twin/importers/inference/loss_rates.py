@@ -14,6 +14,8 @@ from twin.units import US, format_rate, format_time
 LEAST_LOST = 5
 _IDLE_PPS = 100
 """Below this a port carries only LLDP and the like, whose drops tell nothing of a job's packets."""
+_LEAST_LOAD = 0.01
+"""If Linux's own packets fill less of a link, they are not its traffic: RDMA's pass them by."""
 _CODEWORD_BITS = 5140
 """The data of one RS(544,514) codeword. A packet that has any of it is lost with it."""
 _MANY_PACKETS = 1e15
@@ -63,7 +65,7 @@ class Intervals:
         damaged = np.nan_to_num(self.most(_Q.DAMAGED)) - np.nan_to_num(self.most(_Q.STOMPED))
         self.damaged = damaged.clip(0)
         kernels = self.most(_Q.KERNEL_PACKETS)
-        kernels[kernels < _IDLE_PPS * self.seconds] = np.nan
+        kernels[kernels < _LEAST_LOAD * self.link.pps * self.seconds] = np.nan
         whole = np.fmax(self.most(_Q.PACKETS), self.most(_Q.ALL_PACKETS) - self.damaged)
         by_bytes = self.most(_Q.BYTES) / self.link.packet_bytes
         self.carried = _first_known(whole.clip(0), by_bytes, kernels)

@@ -37,7 +37,7 @@ def join_readings(evidence: Evidence) -> None:
     if evidence.sweeps_us:
         evidence.covers_samples(evidence.sweeps_us)
     evidence.swept = set(map(named, evidence.swept))
-    evidence.seen_down = set(map(named, evidence.seen_down))
+    evidence.link_states = [(named(port), at, is_up) for port, at, is_up in evidence.link_states]
     evidence.far_ends = {named(near): named(far) for near, far in evidence.far_ends.items()}
     evidence.far_ends |= {far: near for near, far in evidence.far_ends.items()}
     evidence.hosts |= {node.device for node in evidence.nodes.values() if node.name}

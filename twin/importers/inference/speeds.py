@@ -125,17 +125,15 @@ class Speeds:
         has_changed = best_bps > min(bps for _, bps in speeds.samples)
         if port in self._inventory.wired and scenarios_bps < self._fastest_bps:
             return scenarios_bps, "in the wiring"  # It may have the link as slow as it is.
-        if (
-            port not in self._inventory.links
-            and not has_changed
-            and best_bps <= _FOREIGN * scenarios_bps
-        ):
+        # Every host may have such a port, as for storage.
+        is_built_so = namesakes[best_bps] == namesakes.total() >= _ENOUGH_PORTS
+        is_apart = best_bps <= _FOREIGN * scenarios_bps or (is_built_so and best_bps < max(alike))
+        is_known = port in self._inventory.links or port in self._inventory.peers
+        if is_apart and not (is_known or has_changed):
             self.foreign.add(port)
             return best_bps, ""
-        if namesakes[best_bps] == namesakes.total() >= _ENOUGH_PORTS and len(alike) > 1:
-            full_bps = best_bps  # Every host has such a port, as for storage.
-        elif any(SLOW <= each / scenarios_bps <= 1 / SLOW for each in alike):
-            full_bps = scenarios_bps
+        if any(SLOW <= each / scenarios_bps <= 1 / SLOW for each in alike):
+            full_bps = float(scenarios_bps)
         elif (
             len(alike) > 1
             or alike.total() >= _ENOUGH_PORTS

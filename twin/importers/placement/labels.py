@@ -7,6 +7,8 @@ from twin.importers.placement.positions import Cable, Layout, Position
 from twin.io.device_names import SOME_PORT, WHOLE_NIC, device_name, port_name, switch_port_number
 from twin.topology.cabled import NO_PORT
 
+_ETHERNET = re.compile(r"(en[opsx]|eth|roce[ps]?)[0-9]")
+
 
 class WiredNames:
     def __init__(self, layout: Layout) -> None:
@@ -41,8 +43,11 @@ class WiredNames:
     def lacks_port(self, spot: Position, name: str) -> bool:
         """Whether a port that the wiring does not list is named like those that it does.
 
-        Such a port leads out of the fabric. Any other name may be a second one for a listed port.
+        Such a port leads out of the fabric, as does an Ethernet port beside InfiniBand. Any other
+        name may be a second one for a listed port.
         """
+        if self._layout.is_infiniband and _ETHERNET.match(name):
+            return _plain(name) not in self._listed(spot)
         is_alike = _family(_plain(name)) in map(_family, self._listed(spot))
         return is_alike and name not in ("", SOME_PORT, WHOLE_NIC)
 

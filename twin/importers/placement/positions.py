@@ -56,7 +56,8 @@ class Layout:
     It looks only at the ports of the devices that it is asked about, so a large fabric is no cost.
     """
 
-    def __init__(self, topology: Topology) -> None:
+    def __init__(self, topology: Topology, is_infiniband: bool) -> None:
+        self.is_infiniband = is_infiniband
         self.topology, self._graph = topology, topology.graph
         self.hosts = len(topology.labels.hosts) if topology.labels else topology.hosts
         self.gpus_per_host = topology.gpus // self.hosts

@@ -1,12 +1,13 @@
 """The devices and ports that a row of an incident sheet names."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from twin.importers.readers.sheets.columns import NOTHING, SheetRow
 from twin.importers.readers.sheets.words import LINK, WHOLE_DEVICE, Cell, kind_in
 from twin.io import limits
 from twin.io.device_names import PORT_NAME, PortId, device_name, lane_number, port_name
+from twin.io.hostlists import expand_hostlist
 
 _MOST_IN_A_RANGE = 1024
 _FAR_END = re.compile(r"(?i)peer|remote|neighbo|dest|\bfar\b|\bto\b")
@@ -14,11 +15,12 @@ _REMARK = re.compile(r" ?\([^()]*\)")
 _BETWEEN_ITEMS = re.compile(r"[,;&+](?![^\[\]]*\])| and | / ")
 _BETWEEN_NAMES = re.compile(r"(?<=[0-9]) (?=[A-Za-z]\S*[0-9])")
 _BETWEEN_ENDS = re.compile(r" ?(?:<-*>|<=+>|-+>|[↔→]) ?| (?:[-\u2013]+|to) ")
-_WITH_PORT = re.compile(rf"(?i)(\S+?)(?::? port |[ :/]+|: )({PORT_NAME}(?:-[0-9]+)?)")
+_WITH_PORT = re.compile(
+    rf"(?i)(\S+?)(?::? port |[ :/]+|: )({PORT_NAME}(?:-[0-9]+)?|(?<=:)[\w/-]*\[[0-9,-]+\][0-9/]*)"
+)
 _PORT_RANGE = re.compile(
     r"(?i)(.*?)(?<![0-9])([0-9]{1,6})(?: ?[-\u2013] ?|\.\.| to )\1?([0-9]{1,6})"
 )
-_HOST_LIST = re.compile(r"([^\[\]]*)\[([0-9, -]+)\]([^\[\]]*)")
 
 
 def named_ports(row: SheetRow, subject: Cell, notes: Sequence[Cell]) -> list[PortId]:
@@ -51,11 +53,12 @@ def _in_columns(devices: Cell, ports: Cell) -> list[PortId]:
     for item in _items(devices):
         near, *far = _BETWEEN_ENDS.split(item)
         if match := _WITH_PORT.fullmatch(near):
-            found += _each_with_each(devices, [match[1]], _ports(devices, match[2]))
+            own = _listed(devices, match[1])
+            found += _each_with_each(devices, own, _ports(devices, match[2]))
         elif far:
             raise devices.unclear("may be a link or a range; name one device, and its port if any")
         else:
-            bare += (name for each in _BETWEEN_NAMES.split(item) for name in _hosts(devices, each))
+            bare += (name for each in _BETWEEN_NAMES.split(item) for name in _listed(devices, each))
     return found + _each_with_each(devices, bare, listed)
 
 
@@ -79,7 +82,9 @@ def _items(cell: Cell) -> list[str]:
 
 
 def _ports(cell: Cell, item: str) -> list[str]:
-    """`swp1-4` is four ports."""
+    """`swp1-4` is four ports, and so is `swp[1-4]`."""
+    if "[" in item:
+        return list(map(port_name, _listed(cell, item)))
     if not (match := _PORT_RANGE.fullmatch(item)) or re.search(r"[0-9]-$", match[1]):
         return [port_name(each) for each in _BETWEEN_NAMES.split(item)]
     names = [port_name(match[1] + number) for number in _numbers(cell, match[2], match[3])]
@@ -89,13 +94,15 @@ def _ports(cell: Cell, item: str) -> list[str]:
     return names
 
 
-def _hosts(cell: Cell, item: str) -> Iterator[str]:
+def _listed(cell: Cell, item: str) -> list[str]:
     """`gpu[01-03,07]` is four hosts, as in Slurm."""
-    if not (match := _HOST_LIST.fullmatch(item)):
-        yield item
-        return
-    for first, last in re.findall(r"([0-9]{1,6})(?:-([0-9]{1,6}))?", match[2]):
-        yield from (match[1] + each + match[3] for each in _numbers(cell, first, last or first))
+    try:
+        names = expand_hostlist(item)
+    except ValueError as refusal:
+        raise cell.unclear(f"is no range of names: {refusal}") from None
+    if len(names) > limits.FAULTS:
+        raise cell.unclear(f"is no range of 1 to {limits.FAULTS:,} names")
+    return names
 
 
 def _numbers(cell: Cell, first: str, last: str) -> list[str]:

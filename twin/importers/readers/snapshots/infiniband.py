@@ -145,6 +145,7 @@ def read_ibstat(out: Recorder) -> None:
 
 def read_discovered(out: Recorder) -> None:
     node = None
+    _read_live_ports(out)
     for line in out.block.lines:
         if header := DISCOVERED.match(line):
             node = out.evidence.nodes[guid_name(header[1])] = described_node(header[2], header[1])
@@ -158,6 +159,23 @@ def read_discovered(out: Recorder) -> None:
             out.evidence.far_ends[port] = port_of(described_node(far, far_guid), far_number)
             if generation in GENERATIONS_BPS:
                 out.speed(port, f"{lanes}x{generation}", int(lanes) * GENERATIONS_BPS[generation])
+
+
+def _read_live_ports(out: Recorder) -> None:
+    """Only of a whole discovery, in which each link's far end has a record too."""
+    ports: dict[str, set[str]] = {}
+    switches, peers, own = {}, set(), set[str]()
+    for line in out.block.lines:
+        if header := DISCOVERED.match(line):
+            own = ports.setdefault(header[1], set())
+            if line.startswith("Switch"):
+                switches[header[1]] = described_node(header[2], header[1]).device
+        elif link := re.match(r'\[(\d+)\][^"]*"[SH]-([0-9a-f]{16})"', line):
+            own.add(link[1])
+            peers.add(link[2])
+    if peers and peers <= ports.keys():
+        found = ((name, out.block.time_us, ports[guid]) for guid, name in switches.items())
+        out.evidence.live_ports += found
 
 
 def read_listed(out: Recorder) -> None:

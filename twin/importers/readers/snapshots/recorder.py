@@ -80,8 +80,11 @@ class Recorder:
         if self._reasons[port] is None:
             self.evidence.readings_of(port, name, counter).add(self.block.time_us, value)
 
+    def up(self, port: PortId) -> None:
+        self.evidence.link_states.append((port, self.block.time_us, True))
+
     def down(self, port: PortId) -> None:
-        self.evidence.seen_down.add(port)
+        self.evidence.link_states.append((port, self.block.time_us, False))
         self.skip(port, "down, so unused unless a map or the wiring has it")
 
     def skip(self, port: PortId, reason: str) -> None:

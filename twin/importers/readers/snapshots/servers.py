@@ -71,6 +71,11 @@ def read_mlxlink(out: Recorder) -> None:
             out.speed(port, "mlxlink", int(gbps[1]) * 1e9)
         # InfiniBand sends again what FEC could not correct. Only its symbol errors remain.
         stage = "Symbol" if fields.get("Symbol BER", "N/A") != "N/A" else "Effective Physical"
+        if stage == "Symbol" and fields.get("Effective Physical Errors", "0") not in ("0", "N/A"):
+            out.evidence.note(
+                "InfiniBand sends again what FEC could not correct, so of mlxlink's errors only "
+                "the symbol errors are losses, and not the effective ones."
+            )
         out.count(port, f"{stage} BER", fields.get(f"{stage} BER", ""))
         errors = fields.get(f"{stage} Errors", "")
         out.count(port, f"{stage} Errors", errors, Counter(Quantity.LINE_ERRORS))

@@ -51,6 +51,12 @@ def _read_row(out: Recorder, header: str, line: str) -> None:
                 f"the row of {port} has {len(cells)} cells under {len(titles)} titles; save the "
                 "table from a terminal that is wide enough"
             )
+        state = cells[1] if titles[1] == "STATE" else ""
+        if state in ("D", "X"):  # SONiC's letters for down and disabled.
+            out.down(port)
+            continue
+        if state == "U":
+            out.up(port)
         for name, cell in zip(names[: last + 1], cells, strict=False):
             out.count(port, name, cell)
 

@@ -23,9 +23,9 @@ from twin.units import format_size
 
 Content = Listing | SlurmTopology
 
-CABLING_TABLE = "cabling table"
+CABLING_TABLE, IBNETDISCOVER = "cabling table", "ibnetdiscover"
 _OF_TEXT: dict[str, Callable[[InputFile], Content | None]] = {
-    "ibnetdiscover": read_ibnetdiscover,
+    IBNETDISCOVER: read_ibnetdiscover,
     "Slurm topology": read_slurm,
     "PTM topology": read_dot,
     "containerlab": read_containerlab,
