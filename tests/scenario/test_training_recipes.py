@@ -235,6 +235,8 @@ def test_the_first_stage_keeps_the_activations_of_pp_microbatches():
         ({}, {"bucket": "1GB", "data_parallel": "fsdp"}, "bucket: has no effect"),
         ({}, {"overlap": 1, "data_parallel": "fsdp"}, "overlap: has no effect"),
         ({}, {"dispatch": "deepep"}, "dispatch: has no effect"),
+        ({"ep": 4}, {"dispatch": "deepep_low_latency", "library": "ideal"}, "needs `library: nccl"),
+        ({}, {"compute": "flops", "forward_time": "1s"}, "compute: has no effect"),
         ({}, {"optimizer_time": "1s", "step_time": "9s"}, "cannot go with step_time"),
     ],
 )

@@ -20,6 +20,7 @@ from twin.scenario.workload.rank_map import read_rank_map
 from twin.scenario.workload.step import (
     FindFile,
     check_against_library,
+    check_dispatch,
     read_step,
     sends,
     usage_of,
@@ -144,6 +145,7 @@ def with_library(
     job = resolve_library(job, job.usage(fabric), fabric, key, problems, measured)
     if not problems.under(*key):
         check_against_library(job.step, job, (*key, "step"), problems)
+        check_dispatch(job.dispatch, job, key, problems)
     return job
 
 

@@ -125,6 +125,8 @@ def check_against_library(
     step: Iterable[Op], job: LibraryKeys, key: Key, problems: Problems
 ) -> None:
     for index, op in enumerate(step):
+        if isinstance(op, MoeOp):
+            check_dispatch(op.dispatch, job, (*key, index), problems)
         if not isinstance(op, CollectiveOp):
             continue
         if op.protocol and job.library != "nccl":
@@ -136,6 +138,12 @@ def check_against_library(
             problems.add((*key, index, "algorithm"), f"nvls needs {needs}")
         elif op.algorithm == "nvls" and (op.protocol or job.protocol or "simple") != "simple":
             problems.add((*key, index, "algorithm"), "nvls needs `protocol: simple`")
+
+
+def check_dispatch(dispatch: str | None, job: LibraryKeys, key: Key, problems: Problems) -> None:
+    """A perfect host has no launch and no channels, which is all that sets that one apart."""
+    if dispatch == "deepep_low_latency" and job.library != "nccl":
+        problems.add((*key, "dispatch"), f"{dispatch} {NEEDS_NCCL}")
 
 
 def _resolve_moe(op: MoeOp, key: Key, gpus: int, problems: Problems) -> MoeOp:
