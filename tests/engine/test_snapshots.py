@@ -47,6 +47,7 @@ RESTARTS = {
 }
 SAMPLED = {"around_faults": "100us", "workload.steps": 200, "faults": [STORM[0] | {"at": "3ms"}]}
 JOBS = {"workload.nodes": "0-3", "other_jobs.next": {"nodes": "4-7", "step": [RING]}}
+NEIGHBOURS = {"workload.nodes": "2-5", "other_jobs.next": {"nodes": "0-1,6-7", "step": [RING]}}
 HYBRID = {"fidelity": "hybrid"}
 RUNS = {
     "mrc": {"payload": True, "clustermapper.period": "50us"},
@@ -65,6 +66,7 @@ RUNS = {
     "hybrid": HYBRID | JOBS | {"faults": STORM[:1]},
     "hybrid with fewer links": HYBRID | CLOS | {"faults": [{"kind": "down", "target": "p0-t1-0"}]},
     "hybrid restarts": HYBRID | RESTARTS,
+    "hybrid neighbours": HYBRID | RESTARTS | NEIGHBOURS,
     "hybrid on a clos": HYBRID | CLOS | {"faults": GRAPH_STORM[-1:]},
 }
 ADDRESSES = {"address", "source_address", "buffer"}

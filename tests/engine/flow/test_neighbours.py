@@ -5,6 +5,7 @@ from statistics import mean
 import pytest
 
 from tests.sim import flows, scenario, simulate
+from twin.engine.closeups.neighbours import Neighbours
 
 FIDELITIES = "packet", "hybrid"
 SMALL = {"op": "all_reduce", "size": "64kB"}
@@ -57,3 +58,18 @@ def test_loss_counts_where_only_answers_pass_and_where_a_qp_moves():
     later = lossy_trunks("packet", *downs)
     assert later - first
     assert lossy_trunks("hybrid", *downs) == later
+
+
+def test_an_op_without_a_path_is_not_run_beside_its_neighbour(monkeypatch):
+    """It would wait out a whole close-up's budget of the other job's packets."""
+    rounds, times_ps = [], Neighbours._times_ps
+
+    def counted(self, scaled, experiment, script):
+        found = times_ps(self, scaled, experiment, script)
+        rounds.append((bool(experiment.scenario.other_jobs), len(found)))
+        return found
+
+    monkeypatch.setattr(Neighbours, "_times_ps", counted)
+    beside("hybrid", "0,8", "1-7,9-15", faults=[{"kind": "down", "target": "nic3", "at": "300us"}])
+    assert sum(is_beside for is_beside, _ in rounds) == len(rounds) // 2
+    assert rounds.count((False, 0)) == 1

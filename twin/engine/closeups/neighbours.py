@@ -112,23 +112,24 @@ class Neighbours:
             self._find()
         self._model.delay_of[:] = NONE
 
+    def _hits(self, fault: TrackedFault, ops: tuple[int, int]) -> tuple[bool, ...]:
+        """For each op, whether the fault hits it."""
+        places, owns = fault.exposures.places, (self._built.pattern_of_op[op] for op in ops)
+        spans = map(_bundles_of, owns)
+        return tuple(bool(((places >= each.start) & (places < each.stop)).any()) for each in spans)
+
     def _causes(self, ops: tuple[int, int]) -> list[TrackedFault]:
         """The latest faults that take capacity from either op."""
-        is_own = np.zeros(len(self._model.bundles), bool)
-        for op in ops:
-            is_own[_bundles_of(self._built.pattern_of_op[op])] = True
-        return [
-            fault
-            for fault in self._faults.all()
-            if is_own[fault.exposures.places].any() and _settled(fault)
-        ][-MOST_BACKGROUND - 1 :]
+        found = [f for f in self._faults.all() if any(self._hits(f, ops)) and _settled(f)]
+        return found[-MOST_BACKGROUND - 1 :]
 
     def supply(self, op: int, sender: int, capacity: CapacityModel) -> None:
         model = self._model
         ops = op, int(model.senders["op"][sender])
         own, other = model.senders["kind"][[model.ops["sender"][op], sender]].tolist()
         causes = self._causes(ops)
-        key = own, other, frozenset(self._faults.kind_of(_settled(each)) for each in causes)
+        kinds = ((self._faults.kind_of(_settled(each)), self._hits(each, ops)) for each in causes)
+        key = own, other, frozenset(kinds)
         if key not in self._measured:
             self._measured[key] = self._measure(ops, causes, capacity)
         model.delay_of[own * model.sender_kinds + other] = self._measured[key]
@@ -145,10 +146,11 @@ class Neighbours:
         return self._sites.sample(op, scores, is_alone=True)
 
     def _times_ps(self, scaled: ScaledModel, experiment: Experiment, script: Script) -> Values:
-        """By round, each group's time. A round that is given up counts for as long as it ran."""
+        """By round, each group's time. Beside another job, a round that is given up counts for as
+        long as it ran."""
         times_ps, packets = [], 0.0
         for found in self._calibrator.packet_rounds(experiment, script):
-            if found.failure:
+            if found.failure or not (found.is_complete or experiment.scenario.other_jobs):
                 break
             starts_ps, ends_ps = scaled.spans_ps(found.endings, experiment.program, 1)[0]
             times_ps.append(ends_ps.clip(None, found.took_ps) - np.nan_to_num(starts_ps, posinf=0))
@@ -175,8 +177,9 @@ class Neighbours:
         before = scaled.changes(each for fault in causes for each in _settled(fault))
         alone, beside = scaled.alone_and_beside(scenario.base_rtt_ps)
         alone_ps = self._times_ps(scaled, alone, Script((), before, 0, [1] * _ROUNDS))
-        times_ps = self._times_ps(scaled, beside, Script((), before, 0, [1] * samples.MOST_ROUNDS))
+        script = Script((), before, 0, [1] * samples.MOST_ROUNDS)
         delays_ps = np.zeros((0, len(own.stages[0].bundles)))
-        if len(alone_ps) and len(times_ps):
+        # An op that has no path stands still whatever its neighbours do.
+        if len(alone_ps) and len(times_ps := self._times_ps(scaled, beside, script)):
             delays_ps = (times_ps - alone_ps.mean(axis=0)).clip(0) * own.fan
         return self._findings.add_delays(own.stages[0], delays_ps)
