@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from workloads.library import Library
 from workloads.moe import Moe
+from workloads.nccl.protocols import PROTOCOLS
 from workloads.program import Groups
 from workloads.training.architecture import Experts
 
@@ -57,14 +58,15 @@ def _through_queues(node: Moe, repeats: int) -> Moe:
 
 
 def _in_one_write(node: Moe, repeats: int) -> Moe:
-    """The receiver has room for all that could come, and no GPU sends for another."""
+    """The receiver has room for all that could come, no GPU sends for another, and there are
+    no flags."""
     if (channels := node.channels) is None:
         return node
     direct = replace(
         channels,
         count=1,
         piece_bytes=max(node.copies * node.token_bytes, 1),
-        wire_ratio=1.0,
+        wire_ratio=channels.wire_ratio / PROTOCOLS[channels.protocol].wire_ratio,
         launch_ps=repeats * _LOW_LATENCY_LAUNCH_PS,
         gpus_per_host=1,
         spread=channels.spread._replace(relays=1),

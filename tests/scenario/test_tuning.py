@@ -2,7 +2,9 @@
 
 import pytest
 
+from tests.sim import simulate
 from tests.study.calibrate.made_up import steps_s
+from twin.engine.estimate import estimate
 from twin.scenario import ScenarioError, load
 
 FABRIC = {"gpus": 4, "gpus_per_node": 2, "planes": 1}
@@ -44,3 +46,20 @@ def test_a_rule_that_cannot_act_is_refused(rule, complaint):
     job = {"step": [{"op": "all_gather", "size": "1MB"}], "tuning": [rule]}
     with pytest.raises(ScenarioError, match=complaint):
         load({"fabric": FABRIC, "workload": job})
+
+
+def test_deepeps_low_latency_kernels_are_slowed_too():
+    fabric = {"system": "hgx-h100", "gpus": 16}
+    job = {"model": "mixtral-8x7b", "parallel": {"tp": 1, "pp": 1, "ep": 8}, "placement": "rail"}
+    job |= {"dispatch": "deepep_low_latency", "overlap": "0%"}
+    usual_s, slowed_s = (
+        estimate(load({"fabric": fabric, "workload": job | keys})).step_s
+        for keys in ({}, {"all_to_all_efficiency": "25%"})
+    )
+    assert slowed_s > 1.1 * usual_s
+
+
+def test_results_stay_right_under_a_low_efficiency():
+    job = {"step": [{"op": "all_reduce", "size": "64kB"}], "nic_efficiency": "5%"}
+    found = simulate(load({"fabric": FABRIC, "payload": True, "workload": job}))
+    assert found.outcome.status == "completed"
