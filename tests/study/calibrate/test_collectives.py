@@ -114,3 +114,49 @@ def test_nccls_log_sets_what_it_states(calibrate):
     ]
     assert (found["error"], found["findings"][0]["suggests"]) == (None, "no GPUDirect")
     assert "&lt;b&gt;.log: a sent without" in Path("new.html").read_text(encoding="utf-8")
+
+
+def test_a_held_out_size_does_not_decide_which_runs_count(calibrate):
+    times_us = simulated_us(CLUSTER, "all_gather", LARGE, {"workload.nodes": 0})
+    slow_us = times_us | {LARGE[1]: 3 * times_us[LARGE[1]]}
+    files = (
+        written(n, nccl_tests(t, 2, "all_gather")) for n, t in (("a", times_us), ("b", slow_us))
+    )
+    found = calibrate(written("s.yaml", CLUSTER), *files)
+    assert (found["fitted"], found["findings"]) == ({}, [])
+    assert found["error"] == pytest.approx(0.5, abs=0.01)
+
+
+def test_a_test_runs_on_the_hosts_that_it_names(calibrate):
+    """Two hosts of different racks talk over the fabric, and the first two over NVLink."""
+    racks = {"gpus": 8, "gpus_per_node": 4, "gpus_per_host": 2, "planes": 1}
+    cluster = CLUSTER | {"fabric": racks, "names": {"srv{n}": "host{n}"}}
+    times_us = simulated_us(cluster, "all_gather", LARGE, {"workload.nodes": "srv[1-2]"})
+    test = written("a", nccl_tests(times_us, 4, "all_gather", ["SRV1.example", "srv2"]))
+    found = calibrate(written("s.yaml", cluster), test)
+    assert (found["fitted"], found["findings"]) == ({}, [])
+    assert found["series"][0]["title"].endswith("2 nodes")
+    assert found["error"] < 0.01
+
+
+def test_large_sizes_say_nothing_of_small_calls(calibrate):
+    times_us = {2**n: 900 + 2**n / 62e3 for n in range(24, 33)}
+    source = written("s.yaml", CLUSTER)
+    assert calibrate(source, written("a", nccl_tests(times_us, 2, "all_gather")))["error"] < 0.02
+    before, after = (
+        simulated_us(each, "all_gather", [1024], {"workload.nodes": 0})[1024]
+        for each in (source, "new.yaml")
+    )
+    assert after == pytest.approx(before, rel=0.05)
+
+
+def test_calibrating_again_keeps_what_no_test_gave(calibrate):
+    own = {"op": "all_reduce", "channels": 2}
+    source = written("s.yaml", CLUSTER | {"workload": CLUSTER["workload"] | {"tuning": [own]}})
+    log = written("log", "a:7:9 [0] NCCL INFO NCCL_PROTO set by environment to Simple\n")
+    times_us = {2**n: 900 + 2**n / 62e3 for n in range(24, 33)}
+    calibrate(source, log, written("a", nccl_tests(times_us, 2, "all_gather")), out="first.yaml")
+    assert len(twin.load("first.yaml").workload.tuning) > 1
+    test = measure("b", "all_gather", 1, {"workload.protocol": "simple"}, LARGE)
+    assert calibrate("first.yaml", test)["fitted"]["workload.tuning"]["value"] == [own]
+    assert twin.load("new.yaml").workload.protocol == "simple"

@@ -113,3 +113,17 @@ def test_other_files_and_large_ones_are_refused(monkeypatch):
     monkeypatch.setattr(formats, "MOST_LOG_BYTES", 100)
     with pytest.raises(ScenarioError, match="limit of 100 B"):
         read(nccl_tests(TIMES_US, 16))
+
+
+def test_nccl_tests_json_lists_one_gpu_of_each_process():
+    results = [
+        {"size": size, "out_of_place": {"time": time_us}, "in_place": {"time": 1.01 * time_us}}
+        for size, time_us in ({0: 0.1} | TIMES_US).items()
+    ]
+    config = {"nthreads": 1, "ngpus": 4, "devices": [{"hostname": host} for host in "aabb"]}
+    test = {"start_time": "", "args": ["/opt/all_gather_perf_mpi"], "config": config}
+    (sweep,) = read(json.dumps(test | {"results": results})).sweeps
+    assert (sweep.op, list(sweep.ranks), sweep.times_s) == ("all_gather", [16], TIMES_S)
+    assert (sweep.hosts, sweep.ranks_per_host) == (("a", "b"), 8)
+    with pytest.raises(ScenarioError, match=r"results\.0\.in_place\.time"):
+        read(json.dumps(test | {"results": [{"size": 8, "in_place": {"cpu_time": 1}}]}))

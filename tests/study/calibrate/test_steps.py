@@ -34,7 +34,7 @@ def test_it_recovers_compute_and_jitter_beside_warm_up_and_a_fault(calibrate):
     assert op.time_ps == pytest.approx(1.5e12, rel=0.01)
     assert op.jitter == pytest.approx(0.03, rel=0.15)
     assert found["error"] < 0.005
-    assert "steps 101 to 140" in found["findings"][0]["text"]
+    assert "steps 100 to 139" in found["findings"][0]["text"]
 
 
 def test_a_spread_that_moves_all_gpus_is_no_huge_jitter(calibrate):

@@ -12,9 +12,11 @@ from twin.scenario import Scenario
 Floats = NDArray[np.float64]
 Load = Callable[[Mapping[str, object]], Scenario]
 """The scenario that the evidence is held against, with these keys set."""
+HEALTHY = {"faults": None, "around_faults": None, "expect": None, "workload.steps": 1}
+"""These keys leave only the faults of the wiring file, which the measured cluster had too."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sweep:
     """One run of nccl-tests: a collective at several sizes."""
 

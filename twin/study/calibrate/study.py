@@ -16,11 +16,11 @@ from twin.scenario.calibration_status import digests_of, status_of
 from twin.scenario.loader import as_written
 from twin.scenario.workload.trace_program import newly_sized
 from twin.study.calibrate.answer import Calibrated
-from twin.study.calibrate.collectives.fit import KEYS, CollectiveFit
-from twin.study.calibrate.evidence import Evidence
+from twin.study.calibrate.collectives.fit import CollectiveFit, stale_keys
+from twin.study.calibrate.evidence import HEALTHY, Evidence
 from twin.study.calibrate.page import render
 from twin.study.calibrate.readers.formats import read_files
-from twin.study.calibrate.results import Curve, FittedKey, Outcome, mean_error, notes_of
+from twin.study.calibrate.results import Curve, Outcome, mean_error, notes_of
 from twin.study.calibrate.steps import profiles
 from twin.study.calibrate.steps.compute import ROUNDS, HealthyRuns
 from twin.study.calibrate.steps.fit import StepFit
@@ -73,8 +73,7 @@ class _Calibrator:
 
     def _fit_collectives(self, evidence: Evidence) -> None:
         if evidence.sweeps:  # These take the place of the tests that it was calibrated on before.
-            stale = [key for key in self._earlier.fitted if key in KEYS]
-            self._outcome.keys |= dict.fromkeys(stale, FittedKey(None, ""))
+            self._outcome.keys |= stale_keys(self._given, bool(evidence.nccl_logs))
         self._collectives = fit = CollectiveFit(self._load, evidence, self._progress.advance)
         self._progress.begin("Fitting collectives", 3 * sum(len(s.times_s) for s in fit.series))
         fit.fit()
@@ -112,7 +111,7 @@ class _Calibrator:
         tick, collectives, steps = self._progress.advance, [], []
         if fit := self._collectives:
             self._progress.begin("Simulating every size", sum(len(s.times_s) for s in fit.series))
-            collectives = fit.curves(load(draft))
+            collectives = fit.curves(load(draft, HEALTHY))
         if self._steps:
             written = HealthyRuns(partial(load, draft), tick)
             self._progress.begin("Simulating the job", 2 * written.count)
@@ -156,9 +155,10 @@ class _Calibrator:
         text = scenario_text(request.source, outcome.keys, request.out.parent)
         draft.write_text(text + record_text(Calibration(fitted=self._fitted())), encoding="utf-8")
         collectives, steps = self._curves(draft)
-        for part in filter(None, (self._collectives, self._steps)):
-            outcome.findings += part.outcome.findings
-            outcome.notes += part.outcome.notes
+        for part in (self._collectives, self._steps):
+            if part:
+                outcome.findings += part.outcome.findings
+                outcome.notes += part.outcome.notes
         text += record_text(self._record(load(draft), collectives, steps))
         draft.write_text(text, encoding="utf-8")
         return text, Calibrated(

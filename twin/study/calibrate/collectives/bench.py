@@ -1,6 +1,8 @@
 """Runs one collective on a scenario's healthy cluster, as nccl-tests does."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property
 from itertools import groupby, zip_longest
 from typing import Any, NamedTuple
 
@@ -37,26 +39,32 @@ class Shape(NamedTuple):
     ranks: int
     nodes: int
     ranks_per_host: int
+    hosts: tuple[int, ...] = ()
+    """The first GPU of each, where it is known which hosts the test had."""
 
     def __str__(self) -> str:
         op = self.op.replace("_", "-")
         return f"{op} on {self.ranks:,} GPUs in {counted(self.nodes, 'node')}"
 
 
+def _short(host: str) -> str:
+    return host.lower().partition(".")[0]
+
+
 class Bench:
-    """`tick` is told of each simulation."""
+    """The scenario has no faults but its wiring file's. `tick` is told of each simulation."""
 
     def __init__(self, scenario: Scenario, tick: Callable[[int], None]) -> None:
         fabric, job = scenario.fabric, scenario.workload
         self.fabric, self._tick, self.gpu = fabric, tick, job.named_gpu(fabric)
-        self._scenario = scenario.without_faults().model_copy(
+        self._scenario = scenario.model_copy(
             update={"other_jobs": {}, "around_faults_ps": None, "payload": False}
             | {"clustermapper": None, "transport": scenario.transport.under_nccl(fabric)}
         )
         self._rates = cluster_of(fabric, scenario.transport.mtu_bytes)
         self._used_per_node = job.used_per_node(fabric)
         firsts = PlacementKeys().gpus(fabric)[:: fabric.gpus_per_host].tolist()
-        self.working_gpus = len(firsts) * fabric.gpus_per_host
+        self._firsts, self.working_gpus = tuple(firsts), len(firsts) * fabric.gpus_per_host
         by_node = groupby(firsts, lambda gpu: gpu // fabric.gpus_per_node)
         self._hosts_by_node = sorted((list(own) for _, own in by_node), key=len, reverse=True)
         """The first GPU of each host that can work. The fullest nodes come first."""
@@ -75,11 +83,27 @@ class Bench:
         usage = Usage(calls, 2, self.gpu)
         return dict(resolve_library(keys, usage, self.fabric, (), Problems(), ()))
 
-    def shape(self, op: str, ranks: int, ranks_per_host: int | None) -> Shape:
-        """A test is taken to have filled as few nodes as it could."""
+    @cached_property
+    def named_hosts(self) -> dict[str, int]:
+        """The first GPU of each host that can work, by its name without a domain."""
+        names = {gpu: _short(self._scenario.own_names.host_of(gpu) or "") for gpu in self._firsts}
+        counts = Counter(names.values())
+        return {name: gpu for gpu, name in names.items() if name and counts[name] == 1}
+
+    def shape(
+        self, op: str, ranks: int, ranks_per_host: int | None, names: Sequence[str] = ()
+    ) -> Shape:
+        """A test ran on the hosts that it names. If the scenario does not know them, it is taken to
+        have filled as few nodes as it could."""
         fabric = self.fabric
         per_host = min(ranks_per_host or ranks, fabric.gpus_per_host, ranks)
         hosts, sizes = -(-ranks // per_host), [len(each) for each in self._hosts_by_node]
+        known = self.named_hosts if names else {}
+        own = tuple(dict.fromkeys(known[name] for name in map(_short, names) if name in known))
+        if hosts == len(self._firsts) or len(own) == len(names) == hosts:
+            own = own if len(own) == hosts else self._firsts
+            nodes = {gpu // fabric.gpus_per_node for gpu in own}
+            return Shape(op, ranks, len(nodes), per_host, own)
         for gpus in (self._used_per_node, fabric.gpus_per_node):
             totals = np.minimum(sizes, max(gpus // fabric.gpus_per_host, 1)).cumsum()
             if totals[-1] >= hosts:
@@ -94,7 +118,7 @@ class Bench:
         if shape not in self._groups:
             turns = zip_longest(*self._hosts_by_node[: shape.nodes])
             firsts = [gpu for turn in turns for gpu in turn if gpu is not None]
-            firsts = sorted(firsts[: -(-shape.ranks // shape.ranks_per_host)])
+            firsts = [*shape.hosts] or sorted(firsts[: -(-shape.ranks // shape.ranks_per_host)])
             gpus = np.add.outer(firsts, np.arange(shape.ranks_per_host)).ravel()[: shape.ranks]
             self._groups[shape] = Groups(gpus, shape.ranks)
         return self._groups[shape]
@@ -140,6 +164,8 @@ class Bench:
         if (key := self._plan(shape, size_bytes, settings)[1]) not in self._times_s:
             job = self._job(shape, size_bytes, settings)
             scenario = self._scenario.model_copy(update={"workload": job})
+            # A cable's fault counts only where it is known whether the test met it.
+            scenario = scenario if shape.hosts else scenario.without_faults()
             if scenario.fidelity == "packet" and estimate(scenario).wall_s > _LONGEST_RUN_S:
                 scenario, self.used_hybrid = (
                     scenario.model_copy(update={"fidelity": "hybrid"}),

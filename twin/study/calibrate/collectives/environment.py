@@ -19,6 +19,13 @@ def _left_by(text: str, names: Sequence[str]) -> set[str]:
     return set(names) - words if text.startswith("^") else set(names) & words
 
 
+def could_be_logged(rule: Rule) -> bool:
+    """Whether a rule has the form of those that a log gives."""
+    general = Rule(algorithm=rule.algorithm)
+    own = general._replace(ranks=rule.ranks, nodes=rule.nodes, channels=rule.channels)
+    return rule == (own if rule.channels and rule.ranks and rule.nodes else general)
+
+
 class Environment:
     def __init__(self, logs: Sequence[NcclLog], bench: Bench, outcome: Outcome) -> None:
         self._logs, self._bench, self._outcome = logs, bench, outcome

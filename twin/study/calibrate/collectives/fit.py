@@ -9,9 +9,10 @@ from twin.errors import ScenarioError
 from twin.scenario import Fabric, Scenario
 from twin.scenario.model import notation_of
 from twin.scenario.workload.library import LibraryKeys
+from twin.scenario.workload.tuning import RULES
 from twin.study.calibrate.collectives.bench import Bench, Settings
 from twin.study.calibrate.collectives.diagnosis import diagnose
-from twin.study.calibrate.collectives.environment import Environment
+from twin.study.calibrate.collectives.environment import Environment, could_be_logged
 from twin.study.calibrate.collectives.latencies import (
     NIC_LATENCY,
     fit_latencies,
@@ -20,7 +21,7 @@ from twin.study.calibrate.collectives.latencies import (
 from twin.study.calibrate.collectives.rates import RateFit, rate_parameters
 from twin.study.calibrate.collectives.rules import RuleFit
 from twin.study.calibrate.collectives.series import SLOW, Series, series_of
-from twin.study.calibrate.evidence import Evidence, Load
+from twin.study.calibrate.evidence import HEALTHY, Evidence, Load
 from twin.study.calibrate.results import Curve, FittedKey, Outcome, Point, listed, size_text
 from twin.telemetry.wording import format_seconds
 from twin.units import TIME
@@ -28,18 +29,29 @@ from workloads.nccl.tuning import Rule
 
 _MODEL = r"\b[A-Z]{1,2}\d{2,3}X?\b"
 _FIELDS = LibraryKeys.model_fields | {NIC_LATENCY: Fabric.model_fields[NIC_LATENCY]}
-_OWN_RULE = "as it was given"
+_OWN_RULE, _KEPT = "as it was given", "the rules that came from no test"
 
 
 def _key(name: str) -> str:
     return f"{'fabric' if name == NIC_LATENCY else 'workload'}.{_FIELDS[name].alias}"
 
 
-KEYS = tuple(map(_key, _FIELDS))
-"""All that this fit may set."""
+def stale_keys(earlier: Scenario, has_logs: bool) -> dict[str, FittedKey]:
+    """What takes earlier tests out of a calibrated scenario, and earlier logs of NCCL if there are
+    new ones. Only tests give rules that name their op, ranks and nodes."""
+    fitted = earlier.calibration.fitted if earlier.calibration else ()
+    names = [name for name in _FIELDS if has_logs or name not in ("protocol", "pxn")]
+    found = {key: FittedKey(None, "") for key in map(_key, names) if key in fitted}
+    rules = [rule for rule in earlier.workload.tuning or () if not all(rule[:3])]
+    rules = [rule for rule in rules if not (has_logs and could_be_logged(rule))]
+    if rules and (key := _key("tuning")) in found:
+        found[key] = FittedKey(RULES.write(rules), _KEPT, (_OWN_RULE,) * len(rules))
+    return found
 
 
 def _span(sizes: Sequence[int]) -> str:
+    if not sizes:
+        return "smaller sizes were not tested"
     return " to ".join(dict.fromkeys(size_text(size) for size in (sizes[0], sizes[-1])))
 
 
@@ -57,7 +69,7 @@ def _errors(bench: Bench, series: Series, settings: Settings) -> list[float]:
 
 class CollectiveFit:
     def __init__(self, load: Load, evidence: Evidence, tick: Callable[[int], None]) -> None:
-        scenario, self._load, self._tick = load({}), load, tick
+        scenario, self._load, self._tick = load(HEALTHY), load, tick
         if scenario.workload.library != "nccl":
             raise ScenarioError("NCCL's measurements need `workload.library: nccl` in the scenario")
         self.outcome, self._bench = Outcome(), Bench(scenario, tick)
@@ -103,7 +115,7 @@ class CollectiveFit:
             )
 
     def _with_nic_latency(self, time_ps: int) -> Bench:
-        bench = Bench(self._load({_key(NIC_LATENCY): TIME.write(time_ps)}), self._tick)
+        bench = Bench(self._load(HEALTHY | {_key(NIC_LATENCY): TIME.write(time_ps)}), self._tick)
         bench.settings = self._before.settings
         return bench
 

@@ -6,7 +6,7 @@ must earn its place by `_PRICE`. The rate of the largest sizes is never among th
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -65,6 +65,7 @@ class RuleFit:
             )
             for keys in (bench.settings, everything)
         )
+        self._usual = usual
         self._choices = list(dict.fromkeys([self._last, *_choices(series, everything, usual)]))
         self._ours_s: dict[Rule, Floats] = {}
 
@@ -124,7 +125,7 @@ class RuleFit:
             place += abs(math.log(times_s[0] / line_s)) < abs(math.log(times_s[1] / line_s))
         return _round_between(sizes[place], sizes[place + 1])
 
-    def rules(self) -> list[tuple[Rule, Sequence[int]]]:
+    def rules(self) -> list[tuple[Rule, list[int]]]:
         """Each rule, with the sizes that it was fitted to."""
         series, everywhere = self._series, range(len(self._sizes))
         unchanged = [(self._last, series.fitted[-1:])] * self._is_pinned()
@@ -148,17 +149,22 @@ class RuleFit:
         for (places, rule, _), bound in zip(ranges, bounds, strict=True):
             if rule == self._last and bound == bounds[-1] and not self._is_pinned():
                 continue
-            # A rule must set something, and this one keeps its sizes from the next.
-            rule = rule._replace(delay_ps=rule.delay_ps or (None if any(rule[4:]) else 0))
-            found.append(
-                (rule._replace(up_to_bytes=bound), series.fitted[places.start : places.stop])
-            )
+            found.append((_up_to(rule, bound), series.fitted[places.start : places.stop]))
+        # What large calls took beyond the twin's is no evidence of the latency of small ones.
+        if found and not series.small and found[0][0].extra_ps(series.fitted[0]):
+            found.insert(0, (_up_to(self._usual, series.fitted[0] // 2), []))
         return found
 
     def _is_pinned(self) -> bool:
         return self._last in self._settings.get("tuning", ()) and self._last not in (
             self._bench.settings["tuning"] or ()
         )
+
+
+def _up_to(rule: Rule, bound: int | None) -> Rule:
+    """A rule must set something, even if it only keeps its sizes from the next."""
+    delay_ps = rule.delay_ps or (None if any(rule[4:]) else 0)
+    return rule._replace(up_to_bytes=bound, delay_ps=delay_ps)
 
 
 def _with_times(choice: Rule, delay_s: float, s_per_byte: float) -> Rule:

@@ -1,6 +1,6 @@
 """Pools the runs of each shape, and holds a third of their sizes out of the fit."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median, median_low
@@ -28,15 +28,11 @@ class Series:
     sweeps: tuple[Sweep, ...]
     times_s: dict[int, float]
     """By size, from the smallest: the median of the runs."""
-
-    @property
-    def held_out(self) -> list[int]:
-        """Every third size, from the second."""
-        return list(self.times_s)[1::3]
+    held_out: tuple[int, ...]
 
     @property
     def fitted(self) -> list[int]:
-        return [size for place, size in enumerate(self.times_s) if place % 3 != 1]
+        return [size for size in self.times_s if size not in self.held_out]
 
     @property
     def small(self) -> list[int]:
@@ -69,9 +65,8 @@ def _ranks(sweep: Sweep, scenario: Scenario, outcome: Outcome) -> int:
     return ranks
 
 
-def _slow_runs(shape: Shape, sweeps: list[Sweep], outcome: Outcome) -> list[Sweep]:
-    """The runs that are slower than their like, as when pairs of hosts are tested."""
-    size = max(set.intersection(*(set(sweep.times_s) for sweep in sweeps)), default=0)
+def _slow_runs(shape: Shape, sweeps: list[Sweep], size: int, outcome: Outcome) -> list[Sweep]:
+    """The runs that are slower than their like at that size, as when pairs of hosts are tested."""
     if size < _LARGE_BYTES:
         return []
     times_s = sorted(sweep.times_s[size] for sweep in sweeps)
@@ -79,12 +74,13 @@ def _slow_runs(shape: Shape, sweeps: list[Sweep], outcome: Outcome) -> list[Swee
     slow = [sweep for sweep in sweeps if sweep.times_s[size] > SLOW * usual_s]
     if not slow:
         return []
-    sound = {host for sweep in sweeps if sweep not in slow for host in sweep.hosts}
+    sound = {host for sweep in {*sweeps} - {*slow} for host in sweep.hosts}
     left, culprits = [set(sweep.hosts) - sound for sweep in slow], []
     is_traced = all(left)
     while is_traced and left:
-        counts = {host: sum(host in each for each in left) for host in set().union(*left)}
-        worst = sorted(host for host, count in counts.items() if count == max(counts.values()))
+        counts = Counter(host for each in left for host in each)
+        most = max(counts.values())
+        worst = sorted(host for host, count in counts.items() if count == most)
         culprits.append(worst)
         left = [each for each in left if each.isdisjoint(worst)]
     factor = median(sweep.times_s[size] for sweep in slow) / usual_s
@@ -108,24 +104,40 @@ def _slow_runs(shape: Shape, sweeps: list[Sweep], outcome: Outcome) -> list[Swee
     return slow
 
 
-def _pooled(shape: Shape, sweeps: list[Sweep], most_sizes: int) -> Series:
-    times_s = defaultdict(list)
-    for sweep in sweeps:
-        for size, time_s in sweep.times_s.items():
-            times_s[size].append(time_s)
-    sizes = sorted(times_s)
+def _sizes(sweeps: list[Sweep], most_sizes: int) -> list[int]:
+    sizes = sorted({size for sweep in sweeps for size in sweep.times_s})
     if len(sizes) > most_sizes:
         # The smallest sizes all take alike, so more of the larger ones are kept.
         places = np.linspace(0, 1, most_sizes) ** 0.6 * (len(sizes) - 1)
         sizes = [sizes[place] for place in np.unique(places.round().astype(int))]
-    return Series(shape, tuple(sweeps), {size: median(times_s[size]) for size in sizes})
+    return sizes
+
+
+def _pooled(shapes: dict[Sweep, Shape], most_sizes: int, outcome: Outcome) -> Series:
+    """Every third size, from the second, is held out before any time is looked at. The series lies
+    on the hosts of its middle run."""
+    sweeps = [*shapes]
+    sizes = _sizes(sweeps, most_sizes)
+    held_out = sizes[1::3]
+    common = set.intersection(*(set(sweep.times_s) for sweep in sweeps))
+    size = max(common - {*held_out}, default=0)
+    slow = set(_slow_runs(shapes[sweeps[0]], sweeps, size, outcome))
+    sound = [sweep for sweep in sweeps if sweep not in slow]
+    middle = sorted(sound, key=lambda sweep: sweep.times_s.get(size, 0))[(len(sound) - 1) // 2]
+    by_size = {n: [each.times_s[n] for each in sound if n in each.times_s] for n in sizes}
+    # Only slow runs may have had a size, and `size` stays in case that is true of all the others.
+    by_size = {n: each for n, each in by_size.items() if each}
+    if slow and by_size.keys() <= {*held_out}:
+        by_size[size] = [sweep.times_s[size] for sweep in sound]
+    times_s = {n: median(by_size[n]) for n in sorted(by_size)}
+    return Series(shapes[middle], tuple(sound), times_s, tuple(n for n in held_out if n in times_s))
 
 
 def series_of(
     sweeps: Sequence[Sweep], scenario: Scenario, bench: Bench, outcome: Outcome
 ) -> list[Series]:
-    by_shape: dict[Shape, list[Sweep]] = defaultdict(list)
-    fabric, left_out = scenario.fabric, []
+    by_shape: dict[Shape, dict[Sweep, Shape]] = defaultdict(dict)
+    fabric, left_out, unplaced = scenario.fabric, [], []
     for sweep in sweeps:
         try:
             if sweep.gpus_per_node not in (None, fabric.gpus_per_node):
@@ -134,22 +146,27 @@ def series_of(
                     f"{fabric.gpus_per_node}"
                 )
             ranks = _ranks(sweep, scenario, outcome)
-            by_shape[bench.shape(sweep.op, ranks, sweep.ranks_per_host)].append(sweep)
+            shape = bench.shape(sweep.op, ranks, sweep.ranks_per_host, sweep.hosts)
+            by_shape[shape._replace(hosts=())][sweep] = shape
+            if sweep.hosts and not shape.hosts and bench.named_hosts:
+                unplaced.append(sweep.source)
         except ScenarioError as reason:
             left_out.append((sweep.source, str(reason)))
     if not by_shape:
         hint = "Give the scenario the cluster's `fabric.gpus` and `fabric.system`."
         raise ScenarioError("\n".join([*notes_of(left_out)[:5], hint]))
     outcome.notes += notes_of(left_out)
+    if unplaced:
+        outcome.notes.append(
+            f"{listed(unplaced)} had hosts that are not among the scenario's working ones, so the "
+            "first of those stood in for them."
+        )
     # Rules are for a number of ranks and of nodes, so of shapes that share those the fullest stays.
     fullest = {shape[:3]: shape for shape in sorted(by_shape)}.values()
     shapes = sorted(fullest, key=lambda shape: (-shape.ranks_per_host, -shape.ranks))[:_MOST_SHAPES]
     if others := [str(shape) for shape in by_shape if shape not in shapes]:
         outcome.notes.append(f"To keep the fit short, these were not used: {listed(others)}.")
     cost = sum(1 + (shape.ranks > _LARGE_RANKS) for shape in shapes)
-    found = []
-    for shape in sorted(shapes, key=lambda shape: (shape.ranks, shape)):
-        slow = _slow_runs(shape, by_shape[shape], outcome)
-        sound = [sweep for sweep in by_shape[shape] if sweep not in slow]
-        found.append(_pooled(shape, sound, max(min(_MOST_SIZES // cost, 36), _FEWEST_SIZES)))
-    return found
+    most_sizes = max(min(_MOST_SIZES // cost, 36), _FEWEST_SIZES)
+    shapes.sort(key=lambda shape: (shape.ranks, shape))
+    return [_pooled(by_shape[shape], most_sizes, outcome) for shape in shapes]

@@ -9,6 +9,7 @@ from twin.study.calibrate.evidence import Evidence
 from twin.study.calibrate.readers.kineto import read_profile
 from twin.study.calibrate.readers.lines import LineReader, without_tags
 from twin.study.calibrate.readers.megatron import MegatronLog
+from twin.study.calibrate.readers.nccl_json import read_nccl_json
 from twin.study.calibrate.readers.nccl_log import NcclInfo
 from twin.study.calibrate.readers.nccl_table import read_nccl_table
 from twin.study.calibrate.readers.nccl_tests import NcclTests
@@ -41,6 +42,7 @@ def _read_log(file: InputFile) -> Evidence:
 
 _READERS: tuple[Callable[[InputFile], Evidence], ...] = (
     read_profile,
+    read_nccl_json,
     _read_log,
     read_nccl_table,
     read_step_log,

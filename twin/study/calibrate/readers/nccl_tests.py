@@ -35,6 +35,8 @@ _RANK = re.compile(
     re.IGNORECASE,
 )
 _FIGURE = re.compile(r"\d{1,12}(\.\d{1,12})?(e[+-]?\d{1,2})?", re.IGNORECASE)
+OTHER_OPS = "tests other than all-reduce, all-gather, reduce-scatter and all-to-all"
+SPLIT = "tests of several groups at once, under NCCL_TESTS_SPLIT"
 _INTERRUPTED = 1.1
 """Out of place and in place take alike. If the first took this much longer, it was disturbed."""
 
@@ -54,6 +56,10 @@ class _Row(NamedTuple):
     bus_ratios: tuple[float, float]
     """The least and the most that busbw over algbw can be, given how they were rounded."""
     is_unchecked_in_place: bool
+
+
+def undisturbed_s(out_of_place_us: float, in_place_us: float) -> float:
+    return (in_place_us if out_of_place_us > _INTERRUPTED * in_place_us else out_of_place_us) / 1e6
 
 
 def _figure(word: str) -> _Figure:
@@ -94,7 +100,7 @@ def _row(head: re.Match[str], rest: str) -> _Row | None:
         size_bytes,
         size_bytes / max(int(head[2]), 1) / _TYPE_BYTES[head[3].lower()],
         (head[4] or "none").lower() != "none",
-        (in_place_us if time.value > _INTERRUPTED * in_place_us else time.value) / 1e6,
+        undisturbed_s(time.value, in_place_us),
         (low / size_bytes, high / size_bytes),
         len(marks) == 1,
     )
@@ -195,9 +201,9 @@ class NcclTests(LineReader):
         """A sweep, or why the table is none."""
         largest = max(table.rows)
         if (op := self._op(table, largest)) is None:
-            return "tests other than all-reduce, all-gather, reduce-scatter and all-to-all"
+            return OTHER_OPS
         if table.is_split:
-            return "tests of several groups at once, under NCCL_TESTS_SPLIT"
+            return SPLIT
         listed = max(table.hosts, default=-1) + 1
         if op == "all_reduce":
             ranks = ranks_by_bus_ratio(op, *largest.bus_ratios)

@@ -1,6 +1,7 @@
 """Step times in a table, or in the JSON of a Prometheus query."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,6 +38,8 @@ class StepTimes:
     durations_s: Floats
     has_unit: bool
     notes: list[str]
+    numbers: Floats | None
+    """Of the steps, if the file has them."""
 
 
 def unit_problem(durations_s: Floats, ours_s: float) -> str | None:
@@ -60,7 +63,9 @@ def read_step_log(file: InputFile) -> Evidence:
         times = read_step_times(file, TimeReader())
     except ScenarioError:  # Only the order of the steps matters, so 03/04 may be either day.
         times = read_step_times(file, TimeReader(None, True))
-    numbers = np.arange(1.0, len(times.durations_s) + 1)
+    numbers = times.numbers
+    if numbers is None:
+        numbers = np.arange(1.0, len(times.durations_s) + 1)
     log = StepLog(file.path.name, numbers, times.durations_s, has_unit=times.has_unit)
     return Evidence(step_logs=[log])
 
@@ -74,6 +79,7 @@ def read_step_times(file: InputFile, clock: TimeReader) -> StepTimes:
     kept = kept[np.lexsort((measured.durations_s[kept], measured.ends_s[kept]))]
     kept = kept[np.diff(measured.ends_s[kept], append=np.inf) > 0]
     measured.ends_s, measured.durations_s = measured.ends_s[kept], measured.durations_s[kept]
+    measured.numbers = None if measured.numbers is None else measured.numbers[kept]
     return measured
 
 
@@ -96,7 +102,7 @@ def _from_prometheus(file: InputFile) -> StepTimes:
         notes.append(f"Of the {len(answer.series):,} series, the slowest at each time was taken.")
     ends_s = np.concatenate([each.times_us for each in answer.series]) / 1e6
     values = np.concatenate([each.values for each in answer.series])
-    return StepTimes(ends_s, values * (unit_s or 1), unit_s is not None, notes)
+    return StepTimes(ends_s, values * (unit_s or 1), unit_s is not None, notes, None)
 
 
 def _columns(header: list[str], may_guess: bool = True) -> dict[str, int] | None:
@@ -128,16 +134,21 @@ def _from_table(file: InputFile, clock: TimeReader) -> StepTimes:
     title = table.header[columns["duration"]]
     durations_s = _seconds(table, rows, columns["duration"])
     has_unit = _unit_s(title) or any(row[1][columns["duration"]][-1:].isalpha() for row in rows)
+    numbers = None
     if timed := next((name for name in ("end", "start") if name in columns), None):
         times_s = _times(table, rows, columns[timed], clock)
         ends_s = times_s + durations_s * (timed == "start")
+        with suppress(ScenarioError):  # Beside times, the numbers only name the steps.
+            numbers = _step_numbers(table, rows, columns.get("step"))
     else:
         numbers = _step_numbers(table, rows, columns.get("step"))
         order = np.argsort(numbers, kind="stable")
         numbers, durations_s = numbers[order], durations_s[order]
         ends_s = np.cumsum(durations_s * np.diff(numbers, prepend=numbers[:1] - 1))
         notes.append("The measured steps have no times, so they start with the run.")
-    return StepTimes(ends_s, durations_s, bool(has_unit), notes)
+    return StepTimes(
+        ends_s, durations_s, bool(has_unit), notes, numbers if "step" in columns else None
+    )
 
 
 def _step_numbers(table: InputTable, rows: list[Row], column: int | None) -> Floats:

@@ -11,11 +11,10 @@ import numpy as np
 from twin.engine.estimate import estimate
 from twin.runs.versions import run_in_memory
 from twin.scenario import ComputeOp, Scenario, ScenarioError, Workload
-from twin.study.calibrate.evidence import Load
+from twin.study.calibrate.evidence import HEALTHY, Load
 from twin.study.calibrate.steps.spread import Spread, spread_of
 from twin.units import SECOND, TIME
 
-_HEALTHY = {"faults": None, "around_faults": None, "expect": None, "workload.steps": 1}
 _AS_FLOWS = {"fidelity": "hybrid", "payload": None, "clustermapper": None}
 ROUNDS = 3
 _RUN_S = 6.0
@@ -47,7 +46,7 @@ class HealthyRuns:
     """Runs a scenario without its faults, for as many steps as are quick."""
 
     def __init__(self, load: Load, tick: Callable[[int], None]) -> None:
-        self._load, self._tick, self._keys = load, tick, dict[str, object](_HEALTHY)
+        self._load, self._tick, self._keys = load, tick, dict[str, object](HEALTHY)
         self.is_moved_to_hybrid = (
             load(self._keys).fidelity == "packet" and self._affordable() < _FEWEST_SIMULATED
         )

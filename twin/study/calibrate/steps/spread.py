@@ -32,7 +32,7 @@ def stretches(mask: Mask) -> list[NDArray[np.intp]]:
 def usual(durations_s: Floats) -> Mask:
     """Where a cluster was slow for most of the time, its faster stretch is the healthy one."""
     if len(durations_s) < _FEWEST_IN_STRETCH:
-        return durations_s <= durations_s.min() * (1 + 3 * _LEAST_MARGIN)
+        return durations_s <= float(durations_s.min()) * (1 + 3 * _LEAST_MARGIN)
     middle_s = float(np.quantile(durations_s, 0.5, method="lower"))
     deviation_s = np.median(abs(np.diff(durations_s))) / _MEDIAN_DISTANCE / math.sqrt(2)
     margin_s = max(_SIGMAS * float(deviation_s), _LEAST_MARGIN * middle_s)
