@@ -77,7 +77,8 @@ SERIES = (
     # coreweave/nccl-tests, README.md
     Series("72 GB200", _racks(72), _doubling(512 * MIB, 1806.7, 3108.8, 5589.1, 10094, 20299),
            inputs=(8 * GIB,)),
-    Series("144 GB200", _racks(144),
+    # The table of two racks lists a rank 143, but its busbw over its algbw is that of 128 ranks.
+    Series("128 GB200", _racks(144) | {"workload.gpus_used_per_node": 64},
            _doubling(512 * MIB, 2156.8, 3574.4, 6264, 11469, 21493, 42067)),
     Series("1,440 GB200", _racks(1440), {512 * MIB: 7108.4, 8 * GIB: 45004},
            if_missed="The twin's tuner chooses NVLS. The published times grow as a ring's would, "
