@@ -16,7 +16,10 @@ if TYPE_CHECKING:
     from twin.api.compare import CompareAnswer, compare
     from twin.api.explain import ExplainAnswer, explain
     from twin.api.read import RunRecord, read
+    from twin.api.risk import RiskAnswer, risk
     from twin.api.sweep import SweepAnswer, sweep
+    from twin.api.triage import TriageAnswer, triage
+    from twin.api.whatif import WhatIfAnswer, whatif
     from twin.errors import OptionError, OutputError, PluginError
     from twin.runs.start import Result, run
     from twin.scenario import Scenario, ScenarioError
@@ -30,16 +33,22 @@ __all__ = [
     "OutputError",
     "PluginError",
     "Result",
+    "RiskAnswer",
     "RunRecord",
     "Scenario",
     "ScenarioError",
     "SweepAnswer",
+    "TriageAnswer",
+    "WhatIfAnswer",
     "compare",
     "explain",
     "load",
     "read",
+    "risk",
     "run",
     "sweep",
+    "triage",
+    "whatif",
 ]
 
 # Every actor imports this package on its way to the engine, so names are fetched on first use.
@@ -61,6 +70,12 @@ _HOMES = {
     "read": "twin.api.read",
     "SweepAnswer": "twin.api.sweep",
     "sweep": "twin.api.sweep",
+    "RiskAnswer": "twin.api.risk",
+    "risk": "twin.api.risk",
+    "TriageAnswer": "twin.api.triage",
+    "triage": "twin.api.triage",
+    "WhatIfAnswer": "twin.api.whatif",
+    "whatif": "twin.api.whatif",
     "run": "twin.runs.start",
 }
 

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from twin.cli.common import (
+    GpuHourPrice,
     Json,
     RayAddress,
     Seeds,
@@ -14,10 +15,10 @@ from twin.cli.common import (
     Source,
     StudyLocal,
     StudyOut,
-    load_scenario,
     plain_errors,
+    read_settings,
 )
-from twin.io.terminal import Terminal
+from twin.io.terminal import Terminal, to_stderr
 
 
 def risk(
@@ -35,6 +36,7 @@ def risk(
         typer.Option(metavar="FILE", help="Your own failure rates, by which repairs are ranked."),
     ] = None,
     settings: Settings = None,
+    gpu_hour_price: GpuHourPrice = None,
     as_json: Json = False,
     out: StudyOut = None,
     local: StudyLocal = False,
@@ -42,15 +44,25 @@ def risk(
 ) -> None:
     """List the single failures that would now kill the job or cost most, and the best repair."""
     with plain_errors():
-        scenario = load_scenario(source, settings)
-
-        from twin.study import risk as study
-        from twin.study.batch.console import hosted
+        from twin.api.risk import risk
         from twin.study.risk.console import show_risk
 
-        with hosted(out, local, ray) as hosting:
-            answer = study.risk(scenario, hosting, repair_in, groups, seeds, rates)
+        result = risk(
+            source,
+            repair_in=repair_in,
+            groups=groups,
+            seeds=seeds,
+            rates=rates,
+            set=read_settings(settings),
+            gpu_hour_price=gpu_hour_price,
+            out=out,
+            local=local,
+            ray=ray,
+            progress=to_stderr,
+        )
+        answer = result._found
         if as_json:
             Terminal().say(json.dumps(answer.facts(), indent=2))
         else:
             show_risk(answer)
+            Terminal().say(f"Page: {result.page}")

@@ -7,16 +7,17 @@ from typing import Annotated
 import typer
 
 from twin.cli.common import (
+    GpuHourPrice,
     Json,
     RayAddress,
     Settings,
     Source,
     StudyLocal,
     StudyOut,
-    load_scenario,
     plain_errors,
+    read_settings,
 )
-from twin.io.terminal import Terminal
+from twin.io.terminal import Terminal, to_stderr
 
 
 def triage(
@@ -44,6 +45,7 @@ def triage(
         int, typer.Option(metavar="N", help="Run up to N seeds, from the scenario's own up.")
     ] = 5,
     settings: Settings = None,
+    gpu_hour_price: GpuHourPrice = None,
     as_json: Json = False,
     out: StudyOut = None,
     local: StudyLocal = False,
@@ -51,15 +53,23 @@ def triage(
 ) -> None:
     """Price keeping, draining and evicting a degraded part, and recommend one."""
     with plain_errors():
-        scenario = load_scenario(source, settings)
+        from twin.api.triage import triage
 
-        from twin.study import triage as study
-        from twin.study.batch.console import hosted
-
-        with hosted(out, local, ray) as hosting:
-            answer = study.triage(
-                scenario, target, repair_in, last_checkpoint, rates, seeds, hosting
-            )
+        result = triage(
+            source,
+            target,
+            repair_in,
+            last_checkpoint=last_checkpoint,
+            rates=rates,
+            seeds=seeds,
+            set=read_settings(settings),
+            gpu_hour_price=gpu_hour_price,
+            out=out,
+            local=local,
+            ray=ray,
+            progress=to_stderr,
+        )
+        answer = result._found
         terminal = Terminal()
         if as_json:
             terminal.say(json.dumps(answer.facts(), indent=2))
@@ -68,3 +78,4 @@ def triage(
         terminal.columns(answer.details())
         for note in answer.notes:
             terminal.paragraph(f"Note: {note}", "yellow")
+        terminal.say(f"Page: {result.page}")

@@ -7,6 +7,7 @@ import typer
 
 from twin.cli.common import (
     Exit,
+    GpuHourPrice,
     Json,
     RayAddress,
     Seeds,
@@ -15,10 +16,10 @@ from twin.cli.common import (
     StudyLocal,
     StudyOut,
     listed,
-    load_scenario,
     plain_errors,
+    read_settings,
 )
-from twin.io.terminal import Terminal, aligned
+from twin.io.terminal import Terminal, aligned, to_stderr
 
 
 def whatif(
@@ -48,6 +49,7 @@ def whatif(
     ] = None,
     seeds: Seeds = 5,
     settings: Settings = None,
+    gpu_hour_price: GpuHourPrice = None,
     as_json: Json = False,
     out: StudyOut = None,
     local: StudyLocal = False,
@@ -55,15 +57,24 @@ def whatif(
 ) -> None:
     """Say whether reboots or drains may go ahead now (exit code 0), or else plan them in waves."""
     with plain_errors():
-        scenario = load_scenario(source, settings)
+        from twin.api.whatif import whatif
+        from twin.study.whatif import PLAN
 
-        from twin.study import whatif as study
-        from twin.study.batch.console import hosted
-
-        with hosted(out, local, ray) as hosting:
-            answer = study.whatif(
-                scenario, listed(reboot), outage, max_slowdown, seeds, hosting, listed(drain)
-            )
+        result = whatif(
+            source,
+            listed(reboot),
+            for_=outage,
+            drain=listed(drain),
+            max_slowdown=max_slowdown,
+            seeds=seeds,
+            set=read_settings(settings),
+            gpu_hour_price=gpu_hour_price,
+            out=out,
+            local=local,
+            ray=ray,
+            progress=to_stderr,
+        )
+        answer = result._found
         terminal = Terminal()
         if as_json:
             terminal.say(json.dumps(answer.facts(), indent=2))
@@ -75,6 +86,7 @@ def whatif(
                 table = answer.plan_table()
                 for number, line in enumerate(aligned(table, len(table[0]))):
                     terminal.say(line, None if number else "bold")
-                terminal.say(f"For scripts: {answer.folder / study.PLAN}")
+                terminal.say(f"For scripts: {answer.folder / PLAN}")
+            terminal.say(f"Page: {result.page}")
     if not answer.verdict.go:
         raise typer.Exit(Exit.JOB_FAILED)

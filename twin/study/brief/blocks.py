@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 from twin.study.batch.intervals import Interval
 
 MISSING = "\N{EN DASH}"
-_LONGEST_CELL = 240
+_LONGEST_CELL = 1000
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
     most_rows: int = 15
+    in_full: str = "--json"
+    """What has any rows that are left out."""
 
     def __bool__(self) -> bool:
         return bool(self.rows)

@@ -18,6 +18,7 @@ _MOST_TICKS = 5
 @dataclass(frozen=True)
 class Clock:
     start: datetime | None
+    end_s: float
     zone: tzinfo | None = None
     """By default that of `start`. A start without a zone cannot be moved to one."""
 
@@ -29,6 +30,11 @@ class Clock:
         return moment.astimezone(self.zone or self.start.tzinfo)
 
     def at(self, time_s: float) -> str:
+        """Without the date, if the run is so short that no time of day comes twice."""
+        is_clear = self.start is not None and self.end_s < _DAY_S - _HOUR_S
+        return self._dated(time_s).partition(" ")[2] if is_clear else self._dated(time_s)
+
+    def _dated(self, time_s: float) -> str:
         """To the second, and finer in a run's first seconds, where packet runs' steps are."""
         if self.start is None:
             return format_seconds(time_s, 4)
@@ -38,7 +44,7 @@ class Clock:
     def span(self, from_s: float, to_s: float) -> str:
         if self.start is None:
             return f"{self.at(from_s)} to {self.at(to_s)} into the run"
-        first, last = self.at(from_s), self.at(to_s)
+        first, last = self._dated(from_s), self._dated(to_s)
         return f"{first} to {last.removeprefix(first[:11])} {self.zone_name}".strip()
 
     @property

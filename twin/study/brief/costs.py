@@ -1,5 +1,6 @@
 """Costs as a brief writes them: in GPU-hours, and in money if a GPU-hour has a price."""
 
+import math
 import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -10,7 +11,9 @@ from twin.telemetry.wording import format_number
 
 _CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩]|[A-Z]{3}"
 _PRICE = re.compile(rf"({_CURRENCY})?\s*([0-9.,]+)\s*({_CURRENCY})?")
-_FEWEST_HOURS = 0.01
+_FEWEST_HOURS = _CENT = 0.01
+_DECADES = 3
+"""A cost so many powers of ten below the largest is not spelt out."""
 
 
 class Price(NamedTuple):
@@ -18,12 +21,18 @@ class Price(NamedTuple):
     currency: str
 
     def of(self, gpu_hours: float) -> str:
-        money = abs(gpu_hours * self.per_gpu_hour)
-        amount = f"{money:,.2f}" if 0.1 <= money < 100 else format_number(money)
-        return "-" * (gpu_hours < 0) + self.currency + " " * self.currency.isalpha() + amount
+        money = gpu_hours * self.per_gpu_hour
+        if 0 < abs(money) < _CENT:
+            return f"under {self._sign}{_CENT}"
+        return f"{'-' * (money < 0)}{self._sign}{abs(money):,.{2 * (0 < abs(money) < 100)}f}"
+
+    @property
+    def _sign(self) -> str:
+        return self.currency + "\N{NO-BREAK SPACE}" * self.currency.isalpha()
 
     def __str__(self) -> str:
-        return f"Money is GPU-hours at your price of {self.of(1)} each."
+        amount = f"{self.per_gpu_hour:,.6f}".rstrip("0").removesuffix(".")
+        return f"At your price of {self._sign}{amount} for a GPU-hour."
 
 
 def read_price(given: str | float | None) -> Price | None:
@@ -41,12 +50,16 @@ def read_price(given: str | float | None) -> Price | None:
 
 def cost_writer(price: Price | None, gpu_hours: Iterable[float]) -> Callable[[float], str]:
     """Writes costs in the one unit that suits the largest of these."""
-    is_small = 0 < max(map(abs, gpu_hours), default=0) < _FEWEST_HOURS
-    factor, unit = (3600, "GPU-seconds") if is_small else (1, "GPU-hours")
+    largest = max(map(abs, gpu_hours), default=0)
+    factor, unit = (3600, "GPU-seconds") if 0 < largest < _FEWEST_HOURS else (1, "GPU-hours")
+    least = 10.0 ** (math.floor(math.log10(factor * largest)) - _DECADES) if largest else 0
 
     def write(hours: float) -> str:
-        time = f"{format_number(factor * hours)} {unit}"
-        return f"{price.of(hours)} ({time})" if price else time
+        amount = factor * hours
+        number = (
+            f"under {format_number(least)}" if 0 < abs(amount) < least else format_number(amount)
+        )
+        return f"{price.of(hours)} ({number} {unit})" if price else f"{number} {unit}"
 
     return write
 

@@ -4,14 +4,16 @@ Each island that has a marked part gets a panel, with a row for each tier and on
 row has a cell for each device or, if they are many, for each run of them.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from twin.scenario import Scenario
+from twin.scenario import Fault, Scenario
 from twin.scenario.targets.resolver import Resolver
 from twin.telemetry.wording import counted
 from twin.topology.graph import UNPLUGGED, Numbers
@@ -22,6 +24,8 @@ MOST_NUMBERED = 10
 _MOST_PANELS, _MOST_CELLS, _MOST_LINES = 8, 64, 64
 _MOST_CABLED_PORTS, _MOST_CABLES = 4096, 320
 """An island beyond either is drawn without its healthy cables."""
+_MOST_RESOLVED = 2048
+"""Of the targets of one mark. More would only fall on the same cells."""
 _ROW_PX, _TOP_PX = 62, 16
 _BADGE_GAP = 0.085
 _HOSTS = -1
@@ -36,11 +40,47 @@ class Mark(NamedTuple):
     style: str
     """A class of brief.css."""
     number: int | None = None
+    label: str = ""
+    """For the legend. A page that has explained the number already gives none."""
 
 
-def selections_of(scenario: Scenario, targets: Sequence[str]) -> list[Selection]:
+class Named(NamedTuple):
+    """A mark, by the targets that the scenario's faults would take."""
+
+    label: str
+    targets: Sequence[str]
+    style: str
+
+
+def faults_named(faults: Sequence[Fault]) -> list[Named]:
+    return [
+        Named(f"Faulty already: {target} ({fault.kind})", [target], "doubtful")
+        for fault in faults
+        for target in fault.target
+    ]
+
+
+def map_of(scenario: Scenario, parts: Sequence[Named]) -> "FabricMap":
+    """The first parts get numbers and a line in the legend, and the rest share marks."""
     resolver = Resolver(scenario.names, scenario.fabric.topology)
-    return [part.selection for target in targets for part in resolver.parts(target)]
+
+    def selections(targets: Sequence[str]) -> list[Selection]:
+        sample = targets[:: len(targets) // _MOST_RESOLVED + 1]
+        return [part.selection for target in sample for part in resolver.parts(target)]
+
+    parts, rest = [each for each in parts if each.targets], defaultdict[str, list[Named]](list)
+    marks = [
+        Mark(selections(targets), style, number, label)
+        for number, (label, targets, style) in enumerate(parts[:MOST_NUMBERED], 1)
+    ]
+    for each in parts[MOST_NUMBERED:]:
+        rest[each.style].append(each)
+    for style, own in rest.items():
+        label = own[0].label + f", and {len(own) - 1:,} more" * (len(own) > 1)
+        marks.append(
+            Mark(selections([t for each in own for t in each.targets]), style, None, label)
+        )
+    return FabricMap(scenario.fabric.topology, marks)
 
 
 class _Located(NamedTuple):
@@ -202,7 +242,7 @@ class FabricMap:
         return [((x0, y0), (x1, y1)) for x0, y0, x1, y1 in lines]
 
 
-def _points(panel: Panel, tiers: Numbers, places: Numbers) -> "np.ndarray":
+def _points(panel: Panel, tiers: Numbers, places: Numbers) -> NDArray[np.float64]:
     """The middle of each device's cell."""
     points = np.zeros((len(tiers), 2))
     for tier, row in panel.rows.items():

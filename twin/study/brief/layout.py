@@ -69,6 +69,10 @@ class Brief:
         return path
 
 
+def sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:].removesuffix('.')}."
+
+
 def subject_of(scenario: Scenario) -> str:
     return f"{scenario.name}: {describe_fabric(scenario)}"
 

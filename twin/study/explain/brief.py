@@ -19,14 +19,14 @@ from twin.units import seconds
 _MOST_ACTIONS = 4
 _SHARE_WORTH_A_VISIT = 0.01
 _UNTIL_THEN = (
-    f" This says whether to keep, drain or evict it until then, if that is in {REPAIR_IN}:"
+    f" Keep, drain or evict it until then? Ask, with your own time in place of {REPAIR_IN}:"
 )
 _COLOURS = "Red cost time. Amber is still faulty, or not cleared. Grey had no measurable cost."
 
 
 def brief_of(explained: Explained, price: Price | None, zone: tzinfo | None) -> Brief:
     run, found = explained.run, explained.findings
-    clock, incident = Clock(run.scenario.start, zone), Incident(explained)
+    clock, incident = Clock(run.scenario.start, seconds(run.end_ps), zone), Incident(explained)
     words = _Words(explained, clock, price)
     shading = " The shaded time is the one in question." * bool(found["at"])
     colours = Text(_COLOURS * bool(explained.occurrences) + shading, is_caption=True)
@@ -91,12 +91,12 @@ class _Words:
         if repairs and self._lost["total"]:
             most = repairs[0]["lost_gpu_hours"]
             worst = [each for each in repairs if each["lost_gpu_hours"] >= most * (1 - 1e-9)]
-            share = distinct([len(worst) * most / self._lost["total"], 1], format_percent)[0]
+            share = self._share(len(worst) * most)
             names = listed([f"{each['target']} ({', '.join(each['kinds'])})" for each in worst])
             clauses.append(f"{'All' if share == '100%' else share} of that was due to {names}")
         if innocent is False:
             if not all(each["is_network"] for each in repairs) or self._lost["unexplained"]:
-                clauses.append(f"the network's faults cost {self._cost(self._lost['network'])}")
+                clauses.append(f"the network caused {self._share(self._lost['network'])} in all")
         elif self._beyond_log:
             clauses.append(
                 "no logged fault of the network " + ("is to blame" if innocent else "is proven")
@@ -109,6 +109,9 @@ class _Words:
             clauses.append(f"{counted(broken, 'part is', 'parts are')} still faulty")
         text = "; ".join(clauses) or "The network was to blame"
         return f"{text[0].upper()}{text[1:]}."
+
+    def _share(self, hours: float) -> str:
+        return distinct([hours / (self._lost["total"] or 1), 1], format_percent)[0]
 
     def actions(self, folder: Path) -> Iterator[Action]:
         found, commands = self._found, triage_commands(folder, self._found)
@@ -128,12 +131,14 @@ class _Words:
         least = _SHARE_WORTH_A_VISIT * self._lost["total"]
         past = [r for t, r in repairs.items() if t not in entries and r["lost_gpu_hours"] >= least]
         for each in past[:_MOST_ACTIONS]:
-            yield Action(
-                f"Inspect {each['target']}, which cost {self._cost(each['lost_gpu_hours'])} in "
-                f"{counted(each['strikes'], 'occurrence')} from "
-                f"{self._clock.at(self._firsts_s[each['target']])}. By the end it had recovered, "
-                "or was replaced."
+            target, first = each["target"], self._clock.at(self._firsts_s[each["target"]])
+            lead = "Repair" if target in self._replaced() else "Inspect"
+            ending = "A spare took its place" if lead == "Repair" else "It has recovered since"
+            when = (
+                f"at {first}" if each["strikes"] == 1 else f"{each['strikes']:,} times from {first}"
             )
+            cost = self._cost(each["lost_gpu_hours"])
+            yield Action(f"{lead} {target}, which had a fault {when} and cost {cost}. {ending}.")
         if self._beyond_log:
             yield Action("Look for a cause that the log lacks, in the slow stretches listed below.")
         if found["not_cleared"]:
@@ -143,6 +148,10 @@ class _Words:
             yield Action(f"Look beyond the logged faults for the {untraced} that none explains.")
         if entries:
             yield Action("See which next failure would now hurt most:", risk_command(folder))
+
+    def _replaced(self) -> set[str]:
+        restarts_ps = {e.time_ps for e in self._explained.run.events if e.event == "restart"}
+        return {each.target for each in self._explained.occurrences if each.end_ps in restarts_ps}
 
     def _since(self, entry: Findings) -> str:
         return "before the run" if entry["before_run"] else self._clock.at(entry["since_s"])

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from twin.study.explain.verdict import Findings
 
-REPAIR_IN = "4h"
+REPAIR_IN = "24h"
 """It only fills the flag in. Triage says at which repair time its answer flips."""
 
 
