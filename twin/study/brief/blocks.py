@@ -8,6 +8,8 @@ from twin.study.batch.intervals import Interval
 
 MISSING = "\N{EN DASH}"
 _LONGEST_CELL = 1000
+_PHONE_ROW = 56
+"""The characters of a row that a phone still shows side by side."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,15 @@ class Table:
 
     def __bool__(self) -> bool:
         return bool(self.rows)
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether a phone has to stack each row's cells."""
+        columns = zip(*self.shown, strict=True)
+        return (
+            len(self.header) > 3
+            or sum(max(len(c) for _, c in each) for each in columns) > _PHONE_ROW
+        )
 
     @property
     def shown(self) -> list[list[tuple[str, str]]]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from twin.errors import OptionError
-from twin.io.numbers import SMALL
+from twin.io.numbers import Numbers
 from twin.telemetry.wording import format_number
 
 _CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩]|[A-Z]{3}"
@@ -41,7 +41,7 @@ def read_price(given: str | float | None) -> Price | None:
         return None
     match = _PRICE.fullmatch(str(given).strip().upper())
     try:
-        if match and not (match[1] and match[3]) and (amount := float(SMALL.read(match[2]))):
+        if match and not (match[1] and match[3]) and (amount := float(Numbers().read(match[2]))):
             return Price(amount, match[1] or match[3] or "$")
     except ValueError:
         pass

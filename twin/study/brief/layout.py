@@ -24,6 +24,7 @@ _FIDELITIES = {
     "times under congestion and loss, and the manual's Limits page says by how much.",
 }
 _TWINS_CODE = re.compile(r"`((?:twin |--|expect)[^`]*)`")
+_HYPHENATED = re.compile(r"(?<!\S)(?=\S{1,28}(?!\S))(--\S+|(?=\S*[0-9])\S+-\S+)")
 
 
 class Block(Protocol):
@@ -91,7 +92,15 @@ def trust_of(scenarios: Iterable[Scenario], intervals: str) -> dict[str, str]:
 def _with_code(text: str) -> Markup:
     """Sets the twin's own commands and flags as code. Other backticks may be a user's."""
     parts = enumerate(_TWINS_CODE.split(text))
-    return Markup().join(Markup("<code>%s</code>") % part if n % 2 else part for n, part in parts)
+    return Markup().join(
+        Markup("<code>%s</code>") % part if n % 2 else _unbroken(part) for n, part in parts
+    )
+
+
+def _unbroken(text: str) -> Markup:
+    """Keeps a line from ending within a name such as p0-t1-3, or within a flag."""
+    parts = enumerate(_HYPHENATED.split(text))
+    return Markup().join(Markup("<span>%s</span>") % part if n % 2 else part for n, part in parts)
 
 
 @cache
@@ -103,5 +112,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(with_code=_with_code, pc=lambda share: f"{100 * share:.2f}%")
+    environment.filters.update(
+        with_code=_with_code, unbroken=_unbroken, pc=lambda share: f"{100 * share:.2f}%"
+    )
     return environment

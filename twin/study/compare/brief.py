@@ -31,9 +31,9 @@ def brief_of(compared: Comparison, price: Price | None) -> Brief:
     return Brief(
         findings.title,
         f"{counted(len(results), 'variant')}, on {' or '.join(f'{n:,}' for n in sizes)} GPUs",
-        "good" if chosen and not findings.cautions else "open",
+        "good" if chosen and not (findings.cautions or _within_noise(compared)) else "open",
         _conclusion(compared, scores, cost),
-        list(_actions(compared, chosen)),
+        list(_actions(compared, scores, chosen)),
         [
             Section("Time for each step, with stalls and restarts", [_step_bars(compared, scores)]),
             Section("Lost to the faults", [_loss_bars(compared, cost)]),
@@ -49,6 +49,22 @@ def _choice(compared: Comparison) -> str | None:
     """Whoever wins a question, if no other wins one."""
     named = set(filter(None, compared.winners.values()))
     return named.pop() if len(named) == 1 else None
+
+
+def _within_noise(compared: Comparison) -> list[str]:
+    """Those whose steps, seed by seed, are not surely longer than the fastest's."""
+    steps_s = {
+        each.variant.label: [score_of([pair]).step_s for pair in each.pairs]
+        for each in compared.results
+    }
+    if compared.seeds == 1 or not (fastest := compared.winners.get(FASTEST)):
+        return []
+    own_s, close = steps_s.pop(fastest), []
+    for label, theirs_s in steps_s.items():
+        leads_s = [theirs - own for theirs, own in zip(theirs_s, own_s, strict=True)]
+        if all(map(math.isfinite, leads_s)) and (interval(leads_s).low or 0) <= 0:
+            close.append(label)
+    return close
 
 
 def _conclusion(
@@ -77,7 +93,9 @@ def _conclusion(
     return describe(compared.winners), "; ".join(clauses) + "."
 
 
-def _actions(compared: Comparison, chosen: str | None) -> Iterator[Action]:
+def _actions(
+    compared: Comparison, scores: Mapping[str, Score], chosen: str | None
+) -> Iterator[Action]:
     if not compared.winners:
         yield Action("Run the comparison again. It keeps the runs that finished.")
         return
@@ -94,7 +112,8 @@ def _actions(compared: Comparison, chosen: str | None) -> Iterator[Action]:
             share = format_percent(extra / sound[cheapest])
             text = (
                 f"Choose {chosen} if its lead is worth {dollars(extra)}: its network costs "
-                f"{share} more than that of {cheapest}."
+                f"{share} more than that of {cheapest}, whose step takes "
+                f"{format_seconds(scores[cheapest].step_s)}."
             )
         yield Action(text)
     elif any(winners.values()):
@@ -109,6 +128,10 @@ def _actions(compared: Comparison, chosen: str | None) -> Iterator[Action]:
         )
     for caution in compared.findings.cautions:
         yield Action(f"Measure before you commit. {caution}")
+    if close := _within_noise(compared):
+        yield Action(
+            f"Run more `--seeds`: the lead in speed over {' and '.join(close)} may be chance."
+        )
     if compared.seeds == 1:
         yield Action("Confirm it with `--seeds 5`, since one seed shows no noise.")
 

@@ -79,7 +79,8 @@ class _Words:
             return f"{lead} lost no measurable time{' to a logged fault' * bool(self._beyond_log)}."
         text = f"{lead} lost {self._cost(total)}"
         if not at:
-            text += f", {format_percent(total / gpu_hours(run.scenario, run.end_ps))} of its time"
+            share = total / gpu_hours(run.scenario, run.end_ps)
+            text += f", {distinct([share, 1], format_percent)[0]} of its time"
         if failures := len(found["failures"]):
             text += f", and failed {'once' if failures == 1 else f'{failures:,} times'}"
             text += " without coming back" * (not at and run.summary["status"] == "job_failed")

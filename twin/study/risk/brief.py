@@ -63,7 +63,7 @@ def _advice(answer: Risk, cost: Cost) -> str:
     for group in answer.costly:
         if lost := group.lost_gpu_hours:
             return (
-                f"Of those that it survives, the loss of {group.targets[0]} costs most: "
+                f"Of those that it survives, the loss of {_names(group)[0]} costs most: "
                 f"{cost(max(lost.mean, 0))}, with a repair in {format_time(answer.repair_in_ps)}."
             )
     return "No repair was found that lowers the risk."
@@ -75,7 +75,7 @@ def _actions(answer: Risk, cost: Cost) -> Iterator[Action]:
     if rest := [repair.target for repair in answer.repairs[_MOST_REPAIRS:]]:
         yield Action(f"Then repair {some(rest)}.")
     if exposed := [t for g in answer.newly_fatal if not g.is_assumed for t in g.targets]:
-        yield Action(f"Until then, do no maintenance on {some(exposed)}.")
+        yield Action(f"Until then, put off any work on {some(exposed)}.")
     if not answer.repairs:
         yield Action("Find what stops the job." if answer.failure else "No repair is urgent.")
 
@@ -88,7 +88,14 @@ def _marked(group: Group) -> Named:
 
 
 def _named(group: Group) -> str:
-    return f"{group.noun}: {some(group.targets, group.count)}"
+    return f"{group.noun}: {some(_names(group), group.count)}"
+
+
+def _names(group: Group) -> Sequence[str]:
+    """An optic that has no name goes by its first link."""
+    if not group.is_assumed:
+        return group.targets
+    return [f"the optic of {each.partition(',')[0]}" for each in group.targets]
 
 
 def _fatal(groups: Sequence[Fatal], has_causes: bool) -> Table:
@@ -105,12 +112,12 @@ def _fatal(groups: Sequence[Fatal], has_causes: bool) -> Table:
 
 def _costly(answer: Risk, cost: Cost) -> Bars:
     bars = []
-    for group in answer.costly[:_MOST_BARS]:
-        lost, label = group.lost_gpu_hours, some(group.targets[:1])
+    priced = [each for each in answer.costly if each.lost_gpu_hours or each.failure][:_MOST_BARS]
+    for group in priced:
+        lost, label = group.lost_gpu_hours, _names(group)[0]
         label += f", one of {group.noun}" * (group.count > 1)
         label += f", worse because of {some(group.because_of)}" * bool(group.because_of)
-        unpriced = "kills a job" if group.failure else "not simulated"
-        bars.append(Bar(label, lost, cost(max(lost.mean, 0)) if lost else unpriced))
-    if more := len(answer.costly[_MOST_BARS:]):
-        bars.append(Bar(f"And {counted(more, 'more group')}", None, ""))
+        bars.append(Bar(label, lost, cost(max(lost.mean, 0)) if lost else "kills a job"))
+    if more := len(answer.costly) - len(priced):
+        bars.append(Bar(f"And {counted(more, 'more group')}, which --json lists", None, ""))
     return Bars(bars)

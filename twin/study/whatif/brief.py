@@ -21,7 +21,8 @@ def brief_of(answer: WhatIf, price: Price | None) -> Brief:
     verdict, details, waves = answer.verdict, answer.details(), answer.waves
     cost = cost_writer(price, [answer.total_gpu_hours.mean])
     parts = [Named(f"Cannot be done: {some(_never(answer))}", _never(answer), "harmful")]
-    parts += [Named(f"Wave {w.number}", w.verdict.targets, "chosen") for w in waves]
+    planned = [target for wave in waves for target in wave.verdict.targets]
+    parts.append(Named(f"Can be done: {some(planned)}", planned, "chosen"))
     parts += faults_named([*answer.today.in_force, *answer.today.recurring])
     trust = trust_of(
         [answer.scenario],
@@ -31,7 +32,7 @@ def brief_of(answer: WhatIf, price: Price | None) -> Brief:
     limit = f"The red line is the limit: {details['Limit']}."
     failures = [(some(each.targets), each.describe(answer.limit)) for each in answer.never]
     return Brief(
-        "May this maintenance go ahead?",
+        "May this work go ahead?",
         f"{subject_of(answer.scenario)}. Asked: {verdict.actions.describe()}, for "
         f"{format_time(answer.outage_ps)}.",
         "good" if verdict.go else "open" if waves and not answer.never else "bad",
@@ -58,7 +59,7 @@ def _verdict(answer: WhatIf) -> str:
     verdict = answer.verdict
     if verdict.fails_anyway:
         return "No-go: the job fails even without this work."
-    together = " at once" * (len(verdict.targets) > 1)
+    together = " as one wave" * (len(verdict.targets) > 1)
     if verdict.slowdown is None:
         return f"No-go{together}: a job would not get through it."
     mean, limit = distinct([max(verdict.slowdown.mean, 0), answer.limit], percent)
@@ -77,7 +78,7 @@ def _outlook(answer: WhatIf, cost: Cost) -> str:
     if not answer.waves:
         return "No part of it passes even alone."
     what = f"All but {some(_never(answer))}" if answer.never else "It"
-    return f"{what} can be done in {counted(len(answer.waves), 'wave')}, which {total}."
+    return f"{what} can be done in {counted(len(answer.waves), 'wave')}, a plan that {total}."
 
 
 def _actions(answer: WhatIf) -> Iterator[Action]:
