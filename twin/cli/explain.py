@@ -21,7 +21,7 @@ def explain(
     ] = None,
     measured: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Your real step times, as CSV or Prometheus JSON."),
+        typer.Option(metavar="FILE", help="Your real step times, as CSV, JSON or a training log."),
     ] = None,
     tz: Annotated[
         str | None,

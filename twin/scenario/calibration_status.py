@@ -56,15 +56,17 @@ class CalibrationStatus:
     unexplained: int = 0
     changed: tuple[str, ...] = ()
     """Those of `PARTS` that are not as they were."""
+    has_fitted_keys: bool = False
 
     def __str__(self) -> str:
         if not self.calibrated:
             return _UNCALIBRATED
         named = (("collectives", self.collectives_error), ("steps", self.step_error))
         errors = [f"{error:.1%} on {name}" for name, error in named if error is not None]
-        line = "Calibrated, with nothing held out to measure its error."
+        lead = "Calibrated" if self.has_fitted_keys else "Compared with measurements but not fitted"
+        line = f"{lead}, with nothing held out to measure its error."
         if errors:
-            line = f"Calibrated, with a held-out error of {' and '.join(errors)}."
+            line = f"{lead}, with a held-out error of {' and '.join(errors)}."
         if (self.without_rules_error or 0) > (self.collectives_error or 0):
             line += f" Untested groups of GPUs may be nearer {self.without_rules_error:.0%}."
         if errors and self.step_error is None:
@@ -106,4 +108,5 @@ def status_of(*scenarios: Scenario) -> CalibrationStatus:
         _worst([each.without_rules_error for each in records]),
         max(each.unexplained for each in records),
         tuple(part for part in PARTS if part in changed),
+        all(each.fitted for each in records),
     )

@@ -1,6 +1,7 @@
 """Steps that the twin made, or that have a known mean and spread."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from tests.study.calibrate.made_up import steps_s, written
 OPS = [{"op": "compute", "time": "1s"}, {"op": "all_reduce", "size": "64kB"}]
 CLUSTER = {"fidelity": "hybrid", "fabric": {"system": "hgx-h100", "gpus": 8}}
 JOB = {"model": "llama3-8b", "parallel": {"tp": 8}, "sequence": 1024}
+ALL_TO_ALL = '"name": "ncclDevKernel_SendRecv", "args": {"Collective name": "all_to_all"}'
 
 
 def table(durations_s):
@@ -90,3 +92,58 @@ def test_the_log_of_another_job_is_refused(twin_command, log, complaint):
     result = twin_command("calibrate", source, log(), "-o", "new.yaml")
     assert result.exit_code == 2
     assert complaint in result.output
+
+
+def with_arguments(**arguments):
+    steps = Path(megatron([1, 1, 1], 4)).read_text(encoding="utf-8")
+    lines = (f"  {name} ........ {value}\n" for name, value in arguments.items())
+    return written("train.log", "".join(lines) + steps)
+
+
+def test_megatrons_choices_are_not_left_to_the_efficiency(calibrate, twin_command):
+    job = JOB | {"parallel": {"tp": 2, "pp": 2}}
+    source = written("s.yaml", CLUSTER | {"workload": job})
+    choices = {"fp8": "hybrid", "recompute_granularity": "full", "use_distributed_optimizer": False}
+    calibrate(source, with_arguments(virtual_pipeline_model_parallel_size=2, **choices))
+    new = twin.load("new.yaml").workload
+    assert (new.precision, new.recompute, new.data_parallel) == ("fp8", "full", "plain")
+    assert new.parallel.vp == 2
+    for arguments, complaint in (
+        ({"fp8": None}, "has precision bf16, and the scenario fp8"),
+        ({"num_layers": 28}, "has layers 28, and the scenario's 32"),
+        ({"num_experts": 64}, "has experts 64"),
+    ):
+        result = twin_command("calibrate", "new.yaml", with_arguments(**arguments), "-o", "b.yaml")
+        assert complaint in result.output
+
+
+@pytest.mark.parametrize(
+    "mesh",
+    [
+        "2-D device mesh with ['dp_replicate', 'dp_shard'], [2, 4]",
+        "device mesh with parallelism: pp=1, dp_replicate=2, dp_shard=4, cp=1, tp=1, ep=1, etp=1",
+    ],
+)
+def test_torchtitan_states_its_layout(calibrate, mesh):
+    lines = [
+        "CUDA capacity: NVIDIA H200 with 139.83GiB memory",
+        f"Building {mesh}",
+        "Building llama3 8B with ModelArgs(dim=4096, n_layers=32, n_heads=32)",
+        "Applied HSDP to the model",
+        "Training starts at step 1, with local batch size 2, global batch size 16, "
+        "sequence length 512, total steps 9",
+        "step: 1  loss: 7.3  memory: 49GiB  tps: 5,000 \n",
+    ]
+    source = written("s.yaml", CLUSTER | {"workload": {"model": "llama3-8b"}})
+    found = calibrate(source, written("log", "\n".join(lines)))
+    new = twin.load("new.yaml").workload
+    assert (new.parallel.dp, new.data_parallel, new.shard_group) == (8, "fsdp", 4)
+    assert (new.global_batch, new.micro_batch, new.sequence) == (16, 2, 512)
+    assert any("ran on NVIDIA H200" in note for note in found["notes"])
+
+
+def test_the_trace_of_another_job_fits_nothing(calibrate):
+    trace = Path(profile("0.json", 200)).read_text(encoding="utf-8")
+    trace = trace.replace('"name": "ncclDevKernel_AllGather_RING_LL"', ALL_TO_ALL)
+    found = calibrate(written("s.yaml", CLUSTER | {"workload": JOB}), written("0.json", trace))
+    assert (found["fitted"], found["findings"][0]["suggests"]) == ({}, "another job")

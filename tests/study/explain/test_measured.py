@@ -46,6 +46,7 @@ def test_the_fit_finds_the_cluster_and_what_the_log_lacks(tmp_path, twin_command
     assert (stretch["start_s"], stretch["end_s"]) == pytest.approx((420, 480), abs=4)
     assert stretch["gpu_hours"] == pytest.approx(8 * 12 / 3600, rel=0.15)
     assert found["overstated"] == []
+    assert any("times the run's healthy one" in note for note in found["notes"])
     page = (ours / "explain.html").read_text()
     assert '<path class="measured" d="M' in page
     assert "Measured steps were slower than the twin" in page
@@ -123,4 +124,18 @@ def test_unclear_tables_are_refused(text, complaint):
 )
 def test_units_in_titles(tmp_path, text):
     (tmp_path / "m.csv").write_text(text)
+    assert read_measured(tmp_path / "m.csv", TimeReader()).durations_s.tolist() == [2.5]
+
+
+def test_a_training_log_has_its_own_clock_times(tmp_path):
+    line = " [2026-03-03 02:00:0{}] iteration {}/ 9 | elapsed time per iteration (ms): {} |\n"
+    (tmp_path / "log").write_text(line.format(5, 1, 1500.0) + line.format(7, 2, 2250.0))
+    measured = read_measured(tmp_path / "log", TimeReader())
+    assert (measured.ends_s - START.timestamp()).tolist() == [5, 7]
+    assert measured.durations_s.tolist() == [1.5, 2.25]
+
+
+def test_an_export_of_weights_and_biases(tmp_path):
+    titles = (f"run-7 - iteration-time{each}" for each in ("", "__MIN", "__MAX"))
+    (tmp_path / "m.csv").write_text(f"Step,{','.join(titles)}\n0,2.5,2,3\n")
     assert read_measured(tmp_path / "m.csv", TimeReader()).durations_s.tolist() == [2.5]

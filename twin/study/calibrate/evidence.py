@@ -41,14 +41,19 @@ class StepLog:
     durations_s: Floats
     averaged: int = 1
     """How many steps each point is the mean of."""
-    job: Mapping[str, int] = field(default_factory=dict)
+    job: Mapping[str, int | str] = field(default_factory=dict)
     """The keys of the workload that the log states."""
+    model: Mapping[str, int] = field(default_factory=dict)
+    """What it states of `layers`, `hidden size` and `experts`."""
+    gpu: str | None = None
     gpus: int | None = None
     tokens_per_gpu: float | None = None
     """In one step, if the log shows it."""
     is_per_token: bool = False
     """Whether the durations are for one token on one GPU, since the log has only rates."""
     has_unit: bool = True
+    stamps: tuple[str | None, ...] = ()
+    """The date and time of each point's line, as a log has them."""
 
 
 @dataclass(frozen=True)

@@ -82,8 +82,10 @@ class _Calibrator:
     def _fit_steps(self, evidence: Evidence) -> None:
         outcome, logs = self._outcome, [*evidence.step_logs]
         if self._given.workload.model:
-            take_stated_keys(logs, as_written(self._request.source, {})["workload"], outcome)
+            written = as_written(self._request.source, {})["workload"]
+            take_stated_keys(logs, written, self._load, outcome)
         job, findings = self._load().workload, len(outcome.findings)
+        profiles.check_calls(evidence.profiles, job, outcome)
         profiles.check_ranks(evidence.profiles, job, outcome)
         if len(outcome.findings) == findings:
             profiles.fit_overlap(evidence.profiles, job, outcome)

@@ -38,7 +38,8 @@ def _show_measured(terminal: Terminal, folder: Path, found: Findings) -> None:
     terminal.say("Against the measured steps", "bold")
     if fit := found["fit"]:
         terminal.say(
-            f"Fitted on {counted(found['healthy']['points'], 'healthy point')}: compute "
+            f"Fitted on {counted(found['healthy']['points'], 'point')} clear of logged faults: "
+            "compute "
             f"{format_seconds(fit['compute_s'])} a step, jitter {fit['jitter']:.2%}. To run it:"
         )
         flags = (f"--set {key}={value}" for key, value in fit["settings"].items())

@@ -1,14 +1,22 @@
 """Places step times that were measured on the real cluster in a run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from twin.io.files import InputFile
-from twin.io.times import TimeReader, moment
-from twin.study.calibrate.readers.step_times import StepTimes, read_step_times, unit_problem
+from twin.io.times import SECOND_US, TimeReader, moment
+from twin.study.calibrate.evidence import StepLog
+from twin.study.calibrate.readers.formats import read_log
+from twin.study.calibrate.readers.step_times import (
+    UNTIMED,
+    StepTimes,
+    read_step_times,
+    unit_problem,
+)
+from twin.study.calibrate.steps.stated import in_seconds
 from twin.study.explain.steps import Floats, Steps
 from twin.study.explain.times import format_run_time
 from twin.telemetry.folder.reader import RecordedRun
@@ -29,8 +37,13 @@ class Points(NamedTuple):
 class MeasuredSteps(StepTimes):
     file: InputFile
     clock: TimeReader
+    log: StepLog | None
+    """That of a framework, whose rates may need the scenario to become times."""
 
     def placed(self, run: RecordedRun, steps: Steps) -> Points:
+        if self.log:
+            times = _from_log(in_seconds(self.log, run.scenario), self.file, self.clock)
+            return replace(self, **vars(times), log=None).placed(run, steps)
         if not len(steps):
             raise self.file.refusal("has nothing to be compared with: the run finished no step")
         ours_s, start = float(np.median(steps.durations_ps)) / SECOND, run.scenario.start
@@ -58,6 +71,22 @@ class MeasuredSteps(StepTimes):
         return Points(ends_s, self.durations_s, notes)
 
 
+def _from_log(log: StepLog, file: InputFile, clock: TimeReader) -> StepTimes:
+    """A step ends when its line is written."""
+    stamps, numbers = [*filter(None, log.stamps)], log.numbers
+    if len(stamps) < len(numbers):
+        ends_s = np.cumsum(log.durations_s * np.diff(numbers, prepend=numbers[0] - log.averaged))
+        return StepTimes(ends_s, log.durations_s, True, [UNTIMED], numbers)
+    try:
+        ends_s = np.array([clock.read(each, None, None) for each in stamps]) / SECOND_US
+    except ValueError as reason:
+        raise file.refusal(str(reason)) from None
+    order = np.argsort(ends_s, kind="stable")
+    return StepTimes(ends_s[order], log.durations_s[order], True, [], numbers[order])
+
+
 def read_measured(path: Path, clock: TimeReader) -> MeasuredSteps:
     file = InputFile(path)
-    return MeasuredSteps(**vars(read_step_times(file, clock)), file=file, clock=clock)
+    log = next(iter(read_log(file).step_logs), None)
+    times = _from_log(log, file, clock) if log else read_step_times(file, clock)
+    return MeasuredSteps(**vars(times), file=file, clock=clock, log=log)

@@ -25,6 +25,7 @@ from twin.telemetry.goodput import gpu_hours
 from twin.units import SECOND
 
 _FEWEST_HEALTHY = 8
+_FAR_SLOWER = 1.05
 
 Mask = NDArray[np.bool_]
 
@@ -80,6 +81,13 @@ def overlay(
         runs = compute.HealthyRuns(partial(load, folder / SCENARIO), progress.advance)
         progress.begin("Fitting compute time and jitter", compute.ROUNDS * runs.count)
         fit = compute.fit_compute(runs, spread, int(is_healthy.sum()))
+        factor = spread.mean_s * SECOND / float(np.median(losses.healthy.durations_ps))
+        if factor > _FAR_SLOWER:
+            notes.append(
+                f"The usual measured step takes {factor:.2f} times the run's healthy one. The fit "
+                "put all of that down to compute, so it is in no cost; a host, a fabric or input "
+                "that was slow all the time would look the same."
+            )
         if fit.jitter_note:
             notes.append(f"The jitter was not fitted: {fit.jitter_note}.")
         if fit.problem:

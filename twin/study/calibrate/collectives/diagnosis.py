@@ -53,9 +53,10 @@ def _across_nodes(bench: Bench, series: Series, healthy: Sequence[Series], share
         )
     return Finding(
         "slower NICs, slow host or oversubscription",
-        f"{text}This suggests NICs that are slower or fewer than the scenario's (`fabric.link_rate`"
-        f"), oversubscription of {ratio}, or one slow host. Tests of pairs of hosts tell these "
-        "apart.",
+        f"{text}This suggests NICs that are slower or fewer than the scenario's, "
+        f"oversubscription of {ratio}, or one slow host. Tests of pairs of hosts tell these apart. "
+        "For other NICs, give both `fabric.planes` and `fabric.link_rate`, whose product is a "
+        "NIC's rate.",
     )
 
 
@@ -65,10 +66,11 @@ def diagnose(
     """`settings` are those that were fitted to the `healthy` series."""
     measured_s, ours_s = series.times_s[size], bench.time_s(series.shape, size, settings)
     if measured_s < ours_s:
-        key = "fabric.link_rate" if series.shape.nodes > 1 else "fabric.nvlink_rate"
+        is_across = series.shape.nodes > 1
+        keys = "`fabric.planes` x `fabric.link_rate`" if is_across else "`fabric.nvlink_rate`"
         found = Finding(
             "faster links",
-            f"That is beyond the scenario's links. Check `{key}`, `fabric.gpus_per_node` and "
+            f"That is beyond the scenario's links. Check {keys}, `fabric.gpus_per_node` and "
             "`fabric.system`. Switches that reduce (SHARP) would also do it, and are not modelled.",
         )
     elif series.shape.nodes == 1:

@@ -49,10 +49,18 @@ class Environment:
             self.settings[name] = value
             self.evidence[name] = f"{listed(log.source for log in self._logs)}: {why}"
 
+    def _skip(self, setting: str) -> None:
+        self._outcome.notes.append(
+            f"{setting[:80]} was not taken, as it leaves several choices open. Tests that ran "
+            "under it, or rules in `workload.tuning`, can say which NCCL makes."
+        )
+
     def _read_switches(self) -> None:
         protocols = _left_by(text := self._variable("NCCL_PROTO"), list(PROTOCOLS))
         if len(protocols) == 1:
             self._set("protocol", protocols.pop(), f"NCCL_PROTO={text}")
+        elif text:
+            self._skip(f"NCCL_PROTO={text}")
         if self._variable("NCCL_NVLS_ENABLE") == "0":
             self._set("nvls_efficiency", 0.0, "NCCL_NVLS_ENABLE=0")
         elif all(log.lacks_nvls for log in self._logs):
@@ -67,6 +75,8 @@ class Environment:
             general = Rule(algorithm=algorithms.pop())
         elif algorithms and "nvls" not in algorithms:
             self._set("nvls_efficiency", 0.0, f"NCCL_ALGO={text}")
+        elif text:
+            self._skip(f"NCCL_ALGO={text}")
         for log in self._logs if general.algorithm != "nvls" else ():
             for ranks, count in sorted(log.channels.items()):
                 is_known = any(rule.ranks == ranks for rule in self.rules)

@@ -1,7 +1,6 @@
 """The fit of NCCL's keys as a whole, and its error."""
 
 import math
-import re
 from collections.abc import Callable, Sequence
 from functools import cache
 
@@ -22,12 +21,12 @@ from twin.study.calibrate.collectives.rates import RateFit, rate_parameters
 from twin.study.calibrate.collectives.rules import RuleFit
 from twin.study.calibrate.collectives.series import SLOW, Series, series_of
 from twin.study.calibrate.evidence import HEALTHY, Evidence, Load
+from twin.study.calibrate.hardware import other_gpu
 from twin.study.calibrate.results import Curve, FittedKey, Outcome, Point, listed, size_text
 from twin.telemetry.wording import format_seconds
 from twin.units import TIME
 from workloads.nccl.tuning import Rule
 
-_MODEL = r"\b[A-Z]{1,2}\d{2,3}X?\b"
 _FIELDS = LibraryKeys.model_fields | {NIC_LATENCY: Fabric.model_fields[NIC_LATENCY]}
 _OWN_RULE, _KEPT = "as it was given", "the rules that came from no test"
 
@@ -53,12 +52,6 @@ def _span(sizes: Sequence[int]) -> str:
     if not sizes:
         return "smaller sizes were not tested"
     return " to ".join(dict.fromkeys(size_text(size) for size in (sizes[0], sizes[-1])))
-
-
-def _is_named(title: str, name: str) -> bool:
-    """Whether a driver's name for a GPU has its model, such as H100, or names no model."""
-    theirs = re.findall(_MODEL, name.upper())
-    return not theirs or theirs[0] in re.findall(_MODEL, title.upper())
 
 
 def _errors(bench: Bench, series: Series, settings: Settings) -> list[float]:
@@ -176,10 +169,8 @@ class CollectiveFit:
                     f"has {fabric.gpus_per_host}. Set `fabric.system` or `fabric.gpus_per_host`."
                 )
                 return
-            if gpu and sweep.gpu and not _is_named(gpu.title, sweep.gpu):
-                self.outcome.notes.append(
-                    f"{sweep.source} ran on {sweep.gpu[:60]}, and the scenario has {gpu.title}."
-                )
+            if note := other_gpu(sweep.source, sweep.gpu, gpu):
+                self.outcome.notes.append(note)
                 return
 
     def curves(self, written: Scenario) -> list[Curve]:

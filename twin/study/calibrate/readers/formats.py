@@ -26,7 +26,7 @@ _UNKNOWN = (
 )
 
 
-def _read_log(file: InputFile) -> Evidence:
+def read_log(file: InputFile) -> Evidence:
     found = Evidence()
     if file.is_workbook or is_json(file):
         return found
@@ -43,7 +43,7 @@ def _read_log(file: InputFile) -> Evidence:
 _READERS: tuple[Callable[[InputFile], Evidence], ...] = (
     read_profile,
     read_nccl_json,
-    _read_log,
+    read_log,
     read_nccl_table,
     read_step_log,
 )

@@ -14,6 +14,7 @@ from twin.io.tables import InputTable, Row, find_columns, find_table
 from twin.io.times import SECOND_US, ZONE_SUFFIX, TimeReader, read_duration, unit_seconds
 from twin.study.calibrate.evidence import Evidence, Floats, StepLog
 
+UNTIMED = "The measured steps have no times, so they start with the run."
 _MOST_UNLIKE = 30
 """Bare numbers are seconds, unless that makes them this many times the twin's steps."""
 _UNITS = "([nmuμ]?s|[nmu]?secs?|(milli|micro|nano)?seconds|mins?)"
@@ -110,6 +111,8 @@ def _columns(header: list[str], may_guess: bool = True) -> dict[str, int] | None
     dashboard's export names it after the query."""
     if len(header) == 1 and re.search("[,;\t|]", header[0]):  # split at the wrong separator
         return None
+    if sum(title.endswith("__MIN") for title in header) == 1:  # one run, as W&B exports it
+        header = [re.sub(r".*__(MIN|MAX)$|.* - ", "", title) for title in header]
     found = find_columns(header, _TITLES)
     others = [index for index, title in enumerate(header) if title and index not in found.values()]
     if may_guess and "duration" not in found and "end" in found and len(others) == 1:
@@ -145,7 +148,7 @@ def _from_table(file: InputFile, clock: TimeReader) -> StepTimes:
         order = np.argsort(numbers, kind="stable")
         numbers, durations_s = numbers[order], durations_s[order]
         ends_s = np.cumsum(durations_s * np.diff(numbers, prepend=numbers[:1] - 1))
-        notes.append("The measured steps have no times, so they start with the run.")
+        notes.append(UNTIMED)
     return StepTimes(
         ends_s, durations_s, bool(has_unit), notes, numbers if "step" in columns else None
     )

@@ -33,6 +33,22 @@ def steps_of(profiles: Sequence[Profile], outcome: Outcome) -> list[StepLog]:
     return [StepLog(sources, np.array(numbers, float), durations_s, gpus=gpus or None)]
 
 
+def check_calls(profiles: Sequence[Profile], job: Workload, outcome: Outcome) -> None:
+    """Only experts and context parallelism give a model all-to-alls."""
+    if not job.parallel or job.parallel.ep * job.parallel.cp > 1:
+        return
+    steps = [step for profile in profiles for step in profile.steps]
+    calls = (call for step in steps for call in step.calls.items())
+    exchanges_s = sum(times.total_s for (op, _), times in calls if op == "all_to_all")
+    if exchanges_s > _LEAST_SHARE * (all_s := sum(step.duration_s for step in steps)):
+        text = (
+            f"{listed(each.source for each in profiles)}: all-to-alls ran for "
+            f"{exchanges_s / all_s:.0%} of the time, and the scenario's job has none. That "
+            "suggests another model or layout. The traces were left out."
+        )
+        outcome.findings.append(Finding("another job", text))
+
+
 def check_ranks(profiles: Sequence[Profile], job: Workload, outcome: Outcome) -> None:
     """Without a pipeline or experts, all ranks of a model have the same work."""
     if len(profiles) < 2 or not job.parallel or job.parallel.pp * job.parallel.ep > 1:
