@@ -144,6 +144,13 @@ def test_an_unknown_class_is_read_by_its_fields_also_when_nested():
     assert read_config(json.dumps(config)) == shape("deepseek_v32")
 
 
+def test_olmos_own_spellings_give_the_shape_of_its_port_to_transformers():
+    own = {"model_type": "hf_olmo", "activation_type": "swiglu", "weight_tying": False}
+    own |= {"d_model": 256, "n_layers": 4, "n_heads": 8, "n_kv_heads": 2, "vocab_size": 1000}
+    for width in ({"mlp_hidden_size": 1024, "mlp_ratio": 8}, {"mlp_ratio": 4}):
+        assert read_config(json.dumps(own | width | {"embedding_size": 1024})) == shape("olmo")
+
+
 def test_llama_has_a_gate_whatever_its_activation():
     assert shape("llama", hidden_act="relu") == shape("llama", hidden_act="silu")
     assert not shape(hidden_act="relu").is_gated

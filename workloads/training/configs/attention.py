@@ -10,6 +10,7 @@ HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "attention_hea
 _KV_HEADS = (
     "num_key_value_heads",
     "num_kv_heads",
+    "n_kv_heads",
     "n_head_kv",
     "num_attention_groups",
     "num_query_groups",

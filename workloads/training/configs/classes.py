@@ -40,6 +40,7 @@ _IMPLIED: dict[str, dict[str, Any]] = {
     "gptj": _UNTIED,
     "gptneo": _TIED | _POSITIONS,
     "gptoss": _LLAMA | _EXPERTS | {"sliding_window_pattern": 2},
+    "hfolmo": _TIED,
     "jetmoe": {"has_attention_experts": True},
     "kimik2": _LLAMA | _EXPERTS,
     "lfm2": _TIED,

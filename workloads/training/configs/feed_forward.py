@@ -98,6 +98,8 @@ def feed_forward(
 
 def _dense_widths(fields: Fields, hidden: int, layers: int) -> list[int]:
     """Older models without a gate leave out a width of four times the hidden size."""
+    if not fields.find(*_DENSE_WIDTHS) and fields.find("mlp_hidden_size", "mlp_ratio"):
+        return [_olmo_width(fields, hidden)] * layers
     expansion = fields.number(
         "expansion_ratio", default=0 if is_gated(fields) else _USUAL_EXPANSION
     )
@@ -111,6 +113,14 @@ def _dense_widths(fields: Fields, hidden: int, layers: int) -> list[int]:
         factor = fields.value("block_ffn_dim_multiplier") or 1
         return [swiglu_width(width, factor, multiple) for width in widths]
     return widths
+
+
+def _olmo_width(fields: Fields, hidden: int) -> int:
+    """OLMo's own code counts both halves of a SwiGLU in the width."""
+    if not (activation := fields.value("activation_type")):
+        raise ValueError("lacks intermediate_size")
+    width = fields.number("mlp_hidden_size", default=0) or hidden * fields.number("mlp_ratio")
+    return width // 2 if activation == "swiglu" else width
 
 
 def swiglu_width(plain_width: int, factor: object, multiple: int) -> int:
