@@ -14,7 +14,9 @@ from tests.scenario.test_models import SMALL
 from tests.scenario.test_training import job, nodes_of
 from twin.engine.estimate import estimate
 from twin.engine.plan import program_of
-from twin.scenario.workload.gpu_memory import gpu_memory
+from twin.scenario import save
+from twin.scenario.workload.gpu_memory import gpu_memory, memory_warnings
+from twin.scenario.workload.gpu_peak import peak_warnings
 from workloads import Collective, Compute, Moe
 from workloads.training.gpus import GPUS
 from workloads.training.presets import MODELS
@@ -157,6 +159,50 @@ def test_the_busiest_experts_set_the_compute():
     assert 1 < (more - even) / (flops / 989e12 / GPUS["h100"].product_share) < 1.25
 
 
+@pytest.mark.parametrize(
+    ("sizes", "groups", "replicas"),
+    [
+        ({"tp": 2, "ep": 8, "etp": 1}, [range(8), range(8, 16)], [0, 8]),
+        ({"tp": 4, "ep": 8, "etp": 2}, [range(0, 16, 2), range(1, 16, 2)], None),
+        ({"cp": 4, "ep": 8}, [range(8), range(8, 16)], [0, 8]),
+    ],
+)
+def test_folded_experts_count_through_etp_and_ep(sizes, groups, replicas):
+    scenario = job("mixtral-8x7b", 16, sizes, **EXACT)
+    program, training = program_of(scenario), scenario.workload.job()
+    assert nodes_of(program, 0, Moe)[0].groups.rows.tolist() == [*map(list, groups)]
+    assert training.weights(0).routed == 32 * 3 * 4096 * 14_336 // training.etp
+    scatters = [n.groups for n in nodes_of(program, 0, Collective) if n.name == "reduce_scatter"]
+    pairs = [each.rows[0].tolist() for each in scatters if each.size == 2]
+    assert next(iter(pairs), None) == replicas
+
+
+def test_whole_experts_need_no_tensor_parallel_reduction():
+    split, whole = (
+        sent_bytes(job("mixtral-8x7b", 8, {"tp": 2, "ep": 4, "etp": etp}, **EXACT))["all_reduce", 2]
+        for etp in (2, 1)
+    )
+    assert whole / split == pytest.approx((32 + 1) / (64 + 1))
+
+
+def test_a_measured_time_beyond_the_peak_is_warned_of(tmp_path):
+    def warnings(**keys):
+        scenario = job("llama3-8b", 8, {}, gpu="h100", global_batch=8, **keys)
+        assert twin.load(save(scenario, tmp_path)) == scenario
+        return list(peak_warnings(scenario))
+
+    # 4,096 tokens of 48 GFLOP take 200 ms at 989 TFLOP/s.
+    assert "step_time is below the 200 ms" in warnings(step_time="190ms")[0]
+    assert "forward_time is below" in warnings(forward_time="60ms")[0]
+    assert not warnings(step_time="210ms") + warnings(step_time="190ms", precision="fp8")
+
+
+def test_no_remedy_for_memory_is_one_that_the_job_has():
+    keys = {"data_parallel": "fsdp", "shard_group": 8, "recompute": "full"}
+    (warning,) = memory_warnings(job("llama3-70b", 64, {}, **keys))
+    assert warning.endswith("try a larger shard_group, or more pp or tp")
+
+
 @pytest.mark.parametrize("fidelity", ["packet", "hybrid"])
 def test_the_same_straggler_holds_up_every_step(tmp_path, small, fidelity):
     keys = {"forward_time": "100ms", "global_batch": 8, "jitter": 0, "speed_spread": "10%"}
@@ -182,12 +228,14 @@ def test_stragglers_are_half_normal_and_belong_to_their_gpus():
         {"data_parallel": "fsdp", "shard_group": 4, "recompute": "full"},
         {"schedule": "dualpipe", "dispatch": "deepep", "dispatch_precision": "fp8"},
         {"schedule": "dualpipev", "overlap": 1, "speed_spread": "5%"},
+        {"parallel": {"pp": 2, "tp": 2, "cp": 2, "ep": 4, "etp": 1}, "global_batch": 8},
     ],
 )
 def test_both_fidelities_take_the_step_time(tmp_path, small, keys):
     model = small(num_hidden_layers=4, **EXPERTS)
-    keys = keys | {"global_batch": 32, "sequence": 128, "step_time": "8ms", "steps": 2}
-    scenario = job(model, 16, {"pp": 2, "ep": 4}, {"gpus_per_node": 2}, **keys)
+    keys = {"global_batch": 32, "sequence": 128, "step_time": "8ms", "steps": 2} | keys
+    parallel = keys.pop("parallel", {"pp": 2, "ep": 4})
+    scenario = job(model, 16, parallel, {"gpus_per_node": 2}, **keys)
     for fidelity in ("packet", "hybrid"):
         own = scenario.model_copy(update={"fidelity": fidelity})
         summary = twin.run(own, out=tmp_path / fidelity, local=True).summary
@@ -234,6 +282,10 @@ def test_the_first_stage_keeps_the_activations_of_pp_microbatches():
         ({}, {"shard_group": 8, "data_parallel": "plain"}, "shard_group: has no effect"),
         ({}, {"bucket": "1GB", "data_parallel": "fsdp"}, "bucket: has no effect"),
         ({}, {"overlap": 1, "data_parallel": "fsdp"}, "overlap: has no effect"),
+        ({"tp": 2, "ep": 8}, {}, "must divide dp, 12; 8 does not; .* give etp: 1"),
+        ({"tp": 4, "ep": 2, "etp": 1}, {}, "etp: must divide tp, 4, which must divide"),
+        ({"tp": 2, "ep": 2, "etp": 1, "order": "ep-tp-dp"}, {}, "etp: needs the order"),
+        ({}, {"step_time": "9s", "precision": "fp8"}, "unless `gpu` is given too"),
         ({}, {"dispatch": "deepep"}, "dispatch: has no effect"),
         ({"ep": 4}, {"dispatch": "deepep_low_latency", "library": "ideal"}, "needs `library: nccl"),
         ({}, {"compute": "flops", "forward_time": "1s"}, "compute: has no effect"),

@@ -22,6 +22,7 @@ from twin.engine.snapshots import SnapshotError
 from twin.jit import Entry
 from twin.scenario import Scenario
 from twin.scenario.workload.gpu_memory import memory_warnings
+from twin.scenario.workload.gpu_peak import peak_warnings
 
 _CUT_SHORT = (
     "a fault made a close-up resend more than its budget allows, so the steps that it slowed may "
@@ -168,6 +169,7 @@ class Simulation:
     def updates(self) -> Iterator[Update]:
         self.outcome = yield from self._driver.run()
         self.outcome.warnings.extend(memory_warnings(self._scenario))
+        self.outcome.warnings.extend(peak_warnings(self._scenario))
         if not plan.uses_fabric(self._scenario):
             self.outcome.warnings.append(_UNUSED_FABRIC)
         elif getattr(self._shards, "is_cut_short", False):

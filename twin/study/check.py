@@ -16,6 +16,7 @@ from twin.scenario.calibration_status import status_of
 from twin.scenario.fabric.prices import Bill, Prices, bill, load_prices
 from twin.scenario.fabric.sizing import Bought
 from twin.scenario.workload.gpu_memory import gpu_memory, memory_warnings
+from twin.scenario.workload.gpu_peak import peak_warnings
 from twin.scenario.workload.trace_program import trace_warnings
 from twin.study.plans import plans_of
 from twin.telemetry.goodput import job_gpus
@@ -98,6 +99,7 @@ def describe(scenario: Scenario, bought: Bought, prices: Prices) -> str:
             f"Cost:      about {wall_time(cost.wall_s)} on the clock, "
             f"and {format_size(cost.memory_bytes)} of memory, at {scenario.fidelity} fidelity",
             *(f"Warning: {warning}." for warning in memory_warnings(scenario)),
+            *(f"Warning: {warning}." for warning in peak_warnings(scenario)),
             *(f"Warning: {warning}." for warning in trace_warnings(scenario)),
             *filter(None, [slow_run_warning(scenario)]),
             *([f"It would not fit this machine: {shortfall}."] if shortfall else []),

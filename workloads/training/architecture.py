@@ -182,6 +182,11 @@ class Architecture:
     def expert_layers(self, layers: range) -> int:
         return _count_in(self.experts.layers if self.experts else (), layers)
 
+    def only_routed_layers(self, layers: range) -> int:
+        """The layers with experts, and with no shared ones beside them."""
+        sparse = self.experts.layers if self.experts else ()
+        return sum(layer in layers and not self.each_layer[layer].dense_width for layer in sparse)
+
     def weights(self, layers: range) -> Weights:
         """The weights of those layers, with the embedding before the first and the head after the
         last."""

@@ -27,6 +27,7 @@ class TrainingJob:
     pp: int
     dp: int
     ep: int
+    etp: int
     vp: int
     order: str
     """The axes that ranks count through, as `rank_order.py` reads them."""
@@ -59,9 +60,19 @@ class TrainingJob:
         return self.micro_batch * self.sequence // self.cp
 
     @property
+    def expert_spread(self) -> int:
+        """The tensor-parallel groups that hold one copy of the experts among them."""
+        return self.ep * self.etp // self.tp
+
+    @property
+    def is_folded(self) -> bool:
+        """Whether an expert group is other than the same ranks of `ep` whole replicas."""
+        return self.etp < self.tp or self.dp % self.ep > 0
+
+    @property
     def shards(self) -> Weights:
-        """The shards of a GPU's weights. Only one in `ep` of a shard group has the same experts."""
-        return Weights(self.shard_group, max(1, self.shard_group // self.ep))
+        """The shards of a GPU's weights. Only some of a shard group have the same experts."""
+        return Weights(self.shard_group, max(1, self.shard_group // self.expert_spread))
 
     @cached_property
     def parts(self) -> list[range]:
@@ -88,7 +99,7 @@ class TrainingJob:
         has_one_table = self.model.tied_embeddings and layers.start == 0
         if layers.stop == last and not (self.is_last(part) or has_one_table):
             dense -= self.model.weights(range(last, last)).dense
-        return Weights(-(-dense // self.tp), -(-routed // (self.tp * self.ep)))
+        return Weights(-(-dense // self.tp), -(-routed // (self.etp * self.ep)))
 
     def shard(self, part: int) -> int:
         """The weights of that part that one GPU updates."""

@@ -1,6 +1,7 @@
 """A training job's program: one role for each stage of its pipeline."""
 
 from collections import defaultdict
+from math import lcm
 
 import numpy as np
 
@@ -94,7 +95,9 @@ class _StageTasks:
         for part in parts:
             busy = self._add(self._replicas.gathering(part, 1 - job.overlap), busy)
         routes = any(job.model.expert_layers(job.parts[part]) for part in parts)
-        cohort = job.tp * job.cp * (job.ep if routes else 1)
+        cohort = job.tp * job.cp
+        if routes:
+            cohort = lcm(cohort, job.etp * job.ep) if job.is_folded else cohort * job.ep
         return Role(self._stage.members, self._nodes, self._after, cohort)
 
     def _add(self, stages: Stages, after: list[int]) -> list[int]:

@@ -22,8 +22,10 @@ def stage_grids(job: TrainingJob, gpus: Numbers) -> list[Grids]:
     Megatron's expert layers know no CP: they count through TP, EP and then all the replicas of an
     expert. It has that only for an order that ends with PP.
     """
-    is_folded = "pp-" not in job.order
-    for_experts = job.order.replace("cp-ep", "ep-cp") if is_folded else job.order
+    if job.is_folded:
+        dense = gpus.reshape(job.pp, job.dp, 1, job.cp, job.tp)
+        return list(map(Grids, dense, gpus.reshape(job.pp, -1, job.ep, 1, job.etp)))
+    for_experts = job.order if "pp-" in job.order else job.order.replace("cp-ep", "ep-cp")
     return list(map(Grids, _grid(job, job.order, gpus), _grid(job, for_experts, gpus)))
 
 

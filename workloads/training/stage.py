@@ -53,7 +53,9 @@ class PipelineStage:
         again = work.backward and job.recompute == "full"
         # Attention, the feed-forward block and each table reduce the activations once.
         tables = job.is_last(work.part) if work.backward else work.part == 0
-        reductions = job.model.blocks(layers) * (1 + again) + tables
+        # Experts that are whole on their GPUs do not, but shared ones do.
+        whole = job.model.only_routed_layers(layers) if job.etp == 1 < job.tp else 0
+        reductions = (job.model.blocks(layers) - whole) * (1 + again) + tables
         activations_bytes = reductions * job.tokens * job.model.hidden * VALUE_BYTES
         kv_widths = job.model.kv_widths(layers)
         kv_values = sum(kv_widths) * job.tokens * job.cp

@@ -41,14 +41,30 @@ def gpu_memory(job: Workload, fabric: Fabric) -> GpuMemory | None:
     return GpuMemory(footprint(job.job(), job.precision), job.gpu, gpu.memory_gb * _GIB)
 
 
+def _remedies(workload: Workload, needed: Footprint) -> str:
+    """Those that the job does not have yet."""
+    job = workload.job()
+    replicas = job.dp * job.cp
+    if 2 * needed.activations > sum(needed):
+        helps = {
+            "`recompute: full`": job.recompute != "full",
+            "a smaller micro_batch": job.micro_batch > 1,
+            "more tp or cp": True,
+        }
+    else:
+        helps = {
+            "`data_parallel: fsdp`": replicas > 1 and not job.shards_parameters,
+            "a larger shard_group": 1 < job.shard_group < replicas,
+            "more pp, tp or ep" if job.model.experts else "more pp or tp": True,
+        }
+    return ", or ".join(filter(helps.__getitem__, helps))
+
+
 def memory_warnings(scenario: Scenario) -> Iterator[str]:
     names = ["the layout", *(f"the layout of {name}" for name in scenario.other_jobs)]
     for name, job in zip(names, scenario.jobs, strict=True):
         if (memory := gpu_memory(job, scenario.fabric)) and not memory.fits:
-            remedy = "more pp, tp or ep, or `data_parallel: fsdp`"
-            if 2 * memory.needed.activations > sum(memory.needed):
-                remedy = "`recompute`, a smaller micro_batch, or more tp or cp"
             yield (
                 f"{name} does not fit the GPU's memory, and is timed as if it did: it needs "
-                f"{memory.describe()}; try {remedy}"
+                f"{memory.describe()}; try {_remedies(job, memory.needed)}"
             )

@@ -43,7 +43,11 @@ class Parallel(SettingsModel):
     dp: Annotated[int, _SIZE] = DERIVED
     """Data-parallel replicas. By default as many as the job's GPUs hold."""
     ep: Annotated[int, _SIZE] = 1
-    """Expert parallelism: the replicas that share the experts. It divides dp."""
+    """Expert parallelism: the groups of etp GPUs that share the experts. It divides dp or, in
+    Megatron's order, ep x etp divides tp x cp x dp."""
+    etp: Annotated[int | None, _SIZE] = None
+    """Expert tensor parallelism: the GPUs that share each expert. It divides tp, and by default is
+    tp."""
     vp: Annotated[int, _SIZE] = 1
     """Virtual stages: the parts of the model on each stage of an interleaved pipeline."""
     order: Annotated[str, _ORDER] = MEGATRON
@@ -52,7 +56,7 @@ class Parallel(SettingsModel):
 
     @property
     def sizes(self) -> dict[str, int]:
-        return {name: size for name, size in self if name != "order"}
+        return {name: size for name, size in self if name != "order" and size}
 
 
 def usual_sizes(model: Architecture, gpus: int, gpus_per_node: int) -> dict[str, int]:
@@ -82,13 +86,32 @@ def resolve_parallel(
         problems.add(key, f"{product} is {replica}, which does not divide the job's {gpus} GPUs")
     else:
         sizes = sizes.with_defaults(dp=gpus // replica)
-        if sizes.dp % sizes.ep:
-            problems.add((*key, "ep"), f"must divide dp, {sizes.dp}; {sizes.ep} does not")
+        _check_folding(sizes, key, problems)
     for axis in _AXES:
         if axis not in sizes.order and (size := getattr(sizes, axis)) > 1:
             problems.add((*key, "order"), f"must have a place for {axis}, which is {size}")
     _check_model(sizes, model, key, problems)
     return sizes
+
+
+def _check_folding(sizes: Parallel, key: Key, problems: Problems) -> None:
+    """Megatron's expert layers deal out a stage's ranks anew, whatever TP and CP made of them."""
+    tp, ep, etp = sizes.tp, sizes.ep, sizes.etp or sizes.tp
+    axes = [axis for axis in sizes.order.split("-") if getattr(sizes, axis) > 1]
+    can_fold, stage = axes == sorted(axes, key=_AXES.index), tp * sizes.cp * sizes.dp
+    if tp % etp or ep * etp % tp:
+        problems.add((*key, "etp"), f"must divide tp, {tp}, which must divide ep x etp, {ep * etp}")
+    elif etp < tp and not can_fold:
+        problems.add((*key, "etp"), f"needs the order {MEGATRON}, unless it is tp")
+    elif etp < tp and stage % (ep * etp):
+        problems.add((*key, "ep"), f"times etp must divide tp x cp x dp, {stage}")
+    elif etp == tp and (replicas := sizes.dp * (sizes.cp if can_fold else 1)) % ep:
+        name = "dp" if replicas == sizes.dp else "dp x cp"
+        hint = "; for experts that TP does not split, give etp: 1"
+        is_folded = can_fold and stage % ep == 0 == ep % tp
+        problems.add(
+            (*key, "ep"), f"must divide {name}, {replicas}; {ep} does not{hint * is_folded}"
+        )
 
 
 def _check_model(sizes: Parallel, model: Architecture, key: Key, problems: Problems) -> None:

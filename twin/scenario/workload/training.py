@@ -55,10 +55,10 @@ class Training(SettingsModel):
     """The share of its bf16 peak that a GPU reaches while it computes large microbatches in bf16.
     By default it follows from the model's shape, and for a trace is Llama 3 70B's."""
     step_time_ps: Annotated[int | None, _MEASURED] = None
-    """In place of the two above: a step as measured on a healthy cluster, communication
+    """In place of `efficiency`: a step as measured on a healthy cluster, communication
     included."""
     forward_time_ps: Annotated[int | None, _MEASURED] = None
-    """In place of those three: one microbatch's forward compute on the slowest stage, as
+    """In place of either: one microbatch's forward compute on the slowest stage, as
     measured."""
     backward_time_ps: Annotated[int | None, _MEASURED] = None
     """One microbatch's backward compute there. By default twice `forward_time`, and what is
@@ -85,8 +85,8 @@ class Training(SettingsModel):
     """What replicas share out among them: the optimizer's state (ZeRO-1), nothing, or parameters
     and gradients too (ZeRO-3)."""
     shard_group: Annotated[int | None, integer(2, MAX_GPUS)] = None
-    """The replicas that share one copy of that, as in HSDP. It divides dp x cp, and is a multiple
-    of ep. By default all."""
+    """The replicas that share one copy of that, as in HSDP. It divides dp x cp, and holds whole
+    expert groups. By default all."""
     all_reduce: Annotated[str | None, choice("ring", "hierarchical")] = None
     """The algorithm of those collectives, as in a step. By default the library's choice."""
     gradient_precision: Literal["bf16", "fp32"] = "bf16"
@@ -129,11 +129,16 @@ class Training(SettingsModel):
         if not (self.step_time_ps or self.forward_time_ps):
             return {"backward_time_ps": "needs forward_time"}
         measured = "step_time" if self.step_time_ps else "forward_time"
-        # A GPU that is named still gives the memory and MFU.
-        others = ["precision", "efficiency", *["gpu"] * (not self.given("gpu"))]
+        # A GPU that is named, and its precision, still give the memory, the peak and MFU.
+        has_gpu = self.given("gpu")
+        others = ["efficiency", *["gpu"] * (not has_gpu)]
+        others += ["precision"] * (not (has_gpu and self.given("precision")))
         if self.step_time_ps:
             others += ["forward_time_ps", "backward_time_ps", "optimizer_time_ps"]
-        return dict.fromkeys(others, f"cannot go with {measured}, which sets the compute")
+        reasons = dict.fromkeys(others, f"cannot go with {measured}, which sets the compute")
+        if "precision" in reasons:
+            reasons["precision"] += ", unless `gpu` is given too"
+        return reasons
 
     def job(self) -> TrainingJob:
         assert self.model
@@ -144,7 +149,7 @@ class Training(SettingsModel):
         sharing = 1 if self.data_parallel == "plain" else sizes.dp * sizes.cp
         return TrainingJob(
             model=self.model.architecture,
-            **dict(sizes),
+            **dict(sizes.model_copy(update={"etp": sizes.etp or sizes.tp})),
             schedule=SCHEDULES[self.schedule](sizes.pp, sizes.vp, microbatches),
             micro_batch=self.micro_batch,
             sequence=self.sequence,

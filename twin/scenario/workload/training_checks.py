@@ -42,6 +42,7 @@ def resolve_training(
     if not (training.forward_time_ps or training.step_time_ps):
         efficiency = default_efficiency(training.gpu, model, training.sequence)
         training = training.with_defaults(efficiency=efficiency)
+    if "precision" not in training.unused():
         check_precision(training, key, problems)
     if model.experts and sizes.ep > 1:
         experts = model.experts
@@ -75,8 +76,9 @@ def refuse_unused(training: Training, key: Key, problems: Problems) -> None:
 
 def _check_shards(training: Training, key: Key, problems: Problems) -> None:
     job = training.job()
-    if training.shard_group and (job.dp * job.cp % job.shard_group or job.shard_group % job.ep):
-        multiple = f", and be a multiple of ep, {job.ep}" * (job.ep > 1)
+    spread, name = job.expert_spread, "ep" if job.etp == job.tp else "ep x etp / tp"
+    if training.shard_group and (job.dp * job.cp % job.shard_group or job.shard_group % spread):
+        multiple = f", and be a multiple of {name}, {spread}" * (spread > 1)
         problems.add((*key, "shard_group"), f"must divide dp x cp, {job.dp * job.cp}{multiple}")
 
 
