@@ -31,7 +31,7 @@ class Price(NamedTuple):
         return self.currency + "\N{NO-BREAK SPACE}" * self.currency.isalpha()
 
     def __str__(self) -> str:
-        amount = f"{self.per_gpu_hour:,.6f}".rstrip("0").removesuffix(".")
+        amount = re.sub("0{1,4}$", "", f"{self.per_gpu_hour:,.6f}")
         return f"At your price of {self._sign}{amount} for a GPU-hour."
 
 

@@ -123,6 +123,8 @@ class Panel:
     lines: dict[tuple[Point, Point], str] = field(default_factory=dict)
     cells: dict[tuple[Point, float], str] = field(default_factory=dict)
     """The style of each marked cell, by its middle and its width."""
+    is_sampled: bool = False
+    """Whether some marked links have no line."""
     badges: list[tuple[Point, Mark]] = field(default_factory=list)
 
     @property
@@ -179,6 +181,8 @@ class FabricMap:
             )
         if 0 < marked < all_:
             text += f"Nothing is marked in the {counted(all_ - marked, f'other {self._noun}')}. "
+        if any(panel.is_sampled for panel in self.panels):
+            text += "Of very many marked links, only a sample is drawn. "
         if any(row.count > row.cells for panel in self.panels for row in panel.rows.values()):
             text += f"In a row of over {_MOST_CELLS} devices, a cell stands for several."
         return text
@@ -221,6 +225,7 @@ class FabricMap:
             panel.cells.setdefault(((x, y), widths[int(y)]), mark.style)
         lines = self._lines(panel, part.ports[self._islands_of_ports(part.ports) == island])
         room = max(_MOST_LINES - len(panel.lines), mark.number is not None)
+        panel.is_sampled |= len(lines) > room
         for line in lines[:: -(-len(lines) // room)] if lines and room else ():
             panel.lines.setdefault(line, mark.style)
             (x0, y0), (x1, y1) = line
