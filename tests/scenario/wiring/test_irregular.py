@@ -205,3 +205,10 @@ def test_a_server_with_one_port_is_not_taken_for_one_of_its_gpus(tmp_path):
     with pytest.raises(ScenarioError, match="dgx0 has 1 port for 8 GPUs"):
         loaded(path, system="hgx-h100")
     assert "dgx0 has one GPU" in str(loaded(path).fabric.wiring.notes[0])
+
+
+def test_each_adapter_of_a_host_that_has_no_name_yet_is_counted(tmp_path):
+    text = "".join(FORMATS["ibnetdiscover"](WHOLE))
+    path = written(tmp_path, text.replace("gpu00006", "localhost").replace("gpu00007", "localhost"))
+    scenario = loaded(path, gpus_per_host=2)
+    assert (scenario.fabric.gpus, len(noted(scenario, "Left out"))) == (12, 4)

@@ -92,7 +92,7 @@ def is_plain(scenario: Scenario) -> bool:
 def _faults(scenario: Scenario, scale: float) -> list[dict[str, Any]]:
     faults = []
     for fault in scenario.faults:
-        times_ps = {key: getattr(fault, f"{key}_ps") for key in _TIMES}
+        times_ps = {key: getattr(fault, f"{key}_ps", None) for key in _TIMES}
         scaled: dict[str, Any] = {
             key: to_nanosecond(ps * scale) for key, ps in times_ps.items() if ps
         }

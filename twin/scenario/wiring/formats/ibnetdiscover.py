@@ -22,7 +22,7 @@ _LANE_MBPS = {
 }
 """What one lane carries, after its encoding."""
 _FACTORY_TEXT = re.compile(
-    r"(?i)^(MT[0-9]{4,5}|ConnectX|QLogic|Intel |HCA-[0-9]|localhost|ubuntu )|Mellanox Tech|^$"
+    r"(?i)^(MT[0-9]{4,5}|ConnectX|QLogic|Intel |HCA-[0-9])|Mellanox Tech|^$"
 )
 _MANAGED = re.compile(r"MF[0-9]+;([^:]+):[^/]*(?:/([LS][0-9]+))?.*")
 
@@ -101,6 +101,8 @@ def _adapter_names(
         elif _FACTORY_TEXT.search(text):
             names[node], listing.roles[node.lower()] = (node, ""), "nameless"
         else:
+            if host.lower().startswith("localhost"):  # These are of many hosts, so each counts.
+                host = f"localhost-{node}"
             is_own = adapter.strip() and uses[text.lower()] == 1
             names[node] = _plain(host), _plain(adapter) if is_own else node
             listing.roles.setdefault(_plain(host).lower(), "end")
