@@ -123,9 +123,11 @@ def test_a_host_is_no_rack_and_a_block_gives_servers_no_nvlink(tmp_path, text, k
 def test_a_variant_has_the_same_hosts(tmp_path, fabric):
     written(tmp_path, MIXED)
     text = "fabric: {file: wiring, hosts: 'cn[1-6]'}\nworkload: {model: llama3-8b, gpu: gb200}"
+    text += "\nfaults: [{kind: down, target: cn2/nic1}]"
     original = Original(str(written(tmp_path, text, "s.yaml")), {})
-    other = original.variant(fabric, {"kind": "roce"}).scenario.fabric
-    assert (other.installed_gpus, other.gpus_per_host) == (24, 4)
+    other = original.variant(fabric, {"kind": "roce"}).scenario
+    assert (other.fabric.installed_gpus, other.fabric.gpus_per_host) == (24, 4)
+    assert other.faults[0].target == ("cn2/nic1",)
 
 
 def test_the_default_of_topology_yaml_is_read(tmp_path):

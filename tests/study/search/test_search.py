@@ -6,6 +6,7 @@ import pytest
 from pymoo.util.nds.non_dominated_sorting import NonDominatedSorting
 
 import twin
+from benchmarks.wiring import FORMATS, fat_tree
 from tests.study.sweep.test_sweep import spy
 from twin.scenario.fabric.prices import load_prices
 from twin.study.compare.variants import Original
@@ -138,3 +139,16 @@ def test_bad_input(twin_command, small, text, words, message):
     Path("space.yaml").write_text(text)
     result = twin_command("search", small, "--space", "space.yaml", "--local", *words)
     assert result.exit_code == 2 and message in result.stderr
+
+
+@pytest.mark.parametrize(("keys", "ranks", "faults"), [({}, 14, 2), ({"kind": "clos3"}, 16, 1)])
+def test_scaling_down_a_wired_fabric_with_a_script(tmp_path, keys, ranks, faults):
+    (tmp_path / "wiring").write_text("".join(FORMATS["netbox"](fat_tree(16, 4, 2)[1:])))
+    (tmp_path / "s.yaml").write_text(
+        "fabric: {file: wiring, gpus_per_host: 2}\n"
+        "workload: {step: [{op: all_reduce, size: 1MB}]}\n"
+        "faults: [{kind: down, target: leaf2/spine1, at: 1ms}]"
+    )
+    original, design = Original(str(tmp_path / "s.yaml"), {}), Design(keys, {})
+    small = scaled_down(original, design, original.variant(keys, {}).scenario)
+    assert (len(small.workload.gpus(small.fabric)), len(small.faults)) == (ranks, faults)

@@ -153,7 +153,7 @@ class Original:
         return Translation(self._load(sections | script | changes), moved, left_out)
 
     @property
-    def _own_faults(self) -> tuple[Fault, ...]:
+    def own_faults(self) -> tuple[Fault, ...]:
         """Missing cables belong to their file, which gives them again wherever it is kept."""
         return self.scenario.faults[: len(self.written.get("faults") or ())]
 
@@ -275,12 +275,17 @@ class Original:
     def _script(self, fabric: Fabric, faults: Any) -> tuple[dict[str, Any], dict[str, list[str]]]:
         """The faults, and the names that they use, with their targets' counterparts."""
         old, names, moved = self.scenario, dict[str, list[str]](), dict[str, list[str]]()
-        faults = [entries_of(fault) for fault in self._own_faults] if faults is None else faults
-        labels = fabric.topology.labels
+        faults = [entries_of(fault) for fault in self.own_faults] if faults is None else faults
+        labels, wiring = fabric.topology.labels, fabric.wiring
         if fabric == old.fabric or (labels and labels == old.fabric.topology.labels):
             return {"faults": faults}, moved
         counterparts = TargetMapping(old.fabric.topology, fabric.topology)
         resolver, names_only = Resolver(old.names, old.fabric.topology), Resolver(old.names, None)
+
+        of_file = Resolver(wiring.names if wiring else {}, fabric.topology)
+
+        def selected(targets: list[str]) -> list[object]:
+            return [part.selection for each in targets for part in of_file.parts(each)]
 
         def carried(targets: str | Iterable[str]) -> list[str]:
             return [new for each in _listed(targets) for new in one(each)]
@@ -290,11 +295,14 @@ class Original:
                 names[target] = names.get(target) or carried(old.names[target])
                 return [target]
             try:
-                own = (each for item in resolver.expand(target) for each in counterparts.of(item))
+                own = [each for item in resolver.expand(target) for each in counterparts.of(item)]
                 new = list(map(names_only.unshadowed, own))
             except ValueError as reason:
                 message = f"the fault on {target} has no counterpart in this {fabric.kind}"
                 raise ScenarioError(f"{message}: {reason}") from None
+            with suppress(ValueError):
+                if wiring and selected([target]) == selected(new):
+                    return [target]  # The file gives it that name here too.
             if new != [target]:
                 moved[target] = new
             return new

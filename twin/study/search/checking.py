@@ -89,9 +89,9 @@ def is_plain(scenario: Scenario) -> bool:
     return bool(job.step) and not (names_ranks or job.nodes or job.rank_map)
 
 
-def _faults(scenario: Scenario, scale: float) -> list[dict[str, Any]]:
+def _faults(original: Original, scale: float) -> list[dict[str, Any]]:
     faults = []
-    for fault in scenario.faults:
+    for fault in original.own_faults:
         times_ps = {key: getattr(fault, f"{key}_ps", None) for key in _TIMES}
         scaled: dict[str, Any] = {
             key: to_nanosecond(ps * scale) for key, ps in times_ps.items() if ps
@@ -109,6 +109,10 @@ def scaled_down(original: Original, design: Design, full: Scenario) -> Scenario:
     packets = cost.data_packets / old_steps * steps * min(GPUS, old.fabric.gpus) / old.fabric.gpus
     share = min(1.0, _MOST_PACKETS / max(packets, 1))
     ranks = gpus // full.fabric.gpus_per_node * old.workload.used_per_node(full.fabric)
+    if full.fabric.wiring and gpus == full.fabric.gpus:  # Jobs pass some of its places over.
+        ranks = len(
+            old.workload.model_copy(update={"nodes": None, "rank_map": None}).gpus(full.fabric)
+        )
     step = [_op(op, ranks, share) for op in old.workload.step] if is_plain(old) else None
     workload: dict[str, Any] = {"steps": steps, "step": step or _stand_in(old, ranks, share)}
     workload["gpus_used_per_node"] = old.workload.gpus_used_per_node
@@ -121,5 +125,5 @@ def scaled_down(original: Original, design: Design, full: Scenario) -> Scenario:
         shape = ratio | shape | dict.fromkeys(SIZES)
         shape |= {"gpus": gpus, "gpus_per_node": full.fabric.gpus_per_node}
     changes = {"fidelity": "packet", "workload": workload, "other_jobs": None}
-    faults = _faults(old, share) if has_script(old) else None
+    faults = _faults(original, share) if has_script(old) else None
     return scenario_of(original, Design(shape, design.transport), changes, faults)

@@ -65,9 +65,9 @@ def to_nanosecond(time_ps: float) -> str:
     return TIME.write(max(1, round(time_ps / NS)) * NS)
 
 
-def _usual_script(original: Scenario, step_s: float) -> list[dict[str, Any]]:
-    script = [entries_of(fault) for fault in original.faults]
-    for fault, *steps in _usual_faults(original):
+def _usual_script(original: Original, step_s: float) -> list[dict[str, Any]]:
+    script = [entries_of(fault) for fault in original.own_faults]
+    for fault, *steps in _usual_faults(original.scenario):
         at, lasts = (each and to_nanosecond(each * step_s * SECOND) for each in steps)
         script.append(fault | {"at": at, "for": lasts})
     return script
@@ -97,7 +97,7 @@ def scenario_of(original: Original, design: Design, changes: Keys, faults: Any =
         healthy = original.variant(plain["fabric"], plain["transport"], no_faults).scenario
         sections = {n: _absolute(keys, getattr(healthy, n)) for n, keys in sections.items()}
     if needs_script:
-        faults = _usual_script(original.scenario, estimate(healthy).step_s)
+        faults = _usual_script(original, estimate(healthy).step_s)
         changes |= {"workload.duration": None, "workload.steps": STEPS}
     changes |= {"faults": faults}
     return original.variant(sections["fabric"], sections["transport"], changes).scenario

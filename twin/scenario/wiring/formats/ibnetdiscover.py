@@ -21,9 +21,7 @@ _LANE_MBPS = {
     **{"EDR": 25_000, "HDR": 50_000, "NDR": 100_000, "XDR": 200_000},
 }
 """What one lane carries, after its encoding."""
-_FACTORY_TEXT = re.compile(
-    r"(?i)^(MT[0-9]{4,5}|ConnectX|QLogic|Intel |HCA-[0-9])|Mellanox Tech|^$"
-)
+_FACTORY_TEXT = re.compile(r"(?i)^(MT[0-9]{4,5}|ConnectX|QLogic|Intel |HCA-[0-9])|Mellanox Tech|^$")
 _MANAGED = re.compile(r"MF[0-9]+;([^:]+):[^/]*(?:/([LS][0-9]+))?.*")
 
 
