@@ -117,6 +117,14 @@ def test_megatrons_choices_are_not_left_to_the_efficiency(calibrate, twin_comman
         assert complaint in result.output
 
 
+def test_megatron_states_how_its_experts_are_folded(calibrate):
+    job = JOB | {"model": "mixtral-8x7b", "parallel": {"tp": 2}}
+    sizes = {"expert_model_parallel_size": 8, "expert_tensor_parallel_size": 1}
+    calibrate(written("s.yaml", CLUSTER | {"workload": job}), with_arguments(**sizes))
+    parallel = twin.load("new.yaml").workload.parallel
+    assert (parallel.tp, parallel.ep, parallel.etp) == (2, 8, 1)
+
+
 @pytest.mark.parametrize(
     "mesh",
     [

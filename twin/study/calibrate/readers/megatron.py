@@ -89,6 +89,8 @@ class MegatronLog(LineReader):
         kept = [each for each in numbers if self._steps[each][1] in (0, batch)]
         arguments, model = self._arguments, _numbers(self._arguments, _MODEL)
         job: dict[str, int | str] = {**_numbers(arguments, _KEYS), **_choices(arguments)}
+        if job.get("parallel.ep", 1) != 1:
+            job |= _numbers(arguments, {"expert_tensor_parallel_size": "parallel.etp"})
         log = StepLog(
             name,
             np.array(kept, float),

@@ -21,6 +21,7 @@ def _values(job: Workload) -> dict[str, Any]:
     """By key, but for those that have no effect."""
     assert job.parallel
     values = dict(job) | {f"parallel.{name}": size for name, size in job.parallel}
+    values["parallel.etp"] = job.parallel.etp or job.parallel.tp
     values["shard_group"] = job.shard_group or job.parallel.dp * job.parallel.cp
     return {key: value for key, value in values.items() if key not in job.unused()}
 
