@@ -12,6 +12,7 @@ Keys = dict[str, Any]
 FABRICS = ("multiplane", "clos3", "rail", "zcube", "cabled", "clos4", "dual_homed")
 _SPRAYED = {"timeout": 6, "exponential_retries": 2}
 _CONNECTED = {"ib_timeout": 5}
+_TIMES = {*_SPRAYED, *_CONNECTED, "converge_after", "reroute_after", "shield_notify_after"}
 TRANSPORTS: tuple[Keys, ...] = (
     {"kind": "mrc", "remap_time": "20us", **_SPRAYED},
     {"kind": "roce", **_CONNECTED},
@@ -22,7 +23,8 @@ TRANSPORTS: tuple[Keys, ...] = (
     {"kind": "infiniband", "routing": "static", "shield": False, **_CONNECTED},
     {"kind": "mrc", "remap_time": "20us", "evs": 16, **_SPRAYED},
 )
-"""Their QPs give up within about a millisecond, so that packets are quick to show it."""
+"""Their QPs give up within about a millisecond, so that packets are quick to show it. Some
+cases have the default times instead."""
 
 
 def _table(draw: random.Random, folder: Path, planes: int) -> Keys:
@@ -77,10 +79,16 @@ def draw_case(seed: int, folder: Path, fidelity: str = "packet") -> Scenario:
     if transport.get("routing") == "adaptive":
         transport["shield_notify_after"] = "50us"
     transport |= {"evs": 12} if "evs" in transport and fabric.get("planes") == 3 else {}
+    has_defaults = draw.random() < 0.2 and transport["kind"] != "mrc"
+    if has_defaults:
+        transport = {key: value for key, value in transport.items() if key not in _TIMES}
     op = {"op": draw.choice(["all_reduce", "all_to_all", "permutation"]), "size": "24kB"}
     step = [{"op": "compute", "time": "20us"}, op]
     library = draw.choice(["ideal", "nccl"])
-    workload = {"steps": 4, "library": library, "step": step, "timeout": "20ms"}
+    workload = {"steps": 4, "library": library, "step": step}
+    workload |= {} if has_defaults else {"timeout": "20ms"}
+    if draw.random() < 0.3:
+        workload["nodes"] = "node[0-2]"
     document = {"seed": seed, "fabric": fabric, "transport": transport, "workload": workload}
     document["fidelity"] = fidelity
     while True:  # Most damage kills so small a job, and one such case in twenty is enough.

@@ -29,7 +29,7 @@ NETWORKS: dict[str, dict[str, Any]] = {
 }
 
 
-def main(gpus: str, network: str = "mrc", groups: str = "8") -> None:
+def main(gpus: str, network: str = "mrc", groups: str = "") -> None:
     keys = NETWORKS[network]
     job = {"model": "llama3-405b", "parallel": {"tp": 8, "pp": 16}, "steps": 1}
     scenario = load(
@@ -43,7 +43,8 @@ def main(gpus: str, network: str = "mrc", groups: str = "8") -> None:
     )
     progress = StudyProgress(lambda line: print(f"{time.process_time():.0f} CPU-s {line}"))
     with TemporaryDirectory() as folder:
-        show_risk(risk(scenario, Hosting(Path(folder), True, None, progress), groups=int(groups)))
+        hosting = Hosting(Path(folder), True, None, progress)
+        show_risk(risk(scenario, hosting, groups=int(groups) if groups else None))
     peak_gib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(f"{time.process_time():.0f} CPU-s, {peak_gib:.1f} GiB")
 

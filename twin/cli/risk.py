@@ -27,9 +27,12 @@ def risk(
         str, typer.Option(metavar="TIME", help="How long a next failure would last, for its cost.")
     ] = "1h",
     groups: Annotated[
-        int,
-        typer.Option(metavar="N", help="Simulate at most N groups. 0 lists only what is fatal."),
-    ] = 8,
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="Simulate at most N groups; with 0, none. By default 8 to 64, as time allows.",
+        ),
+    ] = None,
     seeds: Seeds = 2,
     rates: Annotated[
         Path | None,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from twin.io.hostlists import fold_hostlist
 from twin.scenario import format_time
 from twin.scenario.calibration_status import CalibrationStatus
 from twin.study.batch.intervals import CONFIDENCE, Interval
@@ -23,12 +24,17 @@ NOUNS = {
     "upper_switch": "upper switch",
     "optic": "optic",
 }
-_MOST_NAMED = 4
+_MOST_NAMED, _MOST_FOLDED, _LONGEST_FOLDED = 4, 4096, 60
 
 
 def some(names: Sequence[str], count: int | None = None) -> str:
-    """The first few of so many names."""
-    more = (len(names) if count is None else count) - min(len(names), _MOST_NAMED)
+    """So many names as a short hostlist, or else the first few."""
+    count = len(names) if count is None else count
+    if count == len(names) <= _MOST_FOLDED and not any("," in name for name in names):
+        folded = ", ".join(fold_hostlist(names))
+        if len(folded) <= _LONGEST_FOLDED:
+            return folded
+    more = count - min(len(names), _MOST_NAMED)
     shown = (f"({name})" if "," in name else name for name in names[:_MOST_NAMED])
     return ", ".join(shown) + (f" and {more:,} more" if more else "")
 
@@ -124,7 +130,7 @@ class Repair:
 
     def describe(self) -> str:
         if self.is_blocking:
-            return "it keeps the job from running"
+            return "the job cannot run without it"
         if fatal := self.no_longer_fatal:
             return f"the job then survives the loss of {some(fatal)}"
         return f"a next failure then costs up to {self.spared_gpu_hours:,.3g} GPU-hours less"

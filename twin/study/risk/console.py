@@ -1,15 +1,17 @@
 """What `twin risk` prints."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
 
 from twin.io.terminal import Terminal, aligned
 from twin.scenario import format_time
 from twin.study.batch.intervals import CONFIDENCE
 from twin.study.batch.pages import percent
-from twin.study.risk.answer import Costly, Fatal, Risk, some
+from twin.study.risk.answer import Costly, Fatal, Repair, Risk, some
 from twin.telemetry.wording import counted, format_seconds
 
-_MOST_ROWS = 12
+_MOST_ROWS = 24
 
 
 def _fatal(group: Fatal) -> str:
@@ -25,6 +27,11 @@ def _costly(group: Costly) -> list[str]:
     mean, low, high = (f"{max(0.0, each or 0.0):,.1f}" for each in group.lost_gpu_hours)
     stall = format_seconds(group.stall_s or 0.0)
     return [*cells, percent(group.slowdown.mean), stall, mean, f"{low} to {high}"]
+
+
+def _repairs(targets: Sequence[str], effect: Repair) -> str:
+    choice = "any one of " * (len(targets) > 1 and not effect.is_blocking)
+    return f"{choice}{some(targets)}: {effect.describe()}"
 
 
 def _section(terminal: Terminal, title: str, lines: Sequence[str]) -> None:
@@ -56,7 +63,8 @@ def show_risk(answer: Risk) -> None:
     ]
     table = aligned([header, *map(_costly, answer.costly)], 3) if answer.costly else []
     _section(terminal, f"Costly, if repaired in {format_time(answer.repair_in_ps)}", table)
-    repairs = [f"{repair.target}: {repair.describe()}" for repair in answer.repairs]
+    alike = groupby(answer.repairs, lambda repair: replace(repair, target=""))
+    repairs = [_repairs([each.target for each in own], effect) for effect, own in alike]
     _section(terminal, "Repairs, the best first", repairs)
     terminal.say()
     for caveat in answer.caveats:

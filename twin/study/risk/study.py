@@ -26,7 +26,8 @@ from twin.telemetry.wording import counted, format_seconds
 from twin.units import MAX_TIME_PS
 
 _MOST_LISTED = 256
-_LONG_S = 300
+_FEWEST_GROUPS, _MOST_GROUPS, _LONG_S = 8, 64, 300
+"""By default, groups are simulated for about so long. The estimate is the same on every machine."""
 _SAMPLED = (
     "An all-to-all has too many pairs to follow. All were followed for the ranks that have lost "
     "most, and a sample for the others."
@@ -41,15 +42,18 @@ def risk(
     scenario: Scenario,
     hosting: Hosting,
     repair_in: str = "1h",
-    groups: int = 8,
+    groups: int | None = None,
     seeds: int = 2,
     rates: Path | str | None = None,
 ) -> Risk:
-    """Simulates at most `groups` groups, each on so many seeds. `rates` is a file of them."""
+    """Simulates at most `groups` groups, or by default as many as a few minutes allow.
+
+    `rates` is a file of failure rates, as `twin goodput` takes it.
+    """
     with blaming("--repair-in"):
         repair_in_ps = int(time(1, MAX_TIME_PS // 2).read(repair_in, Reading()))
     seeded(scenario, seeds, least=2)
-    if not 0 <= groups <= MOST_RUNS // seeds:
+    if groups is not None and not 0 <= groups <= MOST_RUNS // seeds:
         raise OptionError(f"--groups must be from 0 to {MOST_RUNS // seeds:,}, not {groups}")
     state = today(scenario)
     trial, frequencies = (
@@ -57,12 +61,15 @@ def risk(
         Frequencies(scenario, load_rates(rates)),
     )
     hosting.require_room(trial.scenario)
+    wall_s = seeds * estimate(trial.scenario).wall_s
+    if groups is None:
+        groups = min(max(_FEWEST_GROUPS, int(_LONG_S / wall_s)), _MOST_GROUPS)
     parts = [fingerprint(trial.scenario)]
     with studying(hosting, "risk", scenario.name, parts, max(1, groups) * seeds) as runner:
         assessment = _Assessment(Exposure(state.scenario), frequencies)
         gpus = len(scenario.workload.gpus(scenario.fabric))
         if groups and not assessment.failure:
-            _note_time(runner, trial, (1 + min(groups, len(assessment.costly))) * seeds)
+            _note_time(runner, trial, (1 + min(groups, len(assessment.costly))) * wall_s)
             assessment.simulate(FailureTester(runner, trial, seeds, gpus), groups)
         answer = Risk(
             fatal=lists.worst_first(assessment.fatal),
@@ -83,11 +90,11 @@ def risk(
     return answer
 
 
-def _note_time(runner: Runner, trial: Trial, runs: int) -> None:
-    if (wall_s := runs * estimate(trial.scenario).wall_s) > _LONG_S:
+def _note_time(runner: Runner, trial: Trial, wall_s: float) -> None:
+    if wall_s > 2 * _LONG_S:
         quicker = " `--set fidelity=hybrid` is far quicker." * (trial.scenario.fidelity == "packet")
         runner.note(
-            f"The costs take about {format_seconds(wall_s)} of CPU time.{quicker} "
+            f"The costs may take {format_seconds(wall_s)} of CPU time.{quicker} "
             "`--groups 0` lists only what is fatal."
         )
 

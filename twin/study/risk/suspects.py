@@ -96,6 +96,8 @@ def _intersect(search: Search) -> bool:
     if search.common_count == NONE:
         for index in range(search.met_count):
             part = search.met[index]
+            if search.is_certain[part] and not search.is_listed[part]:
+                continue
             if not (_has(search.ends, search.end_count, part) or _has(search.common, kept, part)):
                 search.common[kept] = part
                 kept += 1
@@ -111,7 +113,7 @@ def _report(search: Search, row: int, is_certain: bool) -> None:
     for index in range(search.common_count):
         part = search.common[index]
         search.is_certain[part] |= is_certain
-        if search.is_listed[part] or not search.is_certain[part]:
+        if search.is_listed[part] or not is_certain:
             suspect = search.found[search.found_count]
             suspect.part, suspect.connection, suspect.is_certain = part, row, is_certain
             search.found_count += 1
