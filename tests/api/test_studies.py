@@ -1,6 +1,7 @@
 """The studies from Python, against their commands and against the files that they write."""
 
 import csv
+import inspect
 import json
 import shlex
 import subprocess
@@ -10,9 +11,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import typer
 
 import twin
 from tests.study.brief.pages import Page
+from twin.cli.app import app
 
 FAULTS = "[{kind: slow, target: gpu1, factor: 50%, at: 100us}, {kind: down, target: nic2/p1}]"
 NAME = "=<img src=x>&'`a`"
@@ -55,6 +58,14 @@ def test_a_study_is_silent_and_returns_its_json(
     assert Page(answer._repr_html_()).conclusion == answer.conclusion
     if study != "sweep":
         Page(answer.page.read_text("utf-8")).assert_is_a_brief()
+
+
+@pytest.mark.parametrize("study", ["sweep", "compare", "explain", "whatif", "triage", "risk"])
+def test_every_flag_is_an_argument(study):
+    flags = (each.opts[0] for each in typer.main.get_command(app).commands[study].params)
+    names = {flag[2:].replace("-", "_") for flag in flags if flag.startswith("--")} - {"json"}
+    arguments = inspect.signature(getattr(twin, study)).parameters
+    assert names <= {name.removesuffix("_") for name in arguments}
 
 
 def test_a_loaded_scenario_derives_its_defaults_again(small):

@@ -10,7 +10,7 @@ from twin.study.brief.costs import Price, cost_writer, price_note
 from twin.study.brief.layout import Action, Brief, Section, Tone, subject_of, trust_of
 from twin.study.explain.explanation import Explained
 from twin.study.explain.incident import Incident
-from twin.study.explain.next_steps import REPAIR_IN, risk_command, triage_commands
+from twin.study.explain.next_steps import REPAIR_IN, risk_command, triage_command, triage_commands
 from twin.study.explain.verdict import Findings, blamed, describe_steps, listed
 from twin.telemetry.goodput import gpu_hours
 from twin.telemetry.wording import counted, distinct, format_percent, format_seconds
@@ -28,7 +28,7 @@ def brief_of(explained: Explained, price: Price | None, zone: tzinfo | None) -> 
     run, found = explained.run, explained.findings
     clock, incident = Clock(run.scenario.start, seconds(run.end_ps), zone), Incident(explained)
     words = _Words(explained, clock, price)
-    shading = " The shaded time is the one in question." * bool(found["at"])
+    shading = " Costs and colours are of the shaded time alone." * bool(found["at"])
     colours = Text(_COLOURS * bool(explained.occurrences) + shading, is_caption=True)
     measured = found.get("measured")
     return Brief(
@@ -57,6 +57,7 @@ class _Words:
         self._measured: Findings = self._found.get("measured", {})
         self._beyond_log: float = self._measured.get("unexplained_gpu_hours", 0.0)
         self._cost = cost_writer(price, [self._lost["total"], self._beyond_log])
+        self._then = " in the time in question" * bool(self._found["at"])
         self._firsts_s = {
             each.target: seconds(explained.suspects[each].since_ps)
             for each in explained.occurrences
@@ -106,7 +107,7 @@ class _Words:
             clauses.append("the network " + ("was innocent" if innocent else "is not cleared"))
         if self._beyond_log:
             clauses.append(f"the measured steps lost {self._cost(self._beyond_log)} more")
-        elif broken := len({each["target"] for each in found["still_down"]}):
+        elif broken := len(triage_commands(self._explained.folder, found)):
             clauses.append(f"{counted(broken, 'part is', 'parts are')} still faulty")
         text = "; ".join(clauses) or "The network was to blame"
         return f"{text[0].upper()}{text[1:]}."
@@ -125,7 +126,7 @@ class _Words:
         for place, target in enumerate(broken[:_MOST_ACTIONS]):
             text = f"Repair {target}, which has been faulty since {self._since(entries[target])}"
             if target in repairs:
-                text += f" and cost {self._cost(repairs[target]['lost_gpu_hours'])}"
+                text += f" and cost {self._cost(repairs[target]['lost_gpu_hours'])}{self._then}"
             yield Action(f"{text}.{_UNTIL_THEN * (not place)}", commands[target])
         if (more := len(broken) - _MOST_ACTIONS) > 0:
             yield Action(f"Repair the {counted(more, 'other faulty part')}, listed below.")
@@ -138,8 +139,14 @@ class _Words:
             when = (
                 f"at {first}" if each["strikes"] == 1 else f"{each['strikes']:,} times from {first}"
             )
-            cost = self._cost(each["lost_gpu_hours"])
-            yield Action(f"{lead} {target}, which had a fault {when} and cost {cost}. {ending}.")
+            cost = self._cost(each["lost_gpu_hours"]) + self._then
+            text = f"{lead} {target}, which had a fault {when} and cost {cost}."
+            if each["strikes"] > 1 and lead == "Inspect":
+                yield Action(
+                    f"{text} If it goes on, price the choices:", triage_command(folder, target)
+                )
+            else:
+                yield Action(f"{text} {ending}.")
         if self._beyond_log:
             yield Action("Look for a cause that the log lacks, in the slow stretches listed below.")
         if found["not_cleared"]:

@@ -12,12 +12,11 @@ REPAIR_IN = "24h"
 def triage_commands(folder: Path, found: Findings) -> dict[str, str]:
     """By target, for each that is still broken. A drain is a decision that was already made."""
     broken = (each["target"] for each in found["still_down"] if each["kind"] != "drain")
-    return {
-        target: shlex.join(
-            ["twin", "triage", str(folder), "--target", target, "--repair-in", REPAIR_IN]
-        )
-        for target in broken
-    }
+    return {target: triage_command(folder, target) for target in broken}
+
+
+def triage_command(folder: Path, target: str) -> str:
+    return shlex.join(["twin", "triage", str(folder), "--target", target, "--repair-in", REPAIR_IN])
 
 
 def risk_command(folder: Path) -> str:
