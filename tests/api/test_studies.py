@@ -14,6 +14,7 @@ import pytest
 import typer
 
 import twin
+from tests.needs import ROOT
 from tests.study.brief.pages import Page
 from twin.cli.app import app
 
@@ -140,6 +141,15 @@ def test_an_explanation_has_the_readers_names_clock_and_money(night, twin_comman
     words = shlex.split(last)
     assert words[:5] == ["twin", "triage", "night", "--target", NAME]
     assert twin_command(*words[1:], "--seeds", 2, "--local").exit_code == 0
+
+
+@pytest.mark.parametrize("name", ["packet", "hybrid", "sampled", "failed"])
+def test_a_folder_of_the_release_is_read_whole(name):
+    folder = ROOT / "tests" / "stored" / "format1" / "folders" / name
+    run = twin.read(folder)
+    assert run.steps.weight.sum() == run.summary["steps"]["count"]
+    for table in ("faults", "links"):
+        assert getattr(run, table).iloc[:, 0].size == len(pd.read_csv(folder / f"{table}.csv"))
 
 
 def test_a_zone_that_could_change_nothing_is_refused(small):

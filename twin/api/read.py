@@ -10,16 +10,15 @@ import pandas as pd
 from twin.api.arguments import Folder
 from twin.errors import OptionError
 from twin.io.csv_writer import unguarded
-from twin.io.files import InputFile
 from twin.io.numbers import COUNTS, SMALL
-from twin.io.tables import find_columns, find_table
 from twin.runs.observer import Result
 from twin.scenario import Scenario
 from twin.telemetry.folder.reader import RecordedRun, read_run
-from twin.telemetry.folder.steps import WEIGHT
+from twin.telemetry.folder.steps import WEIGHT, rows_of
 from twin.telemetry.folder.summary import Summary
 from twin.telemetry.folder.writer import COLUMNS, STEPS
 from twin.telemetry.report.data import FAULTS, LINKS
+from twin.telemetry.report.tables import FAULT_COLUMNS, LinkEnd
 from twin.telemetry.wording import (
     STATUS,
     describe_cost,
@@ -62,11 +61,11 @@ class RunRecord:
 
     @cached_property
     def faults(self) -> pd.DataFrame:
-        return self._with_clock(_table(self.folder / FAULTS, "target"))
+        return self._with_clock(_table(self.folder / FAULTS, FAULT_COLUMNS))
 
     @cached_property
     def links(self) -> pd.DataFrame:
-        return _table(self.folder / LINKS, "link")
+        return _table(self.folder / LINKS, LinkEnd._fields)
 
     def _with_clock(self, table: pd.DataFrame) -> pd.DataFrame:
         if start := self.scenario.start:
@@ -104,26 +103,15 @@ def read(folder: Folder | Result) -> RunRecord:
     return RunRecord(path, read_run(path))
 
 
-def _table(path: Path, known_column: str) -> pd.DataFrame:
-    """Reads a table of the run, even after a spreadsheet has saved it."""
-    titles = {known_column: known_column}
-    table = find_table(
-        InputFile(path), lambda cells: len(cells) > 1 and bool(find_columns(cells, titles))
-    )
-    if table is None:
-        raise OptionError(f"{path}: is not as the twin writes it: it has no column {known_column}")
-    names = [name.strip().lower().replace(" ", "_") for name in table.header]
-    columns: dict[str, list[object]] = {name: [] for name in names if name}
-    for line, cells in table.checked_rows():
-        for name, cell in zip(names, cells, strict=False):
+def _table(path: Path, columns: tuple[str, ...]) -> pd.DataFrame:
+    cells: dict[str, list[object]] = {name: [] for name in columns}
+    for line, row in rows_of(path, columns):
+        for name, text in zip(columns, row, strict=True):
             try:
-                if name:
-                    columns[name].append(_cell(name, cell))
+                cells[name].append(_cell(name, text))
             except ValueError:
-                raise OptionError(f"{path}:{line}: {name} cannot be {cell!r}") from None
-    return pd.DataFrame(
-        {name: pd.Series(cells, dtype=_dtype(name)) for name, cells in columns.items()}
-    )
+                raise OptionError(f"{path}:{line}: {name} cannot be {text!r}") from None
+    return pd.DataFrame({name: pd.Series(cells[name], dtype=_dtype(name)) for name in columns})
 
 
 def _dtype(column: str) -> str:
@@ -135,4 +123,8 @@ def _cell(column: str, text: str) -> object:
         return unguarded(text)
     if not text:
         return None
-    return float(SMALL.read(text)) if column.endswith("_s") else COUNTS.read_whole(text)
+    return (
+        float(SMALL.read(text.removesuffix("s").strip()))
+        if column.endswith("_s")
+        else COUNTS.read_whole(text)
+    )

@@ -24,7 +24,7 @@ _MOST_SPREAD = 20_000
 def read_steps(path: Path, is_sampled: bool) -> NDArray[np.int64]:
     """A row for each simulated step, in order, with the fields of a `Step` and then its weight."""
     values, columns = array("q"), COLUMNS[STEPS] + ("weight",) * is_sampled
-    for line, cells in _rows(path, columns):
+    for line, cells in rows_of(path, columns):
         for name, cell in zip(columns, cells, strict=True):
             is_unknown = name == "last_rank" and not cell
             value = UNKNOWN_RANK if is_unknown else _number(cell, is_time=name.endswith("_s"))
@@ -73,9 +73,10 @@ def _copies(samples: NDArray[np.int64], number: int, start_ps: int) -> NDArray[n
     return copies
 
 
-def _rows(path: Path, columns: tuple[str, ...]) -> Iterator[tuple[int, list[str]]]:
+def rows_of(path: Path, columns: tuple[str, ...]) -> Iterator[tuple[int, list[str]]]:
+    """Each line's number and its cells of those columns, from any table of a run's folder."""
     titles = {name: name.replace("_", " ") for name in columns}
-    table = find_table(InputFile(path), lambda cells: "start_s" in find_columns(cells, titles))
+    table = find_table(InputFile(path), lambda cells: len(find_columns(cells, titles)) > 1)
     places = find_columns(table.header, titles) if table else {}
     if table is None or len(places) < len(columns):
         missing = (name for name in columns if name not in places)

@@ -10,7 +10,7 @@ from twin.telemetry.report.fault_costs import OccurrenceCost
 from twin.topology.interface import Topology
 from twin.units import exact_seconds
 
-_FAULT_COLUMNS = (
+FAULT_COLUMNS = (
     *("fault", "kind", "target", "start_s", "carrier_lost_s", "end_s"),
     *("lost", "last_lost_s", "recovery_s", "steps", "mean_step_s", "max_step_s"),
 )
@@ -52,7 +52,7 @@ def links_csv(ends: Iterable[LinkEnd]) -> str:
 
 
 def faults_csv(occurrences: Iterable[OccurrenceCost]) -> str:
-    return csv_text([_FAULT_COLUMNS, *map(_fault_row, occurrences)])
+    return csv_text([FAULT_COLUMNS, *map(_fault_row, occurrences)])
 
 
 def _fault_row(cost: OccurrenceCost) -> tuple[object, ...]:
