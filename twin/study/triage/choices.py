@@ -54,7 +54,11 @@ class Choices:
         return fatal_set(with_faults(self._sound, faults)) - self._fatal_anyway
 
     def _hazards(self, fatal: FatalSet | None, duty: float = 1.0) -> list[Hazard]:
-        return list(hazards_of(fatal, self._rates, self._sound, duty)) if fatal else []
+        return list(hazards_of(fatal, self._rates, self._with_lasting, duty)) if fatal else []
+
+    def _brief_hazards(self, fatal: FatalSet | None, duty: float = 1.0) -> list[Hazard]:
+        """The job can restart at once, since a flap ends and a drain can be taken back."""
+        return [each._replace(waited_for=0.0) for each in self._hazards(fatal, duty)]
 
     @cached_property
     def _kept(self) -> Running | None:
@@ -81,14 +85,16 @@ class Choices:
         flaps, hazards = [*state.flaps, found], [*state.hazards]
         meanwhile = self._newly_fatal([*self._condition.lasting, *recurrence.faults])
         if meanwhile and not meanwhile.fails_today:
-            hazards += self._hazards(meanwhile - fatal if fatal else meanwhile, recurrence.duty)
+            hazards += self._brief_hazards(
+                meanwhile - fatal if fatal else meanwhile, recurrence.duty
+            )
         if kills:
             self.notes.append(f"{kills.chance:.0%} of its flaps kill the job. {kills.failure}")
             if self._checkpoints:
                 share = share_lost_to_kills(recurrence, *kills[:2], self._checkpoints)
                 flaps.append(CostEstimate((Cost.losing(share),)))
             else:
-                hazards.append(Hazard("its own flaps", 1, kills.chance * recurrence.per_s, 0.0))
+                hazards.append(Hazard("its own flaps", 1, kills.chance * recurrence.per_s))
         return replace(state, flaps=flaps, hazards=hazards)
 
     def keep(self) -> list[Way]:
@@ -141,7 +147,7 @@ class Choices:
             steps, failure, harm = self._meter.steady(faults, "drain")
         if failure or harm:
             raise Impossible(f"a job would not get through it. {failure or harm}")
-        hazards = self._hazards(self._newly_fatal([*own, *[shut] * bool(flapping)]))
+        hazards = self._brief_hazards(self._newly_fatal([*own, *[shut] * bool(flapping)]))
         state = Running(steps, (), hazards, self._checkpoints)
         self._drain = Way(how, state.losses, state)
         return [self._drain]

@@ -5,12 +5,16 @@ from collections.abc import Iterator, Mapping
 from itertools import cycle
 from typing import NamedTuple
 
+import numpy as np
+
 from twin.scenario import Scenario
 from twin.study.batch.estimator import S_PER_HOUR
 from twin.study.goodput.rates import Rate
+from twin.study.risk.damage import Damage
 from twin.study.risk.fatal import FatalSet
 from twin.study.risk.retries import last_retry_ps
 from twin.study.triage.condition import Recurrence
+from twin.topology.graph import Numbers
 from twin.units import seconds
 
 _KILLS = 500
@@ -44,16 +48,17 @@ class Hazard(NamedTuple):
     name: str
     elements: int
     per_s: float
-    waits_s: float
-    """How long the job would wait for that element's repair. For a host's it takes a spare."""
+    lasts_s: float = 0.0
+    waited_for: float = 0.0
+    """The share of them after which the job cannot restart before a repair."""
 
     def lost_s(self, period_s: float, checkpoints: Checkpoints | None) -> float:
         """The expected loss. A job that takes no checkpoints loses the whole time."""
         if checkpoints is None:
             return -math.expm1(-self.per_s * period_s) * period_s
         # The wait ends with the first of the two repairs, and the failure is at any time before.
-        wait_s = min(self.waits_s, period_s)
-        wait_s -= wait_s**2 / (2 * period_s)
+        wait_s = min(self.lasts_s, period_s)
+        wait_s = self.waited_for * (wait_s - wait_s**2 / (2 * period_s))
         each_s = checkpoints.every_s / 2 + checkpoints.restart_s + wait_s
         return period_s * self.per_s * each_s / (1 + self.per_s * each_s)
 
@@ -61,13 +66,27 @@ class Hazard(NamedTuple):
 def hazards_of(
     fatal: FatalSet, rates: Mapping[str, Rate], scenario: Scenario, duty: float = 1.0
 ) -> Iterator[Hazard]:
-    """Of the elements that are fatal for that share of the time. QPs outlive a brief failure."""
+    """Of the elements that are fatal in the scenario, which holds for that share of the time.
+
+    QPs outlive a brief failure. A NIC that has lost its last port is replaced, and not waited for.
+    """
     patience_ps = min(last_retry_ps(scenario.transport), scenario.workload.timeout_ps)
     for name, rate in rates.items():
-        count, lasts_ps = len(fatal.numbers[rate.element]), rate.lasts_ps
-        if count and (lasts_ps is None or lasts_ps > patience_ps):
-            waits_s = 0.0 if rate.element == "nic_link" else seconds(lasts_ps or 0)
-            yield Hazard(name, count, duty * count / rate.mtbf_hours / S_PER_HOUR, waits_s)
+        numbers, lasts_ps = fatal.numbers[rate.element], rate.lasts_ps
+        if (count := len(numbers)) and (lasts_ps is None or lasts_ps > patience_ps):
+            replaced = _last_ports(numbers, scenario) if rate.element == "nic_link" else 0
+            per_s = duty * count / rate.mtbf_hours / S_PER_HOUR
+            yield Hazard(name, count, per_s, seconds(lasts_ps or 0), 1 - replaced / count)
+
+
+def _last_ports(ports: Numbers, scenario: Scenario) -> int:
+    """How many of the NIC ports are the last that their NICs have."""
+    fabric = scenario.fabric
+    is_dead = np.zeros((fabric.gpus, fabric.planes), bool)
+    for change in Damage(scenario).changes:
+        if change.is_dead and change.selection.kind == "nic_link":
+            is_dead.flat[change.selection.numbers] = True
+    return int((is_dead.sum(axis=1)[ports // fabric.planes] == fabric.planes - 1).sum())
 
 
 def share_lost_to_kills(

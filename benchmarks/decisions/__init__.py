@@ -1,0 +1,1 @@
+"""Triage and what-if, against simulating the whole period."""

@@ -1,0 +1,114 @@
+import json
+
+import pytest
+
+import twin
+
+SAVES = ("workload.checkpoint_every=20min", "workload.restart_takes=5min")
+COMPUTE = "workload.step=[{op: compute, time: 1s}, {op: all_reduce, size: 4kB}]"
+LIGHT = "workload.step=[{op: all_to_all, size: 256kB}]"
+SLOW = "faults=[{kind: slow, target: gpu1, factor: 80%}]"
+GPU_HOURS_PER_S = 4 / 3600
+
+
+@pytest.fixture
+def ask(twin_command, small):
+    def ask(target, *settings, flags=()):
+        words = [word for each in settings for word in ("--set", each)]
+        words += ["--seeds", 2, "--local", "--json", *flags]
+        result = twin_command("triage", small, "--target", target, *words)
+        assert result.exit_code == 0, result.output
+        return json.loads(result.stdout)
+
+    return ask
+
+
+def lost_s(answer):
+    options = answer["options"].items()
+    return {name: each["lost_gpu_hours"] / GPU_HOURS_PER_S for name, each in options if each}
+
+
+def test_a_slow_gpu_against_the_closed_form(ask):
+    answer = ask("gpu1", COMPUTE, SLOW, *SAVES, flags=("--repair-in", "2h"))
+    # It loses a fifth of the time, and an eviction waits 10 min for the checkpoint.
+    expected = {"keep": 7200 / 5, "evict": 600 / 5 + 300}
+    assert lost_s(answer) == pytest.approx(expected, rel=0.002)
+    assert answer["best"] == "evict" and not answer["too_close_to_call"]
+    assert answer["flips_at_s"] == pytest.approx(2100, rel=0.002)
+    near = ask("gpu1", COMPUTE, SLOW, *SAVES, flags=("--repair-in", "34min"))
+    assert (near["best"], near["as_good"]) == ("keep", ["evict"])
+    fresh = ask("gpu1", COMPUTE, SLOW, *SAVES, flags=("--last-checkpoint", "10s"))
+    assert fresh["options"]["evict"]["how"].endswith("now")
+    assert lost_s(fresh)["evict"] == pytest.approx(300 + 8, rel=0.002)
+
+
+def test_a_dead_host_needs_checkpoints_and_a_spare(ask):
+    dead = ("faults=[{kind: down, target: host0}]", COMPUTE)
+    assert lost_s(ask("host0", *dead, *SAVES))["evict"] == pytest.approx(900, rel=0.002)
+    assert "checkpoint_every" in ask("host0", *dead)["impossible"]["evict"]
+    racks = ("fabric.gpus_per_node=2", "fabric.gpus_per_host=1", "workload.gpus_used_per_node=1")
+    both = "faults=[{kind: down, target: host1}, {kind: down, target: host0, at: 1s}]"
+    answer = ask("host0", both, COMPUTE, *racks, *SAVES)
+    assert "too few spares" in answer["impossible"]["evict"]
+    assert answer["options"]["keep"]["causes"]["standstill"] == pytest.approx(2 * 24)
+
+
+def test_a_slow_uplink_is_drained_and_an_only_port_is_not(ask):
+    answer = ask("spine-a", "faults=[{kind: slow, target: spine-a, factor: 2%}]", LIGHT, *SAVES)
+    assert answer["best"] == "drain" and answer["options"]["evict"] is None
+    one_plane = ("fabric.planes=1", "faults=[{kind: slow, target: nic0/p0, factor: 50%}]")
+    assert ask("nic0/p0", COMPUTE, *one_plane)["options"]["drain"] is None
+
+
+def test_a_dead_port_makes_the_other_plane_fatal(ask, tmp_path):
+    rates = tmp_path / "rates.yaml"
+    rates.write_text(
+        "port: {element: nic_link, mtbf_hours: 1000, lasts: 1h}\n"
+        "blip: {element: nic_link, mtbf_hours: 1, lasts: 1us}"
+    )
+    dead = "faults=[{kind: down, target: nic0/p0}]"
+    keep = ask("nic0/p0", COMPUTE, dead, *SAVES, flags=("--rates", rates))["options"]["keep"]
+    assert [(each["failure"], each["elements"]) for each in keep["newly_fatal"]] == [("port", 3)]
+    # Its own other port, which a spare mends, and those of its two peers, which are waited for.
+    expected = 24 / 1000 * (3 * 900 + 2 * (3600 - 3600 / 48)) * GPU_HOURS_PER_S
+    assert keep["causes"]["fatal_failure"] == pytest.approx(expected, rel=0.01)
+
+
+def test_flaps_cost_what_the_whole_period_does(ask, small, tmp_path):
+    keys = {"transport.remap_time": "200us", "workload.duration": "40ms"}
+    keys["workload.step"] = "[{op: compute, time: 20us}, {op: all_to_all, size: 512kB}]"
+    keys["faults"] = "[{kind: flap, target: nic0/p0, at: 1ms, for: 2ms, every: 10ms, times: 4}]"
+    answer = ask("nic0/p0", *map("=".join, keys.items()), flags=("--repair-in", "40ms"))
+    steps = [
+        twin.run(scenario, local=True).summary["steps"]["count"]
+        for scenario in (twin.load(small, set=keys), twin.load(small, set=keys).without_faults())
+    ]
+    assert lost_s(answer)["keep"] == pytest.approx(0.04 * (1 - steps[0] / steps[1]), rel=0.1)
+    assert "shut" in answer["options"]["drain"]["how"]
+
+
+def test_a_sound_part_costs_nothing(ask):
+    answer = ask("nic0/p0", COMPUTE, "faults=[{kind: slow, target: p0-t0-0, factor: 50%}]", *SAVES)
+    assert answer["best"] == "keep" and lost_s(answer)["keep"] == 0
+    assert "p0-t0-0 covers more" in answer["notes"][0]
+
+
+def test_a_job_that_fails_anyway_says_so(ask):
+    answer = ask("spine-a", "faults=[{kind: down, target: nic0}]")
+    assert answer["options"]["drain"] is None and "fails even with" in answer["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--target", "spine-c"], "did you mean spine-"),
+        (["--target", ""], "--target"),
+        (["--target", "nic0", "--repair-in", "5"], "--repair-in: 5 has no unit"),
+        (["--target", "nic0", "--repair-in", "0"], "--repair-in"),
+        (["--target", "nic0", "--last-checkpoint", "1min"], "takes checkpoints"),
+        (["--target", "nic0", "--seeds", "1"], "--seeds must be from 2"),
+    ],
+)
+def test_bad_input(twin_command, small, words, message):
+    result = twin_command("triage", small, "--local", *words)
+    assert result.exit_code == 2 and message in result.stderr
