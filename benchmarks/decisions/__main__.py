@@ -51,15 +51,18 @@ def _compared(each: Case, folder: Path) -> Shares:
             scenario, reboot, period, "1000x", SEEDS, hosting, drain
         ).verdict.lost_gpu_hours
         whole_s = fmean(whole.outage() for whole in wholes)
-        return {"outage": (lost.mean / hours if lost else 1.0, whole_s / period_s)}
+        return {"outage": (lost.mean / hours if lost else 1.0, max(0.0, whole_s) / period_s)}
     options, shares = (
         triage(scenario, each.target, period, seeds=SEEDS, hosting=hosting).options,
         {},
     )
+    if is_fatal := "standstill" in options["keep"].causes:
+        # The job ran well until now. Keeping is not compared, as the twin's job would take a spare.
+        wholes = [WholePeriod(each._replace(faults=[]), path, whole.seed) for whole in wholes]
     host = each.target if each.target.startswith("host") else "host3"
     for action, option in options.items():
-        if action == "keep" and "standstill" in option.causes:
-            continue  # The twin's own job would take a spare.
+        if action == "keep" and is_fatal:
+            continue
         flags = [word in option.how for word in ("shut", "checkpoint", "drain it")]
         lost_s = [
             {

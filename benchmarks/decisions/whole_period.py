@@ -32,7 +32,7 @@ class WholePeriod:
     """One seed of a case. The period begins half way between two checkpoints."""
 
     def __init__(self, case: Case, path: Path, seed: int) -> None:
-        self._case, self._path, self._seed = case, path, seed
+        self._case, self._path, self.seed = case, path, seed
         self._period_ps = case.period_us * US
         self._every_ps = load(path).workload.checkpoint_every_ps or 0
         self._now_ps = self._every_ps // 2
@@ -42,7 +42,7 @@ class WholePeriod:
     def _run(
         self, faults: Sequence[Entry], duration_ps: int, to_failure_from: int = NEVER
     ) -> tuple[list[Step], list[Event]]:
-        keys = {"seed": self._seed, "faults": [*faults], "workload.duration": f"{duration_ps}ps"}
+        keys = {"seed": self.seed, "faults": [*faults], "workload.duration": f"{duration_ps}ps"}
         steps, events = list[Step](), list[Event]()
         with Simulation(load(self._path, keys), Layout(local=True)) as simulation:
             for update in simulation.updates():
@@ -86,7 +86,6 @@ class WholePeriod:
         """Kills the host. A planned restart need not wait for the job to notice, so that is free."""
         faults, at_ps = self._from_now(), self._now_ps
         faults += [{"kind": "drain", "target": self._case.target}] * drains
-        faults = [fault for fault in faults if fault["target"] != host]
         if waits:
             steps, _ = self._run(faults, 2 * self._every_ps)
             ends_ps = (step.end_ps + 1 for step in steps if step.end_ps >= self._every_ps)

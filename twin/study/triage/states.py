@@ -20,6 +20,7 @@ _PRECISION = 0.05
 _NEGLIGIBLE = 1e-5
 """and over this share of the time, which is a second a day."""
 _EPISODES = (4, 16, 64)
+_LITTLE_MORE = 1.25
 _MOST_WALL_S = 10
 """The longest that one run of a larger sample may be estimated to take."""
 
@@ -84,13 +85,20 @@ class Meter:
             lambda trial, pair: cost_of(pair, trial.begin_ps(pair.faulted.summary["seed"])),
         )
 
+    def _worth_running(self, faults: Sequence[Fault]) -> list[Trial]:
+        """A trial is skipped if a longer one takes little more, as where close-ups take most."""
+        faulted = (t.scenario.model_copy(update={"faults": tuple(faults)}) for t in self._trials)
+        walls_s = [estimate(each).wall_s for each in faulted]
+        return self._trials[sum(each <= _LITTLE_MORE * walls_s[0] for each in walls_s[1:]) :]
+
     def _refined(
         self,
         label: str,
         faults: Callable[[Trial, int], Sequence[Fault]],
         cost: Callable[[Trial, RunPair], Cost],
     ) -> Measured:
-        rounds = [(self._trials[0], _FIRST_SEEDS), *((each, self._seeds) for each in self._trials)]
+        trials = self._worth_running(faults(self._trials[0], 0))
+        rounds = [(trials[0], _FIRST_SEEDS), *((each, self._seeds) for each in trials)]
         for trial, seeds in rounds:
             runs = [
                 (
