@@ -83,7 +83,7 @@ class WholePeriod:
         )
 
     def evict(self, host: str, waits: bool, drains: bool) -> float:
-        """Kills the host. A planned restart need not wait for the job to notice, so that is free."""
+        """Kills the host. The time until the job notices is free, as in a planned restart."""
         faults, at_ps = self._from_now(), self._now_ps
         faults += [{"kind": "drain", "target": self._case.target}] * drains
         if waits:

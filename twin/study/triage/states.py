@@ -44,6 +44,10 @@ def _is_precise(found: CostEstimate) -> bool:
     return (share.high or 0) - share.mean <= max(_PRECISION * share.mean, _NEGLIGIBLE)
 
 
+def _is_affordable(scenario: Scenario) -> bool:
+    return estimate(scenario).wall_s <= _MOST_WALL_S
+
+
 def with_faults(scenario: Scenario, faults: Sequence[Fault]) -> Scenario:
     return scenario.model_copy(update={"faults": (*scenario.faults, *faults)})
 
@@ -54,7 +58,7 @@ class Meter:
     def __init__(self, runner: Runner, sound: Scenario, seeds: int) -> None:
         self._runner, self._seeds = runner, seeds
         first, *longer = trials_of(sound, MAX_TIME_PS)
-        affordable = (each for each in longer if estimate(each.scenario).wall_s <= _MOST_WALL_S)
+        affordable = (each for each in longer if _is_affordable(each.scenario))
         self._trials = [first, *affordable]
         self.most_steps = self.most_seeds = 0
         runs = [Run(s, f"today seed={s.seed}") for s in seeded(first.scenario, _FIRST_SEEDS)]
@@ -141,7 +145,7 @@ class Meter:
                 for number, each in enumerate(seeded(quiet, seeds))
             ]
             runs = [sample.runs("flaps") for sample in samples]
-            if count > _EPISODES[0] and estimate(runs[0][0].scenario).wall_s > _MOST_WALL_S:
+            if (count, seeds) != rounds[0] and not _is_affordable(runs[0][0].scenario):
                 break
             found, kills = _of_samples(samples, self._pairs(runs))
             is_typical = count * seeds >= len(recurrence.episodes) or count > _EPISODES[0]
