@@ -102,7 +102,7 @@ def condition_of(part: Part) -> Condition:
         elif fault.repeats > 1:
             periodic[fault.period_ps].append(_as_outage(fault))
         elif is_repaired(fault, scenario) and not _outlasts_log(fault, scenario):
-            past.append(_as_outage(fault))
+            past += [_as_outage(fault)] * (fault.effect != "deny")  # A drain was someone's choice.
         else:
             lasting.append(_as_outage(fault))
     for fault in [each for each in lasting if _is_flap(each, past, part)]:
@@ -135,7 +135,10 @@ def _as_outage(fault: Fault) -> Fault:
         return DownFault.model_construct(
             target=fault.target, at_ps=fault.at_ps, for_ps=fault.for_ps
         )
-    return fault.model_copy(update={"per_minute": None})
+    plain = untimed(fault)  # Cutting an outage short must not leave its silence the longer.
+    return plain.model_copy(
+        update={"per_minute": None, "at_ps": fault.at_ps, "for_ps": fault.for_ps}
+    )
 
 
 def _in_force(fault: Fault) -> Fault:
