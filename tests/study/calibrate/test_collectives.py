@@ -160,3 +160,16 @@ def test_calibrating_again_keeps_what_no_test_gave(calibrate):
     test = measure("b", "all_gather", 1, {"workload.protocol": "simple"}, LARGE)
     assert calibrate("first.yaml", test)["fitted"]["workload.tuning"]["value"] == [own]
     assert twin.load("new.yaml").workload.protocol == "simple"
+
+
+def test_a_missing_cable_is_not_charged_to_a_key_as_well(calibrate):
+    """One of a host's eight planes has no cable, which leaves it seven eighths of its rate."""
+    cables = [f"srv{h},eth{p},pl{p}-leaf1,swp{h}" for h in range(1, 5) for p in range(8)]
+    written("cables.csv", "\n".join(["device_a,port_a,device_b,port_b", *cables[1:]]))
+    fabric = {"file": "cables.csv", "planes": 8, "link_rate": "100Gb/s"}
+    source = written("s.yaml", CLUSTER | {"fabric": fabric})
+    times_us = simulated_us(source, "all_gather", [2**26, 2**27], {})
+    hosts = [f"srv{h}" for h in range(1, 5)]
+    found = calibrate(source, written("a", nccl_tests(times_us, 4, "all_gather", hosts)))
+    assert (found["fitted"], found["findings"]) == ({}, [])
+    assert found["error"] < 0.01
