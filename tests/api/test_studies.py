@@ -62,11 +62,22 @@ def test_a_study_is_silent_and_returns_its_json(
 
 
 @pytest.mark.parametrize("study", ["sweep", "compare", "explain", "whatif", "triage", "risk"])
-def test_every_flag_is_an_argument(study):
-    flags = (each.opts[0] for each in typer.main.get_command(app).commands[study].params)
-    names = {flag[2:].replace("-", "_") for flag in flags if flag.startswith("--")} - {"json"}
-    arguments = inspect.signature(getattr(twin, study)).parameters
-    assert names <= {name.removesuffix("_") for name in arguments}
+def test_every_flag_is_an_argument_with_its_default(study):
+    flags = {p.opts[0]: p for p in typer.main.get_command(app).commands[study].params}
+    arguments = inspect.signature(getattr(twin, study)).parameters.values()
+    defaults = {"--" + each.name.rstrip("_").replace("_", "-"): each.default for each in arguments}
+    for name in filter(lambda name: name.startswith("--"), flags.keys() - {"--json"}):
+        expected = inspect.Parameter.empty if flags[name].required else flags[name].default
+        assert (defaults[name] or None) == (expected or None), name
+
+
+def test_a_tie_at_the_top_does_not_recommend_what_is_cheap_and_slow(small):
+    rates = {"a": "200Gb/s", "b": "200Gb/s", "slow": "25Gb/s"}
+    three = [twin.load(small, {"name": k, "fabric.link_rate": v}) for k, v in rates.items()]
+    answer = twin.compare(three, no_assumptions=True, local=True)
+    assert answer.rows.cost[2] < answer.rows.cost[0]
+    assert answer.conclusion.startswith("a and b are level, and ahead of the rest.")
+    assert "Choose among a and b on other grounds.\n" in Page(answer._repr_html_()).text
 
 
 def test_a_loaded_scenario_derives_its_defaults_again(small):

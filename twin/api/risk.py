@@ -52,7 +52,7 @@ def risk(
     scenario: Scenario | Source,
     *,
     repair_in: str = "1h",
-    groups: int = 8,
+    groups: int | None = None,
     seeds: int = 2,
     rates: Folder | None = None,
     set: Settings | None = None,

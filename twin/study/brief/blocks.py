@@ -8,7 +8,7 @@ from twin.study.batch.intervals import Interval
 
 MISSING = "\N{EN DASH}"
 _LONGEST_CELL = 1000
-_PHONE_ROW = 56
+_PHONE_ROW = 42
 """The characters of a row that a phone still shows side by side."""
 
 

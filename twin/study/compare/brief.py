@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from twin.scenario.problems import listed
 from twin.study.batch.intervals import CONFIDENCE, interval
 from twin.study.batch.pages import dollars
 from twin.study.brief.blocks import MISSING, Bar, Bars, Table
 from twin.study.brief.costs import Price, cost_writer, price_note
 from twin.study.brief.layout import Action, Brief, Section, trust_of
 from twin.study.compare.study import Comparison, VariantResult
-from twin.study.compare.winners import FASTEST, LEAST_LOST, Score, describe, score_of
+from twin.study.compare.winners import FASTEST, LEAST_LOST, Score, describe, leaders_of, score_of
 from twin.telemetry.wording import counted, distinct, format_percent, format_seconds
 
 _LOST = "lost_gpu_hours"
@@ -51,6 +52,10 @@ def _choice(compared: Comparison) -> str | None:
     return named.pop() if len(named) == 1 else None
 
 
+def _level(compared: Comparison, scores: Mapping[str, Score]) -> list[str]:
+    return leaders_of(scores, LEAST_LOST in compared.winners) or [*scores]
+
+
 def _within_noise(compared: Comparison) -> list[str]:
     """Those whose steps, seed by seed, are not surely longer than the fastest's."""
     steps_s = {
@@ -76,6 +81,10 @@ def _conclusion(
     if not lived:
         return "The job does not get through in any variant.", "Their speed cannot be compared."
     first, *rest = sorted(lived, key=lambda label: (scores[label].deaths, scores[label].step_s))
+    lead, level = describe(compared.winners), _level(compared, scores)
+    if not any(compared.winners.values()) and 1 < len(level) < len(scores):
+        lead = f"{listed(level, 'and')} are level, and ahead of the rest."
+        rest = [label for label in rest if label not in level]
     times = distinct((scores[label].step_s for label in (first, *rest[:1])), format_seconds)
     clauses = [f"A step takes {times[0]} with {first}"]
     if rest:
@@ -90,7 +99,7 @@ def _conclusion(
         clauses.append(
             f"the faults cost {least} {cost(lost[least])} and {other} {cost(lost[other])}"
         )
-    return describe(compared.winners), "; ".join(clauses) + "."
+    return lead, "; ".join(clauses) + "."
 
 
 def _actions(
@@ -122,10 +131,14 @@ def _actions(
             "frequent than in this scenario."
         )
     else:
-        yield Action(
-            "Decide on other grounds, such as price, since none leads clearly. "
-            + f"The cheapest network is that of {cheapest}." * (len(set(sound.values())) > 1)
-        )
+        costs = {each.variant.label: each.bill.cost for each in results}
+        costs = {label: costs[label] for label in _level(compared, scores)}
+        text = f"Choose among {listed(costs, 'and')} on other grounds."
+        if len(set(costs.values())) > 1:
+            text += (
+                f" The cheapest of those networks is that of {min(costs, key=costs.__getitem__)}."
+            )
+        yield Action(text)
     for caution in compared.findings.cautions:
         yield Action(f"Measure before you commit. {caution}")
     if close := _within_noise(compared):

@@ -51,6 +51,16 @@ def winners_of(scores: Scores, has_faults: bool) -> Winners:
     return {question: _winner(question, scores, 1) for question in questions}
 
 
+def leaders_of(scores: Scores, has_faults: bool) -> list[str]:
+    """Those whom no other beats on one question without losing on another."""
+
+    def beats(one: str, other: str) -> bool:
+        duel = winners_of({label: scores[label] for label in (one, other)}, has_faults).values()
+        return one in duel and other not in duel
+
+    return [label for label in scores if not any(beats(k, label) for k in scores.keys() - {label})]
+
+
 def _winner(question: str, scores: Scores, strictness: float) -> str | None:
     """Whoever dies least often and, among those, leads the next by so many least leads."""
     fewest = min(each.deaths for each in scores.values())
