@@ -107,7 +107,7 @@ class Grouping:
         levels = (np.round(each[chosen] * _LEVELS).astype(np.int64) for each in (shared, own))
         keys = np.zeros(len(chosen), np.int64)
         for column in (*levels, tiers[chosen], parts.kinds[chosen], is_named):
-            keys = keys * (_LEVELS + 1) + column
+            keys = keys * (_LEVELS + 1) + column.astype(np.int64)
         order = np.lexsort((-loads[chosen], keys))
         alike = np.split(chosen[order], np.flatnonzero(np.diff(keys[order])) + 1)
         found = [

@@ -95,7 +95,7 @@ class Parts:
         own += map(self.links_of_optic, parts[parts >= self.first_optic].tolist())
         ports = np.concatenate(own)
         links: Numbers = np.unique(np.minimum(ports, self.graph.peers[ports]))
-        return links[links != UNPLUGGED]
+        return np.compress(links != UNPLUGGED, links)
 
     def is_assumed(self, part: int) -> bool:
         """Whether it is an optic that has no name."""
