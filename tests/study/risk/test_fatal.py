@@ -13,7 +13,7 @@ TWO_TIERS = {"planes": 2, "gpus_per_t0": 2, "t1_per_plane": 2}
 ALL_TO_ALL = {"op": "all_to_all", "size": "16kB"}
 
 
-@pytest.mark.parametrize("seed", range(56, 68))
+@pytest.mark.parametrize("seed", [*range(56, 68), 205])
 def test_it_is_what_trying_every_element_gives(seed, tmp_path):
     tried, fatal, found = compare(draw_case(seed, tmp_path))
     assert found == fatal

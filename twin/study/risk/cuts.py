@@ -148,7 +148,8 @@ class CutFinder:
         choices = QpPlanes(is_bonded=self._transport.is_bonded)
         qp_planes.remember(choices, connections, self._transport.qps_per_peer)
         self._is_cut(connections, choices)
-        choices.choices["has_sent"] = True
+        # A QP keeps the port that it has sent on, but in a bond it chooses anew every time.
+        choices.choices["has_sent"] = not self._transport.is_bonded
         chosen = choices.choices[:]
         for trial in trials:
             pending = [trial]
