@@ -50,8 +50,10 @@ def _compared(each: Case, folder: Path) -> Shares:
         lost = whatif(
             scenario, reboot, period, "1000x", SEEDS, hosting, drain
         ).verdict.lost_gpu_hours
+        if lost is None:
+            return {}
         whole_s = fmean(whole.outage() for whole in wholes)
-        return {"outage": (lost.mean / hours if lost else 1.0, max(0.0, whole_s) / period_s)}
+        return {"outage": (lost.mean / hours, max(0.0, whole_s) / period_s)}
     options, shares = (
         triage(scenario, each.target, period, seeds=SEEDS, hosting=hosting).options,
         {},
@@ -90,7 +92,7 @@ def accuracy(numbers: list[int]) -> None:
         slight += [abs(mine - whole) for mine, whole in shares.values() if whole < SLIGHT]
         errors += own
         cases_within += (is_within := max(own, default=0) <= TOLERANCE)
-        chosen_well += (is_chosen_well := _chooses_well(shares))
+        chosen_well += (is_chosen_well := not shares or _chooses_well(shares))
         costs = ", ".join(f"{k} {mine:.2%} for {whole:.2%}" for k, (mine, whole) in shares.items())
         marks = " MISS" * (not is_within) + " WRONG CHOICE" * (not is_chosen_well)
         cpu_s = time.process_time() - began_s

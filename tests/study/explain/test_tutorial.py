@@ -22,6 +22,7 @@ def test_its_commands_print_what_it_says(twin_command):
     assert list(printed) == ["check", "calibrate", "import", "run", "explain", "whatif", "backfill"]
     assert "Found 7 faults" in printed["import"]
     assert "worst fault was pl1-leaf3:Ethernet5" in printed["explain"]
+    assert "--target 'pl0-leaf1:Ethernet49/2" in printed["explain"]  # It flapped, and is up.
 
 
 def without_figures(text):

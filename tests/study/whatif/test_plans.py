@@ -65,3 +65,8 @@ def test_a_long_list_takes_few_waves_and_few_checks(passes, fewest):
 def test_something_must_be_asked(twin_command, small):
     assert "--reboot or --drain" in twin_command("whatif", small, "--for", "1s").stderr
     assert "a GPU has no" in twin_command("whatif", small, "--for", "1s", "--drain", "gpu0").stderr
+
+
+def test_a_drain_that_routing_cannot_honour_is_no_go(plan):
+    roce = ("transport={kind: roce}", "fabric.planes=1")
+    assert "no other way" in plan("--drain", "nic0/p0", settings=roce)[0]["failure"]

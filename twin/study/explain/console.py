@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from twin.io.terminal import Terminal, aligned
-from twin.study.explain.next_steps import triage_commands
+from twin.study.explain.next_steps import commands_for_flaps, triage_commands
 from twin.study.explain.verdict import Findings, TitledTable, format_costs, headline, sections
 from twin.telemetry.wording import counted, distinct, format_seconds
 
@@ -26,7 +26,7 @@ def show_findings(terminal: Terminal, folder: Path, found: Findings, page: Path)
         terminal.say(f"Note: {note}", "yellow")
     terminal.say(found["calibration"]["text"], "dim")
     terminal.say(f"Page: {page}")
-    if commands := triage_commands(folder, found):
+    if commands := triage_commands(folder, found) | commands_for_flaps(folder, found):
         terminal.say()
         terminal.say("Keep, drain or evict? Give each the time until its repair:", "bold")
         for command in commands.values():

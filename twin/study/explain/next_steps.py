@@ -7,12 +7,20 @@ from twin.study.explain.verdict import Findings
 
 REPAIR_IN = "24h"
 """It only fills the flag in. Triage says at which repair time its answer flips."""
+_FEWEST_FLAPS = 3
 
 
 def triage_commands(folder: Path, found: Findings) -> dict[str, str]:
     """By target, for each that is still broken. A drain is a decision that was already made."""
     broken = (each["target"] for each in found["still_down"] if each["kind"] != "drain")
     return {target: triage_command(folder, target) for target in broken}
+
+
+def commands_for_flaps(folder: Path, found: Findings) -> dict[str, str]:
+    """By target, for each that failed again and again. An import leaves every flap repaired."""
+    repeated = (each for each in found["repairs"] if each["strikes"] >= _FEWEST_FLAPS)
+    targets = (each["target"] for each in repeated if each["kinds"] != ["drain"])
+    return {target: triage_command(folder, target) for target in targets}
 
 
 def triage_command(folder: Path, target: str) -> str:

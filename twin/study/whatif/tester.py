@@ -1,10 +1,13 @@
 """Go or no-go for one batch, by paired runs with and without it."""
 
+from twin.engine.estimate import estimate
 from twin.scenario import Scenario
+from twin.scenario.fault_kinds import DownFault
 from twin.study.batch.estimator import Cost, steady_cost
 from twin.study.batch.runner import Runner, all_finished, seeded
 from twin.study.batch.runs import Run
 from twin.study.batch.trials import Outcome, Trial, together
+from twin.study.risk.fatal import Exposure
 from twin.study.whatif.answer import Verdict
 from twin.study.whatif.batches import Batch
 from twin.study.whatif.today import after_eviction, some
@@ -13,6 +16,14 @@ from twin.telemetry.goodput import job_gpus
 from twin.units import seconds
 
 _FIRST_SEEDS = 2
+_PRECISION, _NEGLIGIBLE = 0.1, 1e-3
+_SHORT_S = 10
+"""A go is tried longer, for its cost alone, only in runs that take no more."""
+
+
+def _is_vague(verdict: Verdict) -> bool:
+    mean, _, high = verdict.slowdown or (0.0, None, None)
+    return (high or 0) - mean > max(_PRECISION * mean, _NEGLIGIBLE)
 
 
 class Tester:
@@ -42,7 +53,7 @@ class Tester:
         return (self.verdicts.get(batch) or self.test(batch, len(batch) == 1)).go
 
     def test(self, batch: Batch, in_full: bool = True) -> Verdict:
-        """Go or no-go. A no-go that is unsure, or whose job was still recovering, is tried longer.
+        """Go or no-go. One that is unsure, or whose job was still recovering, is tried longer.
 
         One failure decides. Unless `in_full`, so do first seeds that all break the limit.
         """
@@ -53,11 +64,29 @@ class Tester:
             is_decided = outcome.failure or (is_over and (is_early or not in_full))
             if not is_decided and self._seeds > _FIRST_SEEDS:
                 outcome = together([outcome, self._measure(trial, batch, False)])
+            if not outcome.failure and self._stays_in_use(trial, batch):
+                outcome = outcome._replace(failure="Its traffic has no other way, so it stays.")
             verdict = self.verdicts[batch] = self._verdict(batch, trial, outcome)
             is_whole = verdict.outage_ps >= trial.outage_ps
-            if verdict.go or is_whole or (verdict.is_settled and not verdict.is_unsure):
+            is_vague = verdict.go and _is_vague(verdict)
+            if is_whole or (verdict.is_settled and not (verdict.is_unsure or is_vague)):
+                break
+            if verdict.go and not self._is_next_short(trial):
                 break
         return verdict
+
+    def _stays_in_use(self, trial: Trial, batch: Batch) -> bool:
+        """Switches that route go on using a drained element which the job cannot do without."""
+        drains = (each for each in self._work.faults(batch, 0) if each.effect == "deny")
+        gone = [DownFault.model_construct(target=each.target) for each in drains]
+        if not gone or trial.scenario.transport.is_source_routed:
+            return False
+        faults = (*trial.scenario.faults, *gone)
+        return Exposure(trial.scenario.model_copy(update={"faults": faults})).fails_today
+
+    def _is_next_short(self, trial: Trial) -> bool:
+        later = self._trials[self._trials.index(trial) + 1 :]
+        return bool(later) and estimate(later[0].scenario).wall_s <= _SHORT_S
 
     def passes_on_spares(self, hosts: Batch) -> bool:
         """Whether the job can leave these hosts. The restart is a cost, but no slowdown."""
