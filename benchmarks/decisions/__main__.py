@@ -11,11 +11,12 @@ from statistics import fmean, median
 
 import yaml
 
-from benchmarks.decisions.cases import Case, case
+from benchmarks.decisions.cases import Case, Entry, case
 from benchmarks.decisions.whole_period import WholePeriod
 from twin.scenario import load
 from twin.study.batch.runner import Hosting
 from twin.study.triage import triage
+from twin.study.triage.answer import Option
 from twin.study.whatif import whatif
 
 SEEDS = 3
@@ -30,13 +31,19 @@ _LARGE = {
     "workload": {"model": "llama3-405b", "duration": "8h"}
     | {"checkpoint_every": "30min", "restart_takes": "10min"},
 }
-_INCIDENTS = [
+_INCIDENTS: list[Entry] = [
     {"kind": "slow", "target": "gpu7", "factor": 0.8},
     {"kind": "down", "target": "host7"},
     {"kind": "down", "target": "nic7/p0"},
     {"kind": "loss", "target": "nic7/p0", "rate": 0.01},
     {"kind": "flap", "target": "nic7/p0", "for": "5s", "every": "10min", "times": 40},
 ]
+
+
+def _whole_cost(whole: WholePeriod, option: Option, host: str) -> float:
+    if option.action == "evict":
+        return whole.evict(host, "checkpoint" in option.how, "drain it" in option.how)
+    return whole.keep() if option.action == "keep" else whole.drain("shut" in option.how)
 
 
 def _compared(each: Case, folder: Path) -> Shares:
@@ -54,10 +61,8 @@ def _compared(each: Case, folder: Path) -> Shares:
             return {}
         whole_s = fmean(whole.outage() for whole in wholes)
         return {"outage": (lost.mean / hours, max(0.0, whole_s) / period_s)}
-    options, shares = (
-        triage(scenario, each.target, period, seeds=SEEDS, hosting=hosting).options,
-        {},
-    )
+    options = triage(scenario, each.target, period, seeds=SEEDS, hosting=hosting).options
+    shares: Shares = {}
     if is_fatal := "standstill" in options["keep"].causes:
         # The job ran well until now. Keeping is not compared, as the twin's job would take a spare.
         wholes = [WholePeriod(each._replace(faults=[]), path, whole.seed) for whole in wholes]
@@ -65,15 +70,7 @@ def _compared(each: Case, folder: Path) -> Shares:
     for action, option in options.items():
         if action == "keep" and is_fatal:
             continue
-        flags = [word in option.how for word in ("shut", "checkpoint", "drain it")]
-        lost_s = [
-            {
-                "keep": whole.keep,
-                "drain": lambda whole=whole, flags=flags: whole.drain(flags[0]),
-                "evict": lambda whole=whole, flags=flags: whole.evict(host, *flags[1:]),
-            }[action]()
-            for whole in wholes
-        ]
+        lost_s = [_whole_cost(whole, option, host) for whole in wholes]
         shares[action] = option.lost_gpu_hours.mean / hours, max(0.0, fmean(lost_s)) / period_s
     return shares
 

@@ -38,7 +38,7 @@ def _degraded(kind: str, step_us: int, draw: random.Random) -> tuple[str, list[E
     lasts = _us(step_us * draw.choice([0.3, 2, 12]))
     flap = {"kind": "flap", "for": lasts, "every": _us(step_us * draw.uniform(25, 60))}
     starts = [step_us, *(draw.uniform(0.02, 0.97) * period_us for _ in range(11))]
-    target, faults = {
+    kinds: dict[str, tuple[str, list[Entry]]] = {
         "slow GPU": ("gpu3", [{"kind": "slow", "factor": draw.choice([0.5, 0.8, 0.95])}]),
         "lossy link": (place, [{"kind": "loss", "rate": draw.choice([0.002, 0.02, 0.1])}]),
         "flapping optic": (place, [flap | {"times": 1000}]),
@@ -47,7 +47,8 @@ def _degraded(kind: str, step_us: int, draw: random.Random) -> tuple[str, list[E
         "dead port": (_PORT, [{"kind": "down"}]),
         "slow switch": ("p0-t1-0", [{"kind": "slow", "factor": draw.choice([0.1, 0.3])}]),
         "dead host": ("host1", [{"kind": "down"}]),
-    }[kind]
+    }
+    target, faults = kinds[kind]
     return target, [fault | {"target": target} for fault in faults]
 
 
