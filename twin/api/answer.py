@@ -19,7 +19,11 @@ def frame(rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> "Da
 
 
 class Answer(Mapping[str, Any]):
-    """The keys of the command's --json, as items and as attributes. Tables are DataFrames."""
+    """The keys of the command's --json, as items and as attributes. Tables are DataFrames.
+
+    A subclass's `result` is the study's own object, from which its command prints. It may change
+    from one release to the next.
+    """
 
     _TABLES: ClassVar[Mapping[str, str]] = {}
     """The keys that hold tables, each with its main columns between spaces."""

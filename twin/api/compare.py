@@ -34,7 +34,7 @@ class CompareAnswer(Answer):
     def __init__(self, compared: Comparison, price: Price | None) -> None:
         brief = brief_of(compared, price)
         super().__init__(compared.facts, brief, brief.write(compared.folder / REPORT))
-        self._compared = compared
+        self.result = compared
 
 
 def compare(

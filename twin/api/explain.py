@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from twin.api.answer import Answer, frame
 from twin.api.arguments import Folder, Progress, plugged, shown_to
-from twin.errors import OptionError
+from twin.errors import OptionError, OutputError
 from twin.io.times import TimeReader, find_zone
 from twin.scenario.policies import Files
 from twin.study.brief.costs import read_price
@@ -92,9 +92,10 @@ def explain(
     with plugged(plugin), StageProgress(shown_to(progress)) as stages:
         explained = explanation.explain(folder, request, stages)
     brief, facts = brief_of(explained, price, zone), explained.findings
-    if not os.access(folder, os.W_OK):
-        folder = Path(tempfile.mkdtemp(prefix="twin-explain-"))
-    page = brief.write(folder / EXPLANATION)
+    try:
+        page = brief.write(folder / EXPLANATION)
+    except OutputError:  # A folder that is read-only, or over its quota, is still explained.
+        page = brief.write(Path(tempfile.mkdtemp(prefix="twin-explain-"), EXPLANATION))
     if theirs:
         facts["measured"]["plot"] = str(page)
     return ExplainAnswer(facts, brief, page)

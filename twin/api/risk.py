@@ -45,7 +45,7 @@ class RiskAnswer(Answer):
     def __init__(self, found: Risk, scenario: Scenario, price: Price | None) -> None:
         brief = brief_of(found, scenario, price)
         super().__init__(found.facts(), brief, brief.write(found.folder / REPORT))
-        self._found = found
+        self.result = found
 
 
 def risk(

@@ -41,7 +41,7 @@ class SweepAnswer(Answer):
         values: Mapping[str, Mapping[str, object]],
     ) -> None:
         super().__init__(facts, brief_of(swept), swept.folder / REPORT)
-        self._swept, self._given = swept, values
+        self.result, self._given = swept, values
 
     def _value(self, key: str) -> Any:
         """The varied keys' values are as they were given, so that numbers sort and plot as such."""

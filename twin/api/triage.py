@@ -38,7 +38,7 @@ class TriageAnswer(Answer):
     def __init__(self, found: Triage, price: Price | None) -> None:
         brief = brief_of(found, price)
         super().__init__(found.facts(), brief, brief.write(found.folder / REPORT))
-        self._found = found
+        self.result = found
 
     @property
     def costs(self) -> "DataFrame":
@@ -51,7 +51,7 @@ class TriageAnswer(Answer):
         """Each choice's GPU-hours, by the seconds until the repair."""
         rows = [
             {"repair_in_s": time_s} | {str(choice): hours for choice, hours in costs.items()}
-            for time_s, costs in self._found.by_repair_time
+            for time_s, costs in self.result.by_repair_time
         ]
         return frame(rows).set_index("repair_in_s")
 

@@ -44,12 +44,12 @@ class WhatIfAnswer(Answer):
     def __init__(self, found: WhatIf, price: Price | None) -> None:
         brief = brief_of(found, price)
         super().__init__(found.facts(), brief, brief.write(found.folder / REPORT))
-        self._found = found
+        self.result = found
 
     @property
     def plan(self) -> "DataFrame":
         """As plan.csv, with a row for each target."""
-        return frame(self._found.plan_rows(), PLAN_COLUMNS)
+        return frame(self.result.plan_rows(), PLAN_COLUMNS)
 
 
 def whatif(

@@ -72,7 +72,7 @@ def compare(
             ray=ray,
             progress=to_stderr,
         )
-        findings = answer._compared.findings
+        findings = answer.result.findings
         if as_json:
             Terminal().say(json.dumps(answer.facts(), indent=2))
         else:

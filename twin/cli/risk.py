@@ -50,7 +50,7 @@ def risk(
         from twin.api.risk import risk
         from twin.study.risk.console import show_risk
 
-        result = risk(
+        asked = risk(
             source,
             repair_in=repair_in,
             groups=groups,
@@ -63,9 +63,9 @@ def risk(
             ray=ray,
             progress=to_stderr,
         )
-        answer = result._found
+        answer = asked.result
         if as_json:
             Terminal().say(json.dumps(answer.facts(), indent=2))
         else:
             show_risk(answer)
-            Terminal().say(f"Page: {result.page}")
+            Terminal().say(f"Page: {asked.page}")

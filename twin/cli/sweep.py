@@ -61,7 +61,7 @@ def sweep(
             ray=ray,
             progress=to_stderr,
         )
-        swept = answer._swept
+        swept = answer.result
         if as_json:
             Terminal().say(json.dumps(answer.facts(), indent=2))
         else:

@@ -55,7 +55,7 @@ def triage(
     with plain_errors():
         from twin.api.triage import triage
 
-        result = triage(
+        asked = triage(
             source,
             target,
             repair_in,
@@ -69,7 +69,7 @@ def triage(
             ray=ray,
             progress=to_stderr,
         )
-        answer = result._found
+        answer = asked.result
         terminal = Terminal()
         if as_json:
             terminal.say(json.dumps(answer.facts(), indent=2))
@@ -78,4 +78,4 @@ def triage(
         terminal.columns(answer.details())
         for note in answer.notes:
             terminal.paragraph(f"Note: {note}", "yellow")
-        terminal.say(f"Page: {result.page}")
+        terminal.say(f"Page: {asked.page}")

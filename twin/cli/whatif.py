@@ -60,7 +60,7 @@ def whatif(
         from twin.api.whatif import whatif
         from twin.study.whatif import PLAN
 
-        result = whatif(
+        asked = whatif(
             source,
             listed(reboot),
             for_=outage,
@@ -74,7 +74,7 @@ def whatif(
             ray=ray,
             progress=to_stderr,
         )
-        answer = result._found
+        answer = asked.result
         terminal = Terminal()
         if as_json:
             terminal.say(json.dumps(answer.facts(), indent=2))
@@ -87,6 +87,6 @@ def whatif(
                 for number, line in enumerate(aligned(table, len(table[0]))):
                     terminal.say(line, None if number else "bold")
                 terminal.say(f"For scripts: {answer.folder / PLAN}")
-            terminal.say(f"Page: {result.page}")
+            terminal.say(f"Page: {asked.page}")
     if not answer.verdict.go:
         raise typer.Exit(Exit.JOB_FAILED)

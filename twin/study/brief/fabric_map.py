@@ -106,12 +106,12 @@ def _located(topology: Topology, selections: Sequence[Selection]) -> _Located:
 
 class Row(NamedTuple):
     label: str
-    count: int
+    devices: int
     y: int
 
     @property
     def cells(self) -> int:
-        return min(self.count, _MOST_CELLS)
+        return min(self.devices, _MOST_CELLS)
 
 
 @dataclass
@@ -183,7 +183,7 @@ class FabricMap:
             text += f"Nothing is marked in the {counted(all_ - marked, f'other {self._noun}')}. "
         if any(panel.is_sampled for panel in self.panels):
             text += "Of very many marked links, only a sample is drawn. "
-        if any(row.count > row.cells for panel in self.panels for row in panel.rows.values()):
+        if any(row.devices > row.cells for panel in self.panels for row in panel.rows.values()):
             text += f"In a row of over {_MOST_CELLS} devices, a cell stands for several."
         return text
 
@@ -252,6 +252,6 @@ def _points(panel: Panel, tiers: Numbers, places: Numbers) -> NDArray[np.float64
     points = np.zeros((len(tiers), 2))
     for tier, row in panel.rows.items():
         own = tiers == tier
-        points[own, 0] = (places[own] * row.cells // row.count + 0.5) / row.cells
+        points[own, 0] = (places[own] * row.cells // row.devices + 0.5) / row.cells
         points[own, 1] = row.y
     return points
