@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 Entry = dict[str, Any]
 PERIOD_STEPS = 600
+_CONVERGENCE_STEPS = 10
 _NETWORKS: list[tuple[str, Entry]] = [
     ("mrc", {"planes": 4, "gpus_per_t0": 4, "t1_per_plane": 4}),
     ("mrc", {"planes": 2, "gpus_per_t0": 4, "t1_per_plane": 2}),
@@ -83,7 +84,7 @@ def case(number: int) -> Case:
     step_us = round(compute_us + sending_us)
     # Remaps and timeouts are as long, in steps, as those of a job whose steps take a second.
     timeout = step_us.bit_length()
-    settings = {"kind": transport} | {
+    settings: Entry = {"kind": transport} | {
         "mrc": {"remap_time": _us(step_us / 10), "timeout": timeout, "exponential_retries": 0},
         "uet": {"timeout": 6, "exponential_retries": timeout - 4},
     }.get(transport, {"ib_timeout": timeout})
@@ -108,4 +109,7 @@ def case(number: int) -> Case:
         return Case(name, scenario, PERIOD_STEPS * step_us, target, [], actions)
     kind = _DEGRADED[(number + number // 10 * 2) % len(_DEGRADED)]
     target, faults = _degraded(kind, step_us, draw)
+    if "flap" in kind and transport != "mrc":
+        # Routing follows each flap late. By default that would be after the period has ended.
+        settings["converge_after"] = _us(_CONVERGENCE_STEPS * step_us)
     return Case(f"{kind} {target}, {where}", scenario, PERIOD_STEPS * step_us, target, faults)

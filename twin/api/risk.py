@@ -38,6 +38,7 @@ class RiskAnswer(Answer):
     costly_optics: "DataFrame"
     repairs: "DataFrame"
     in_force: "DataFrame"
+    too_close_to_call: bool
     fails_today: str | None
     caveats: list[str]
     folder: str

@@ -74,7 +74,7 @@ def triage(
         if as_json:
             terminal.say(json.dumps(answer.facts(), indent=2))
             return
-        terminal.paragraph(answer.headline(), "bold yellow" if answer.too_close else "bold green")
+        terminal.paragraph(answer.headline(), "bold yellow" if answer.is_open else "bold green")
         terminal.columns(answer.details())
         for note in answer.notes:
             terminal.paragraph(f"Note: {note}", "yellow")

@@ -59,6 +59,14 @@ def test_one_harmful_fault_among_fifty_flaps(tmp_path, explain):
     assert after.pop("explain.html") and after == before
 
 
+def test_a_folder_that_cannot_take_the_page_is_still_explained(tmp_path, monkeypatch):
+    result = run(tmp_path / "run", [], duration="3s")
+    (result.folder / "explain.html").mkdir()  # Unlike a mode, this stops root too.
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    page = twin.explain(result).page
+    assert page.parent.parent == tmp_path and "lost no measurable time" in page.read_text("utf-8")
+
+
 def test_a_slow_gpu_clears_the_network_even_among_random_flaps(tmp_path, explain, twin_command):
     storm = {"kind": "down", "target": "p0-t0-*/p0-t1-1", "per_minute": 20, "for": "1s"}
     slow = {

@@ -1,10 +1,12 @@
 """`twin risk` as a whole, on clusters small enough to work out by hand."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from tests.sim import flows, scenario, simulate
+from twin.study.batch.intervals import Interval
 from twin.study.batch.runner import Hosting
 from twin.study.risk import risk
 
@@ -73,6 +75,23 @@ def test_a_cost_is_what_the_whole_outage_costs(tmp_path):
     lost = [each.lost_gpu_hours.mean for each in answer.costly]
     assert lost == sorted(lost, reverse=True)
     assert not any("nic5" in name for each in answer.costly for name in each.targets)
+
+
+def test_no_failure_is_called_the_dearest_while_intervals_overlap(tmp_path):
+    answer = assess(cluster(), tmp_path, groups=0)
+
+    def priced(*costs):
+        groups = zip(answer.costly, costs, strict=False)
+        return replace(answer, costly=[replace(g, lost_gpu_hours=Interval(*c)) for g, c in groups])
+
+    close, clear = priced((34, 0, 172), (29, 28, 30)), priced((34, 33, 35), (29, 28, 30))
+    assert "none surely costs most" in close.advice() and close.facts()["too_close_to_call"]
+    assert "costs most: 34 GPU-hours" in clear.advice() and not clear.facts()["too_close_to_call"]
+
+
+def test_the_watchdog_ends_a_job_whose_qps_never_give_up(tmp_path):
+    today = cluster(down("nic0/p0"), transport=QUICK | {"exponential_retries": 25})
+    assert assess(today, tmp_path, groups=0).repairs[0].kills_per_year > 0
 
 
 def test_a_weakened_part_has_a_group_of_its_own(tmp_path):

@@ -87,6 +87,33 @@ def test_flaps_cost_what_the_whole_period_does(ask, small, tmp_path):
     assert "shut" in answer["options"]["drain"]["how"]
 
 
+def test_a_flap_costs_again_when_routing_follows_it_many_steps_later(ask, small):
+    keys = {"fidelity": "hybrid", "workload.duration": "200ms"}
+    keys["transport"] = "{kind: roce, ib_timeout: 10, converge_after: 20ms}"
+    keys["workload.step"] = "[{op: compute, time: 1ms}, {op: all_reduce, size: 16kB}]"
+    keys["faults"] = "[{kind: flap, target: nic0/p0, at: 1ms, for: 5ms, every: 50ms, times: 4}]"
+    answer = ask("nic0/p0", *map("=".join, keys.items()), flags=("--repair-in", "200ms"))
+    steps = [
+        twin.run(scenario, local=True).summary["steps"]["count"]
+        for scenario in (twin.load(small, set=keys), twin.load(small, set=keys).without_faults())
+    ]
+    assert lost_s(answer)["keep"] == pytest.approx(0.2 * (1 - steps[0] / steps[1]), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("target", "faults", "words"),
+    [
+        ("gpu1", SLOW, "evicting was not priced"),
+        ("gpu2", SLOW, "no fault of gpu2"),
+        ("gpu2", "faults=[{kind: down, target: nic0}]", "fails even with gpu2 sound"),
+    ],
+)
+def test_the_conclusion_says_what_was_not_priced(small, target, faults, words):
+    keys = dict(each.split("=") for each in (COMPUTE, faults))
+    answer = twin.triage(small, target, set=keys, seeds=2, local=True)
+    assert words in answer.conclusion and words in answer.result.headline().lower()
+
+
 def test_a_sound_part_costs_nothing(ask):
     answer = ask("nic0/p0", COMPUTE, "faults=[{kind: slow, target: p0-t0-0, factor: 50%}]", *SAVES)
     assert answer["best"] == "keep" and lost_s(answer)["keep"] == 0

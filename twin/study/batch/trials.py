@@ -157,10 +157,16 @@ def trials_of(today: Scenario, outage_ps: int) -> list[Trial]:
     return [first, *(each for each in affordable if each.steps > first.steps)]
 
 
-def note_if_long(runner: Runner, trial: Trial, runs: int) -> None:
-    if (wall_s := runs * estimate(trial.scenario).wall_s) > _LONG_S:
-        quicker = " `--set fidelity=hybrid` is far quicker." * (trial.scenario.fidelity == "packet")
-        runner.note(f"This takes about {format_seconds(wall_s)} of CPU time.{quicker}")
+def note_if_long(runner: Runner, trial: Trial, runs: int) -> bool:
+    """Gives no time at hybrid fidelity, where the estimate for close-ups can be far too high."""
+    if (wall_s := runs * estimate(trial.scenario).wall_s) <= _LONG_S:
+        return False
+    if trial.scenario.fidelity == "packet":
+        time = format_seconds(wall_s)
+        runner.note(f"This takes about {time} of CPU time. `--set fidelity=hybrid` is far quicker.")
+    else:
+        runner.note(f"This takes about {runs:,} runs, and a line follows for each.")
+    return True
 
 
 def harm_to_other_jobs(pair: RunPair, begin_ps: int, repair_ps: int) -> str | None:

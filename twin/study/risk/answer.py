@@ -1,6 +1,6 @@
 """The answer to `twin risk`, for people and for scripts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -62,6 +62,13 @@ class Group:
         """Such as "3 NIC links"."""
         noun = NOUNS[self.element]
         return f"{self.count:,} {noun}{('es' if noun.endswith('ch') else 's') * (self.count != 1)}"
+
+    @property
+    def names(self) -> Sequence[str]:
+        """For people. An optic that has no name goes by its first link."""
+        if not self.is_assumed:
+            return self.targets
+        return [f"the optic of {each.partition(',')[0]}" for each in self.targets]
 
     def facts(self) -> dict[str, Any]:
         named: dict[str, Any] = {
@@ -161,6 +168,12 @@ class Risk:
     def newly_fatal(self) -> list[Fatal]:
         return [group for group in self.fatal if not group.when_healthy]
 
+    @property
+    def dearest(self) -> list[Costly]:
+        """The group that cost most, and those whose intervals reach its own."""
+        priced = [(group, lost) for group in self.costly if (lost := group.lost_gpu_hours)]
+        return [group for group, lost in priced if (lost.high or 0) >= (priced[0][1].low or 0)]
+
     def facts(self) -> dict[str, Any]:
         """An optic without a name is no one target, so those have lists of their own."""
 
@@ -173,6 +186,7 @@ class Risk:
             "fatal_optics": listed(self.fatal, True),
             "costly_optics": listed(self.costly, True),
             "repairs": [repair.facts() for repair in self.repairs],
+            "too_close_to_call": len(self.dearest) > 1,
             "fails_today": self.failure,
             "harmless": self.harmless,
             "repair_in_s": seconds(self.repair_in_ps),
@@ -197,11 +211,19 @@ class Risk:
         """The best repair or, with none, the dearest failure that the job survives."""
         if self.repairs:
             return f"Repair {self.repairs[0].target} first: {self.repairs[0].describe()}."
-        for group in self.costly:
-            if group.lost_gpu_hours:
-                return (
-                    f"Of the failures that it survives, that of {group.targets[0]} costs most: "
-                    f"{group.lost_gpu_hours.mean:,.3g} GPU-hours if it is repaired in "
-                    f"{format_time(self.repair_in_ps)}."
-                )
-        return ""
+        return self.describe_dearest(lambda hours: f"{hours:,.3g} GPU-hours")
+
+    def describe_dearest(self, cost: Callable[[float], str]) -> str:
+        """One sentence, or none if nothing was priced."""
+        if not (dearest := self.dearest) or not (lost := dearest[0].lost_gpu_hours):
+            return ""
+        is_whole = all(group.lost_gpu_hours or group.failure for group in self.costly)
+        among = f"Of the {'simulated ' * (not is_whole)}failures that it survives"
+        name, until = dearest[0].names[0], f"with a repair in {format_time(self.repair_in_ps)}"
+        if len(dearest) == 1:
+            return f"{among}, that of {name} costs most: {cost(lost.mean)}, {until}."
+        most = max(each.lost_gpu_hours.high or 0 for each in dearest if each.lost_gpu_hours)
+        return (
+            f"{among}, none surely costs most: that of {name} costs about {cost(lost.mean)} "
+            f"{until}, and none over {cost(most)}."
+        )

@@ -60,13 +60,7 @@ def _gain(repair: Repair, cost: Cost) -> str:
 def _advice(answer: Risk, cost: Cost) -> str:
     if answer.repairs:
         return f"Repair {answer.repairs[0].target} first."
-    for group in answer.costly:
-        if lost := group.lost_gpu_hours:
-            return (
-                f"Of those that it survives, the loss of {_names(group)[0]} costs most: "
-                f"{cost(max(lost.mean, 0))}, with a repair in {format_time(answer.repair_in_ps)}."
-            )
-    return "No repair was found that lowers the risk."
+    return answer.describe_dearest(cost) or "No repair was found that lowers the risk."
 
 
 def _actions(answer: Risk, cost: Cost) -> Iterator[Action]:
@@ -88,14 +82,7 @@ def _marked(group: Group) -> Named:
 
 
 def _named(group: Group) -> str:
-    return f"{group.noun}: {some(_names(group), group.count)}"
-
-
-def _names(group: Group) -> Sequence[str]:
-    """An optic that has no name goes by its first link."""
-    if not group.is_assumed:
-        return group.targets
-    return [f"the optic of {each.partition(',')[0]}" for each in group.targets]
+    return f"{group.noun}: {some(group.names, group.count)}"
 
 
 def _fatal(groups: Sequence[Fatal], has_causes: bool) -> Table:
@@ -114,10 +101,10 @@ def _costly(answer: Risk, cost: Cost) -> Bars:
     bars = []
     priced = [each for each in answer.costly if each.lost_gpu_hours or each.failure][:_MOST_BARS]
     for group in priced:
-        lost, label = group.lost_gpu_hours, _names(group)[0]
+        lost, label = group.lost_gpu_hours, group.names[0]
         label += f", one of {group.noun}" * (group.count > 1)
         label += f", worse because of {some(group.because_of)}" * bool(group.because_of)
-        bars.append(Bar(label, lost, cost(max(lost.mean, 0)) if lost else "kills a job"))
+        bars.append(Bar(label, lost, cost(lost.mean) if lost else "kills a job"))
     if more := len(answer.costly) - len(priced):
         bars.append(Bar(f"And {counted(more, 'more group')}, which --json lists", None, ""))
     return Bars(bars)

@@ -47,7 +47,7 @@ class FailureTester:
                 found.append(replace(group, failure=outcome.failure))
             else:
                 estimate = outcome.estimate
-                lost = estimate.lost_gpu_hours(seconds(trial.outage_ps), self._gpus)
+                lost = estimate.lost_gpu_hours(seconds(trial.outage_ps), self._gpus).not_below(0.0)
                 stall_s = max(0.0, estimate.of(lambda cost: cost.once_s).mean)
                 priced = replace(group, lost_gpu_hours=lost, slowdown=estimate.slowdown)
                 found.append(replace(priced, stall_s=stall_s, is_settled=estimate.is_settled))

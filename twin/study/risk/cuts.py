@@ -20,7 +20,7 @@ from twin.scenario.fault_kinds import DownFault
 from twin.scenario.targets.built_in import TWINS_OWN
 from twin.study.risk import suspects
 from twin.study.risk.parts import Parts
-from twin.study.risk.retries import last_retry_ps
+from twin.study.risk.retries import patience_ps
 from twin.study.risk.suspects import PARTS_PER_HOP, Search, Suspect
 from twin.study.risk.tracers import bare_tracer, link_loads
 from twin.topology.graph import Numbers
@@ -42,7 +42,7 @@ def _stages_of_failure(scenario: Scenario) -> list[Transition]:
     """The effects that a part's failure has had by the time that the job would give up."""
     fault = DownFault.model_construct(target=(TWINS_OWN + "nic0",), at_ps=0)
     timeline = Timeline(scenario.fault_script._replace(faults=(fault,)))
-    until_ps = min(last_retry_ps(scenario.transport), scenario.workload.timeout_ps)
+    until_ps = patience_ps(scenario)
     return [each for each in timeline.pop_before(1)[0].begins if each.time_ps <= until_ps]
 
 

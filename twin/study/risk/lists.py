@@ -12,19 +12,19 @@ from twin.study.risk.causes import Causes
 from twin.study.risk.cuts import Cuts
 from twin.study.risk.fatal import Exposure
 from twin.study.risk.parts import ELEMENTS, Parts
-from twin.study.risk.retries import last_retry_ps
+from twin.study.risk.retries import patience_ps
 
 _HOURS_PER_YEAR = 8766
 _OF_HOSTS: tuple[Literal["gpu", "host", "node", "nic"], ...] = ("gpu", "host", "node", "nic")
 
 
 class Frequencies:
-    """How often an element fails for longer than a QP goes on trying."""
+    """How often an element fails for longer than the job waits for it."""
 
     def __init__(self, today: Scenario, rates: Mapping[str, Rate]) -> None:
         self._per_year: dict[str, float] = {}
         for rate in rates.values():
-            if rate.lasts_ps is None or rate.lasts_ps > last_retry_ps(today.transport):
+            if rate.lasts_ps is None or rate.lasts_ps > patience_ps(today):
                 known = self._per_year.get(rate.element, 0.0)
                 self._per_year[rate.element] = known + _HOURS_PER_YEAR / rate.mtbf_hours
 

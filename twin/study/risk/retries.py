@@ -2,12 +2,18 @@
 
 from functools import singledispatch
 
+from twin.scenario import Scenario
 from twin.scenario.transport.multipath import MultipathSettings
 from twin.scenario.transport.roce import RcSettings
 from twin.scenario.transport.section import TransportSettings
 from twin.units import MAX_TIME_PS, NS
 
 _TICK_PS, _LONGEST_WAIT, _NEVER_GIVES_UP = 1024 * NS, 24, 25
+
+
+def patience_ps(scenario: Scenario) -> int:
+    """How long the job outlives a QP's last path: until the last retry, or the watchdog."""
+    return min(last_retry_ps(scenario.transport), scenario.workload.timeout_ps)
 
 
 @singledispatch

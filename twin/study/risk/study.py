@@ -12,7 +12,7 @@ from twin.scenario.calibration_status import status_of
 from twin.scenario.notation import Reading, time
 from twin.study.batch.folder import fingerprint
 from twin.study.batch.runner import MOST_RUNS, Hosting, Runner, seeded, studying
-from twin.study.batch.trials import Trial
+from twin.study.batch.trials import Trial, note_if_long
 from twin.study.goodput.rates import load_rates
 from twin.study.risk import lists
 from twin.study.risk.answer import Costly, Fatal, Repair, Risk, some
@@ -22,7 +22,7 @@ from twin.study.risk.fatal import Exposure
 from twin.study.risk.groups import Candidates, Grouping
 from twin.study.risk.lists import Frequencies
 from twin.study.whatif.today import today
-from twin.telemetry.wording import counted, format_seconds
+from twin.telemetry.wording import counted
 from twin.units import MAX_TIME_PS
 
 _MOST_LISTED = 256
@@ -69,7 +69,7 @@ def risk(
         assessment = _Assessment(Exposure(state.scenario), frequencies)
         gpus = len(scenario.workload.gpus(scenario.fabric))
         if groups and not assessment.failure:
-            _note_time(runner, trial, (1 + min(groups, len(assessment.costly))) * wall_s)
+            _note_if_long(runner, trial, (1 + min(groups, len(assessment.costly))) * seeds)
             assessment.simulate(FailureTester(runner, trial, seeds, gpus), groups)
         answer = Risk(
             fatal=lists.worst_first(assessment.fatal),
@@ -86,17 +86,18 @@ def risk(
             calibration=status_of(scenario),
             folder=runner.folder.path,
         )
+        if (close := len(answer.dearest)) > 1:
+            answer.caveats.append(
+                f"The intervals of {close} groups overlap, so their order by cost may be chance. "
+                "More --seeds narrow them."
+            )
         runner.folder.write_json("risk.json", answer.facts())
     return answer
 
 
-def _note_time(runner: Runner, trial: Trial, wall_s: float) -> None:
-    if wall_s > 2 * _LONG_S:
-        quicker = " `--set fidelity=hybrid` is far quicker." * (trial.scenario.fidelity == "packet")
-        runner.note(
-            f"The costs may take {format_seconds(wall_s)} of CPU time.{quicker} "
-            "`--groups 0` lists only what is fatal."
-        )
+def _note_if_long(runner: Runner, trial: Trial, runs: int) -> None:
+    if note_if_long(runner, trial, runs):
+        runner.note("`--groups 0` makes no run, and lists only what is fatal.")
 
 
 def _dearest_first(group: Costly) -> tuple[bool, bool, float]:

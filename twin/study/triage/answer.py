@@ -9,6 +9,7 @@ from twin.scenario import Scenario
 from twin.scenario.calibration_status import CalibrationStatus
 from twin.study.batch.intervals import CONFIDENCE, Interval
 from twin.study.batch.pages import columns_of
+from twin.study.triage.choices import NO_CHECKPOINTS
 from twin.study.triage.prices import ACTIONS, LONGEST_S, Action, Flip
 from twin.study.triage.restarts import Checkpoints, Hazard
 from twin.study.whatif.today import Today
@@ -85,6 +86,8 @@ class Triage:
     condition: Sequence[str]
     """What is wrong with the part."""
     notes: Sequence[str]
+    fails_anyway: bool
+    """The job fails even with the part sound, so nothing was priced."""
     gpus: int
     checkpoints: Checkpoints | None
     seeds: int
@@ -109,6 +112,11 @@ class Triage:
         ]
 
     @property
+    def is_open(self) -> bool:
+        """Whether `best` is not surely the thing to do."""
+        return bool(self.too_close) or self.fails_anyway or self.is_eviction_unpriced
+
+    @property
     def flip(self) -> Flip | None:
         """The one that is nearest to the repair time, by their ratio."""
 
@@ -129,6 +137,7 @@ class Triage:
             "impossible": dict(self.impossible),
             "flips_at_s": self.flip and self.flip.repair_in_s,
             "flips": [flip._asdict() for flip in self.flips],
+            "fails_anyway": self.fails_anyway,
             "condition": list(self.condition),
             "notes": list(self.notes),
             "gpus": self.gpus,
@@ -141,11 +150,27 @@ class Triage:
             "folder": str(self.folder),
         }
 
+    @property
+    def is_eviction_unpriced(self) -> bool:
+        """Whether evicting might be best, for all that the scenario tells."""
+        return bool(self.condition) and self.impossible.get("evict") == NO_CHECKPOINTS
+
+    def no_choice(self) -> tuple[str, str] | None:
+        """Two sentences on why there is nothing to choose, if that is so."""
+        if self.fails_anyway:
+            return f"The job fails even with {self.target} sound.", "Mend what stops it first."
+        if not self.condition:
+            return f"The scenario has no fault of {self.target} today.", "Keeping it costs nothing."
+        return None
+
     def headline(self) -> str:
+        if sentences := self.no_choice():
+            return " ".join(sentences)
         option = self.options[self.best]
         cost = f"{format_number(option.lost_gpu_hours.mean)} GPU-hours"
         until = f"until a repair in {format_seconds(self.repair_in_s)}"
         doubt = f" Too close to call against {' and '.join(self.too_close)}." * bool(self.too_close)
+        doubt += " Evicting was not priced, and may cost less." * self.is_eviction_unpriced
         return f"{self.best.upper()} {self.target}: {option.how}. That costs {cost} {until}.{doubt}"
 
     def describe_flips(self) -> str:

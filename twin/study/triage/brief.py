@@ -32,8 +32,8 @@ def brief_of(answer: Triage, price: Price | None) -> Brief:
     return Brief(
         f"Keep, drain or evict {answer.target}?",
         subject_of(answer.scenario),
-        "open" if answer.too_close else "good",
-        (_choice(answer), _why(answer, cost)),
+        "open" if answer.is_open else "good",
+        answer.no_choice() or (_choice(answer), _why(answer, cost)),
         list(_actions(answer)),
         [
             Section(
@@ -60,6 +60,8 @@ def _why(answer: Triage, cost: Cost) -> str:
     hours = {action: option.lost_gpu_hours.mean for action, option in answer.options.items()}
     text = f"That costs {cost(hours.pop(answer.best))} until a repair in "
     text += format_seconds(answer.repair_in_s)
+    if answer.is_eviction_unpriced:
+        return f"{text}, but evicting was not priced, and may cost less."
     if not hours:
         return f"{text}, and nothing else can be done."
     other = min(answer.too_close or hours, key=hours.__getitem__)
@@ -71,6 +73,8 @@ def _actions(answer: Triage) -> Iterator[Action]:
     yield Action(sentence(answer.options[answer.best].how))
     for action in answer.too_close:
         yield Action(f"Or, if it is less trouble, {answer.options[action].how}.")
+    if answer.is_eviction_unpriced:
+        yield Action(f"Ask again about evicting: {answer.impossible['evict']}.")
     if flip := answer.flip:
         time = format_seconds(flip.repair_in_s)
         if flip.repair_in_s > answer.repair_in_s:

@@ -1,7 +1,7 @@
 """What a fault that keeps coming back costs, from a sample of its episodes at their real times.
 
 Episodes that follow each other closely share their stalls, so they are run one after another. Only
-a stretch in which the job has settled is cut short.
+a stretch in which routing has converged and the job has settled is cut short.
 """
 
 import math
@@ -37,12 +37,20 @@ def _times_ps(faults: Sequence[Fault]) -> list[int]:
     return [(f.at_ps or 0) + lasted_ps for f in faults for lasted_ps in (0, f.for_ps or 0)]
 
 
+def convergence_ps(scenario: Scenario) -> int:
+    """How long after a change routing follows it. A brief flap then costs a second time."""
+    transport = scenario.transport
+    return 0 if transport.is_source_routed else transport.rerouting_ps(scenario.fabric)[1]
+
+
 @dataclass(frozen=True)
 class CutShort:
     """Brings the next change of the scenario's last faults forward, once the job has settled."""
 
     faults: int
     step_ps: int
+    lag_ps: int
+    """How long after a change its last effect comes."""
 
     def __call__(self, simulation: Simulation, scenario: Scenario) -> Iterator[Update]:
         others, own = scenario.faults[: -self.faults], scenario.faults[-self.faults :]
@@ -56,9 +64,9 @@ class CutShort:
             done = bisect_right(changes_ps, now_ps)
             if done == len(changes_ps):
                 check_ps = NEVER
-            elif sum(s.start_ps > changes_ps[done - 1] for s in steps[-_SETTLED_STEPS:]) < (
-                _SETTLED_STEPS
-            ):
+            elif now_ps < (last_ps := changes_ps[done - 1] + self.lag_ps):
+                check_ps = last_ps + self.step_ps
+            elif sum(s.start_ps > last_ps for s in steps[-_SETTLED_STEPS:]) < _SETTLED_STEPS:
                 idle_ps = now_ps - (steps[-1].end_ps if steps else 0)
                 check_ps = now_ps + max(self.step_ps // _CHECKS_PER_STEP, idle_ps // 16)
             else:
@@ -95,8 +103,15 @@ class FlapSample:
     """Some consecutive episodes. The seeds begin theirs at different places in the cycle."""
 
     def __init__(
-        self, recurrence: Recurrence, count: int, step_ps: int, seeded: Scenario, turn: float
+        self,
+        recurrence: Recurrence,
+        count: int,
+        step_ps: int,
+        seeded: Scenario,
+        turn: float,
+        lag_ps: int = 0,
     ) -> None:
+        self._lag_ps = lag_ps
         self._recurrence, self._step_ps, self._seeded = recurrence, step_ps, seeded
         episodes, per_step = recurrence.episodes, recurrence.per_s * step_ps / SECOND
         count = min(max(count, math.ceil(_FEWEST_STEPS * per_step)), _MOST_EPISODES)
@@ -113,14 +128,15 @@ class FlapSample:
             )
             start_ps += episode.next_ps
         stretches_ps = (b - a for a, b in pairwise([0, *sorted(_times_ps(self._faults))]))
-        steps = sum(min(each / step_ps, _SETTLED_STEPS + 3) for each in stretches_ps)
-        self.steps = math.ceil(steps) + STEPS_AFTER
+        longest_ps = lag_ps + (_SETTLED_STEPS + 3) * step_ps
+        run_ps = sum(min(each, longest_ps) for each in stretches_ps) + lag_ps
+        self.steps = math.ceil(run_ps / step_ps) + STEPS_AFTER
 
     def runs(self, label: str) -> tuple[Run, Run]:
         workload = self._seeded.workload.model_copy(update={"steps": self.steps})
         quiet = self._seeded.model_copy(update={"workload": workload})
         flapping = quiet.model_copy(update={"faults": (*quiet.faults, *self._faults)})
-        steer = CutShort(len(self._faults), self._step_ps)
+        steer = CutShort(len(self._faults), self._step_ps, self._lag_ps)
         seed = f"seed={quiet.seed}"
         return Run(quiet, f"between {label} {seed}"), Run(flapping, f"{label} {seed}", steer)
 

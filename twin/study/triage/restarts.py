@@ -12,7 +12,7 @@ from twin.study.batch.estimator import S_PER_HOUR
 from twin.study.goodput.rates import Rate
 from twin.study.risk.damage import Damage
 from twin.study.risk.fatal import FatalSet
-from twin.study.risk.retries import last_retry_ps
+from twin.study.risk.retries import patience_ps
 from twin.study.triage.condition import Recurrence
 from twin.topology.graph import Numbers
 from twin.units import seconds
@@ -70,10 +70,9 @@ def hazards_of(
 
     QPs outlive a brief failure. A NIC that has lost its last port is replaced, and not waited for.
     """
-    patience_ps = min(last_retry_ps(scenario.transport), scenario.workload.timeout_ps)
     for name, rate in rates.items():
         numbers, lasts_ps = fatal.numbers[rate.element], rate.lasts_ps
-        if (count := len(numbers)) and (lasts_ps is None or lasts_ps > patience_ps):
+        if (count := len(numbers)) and (lasts_ps is None or lasts_ps > patience_ps(scenario)):
             replaced = _last_ports(numbers, scenario) if rate.element == "nic_link" else 0
             per_s = duty * count / rate.mtbf_hours / S_PER_HOUR
             yield Hazard(name, count, per_s, seconds(lasts_ps or 0), 1 - replaced / count)

@@ -11,7 +11,7 @@ from twin.study.batch.runner import Runner, all_finished, seeded
 from twin.study.batch.runs import Run, RunPair, durations_ps
 from twin.study.batch.trials import Trial, harm_to_other_jobs, trials_of
 from twin.study.triage.condition import Recurrence
-from twin.study.triage.flaps import FlapSample
+from twin.study.triage.flaps import FlapSample, convergence_ps
 from twin.units import MAX_TIME_PS, seconds
 
 _FIRST_SEEDS = 2
@@ -23,6 +23,12 @@ _EPISODES = (4, 16, 64)
 _LITTLE_MORE = 1.25
 _MOST_WALL_S = 10
 """The longest that one run of a larger sample may be estimated to take."""
+_MOST_WAITING_S = 60
+"""The most that waiting for routing may be estimated to add to a run."""
+_UNCONVERGED = (
+    "Routing takes too many steps to converge for the runs to wait for it, so flaps may cost more "
+    "than is given. `--set fidelity=hybrid` makes steps far quicker."
+)
 
 
 class Measured(NamedTuple):
@@ -61,6 +67,7 @@ class Meter:
         affordable = (each for each in longer if _is_affordable(each.scenario))
         self._trials = [first, *affordable]
         self.most_steps = self.most_seeds = 0
+        self.notes: set[str] = set()
         runs = [Run(s, f"today seed={s.seed}") for s in seeded(first.scenario, _FIRST_SEEDS)]
         finished = list(all_finished(runner.run(runs)))
         self.failure: str | None = next(
@@ -139,9 +146,10 @@ class Meter:
         quiet = self._trials[0].scenario.model_copy(update={"faults": tuple(faults)})
         found, kills = CostEstimate((Cost(),)), None
         rounds = [(_EPISODES[0], _FIRST_SEEDS), *((each, self._seeds) for each in _EPISODES)]
+        lag_ps = self._lag_ps(recurrence, quiet)
         for count, seeds in rounds:
             samples = [
-                FlapSample(recurrence, count, self.step_ps, each, number / seeds)
+                FlapSample(recurrence, count, self.step_ps, each, number / seeds, lag_ps)
                 for number, each in enumerate(seeded(quiet, seeds))
             ]
             runs = [sample.runs("flaps") for sample in samples]
@@ -152,6 +160,21 @@ class Meter:
             if (kills and kills.chance == 1) or (is_typical and not kills and _is_precise(found)):
                 break
         return found, kills
+
+    def _lag_ps(self, recurrence: Recurrence, quiet: Scenario) -> int:
+        """How long the runs wait for routing after each change."""
+        is_routed = any(fault.effect in ("down", "blackhole") for fault in recurrence.faults)
+        if not (lag_ps := convergence_ps(quiet) * is_routed):
+            return 0
+        samples = (
+            FlapSample(recurrence, _EPISODES[0], self.step_ps, quiet, 0, each)
+            for each in (0, lag_ps)
+        )
+        short_s, long_s = (estimate(each.runs("")[0].scenario).wall_s for each in samples)
+        if long_s - short_s <= max(_MOST_WAITING_S, short_s):
+            return lag_ps
+        self.notes.add(_UNCONVERGED)
+        return 0
 
     @property
     def step_s(self) -> float:

@@ -72,7 +72,8 @@ def triage(
                 for time_s in times_s
             ],
             condition=condition.describe(),
-            notes=[*_notes(part, condition, meter.failure), *choices.notes],
+            notes=[*_notes(part, condition, meter.failure), *choices.notes, *meter.notes],
+            fails_anyway=bool(meter.failure),
             gpus=job_gpus(scenario),
             checkpoints=checkpoints,
             seeds=meter.most_seeds,
