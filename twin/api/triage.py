@@ -27,6 +27,7 @@ class TriageAnswer(Answer):
     """By choice, with None for one that cannot be done. `costs` has them as a table."""
     impossible: dict[str, str]
     too_close_to_call: bool
+    masked_by: list[str]
     fails_anyway: bool
     as_good: list[str]
     repair_in_s: float

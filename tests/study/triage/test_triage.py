@@ -114,6 +114,19 @@ def test_the_conclusion_says_what_was_not_priced(small, target, faults, words):
     assert words in answer.conclusion and words in answer.result.headline().lower()
 
 
+def test_a_second_slow_gpu_is_named_and_both_can_be_priced(ask):
+    both = "faults=[{kind: slow, target: [gpu1, gpu2], factor: 80%}]"
+    alone = ask("gpu1", COMPUTE, both, *SAVES)
+    assert alone["masked_by"] == ["gpu2"] and "--target gpu1,gpu2" in alone["notes"][0]
+    assert ask("gpu1,gpu2", COMPUTE, both, *SAVES)["best"] == "evict"
+
+
+def test_a_gpu_of_a_dead_host_stands_for_the_host(ask):
+    dead = "faults=[{kind: down, target: host0}]", "fabric.gpus_per_node=2"
+    answer = ask("gpu1", COMPUTE, *dead, *SAVES)
+    assert (answer["target"], answer["best"]) == ("host0", "evict")
+
+
 def test_a_sound_part_costs_nothing(ask):
     answer = ask("nic0/p0", COMPUTE, "faults=[{kind: slow, target: p0-t0-0, factor: 50%}]", *SAVES)
     assert answer["best"] == "keep" and lost_s(answer)["keep"] == 0

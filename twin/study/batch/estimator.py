@@ -47,6 +47,15 @@ class Cost(NamedTuple):
         """The share of its time that the settled job loses."""
         return self.slowdown / (1 + self.slowdown)
 
+    def also_losing(self, share: float) -> "Cost":
+        """The same, if the job also stands still for that share of the time."""
+        both = Cost.losing(1 - (1 - self.lost_share) * (1 - share))
+        return self._replace(
+            lost_s=self.lost_s + self.span_s * (both.lost_share - self.lost_share),
+            work_s=self.work_s * (1 - share),
+            slowdown=both.slowdown,
+        )
+
     @property
     def once_s(self) -> float:
         """The part of the loss that does not grow with the time."""

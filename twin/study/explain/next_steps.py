@@ -4,10 +4,10 @@ import shlex
 from pathlib import Path
 
 from twin.study.explain.verdict import Findings
+from twin.study.whatif.flapping import FEWEST_FLAPS
 
 REPAIR_IN = "24h"
 """It only fills the flag in. Triage says at which repair time its answer flips."""
-_FEWEST_FLAPS = 3
 
 
 def triage_commands(folder: Path, found: Findings) -> dict[str, str]:
@@ -18,7 +18,7 @@ def triage_commands(folder: Path, found: Findings) -> dict[str, str]:
 
 def commands_for_flaps(folder: Path, found: Findings) -> dict[str, str]:
     """By target, for each that failed again and again. An import leaves every flap repaired."""
-    repeated = (each for each in found["repairs"] if each["strikes"] >= _FEWEST_FLAPS)
+    repeated = (each for each in found["repairs"] if each["strikes"] >= FEWEST_FLAPS)
     targets = (each["target"] for each in repeated if each["kinds"] != ["drain"])
     return {target: triage_command(folder, target) for target in targets}
 

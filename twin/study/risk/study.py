@@ -19,9 +19,10 @@ from twin.study.risk.answer import Costly, Fatal, Repair, Risk, some
 from twin.study.risk.causes import MOST_REPAIRS, blockers_of, causes_of
 from twin.study.risk.costs import FailureTester
 from twin.study.risk.fatal import Exposure
+from twin.study.risk.flaps import dispensable, is_fatal
 from twin.study.risk.groups import Candidates, Grouping
 from twin.study.risk.lists import Frequencies
-from twin.study.whatif.today import today
+from twin.study.whatif.today import Today, today
 from twin.telemetry.wording import counted
 from twin.units import MAX_TIME_PS
 
@@ -55,7 +56,7 @@ def risk(
     seeded(scenario, seeds, least=2)
     if groups is not None and not 0 <= groups <= MOST_RUNS // seeds:
         raise OptionError(f"--groups must be from 0 to {MOST_RUNS // seeds:,}, not {groups}")
-    state = today(scenario)
+    state, flap_notes = _during_flaps(today(scenario))
     trial, frequencies = (
         Trial(state.scenario, repair_in_ps),
         Frequencies(scenario, load_rates(rates)),
@@ -81,7 +82,7 @@ def risk(
             gpus=gpus,
             seeds=seeds,
             steps=trial.steps,
-            caveats=assessment.caveats,
+            caveats=[*flap_notes, *assessment.caveats],
             today=state,
             calibration=status_of(scenario),
             folder=runner.folder.path,
@@ -93,6 +94,22 @@ def risk(
             )
         runner.folder.write_json("risk.json", answer.facts())
     return answer
+
+
+def _during_flaps(state: Today) -> tuple[Today, list[str]]:
+    """A next failure lasts until a flap comes, so what flaps for too long counts as down."""
+    scenario = state.scenario
+    down = dispensable(scenario, [each for each in state.flapping if is_fatal(each, scenario)])
+    notes = []
+    if down:
+        notes.append(
+            f"The flaps of {some([each.name for each in down])} outlast a QP's retries, so "
+            "failures are judged as if during a flap."
+        )
+    if others := [each.name for each in state.flapping if each not in down]:
+        notes.append(f"The flaps of {some(others)} are left out. `twin triage` prices them.")
+    faults = (*scenario.faults, *(each.down for each in down))
+    return state._replace(scenario=scenario.model_copy(update={"faults": faults})), notes
 
 
 def _note_if_long(runner: Runner, trial: Trial, runs: int) -> None:

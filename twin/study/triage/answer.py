@@ -12,15 +12,15 @@ from twin.study.batch.pages import columns_of
 from twin.study.triage.choices import NO_CHECKPOINTS
 from twin.study.triage.prices import ACTIONS, LONGEST_S, Action, Flip
 from twin.study.triage.restarts import Checkpoints, Hazard
-from twin.study.whatif.today import Today
+from twin.study.whatif.today import Today, some
 from twin.telemetry.wording import counted, format_number, format_percent, format_seconds
 
 ACCURACY = 0.1
 """Costs that differ by less than this share of the larger are too close to call."""
 _S_PER_DAY = 86_400
 CAUSES = {
-    "slowdown": "slower steps",
-    "flaps": "flaps",
+    "slowdown": "slower or stalled steps",
+    "flaps": "faults that recur",
     "fatal_failure": "the risk of a failure that would now be fatal",
     "standstill": "standing still",
     "restart": "the restart",
@@ -76,6 +76,8 @@ class Triage:
     target: str
     repair_in_s: float
     best: Action
+    masked_by: Sequence[str]
+    """The other degraded parts that may be why keeping this one is best."""
     options: Mapping[Action, Option]
     """Those that can be done."""
     impossible: Mapping[Action, str]
@@ -114,7 +116,9 @@ class Triage:
     @property
     def is_open(self) -> bool:
         """Whether `best` is not surely the thing to do."""
-        return bool(self.too_close) or self.fails_anyway or self.is_eviction_unpriced
+        return (
+            bool(self.too_close or self.masked_by) or self.fails_anyway or self.is_eviction_unpriced
+        )
 
     @property
     def flip(self) -> Flip | None:
@@ -137,6 +141,7 @@ class Triage:
             "impossible": dict(self.impossible),
             "flips_at_s": self.flip and self.flip.repair_in_s,
             "flips": [flip._asdict() for flip in self.flips],
+            "masked_by": list(self.masked_by),
             "fails_anyway": self.fails_anyway,
             "condition": list(self.condition),
             "notes": list(self.notes),
@@ -160,7 +165,10 @@ class Triage:
         if self.fails_anyway:
             return f"The job fails even with {self.target} sound.", "Mend what stops it first."
         if not self.condition:
-            return f"The scenario has no fault of {self.target} today.", "Keeping it costs nothing."
+            return (
+                f"The scenario has no fault of {self.target} itself.",
+                "There is no choice to make.",
+            )
         return None
 
     def headline(self) -> str:
@@ -171,6 +179,7 @@ class Triage:
         until = f"until a repair in {format_seconds(self.repair_in_s)}"
         doubt = f" Too close to call against {' and '.join(self.too_close)}." * bool(self.too_close)
         doubt += " Evicting was not priced, and may cost less." * self.is_eviction_unpriced
+        doubt += f" But {some(self.masked_by)} may hide its cost." * bool(self.masked_by)
         return f"{self.best.upper()} {self.target}: {option.how}. That costs {cost} {until}.{doubt}"
 
     def describe_flips(self) -> str:

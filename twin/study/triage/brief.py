@@ -10,6 +10,7 @@ from twin.study.brief.fabric_map import Named, faults_named, map_of
 from twin.study.brief.layout import Action, Brief, Section, sentence, subject_of, trust_of
 from twin.study.triage.answer import ACCURACY, CAUSES, Triage
 from twin.study.triage.prices import ACTIONS
+from twin.study.whatif.today import some
 from twin.telemetry.wording import format_percent, format_seconds
 
 _REPAIR_TIMES_S = (600, 3600, 4 * 3600, 24 * 3600, 7 * 24 * 3600)
@@ -60,6 +61,8 @@ def _why(answer: Triage, cost: Cost) -> str:
     hours = {action: option.lost_gpu_hours.mean for action, option in answer.options.items()}
     text = f"That costs {cost(hours.pop(answer.best))} until a repair in "
     text += format_seconds(answer.repair_in_s)
+    if answer.masked_by:
+        return f"{text}, but {some(answer.masked_by)} may hide its cost."
     if answer.is_eviction_unpriced:
         return f"{text}, but evicting was not priced, and may cost less."
     if not hours:
@@ -85,8 +88,9 @@ def _actions(answer: Triage) -> Iterator[Action]:
 
 
 def _flips(answer: Triage) -> str:
-    lead = "The best choice is to" if answer.flips else "The answer flips"
-    return f"{lead} {answer.describe_flips()}."
+    if answer.flips:
+        return f"The best choice is to {answer.describe_flips()}."
+    return sentence(answer.describe_flips().removeprefix("never: "))
 
 
 def _bars(answer: Triage, cost: Cost) -> Bars:
@@ -123,7 +127,7 @@ def _hazards(answer: Triage) -> Table:
     rows = [
         (
             action.capitalize(),
-            f"{each.name} (any of {each.elements:,})",
+            each.name + f" (any of {each.elements:,})" * (each.elements > 1),
             format_percent(chance, 2),
         )
         for action, option in answer.options.items()

@@ -4,17 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from twin.scenario import Fault, Scenario
+from twin.scenario import Fault
 from twin.scenario.fault_kinds import DownFault, DrainFault
 from twin.study.batch.estimator import Cost, CostEstimate
 from twin.study.goodput.rates import Rate
 from twin.study.risk.fatal import FatalSet, fatal_set
+from twin.study.risk.flaps import depended_on, is_fatal
 from twin.study.triage.condition import Condition, Recurrence
 from twin.study.triage.part import Part
 from twin.study.triage.prices import NOTHING, Running, Way, evicting, standing_still
 from twin.study.triage.restarts import Checkpoints, Hazard, hazards_of, share_lost_to_kills
 from twin.study.triage.states import Meter, with_faults
-from twin.study.whatif.today import after_eviction, relocated, some, with_ranks
+from twin.study.whatif.today import Today, after_eviction, relocated, some, with_ranks
+from twin.units import seconds
 
 NO_CHECKPOINTS = (
     "the scenario's job takes no checkpoints; give workload.checkpoint_every and "
@@ -32,12 +34,13 @@ class Choices:
         self,
         part: Part,
         condition: Condition,
-        sound: Scenario,
+        today: Today,
         meter: Meter,
         rates: Mapping[str, Rate],
         checkpoints: Checkpoints | None,
     ) -> None:
-        """`sound` is today's cluster with nothing wrong with the part."""
+        """`today` is the cluster with nothing wrong with the part."""
+        sound, self._flapping = today.scenario, today.flapping
         self._part, self._condition, self._sound, self._meter = part, condition, sound, meter
         self._rates, self._checkpoints = rates, checkpoints
         self._with_lasting = with_faults(sound, condition.lasting)
@@ -74,9 +77,23 @@ class Choices:
             )
         fatal = self._newly_fatal(lasting)
         state = Running(steps, (), self._hazards(fatal), self._checkpoints)
+        state = self._with_other_flaps(state, [f for f in lasting if f.effect in _CUT_OFF], "Kept")
         for recurrence in self._condition.recurring:
             state = self._with_recurrence(state, recurrence, fatal)
         return state
+
+    def _with_other_flaps(self, state: Running, gone: Sequence[Fault], how: str) -> Running:
+        """Without the part, the job may depend on another that flaps."""
+        down = [DownFault.model_construct(target=fault.target) for fault in gone]
+        flaps, hazards = [*state.flaps], [*state.hazards]
+        for each in depended_on(self._sound, self._flapping, down):
+            if kills := is_fatal(each, self._sound):
+                hazards.append(Hazard(f"a flap of {each.name}", 1, 1 / seconds(each.every_ps)))
+            else:
+                flaps.append(CostEstimate((Cost.losing(each.duty),)))
+            effect = "kill" if kills else "stall"
+            self.notes.append(f"{each.describe()}. {how}, this part lets that {effect} the job.")
+        return replace(state, flaps=flaps, hazards=hazards)
 
     def _with_recurrence(
         self, state: Running, recurrence: Recurrence, fatal: FatalSet | None
@@ -149,6 +166,8 @@ class Choices:
             raise Impossible(f"a job would not get through it. {failure or harm}")
         hazards = self._brief_hazards(self._newly_fatal([*own, *[shut] * bool(flapping)]))
         state = Running(steps, (), hazards, self._checkpoints)
+        gone = DownFault.model_construct(target=targets)
+        state = self._with_other_flaps(state, [gone], "Drained")
         self._drain = Way(how, state.losses, state)
         return [self._drain]
 

@@ -33,6 +33,8 @@ class Part:
         self.faults: list[Fault] = []
         self.wider: list[Fault] = []
         """The faults of something that holds the part, such as its switch."""
+        self.hosts: list[str] = []
+        """Those of their targets that hold it and compute, with a fault that was not repaired."""
         others = [rest for fault in scenario.faults if (rest := self._split(fault))]
         self.rest = scenario.model_copy(update={"faults": tuple(others)})
         """The scenario in which nothing is wrong with the part."""
@@ -49,8 +51,10 @@ class Part:
         items = [item for target in fault.target for item in self._opened(target)]
         own = tuple(item for item in items if self._share_of(item) == "all")
         rest = tuple(item for item in items if self._share_of(item) != "all")
-        if any(self._holds_part(item) for item in rest):
+        if holders := [item for item in rest if self._holds_part(item)]:
             self.wider.append(fault)
+            lasting = holders * (fault.for_ps is None)
+            self.hosts += [each for each in lasting if all(s.computes for s in self.selected(each))]
         if not own:
             return fault
         self.faults.append(fault.model_copy(update={"target": own, "stagger_ps": None}))

@@ -55,7 +55,9 @@ class Running:
 
     def losses(self, period_s: float) -> Losses:
         """Each cause takes its share of the time that those before it have left."""
-        slowdown = total([self.steps.lost_s(period_s)])
+        # Neither is a gain, or the steps' noise would cancel a stall over a long time.
+        once, steady = self.steps.lost_s(0), self.steps.of(lambda cost: cost.lost_share * period_s)
+        slowdown = total([total([once]), total([steady])])
         left_s, flaps = max(0.0, period_s - slowdown.mean), []
         for each in self.flaps:
             flaps.append(total([each.lost_s(left_s)]))

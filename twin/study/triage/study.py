@@ -1,6 +1,7 @@
 """Prices keeping, draining and evicting a part, on the cluster as it is today."""
 
 import os
+import shlex
 from collections.abc import Iterator
 
 from twin.errors import OptionError
@@ -20,11 +21,12 @@ from twin.study.triage.part import Part
 from twin.study.triage.prices import ACTIONS, Action, Prices, Running, Way, periods_s, scaled
 from twin.study.triage.restarts import checkpoints_of
 from twin.study.triage.states import Meter
-from twin.study.whatif.today import today
+from twin.study.whatif.today import Today, some, today
 from twin.telemetry.goodput import job_gpus
 from twin.units import seconds
 
 DEFAULT_REPAIR = "24h"
+_MOST_TOGETHER = 16
 
 
 def triage(
@@ -43,6 +45,10 @@ def triage(
     since_ps, failure_rates = _since_ps(last_checkpoint, scenario), load_rates(rates)
     seeded(scenario, seeds, least=2)
     part = Part(target.strip(), scenario)
+    widened = []
+    if part.hosts and not part.faults:
+        widened.append(f"{part.name} has no fault of its own, so this is about {part.hosts[0]}.")
+        part = Part(part.hosts[0], scenario)
     condition, state = condition_of(part), today(part.rest)
     trial = Trial(state.scenario, repair_ps)
     hosting.require_room(trial.scenario)
@@ -53,14 +59,20 @@ def triage(
         note_if_long(runner, trial, 3 * seeds)
         meter = Meter(runner, state.scenario, seeds)
         checkpoints = checkpoints_of(scenario, meter.step_s, since_ps)
-        choices = Choices(part, condition, state.scenario, meter, failure_rates, checkpoints)
+        choices = Choices(part, condition, state, meter, failure_rates, checkpoints)
         prices, impossible = _priced(choices, meter.failure)
         repair_s, per_s = seconds(repair_ps), job_gpus(scenario) / S_PER_HOUR
         times_s = sorted({repair_s, *periods_s(min(repair_s, 10 * meter.step_s))})
+        best = prices.best(repair_s)
+        masks = _masks(condition, state) if best == "keep" and not meter.failure else []
+        notes = [*_notes(part, condition, meter.failure, masks)]
+        if checkpoints and checkpoints.since_s > checkpoints.every_s:
+            notes.append("A checkpoint is overdue, and is taken to come at the end of this step.")
         answer = Triage(
             target=part.name,
             repair_in_s=repair_s,
-            best=prices.best(repair_s),
+            best=best,
+            masked_by=masks,
             options={
                 action: _option(action, way, repair_s, per_s)
                 for action, way in prices.cheapest(repair_s).items()
@@ -72,7 +84,7 @@ def triage(
                 for time_s in times_s
             ],
             condition=condition.describe(),
-            notes=[*_notes(part, condition, meter.failure), *choices.notes, *meter.notes],
+            notes=[*widened, *notes, *choices.notes, *meter.notes],
             fails_anyway=bool(meter.failure),
             gpus=job_gpus(scenario),
             checkpoints=checkpoints,
@@ -117,10 +129,27 @@ def _option(action: Action, way: Way, repair_s: float, gpu_hours_per_s: float) -
     causes = {cause: lost.mean * gpu_hours_per_s for cause, lost in way.losses(repair_s).items()}
     lost, state = scaled(way.lost_s(repair_s), gpu_hours_per_s), way.state
     slowdown = max(0.0, state.steps.slowdown.mean) if state else None
-    return Option(action, way.how, lost, causes, slowdown, state.hazards if state else ())
+    return Option(
+        action, way.how, lost.not_below(0.0), causes, slowdown, state.hazards if state else ()
+    )
 
 
-def _notes(part: Part, condition: Condition, failure: str | None) -> Iterator[str]:
+def _masks(condition: Condition, state: Today) -> list[str]:
+    """The other parts that are slow or lossy as this one is. A job waits only for its slowest."""
+    effects = {fault.effect for fault in condition.lasting} & {"slow", "loss"}
+    alike = (fault for fault in state.in_force if fault.effect in effects)
+    return list(dict.fromkeys(name for fault in alike for name in fault.target))
+
+
+def _notes(
+    part: Part, condition: Condition, failure: str | None, masks: list[str]
+) -> Iterator[str]:
+    if masks:
+        together = shlex.quote(",".join([part.name, *masks[:_MOST_TOGETHER]]))
+        yield (
+            f"The job waits for its slowest part, so {some(masks)} may hide what this one costs. "
+            f"Price them together, with `--target {together}`."
+        )
     if failure:
         yield f"The job fails even with {part.name} sound. {failure}"
     if part.faults and not condition.faults:

@@ -18,6 +18,10 @@ from twin.units import seconds
 
 PLAN = "plan.csv"
 PLAN_COLUMNS = ("wave", "action", "target", "start_s", "takes_s", "slowdown", "lost_gpu_hours")
+UNFELT = (
+    "No step changed at all, as when the job sends nothing through these parts. Traffic that the "
+    "scenario lacks was not tested, and may be cut off."
+)
 _MOST_NEVER = 10
 
 
@@ -41,6 +45,10 @@ class Verdict:
     fails_anyway: bool = False
     is_unsure: bool = False
     """The limit lies within the confidence interval."""
+
+    @property
+    def is_unfelt(self) -> bool:
+        return self.slowdown is not None and not any(self.slowdown)
 
     def facts(self) -> dict[str, Any]:
         slowdown = self.slowdown._asdict() if self.slowdown else None
@@ -187,6 +195,8 @@ class WhatIf:
             return f"the job fails even without it. {effect}"
         if self.verdict.lost_gpu_hours is None:
             return f"a job does not get through it. {effect}"
+        if self.verdict.is_unfelt:
+            return f"{effect}. {UNFELT}"
         return f"{effect}, which costs {_gpu_hours(self.verdict.lost_gpu_hours)}"
 
     def _simulated(self) -> str:

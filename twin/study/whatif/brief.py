@@ -9,7 +9,7 @@ from twin.study.brief.blocks import Bar, Bars, Table, Text
 from twin.study.brief.costs import Price, cost_writer, price_note
 from twin.study.brief.fabric_map import Named, faults_named, map_of
 from twin.study.brief.layout import Action, Brief, Section, sentence, subject_of, trust_of
-from twin.study.whatif.answer import PLAN, Verdict, WhatIf
+from twin.study.whatif.answer import PLAN, UNFELT, Verdict, WhatIf
 from twin.study.whatif.today import some
 from twin.telemetry.wording import counted, distinct, format_seconds
 
@@ -48,6 +48,7 @@ def brief_of(answer: WhatIf, price: Price | None) -> Brief:
         trust
         | {"Simulated": sentence(details["Simulated"]), "Today": sentence(details["Today"])}
         | price_note(price),
+        [UNFELT] * verdict.is_unfelt,
     )
 
 

@@ -42,7 +42,7 @@ def whatif(
         if others.model_dump() != Expect().model_dump():
             runner.note("Of the scenario's `expect`, only slowdown bears on a what-if.")
         note_if_long(runner, trials[0], 2 * seeds)
-        tester = Tester(runner, scenario, work, trials, seeds, limit)
+        tester = Tester(runner, scenario, work, trials, seeds, limit, state.flapping)
         verdict, folder = tester.at_once(), runner.folder
         answer = WhatIf(
             verdict, outage_ps, limit, origin, scenario, state, folder.path, status_of(scenario)

@@ -1,5 +1,7 @@
 """Go or no-go for one batch, by paired runs with and without it."""
 
+from collections.abc import Sequence
+
 from twin.engine.estimate import estimate
 from twin.scenario import Scenario
 from twin.scenario.fault_kinds import DownFault
@@ -8,8 +10,10 @@ from twin.study.batch.runner import Runner, all_finished, seeded
 from twin.study.batch.runs import Run
 from twin.study.batch.trials import Outcome, Trial, together
 from twin.study.risk.fatal import Exposure
+from twin.study.risk.flaps import depended_on, is_fatal
 from twin.study.whatif.answer import Verdict
 from twin.study.whatif.batches import Batch
+from twin.study.whatif.flapping import Flapping
 from twin.study.whatif.today import after_eviction, some
 from twin.study.whatif.work import Work
 from twin.telemetry.goodput import job_gpus
@@ -35,7 +39,9 @@ class Tester:
         trials: list[Trial],
         seeds: int,
         limit: float,
+        flapping: Sequence[Flapping],
     ) -> None:
+        self._flapping = flapping
         self._runner, self._scenario, self._work = runner, scenario, work
         self._trials, self._seeds, self._limit = trials, seeds, limit
         self.verdicts: dict[Batch, Verdict] = {}
@@ -57,6 +63,8 @@ class Tester:
 
         One failure decides. Unless `in_full`, so do first seeds that all break the limit.
         """
+        gone = [DownFault.model_construct(target=f.target) for f in self._work.faults(batch, 0)]
+        needed = depended_on(self._trials[0].scenario, self._flapping, gone)
         for trial in self._trials:
             outcome, outage_s = self._measure(trial, batch, True), seconds(trial.outage_ps)
             is_over = all(cost.slowdown_over(outage_s) > self._limit for cost in outcome.costs)
@@ -66,6 +74,7 @@ class Tester:
                 outcome = together([outcome, self._measure(trial, batch, False)])
             if not outcome.failure and self._stays_in_use(trial, batch):
                 outcome = outcome._replace(failure="Its traffic has no other way, so it stays.")
+            outcome = self._with_flaps(outcome, needed)
             verdict = self.verdicts[batch] = self._verdict(batch, trial, outcome)
             is_whole = verdict.outage_ps >= trial.outage_ps
             is_vague = verdict.go and _is_vague(verdict)
@@ -74,6 +83,15 @@ class Tester:
             if verdict.go and not self._is_next_short(trial):
                 break
         return verdict
+
+    def _with_flaps(self, outcome: Outcome, needed: Sequence[Flapping]) -> Outcome:
+        """Each flap of a part that the job then depends on kills it, or holds it up."""
+        for each in needed:
+            if is_fatal(each, self._scenario) and not outcome.failure:
+                why = f"{each.describe()}, and the job would then die of its next flap."
+                outcome = outcome._replace(failure=why)
+            outcome = outcome._replace(costs=tuple(c.also_losing(each.duty) for c in outcome.costs))
+        return outcome
 
     def _stays_in_use(self, trial: Trial, batch: Batch) -> bool:
         """Switches that route go on using a drained element which the job cannot do without."""

@@ -10,6 +10,7 @@ from twin.scenario import Expect, Fault, Scenario
 from twin.scenario.fault_kinds import DownFault, SlowFault
 from twin.scenario.targets.built_in import select
 from twin.scenario.targets.resolver import expand
+from twin.study.whatif.flapping import Flapping, flapping_among
 from twin.telemetry.wording import counted
 from twin.topology.selections import Selection
 
@@ -22,6 +23,8 @@ class Today(NamedTuple):
     in_force: list[Fault]
     recurring: list[Fault]
     past: list[Fault]
+    flapping: Sequence[Flapping] = ()
+    """Of the past faults. They are in no run, but are taken to go on."""
 
     def facts(self) -> list[dict[str, object]]:
         return [{"kind": fault.kind, "target": list(fault.target)} for fault in self.in_force]
@@ -30,6 +33,8 @@ class Today(NamedTuple):
         parts = [f"in force: {_named(self.in_force)}" if self.in_force else "no fault in force"]
         if self.recurring:
             parts.append(f"recurring at random: {_named(self.recurring)}")
+        if self.flapping:
+            parts.append(f"flapping: {some([each.name for each in self.flapping])}")
         if self.past:
             parts.append(f"{counted(len(self.past), 'past fault')} not replayed")
         return "; ".join(parts)
@@ -106,6 +111,7 @@ def today(scenario: Scenario) -> Today:
             recurring.append(fault.model_copy(update={"at_ps": 0}))
         else:
             (past if is_repaired(fault, scenario) else lasting).append(fault)
+    flapping = _flapping(scenario, past)
     left: Sequence[Fault | None] = lasting
     if scenario.workload.restart_takes_ps is not None:
         left = _after_restarts(scenario.model_copy(update={"faults": tuple(lasting)}))
@@ -121,7 +127,24 @@ def today(scenario: Scenario) -> Today:
         "expect": Expect(),
         "around_faults_ps": None,
     }
-    return Today(scenario.model_copy(update=changes), in_force, recurring, past)
+    return Today(scenario.model_copy(update=changes), in_force, recurring, past, flapping)
+
+
+def _flapping(scenario: Scenario, repaired: Sequence[Fault]) -> list[Flapping]:
+    """The network's, each where its host sits today. A replaced host has taken its own along."""
+    found = [
+        each
+        for each in flapping_among(repaired, scenario.workload.duration_ps or 0)
+        if not any(s.computes for name in each.target for s in _selections(name, scenario))
+    ]
+    latest_ps = {name: f.at_ps for f in sorted(repaired, key=_start_ps) for name in f.target}
+    last = [each.down.model_copy(update={"at_ps": latest_ps[each.target[0]]}) for each in found]
+    places = zip(found, relocated(scenario, last) if last else (), strict=True)
+    return [each._replace(target=place.target) for each, place in places if place]
+
+
+def _start_ps(fault: Fault) -> int:
+    return fault.at_ps or 0
 
 
 def _left_of(
@@ -137,7 +160,7 @@ def _left_of(
 
 def relocated(scenario: Scenario, faults: Sequence[Fault]) -> list[Fault | None]:
     """Some more faults, each where its host sits today, or None if that host was replaced."""
-    latest_ps = {f.target: f.at_ps for f in sorted(faults, key=lambda fault: fault.at_ps or 0)}
+    latest_ps = {f.target: f.at_ps for f in sorted(faults, key=_start_ps)}
     harmless = [
         SlowFault.model_construct(target=target, at_ps=at_ps, factor=1.0)
         for target, at_ps in latest_ps.items()
