@@ -104,7 +104,7 @@ def import_files(request: ImportRequest) -> Imported:
     outages.sort(key=lambda each: (each.start_us, natural(each.port), each.kind))
     keys = _keys(list(placed.values()), base.scenario)
     faults = _new_only([(keys[placed[each.port]], each) for each in outages], base, evidence)
-    _note_assumptions(evidence, clock, window, wanted)
+    _note_assumptions(evidence, clock, window, wanted, base)
 
     zone = clock.zone or UTC
     lasting = lasting_names(inference.cabled | name_map.lasting, base.scenario, keys.values())
@@ -242,7 +242,7 @@ def _new_only(
 
 
 def _note_assumptions(
-    evidence: Evidence, clock: TimeReader, window: Window, wanted: list[Outage]
+    evidence: Evidence, clock: TimeReader, window: Window, wanted: list[Outage], base: BaseScenario
 ) -> None:
     if assumed := sum(each.is_assumed and each.kind == "down" for each in wanted):
         evidence.note(
@@ -250,7 +250,8 @@ def _note_assumptions(
             f"length ({assumed:,}) are assumed to last {ASSUMED_US // SECOND_US} s at most. For "
             "their true lengths, add a log with the ups, or the ports' metrics."
         )
-    if any(each.kind == "down" and each.network and "Xid" in each.remark for each in wanted):
+    has_xid = any(each.kind == "down" and each.network and "Xid" in each.remark for each in wanted)
+    if has_xid and base.scenario.workload.restart_takes_ps is None:
         evidence.note(
             "A GPU or a host that stays down ends the job. To run on past it, give the workload "
             "`checkpoint_every` and `restart_takes`."

@@ -127,6 +127,17 @@ def test_a_gpu_of_a_dead_host_stands_for_the_host(ask):
     assert (answer["target"], answer["best"]) == ("host0", "evict")
 
 
+def test_flaps_that_are_survived_count_beside_those_that_kill(ask):
+    def flaps(*lengths):
+        flap = "{{kind: down, target: nic0/p0, at: {}min, for: {}}}".format
+        faults = f"faults=[{', '.join(flap(*each) for each in enumerate(lengths))}]"
+        saves = "workload.checkpoint_every=2s", "workload.restart_takes=1s"
+        keys = faults, "fabric.planes=1", "transport={}", "workload.duration=4min", COMPUTE, *saves
+        return lost_s(ask("nic0/p0", *keys, flags=("--repair-in", "4min")))["keep"]
+
+    assert flaps("6s", "6s", "6s", "9s") > 0.8 * flaps("6s", "6s", "6s", "6s") > 15
+
+
 def test_a_sound_part_costs_nothing(ask):
     answer = ask("nic0/p0", COMPUTE, "faults=[{kind: slow, target: p0-t0-0, factor: 50%}]", *SAVES)
     assert answer["best"] == "keep" and lost_s(answer)["keep"] == 0

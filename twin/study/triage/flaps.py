@@ -152,8 +152,12 @@ class FlapSample:
         return Death(len(starts_ps), after_s, summary["failure"])
 
     def cost(self, pair: RunPair) -> Cost:
-        """The mean loss of an episode, as a share of the mean time from one to the next."""
+        """The mean loss of an episode, as a share of the mean time from one to the next.
+
+        Of a job that died, it is what its finished steps had lost.
+        """
         healthy_ps, slow_ps = (durations_ps(run.steps()) for run in pair)
+        healthy_ps = healthy_ps[: len(slow_ps)]
         ends_ps, lost_ps = pair.faulted.steps()["end_ps"].tolist(), (slow_ps - healthy_ps).sum()
         ran = pair.faulted.summary["fault_times_ps"][-len(self._faults) :]
         ran_ps = [time_ps for times_ps in ran for time_ps in times_ps]

@@ -188,7 +188,7 @@ def _of_samples(
     for sample, pair in zip(samples, pairs, strict=True):
         if death := sample.death(pair):
             deaths.append(death)
-        elif pair.healthy.survived:
+        if pair.healthy.survived:
             costs.append(sample.cost(pair))
         episodes += death.episodes if death else len(sample.episodes)
     found = CostEstimate(tuple(costs) or (Cost(),))
