@@ -1,14 +1,15 @@
 """Hosts the shards of a simulation in lockstep: on Ray actors that talk over ZeroMQ, or locally."""
 
-from actors.cluster import free_cpus, joined_ray
+from actors.cluster import Patience, cpus_worth, free_cpus, joined_ray
 from actors.embedded import embedded_ray
-from actors.errors import ActorError, ClusterError
+from actors.errors import MOST_LOSSES, ActorError, ClusterError, NodeLostError
 from actors.group import Group, Spec, Steppable, method_call
 from actors.launch import open_group
 from actors.lockstep import GroupStatus
 from actors.shard import NEVER, Batch, LowerBound, Shard, Wire
 
 __all__ = [
+    "MOST_LOSSES",
     "NEVER",
     "ActorError",
     "Batch",
@@ -16,10 +17,13 @@ __all__ = [
     "Group",
     "GroupStatus",
     "LowerBound",
+    "NodeLostError",
+    "Patience",
     "Shard",
     "Spec",
     "Steppable",
     "Wire",
+    "cpus_worth",
     "embedded_ray",
     "free_cpus",
     "joined_ray",

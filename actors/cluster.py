@@ -1,19 +1,48 @@
 """Joining a Ray cluster that someone else runs."""
 
+import math
 import os
+import re
 import socket
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
 
-from actors.connection import connected, head_answers, ray_is_running
+from actors.connection import head_answers, joined, ray_is_running
 from actors.errors import ClusterError
 
+_WAIT_S = 600.0
+_WORK_PER_CPU_S = 60
+"""A node takes about this long to come, so less work than this is not worth waiting for a CPU."""
 _PROBE_S = 4
 _HTTP2_SETTINGS = b"\x04"
 _HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes(3) + _HTTP2_SETTINGS + bytes(5)
 
 _joined_as: list[str] = []
 """This holds the address as the caller wrote it. Ray keeps only what its name resolved to."""
+
+
+@dataclass(frozen=True)
+class Patience:
+    """How long to wait for room on a cluster, and whom to tell of it."""
+
+    wait_s: float | None = None
+    note: Callable[[str], None] = lambda remark: None
+
+    @property
+    def insists(self) -> bool:
+        """Whether to wait for CPUs even where no autoscaler is fetching them."""
+        return self.wait_s is not None
+
+    @property
+    def limit_s(self) -> float:
+        return _WAIT_S if self.wait_s is None else self.wait_s
+
+
+def cpus_worth(work_s: float) -> int:
+    """How many CPUs a cluster is asked to grow to, for so much work."""
+    return max(1, math.ceil(work_s / _WORK_PER_CPU_S))
 
 
 def refuse_both(local: bool, address: str | None) -> None:
@@ -32,19 +61,34 @@ def joined_ray(address: str) -> Iterator[None]:
         yield
         return
     if address == "auto":
-        address = _discover()
-    _probe(address)
+        address = os.environ.get("RAY_ADDRESS") or address
+    if address != "auto":
+        _probe(address)
     _require_node(address)
-    # The head is known to listen, so one try will do. Ray would make twenty.
-    environment = {**os.environ, "RAY_gcs_server_port_wait_time_s": "1"}
     with ExitStack() as stack:
         try:
-            stack.enter_context(connected(address, environment))
+            stack.enter_context(joined(address, settings_for(address)))
         except Exception as error:
-            raise ClusterError(f"cannot join the Ray cluster at {address}: {error}") from error
+            where = "on this machine" if address == "auto" else f"at {address}"
+            raise ClusterError(f"cannot join the Ray cluster {where}: {_reason(error)}") from error
         _joined_as.append(address)
         stack.callback(_joined_as.clear)
         yield
+
+
+def settings_for(address: str) -> dict[str, str]:
+    """The variables with which to import Ray and to connect."""
+    settings = {
+        # The head is known to listen, so one try will do. Ray would make twenty.
+        "RAY_gcs_server_port_wait_time_s": "1",
+        # Under `uv run`, Ray would upload the working folder and install it again for each worker.
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
+    }
+    if address.rpartition(":")[0] in ("localhost", "127.0.0.1", "[::1]"):
+        # Ray would swap this for the address that routes to a public DNS server.
+        settings["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    return settings
 
 
 def free_cpus() -> int:
@@ -83,23 +127,35 @@ def _probe(address: str) -> None:
         )
 
 
-def _discover() -> str:
-    from ray._private.services import get_ray_address_from_environment
-
-    try:
-        return str(get_ray_address_from_environment("auto", None))
-    except ConnectionError:
-        raise ClusterError("no Ray cluster runs on this machine; give its HOST:PORT") from None
-
-
 def _require_node(address: str) -> None:
-    from ray._private.services import find_node_ids
+    """Ray takes a minute to find that it has no node here."""
+    if not Path("/proc/self/comm").exists():
+        return
+    for name in Path("/proc").glob("[0-9]*/comm"):
+        with suppress(OSError):
+            if name.read_bytes() == b"raylet\n":
+                return
+    if address == "auto":
+        raise ClusterError("no Ray cluster runs on this machine; give its HOST:PORT")
+    raise ClusterError(
+        f"cannot join the Ray cluster at {address}: this machine is not one of its nodes."
+        f" Run on a node, or make it one with `ray start --address {address}`."
+    )
 
-    if not find_node_ids():  # type: ignore[no-untyped-call]
-        raise ClusterError(
-            f"cannot join the Ray cluster at {address}: this machine is not one of its nodes."
-            f" Run on a node, or make it one with `ray start --address {address}`."
-        )
+
+def _reason(error: Exception) -> str:
+    """Ray's own words, unless they say that versions differ: the cluster's first, then ours."""
+    versions = re.findall(r"Ray: (\S+)\s+Python: (\S+)", str(error))
+    if len(versions) != 2:
+        return str(error)
+    (ray, python), (our_ray, our_python) = versions
+    remedy = f"pip install 'ray=={ray}'"
+    if python != our_python:
+        remedy = f"install Python {python}, and in it the twin and 'ray=={ray}'"
+    return (
+        f"it runs Ray {ray} on Python {python}, and this is Ray {our_ray} on Python {our_python}."
+        f" Both must be the same, so {'run: ' * (python == our_python)}{remedy}"
+    )
 
 
 def _require_same(address: str) -> None:

@@ -1,17 +1,16 @@
-"""Making this process a Ray driver for a while, and leaving it as it was."""
+"""Making this process a Ray driver for a while, by public means, and leaving it as it was."""
 
 import atexit
 import ctypes
-import importlib
 import logging
 import os
 import signal
 import socket
 import sys
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, chdir, contextmanager
+from typing import Any, TextIO
 
 _HEAD_S = 1.5
 """The wait for the head is long enough for TCP to repeat a lost SYN."""
@@ -46,45 +45,101 @@ def head_answers() -> bool:
     return True
 
 
-@contextmanager
-def connected(address: str, environment: Mapping[str, str]) -> Iterator[None]:
-    """Connect to the Ray at `host:port`. `environment` replaces this process's while connecting."""
-    with _environment(os.environ.copy()):
-        import ray
+def has_lost_a_head() -> bool:
+    return bool(_silent_heads)
 
+
+@contextmanager
+def driving(connect: Callable[[], None]) -> Iterator[None]:
+    """`connect` calls `ray.init`."""
     try:
-        with _environment(environment), _ray_patched(), _signals_held():
-            _reload_settings()
-            ray.init(
-                address,
-                job_config=_job_config(),
-                log_to_driver=False,
-                logging_level=logging.ERROR,
-                _skip_env_hook=True,
-            )
+        with _signals_held():
+            connect()
         yield
     finally:
         if _silent_heads:
-            _abandon(ray)
-        else:
+            _abandon()
+        elif ray := sys.modules.get("ray"):
             ray.shutdown()
-            _reload_settings()
 
 
-def _abandon(ray: Any) -> None:
+@contextmanager
+def joined(address: str, settings: Mapping[str, str]) -> Iterator[None]:
+    """Connect to a Ray that someone else started. `settings` are variables that Ray reads."""
+    with environment({**os.environ, **settings}):
+        import ray
+
+    def init() -> None:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+
+    def connect() -> None:
+        # Ray puts the working folder on the workers' import path, where any `actors` or `numpy.py`
+        # of the user's would hide the real one.
+        with environment({**os.environ, **settings}), chdir("/"):
+            _on_another_thread(init)
+
+    with _without_notices(), driving(connect):
+        yield
+
+
+def _on_another_thread(work: Callable[[], None]) -> None:
+    """On the main thread, `ray.init` would take SIGTERM for itself, and end halfway at one."""
+    errors: list[BaseException] = []
+
+    def attempt() -> None:
+        try:
+            work()
+        except BaseException as error:
+            errors.append(error)
+
+    thread = threading.Thread(target=attempt)
+    thread.start()
+    thread.join()
+    if errors:
+        raise errors[0]
+
+
+class _OwnOutput:
+    """Standard output, less what Ray's threads write to it."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        is_rays = threading.current_thread().name.startswith("ray_")
+        return len(text) if is_rays else self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+@contextmanager
+def _without_notices() -> Iterator[None]:
+    """Ray prints news of any node, whatever `log_to_driver` says. Our errors say what matters."""
+    stream = sys.stdout
+    sys.stdout = ours = _OwnOutput(stream) if stream else stream
+    try:
+        yield
+    finally:
+        if sys.stdout is ours:
+            sys.stdout = stream
+
+
+def _abandon() -> None:
     """Never disconnect, which would wait minutes for the head.
 
     Ray's C++ exit handlers crash while it is connected, so a handler that runs before them leaves
     with the exit code, once Python has finished.
     """
-    atexit.unregister(ray.shutdown)
+    atexit.unregister(sys.modules["ray"].shutdown)
     libc = ctypes.CDLL(None)
     if hasattr(libc, "on_exit"):
         libc.on_exit(libc._exit, None)
 
 
 @contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Replaces this process's variables for a while."""
     before = os.environ.copy()
     _set_environment(variables)
     try:
@@ -97,29 +152,6 @@ def _set_environment(variables: Mapping[str, str]) -> None:
     for name in os.environ.keys() - variables.keys():
         del os.environ[name]
     os.environ.update(variables.items() - os.environ.items())
-
-
-@contextmanager
-def _ray_patched() -> Iterator[None]:
-    """Change what `ray.init` has no argument for, even if the caller has already imported Ray."""
-    from ray._private import ray_constants, utils, worker
-
-    changes = [
-        # Ray would swap a loopback address for the one that routes to a public DNS server.
-        (ray_constants, "ENABLE_RAY_CLUSTER", False),
-        # Under `uv run`, it would upload the working folder and install it again for each worker.
-        (ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
-        # It would take SIGTERM for itself, twice over.
-        (ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
-        (utils, "set_sigterm_handler", lambda _: None),
-        # It would print the raylet's notices on standard output. ActorError says what matters.
-        (worker, "listen_error_messages", lambda *_: None),
-    ]
-    with ExitStack() as stack:
-        for module, name, value in changes:
-            stack.callback(setattr, module, name, getattr(module, name))
-            setattr(module, name, value)
-        yield
 
 
 @contextmanager
@@ -137,20 +169,3 @@ def _signals_held() -> Iterator[None]:
     finally:
         if held:
             signal.raise_signal(held[0])
-
-
-def _reload_settings() -> None:
-    """Clears the settings and token that Ray caches, since a process may meet several Rays."""
-    native = importlib.import_module("ray._raylet")
-    native.Config.initialize("")
-    native.AuthenticationTokenLoader.instance().reset_cache()
-
-
-def _job_config() -> Any:
-    """A client's job, for which Ray keeps the working folder off the workers' import path.
-
-    There, any `actors` or `numpy.py` of the user's would hide the real one.
-    """
-    from ray.job_config import JobConfig
-
-    return JobConfig(_client_job=True)

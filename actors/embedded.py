@@ -13,7 +13,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from actors.connection import connected, ray_is_running
+from actors.confinement import connected, require_confined
+from actors.connection import ray_is_running
 from actors.errors import ActorError
 
 _START_S = 90
@@ -112,6 +113,7 @@ class Head:
 
 @contextmanager
 def started_head(workers: int) -> Iterator[Head]:
+    require_confined()
     with ExitStack() as stack:
         try:
             folder = _make_folder()

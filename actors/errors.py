@@ -7,6 +7,9 @@ from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
+MOST_LOSSES = 3
+"""How often the same work is done again because its node was lost."""
+
 
 class ActorError(Exception):
     """The twin itself failed: an actor died or raised, a frame was malformed, or Ray broke."""
@@ -22,6 +25,10 @@ class FrameError(Exception):
 
 class PeerLostError(ActorError):
     """An actor lost a peer. This is a symptom, reported only when no cause turns up."""
+
+
+class NodeLostError(ActorError):
+    """A node of the cluster was lost with its actors. The same work may succeed on others."""
 
 
 def is_bad_input(error: Exception) -> bool:

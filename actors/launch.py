@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from typing import TYPE_CHECKING
 
 from actors import embedded
-from actors.cluster import joined_ray, refuse_both
+from actors.cluster import Patience, joined_ray, refuse_both
 from actors.connection import ray_is_running
 from actors.errors import attempt
 from actors.group import Group, S, Spec, Warm, load_kernels
 from actors.local import LocalGroup
+
+if TYPE_CHECKING:
+    from actors.placement import Slot
 
 
 @contextmanager
@@ -19,12 +23,14 @@ def open_group(
     local: bool,
     ray_address: str | None = None,
     warm: Warm | None = None,
+    slots: Sequence["Slot"] | None = None,
 ) -> Iterator[Group[S]]:
     """Host a shard for each spec, and stop everything that was started for them on the way out.
 
     A packet sent at one time must not matter to another shard until `lookahead_ps` later. `warm`
     compiles the shards' kernels into the machine's cache: it runs alone once on each machine, then
-    in every actor. A Ray that the caller has started is used, and left running.
+    in every actor. A Ray that the caller has started is used, and left running. On a cluster,
+    `slots` are the actors' places if the caller has reserved them.
     """
     if not specs or lookahead_ps <= 0:
         raise ValueError("a group needs at least one shard and a positive lookahead")
@@ -45,7 +51,10 @@ def open_group(
         from actors.remote import RayGroup
 
         count = len(specs)
-        slots = embedded_slots(count) if is_embedded else stack.enter_context(cluster_slots(count))
+        if is_embedded:
+            slots = embedded_slots(count)
+        elif slots is None:
+            slots = stack.enter_context(cluster_slots(lambda _: [0] * count, 1, Patience())).slots
         group = stack.enter_context(closing(RayGroup(specs, slots)))
         group.start(lookahead_ps, warm, cached=is_embedded)
         yield group

@@ -1,8 +1,7 @@
 """Where on a Ray cluster each actor runs."""
 
-import socket
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -11,17 +10,19 @@ from ray.exceptions import RayError
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from actors.cluster import free_cpus
+from actors.cluster import Patience
 from actors.connection import head_answers
-from actors.errors import ClusterError
+from actors.errors import ActorError, ClusterError, NodeLostError
+from actors.nodes import address_of, lost_among, require_head
+from actors.reservations import MemoryFor, nodes_of, release, reserve
 from actors.version import source_hasher
 
-_RESERVE_S = 5
-_PLACE_S = 60
-_PROBE_S = 1.5
-_PROBES_AT_ONCE = 64
-_ANSWER_S = 60
-_TOKEN_BYTES = 2**20
+_POLL_S = 2
+_QUIET_S = 15
+_ANSWER_S = 660
+"""Ray gives a node 600 s to install a runtime environment."""
+_ENDING_S = 3
+"""A node that is being shut down may answer for a moment after its actors have died."""
 
 
 class Slot(NamedTuple):
@@ -32,88 +33,94 @@ class Slot(NamedTuple):
     """What Ray needs to put an actor or a task there."""
 
 
+class Placement(NamedTuple):
+    slots: list[Slot]
+    cpus: int
+    """The number of CPUs for which the actors were chosen."""
+
+
 def embedded_slots(count: int) -> list[Slot]:
     """Slots on the embedded Ray, which has one node and one user, and so nothing to reserve."""
     return [Slot("home", {"num_cpus": 0})] * count
 
 
+def slots_of(group: PlacementGroup) -> list[Slot]:
+    """A slot for each bundle, or none while the group waits."""
+    strategy = PlacementGroupSchedulingStrategy
+    return [
+        Slot(node, {"num_cpus": 0, "scheduling_strategy": strategy(group, index)})
+        for index, node in enumerate(nodes_of(group))
+    ]
+
+
 @contextmanager
-def cluster_slots(count: int) -> Iterator[list[Slot]]:
-    """Slots spread over the nodes, all of which run the driver's version of the code."""
-    group = _reserve(count)
+def cluster_slots(memory_for: MemoryFor, worth: int, patience: Patience) -> Iterator[Placement]:
+    """Slots spread over the nodes, all of which run the driver's version of the code.
+
+    An ActorError inside becomes a NodeLostError if one of those nodes has been lost.
+    """
+    group, cpus = reserve(memory_for, worth, patience)
+    slots: list[Slot] = []
     try:
-        nodes = ray.util.placement_group_table(group)["bundles_to_node_id"]
-        slots = [Slot(nodes[index], _options(group, index)) for index in range(count)]
-        _check_versions(slots)
-        yield slots
+        if not (slots := slots_of(group)):
+            raise NodeLostError("a Ray node was lost before its actors started")
+        _check_versions(slots, patience)
+        yield Placement(slots, cpus)
+    except ActorError as error:
+        if lost := lost_soon({slot.node for slot in slots}):
+            where = " and ".join(sorted({address_of(node) for node in lost}))
+            raise NodeLostError(f"the Ray node at {where} was lost") from error
+        raise
     finally:
-        if head_answers():
-            ray.util.remove_placement_group(group)
+        release(group)
 
 
-def _reserve(count: int) -> PlacementGroup:
-    """Reserves a CPU for each actor if so many are free, and else a token amount of memory."""
-    tries: list[tuple[dict[str, float], int]] = [({"memory": _TOKEN_BYTES}, _PLACE_S)]
-    if free_cpus() >= count:
-        tries.insert(0, ({"CPU": 1}, _RESERVE_S))
-    silent = _silent_nodes()
-    selectors = [{"ray.io/node-id": f"!in({','.join(silent)})"}] * count if silent else None
-    for bundle, limit_s in tries:
-        group: PlacementGroup = ray.util.placement_group(
-            [bundle] * count, strategy="SPREAD", bundle_label_selector=selectors
+def lost_soon(nodes: set[str]) -> list[str]:
+    """The nodes that are to blame for a death just now. With the head lost, none is known to be."""
+    deadline_s = time.monotonic() + _ENDING_S
+    while nodes and head_answers() and time.monotonic() < deadline_s:
+        if lost := lost_among(nodes):
+            return lost
+        time.sleep(0.2)
+    return []
+
+
+def require_same_version(node: str, theirs: str | None) -> None:
+    """`theirs` is what a `source_hasher` gave on that node."""
+    if theirs is None:
+        raise ClusterError(
+            f"mrc-twin is not installed on the Ray node at {address_of(node)}. Install it on every"
+            " node, or submit a Ray job with the twin in its runtime environment."
         )
-        placed = False
-        try:
-            placed = group.wait(limit_s)
-        finally:
-            if not placed:
-                ray.util.remove_placement_group(group)
-        if placed:
-            return group
-    raise ClusterError(f"the Ray cluster found no room for {count} actors in {_PLACE_S} s")
+    if theirs != (ours := source_hasher()()):
+        raise ClusterError(
+            f"the Ray node at {address_of(node)} has another version of mrc-twin: its sources hash"
+            f" to {theirs}, and the driver's to {ours}. Install the same version on every node."
+        )
 
 
-def _silent_nodes() -> list[str]:
-    """Lost nodes that Ray has yet to notice. A group placed on one hangs for minutes."""
-    nodes = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
-    with ThreadPoolExecutor(_PROBES_AT_ONCE) as pool:
-        answers = list(pool.map(_answers, nodes))
-    return [node["NodeID"] for node, answer in zip(nodes, answers, strict=True) if not answer]
-
-
-def _answers(node: dict[str, Any]) -> bool:
-    raylet = node["NodeManagerAddress"], node["NodeManagerPort"]
-    try:
-        socket.create_connection(raylet, _PROBE_S).close()
-    except OSError:
-        return False
-    return True
-
-
-def _options(group: PlacementGroup, index: int) -> dict[str, Any]:
-    return {"num_cpus": 0, "scheduling_strategy": PlacementGroupSchedulingStrategy(group, index)}
-
-
-def _check_versions(slots: list[Slot]) -> None:
-    hash_sources = source_hasher()
-    task = ray.remote(hash_sources)
+def _check_versions(slots: Sequence[Slot], patience: Patience) -> None:
+    task = ray.remote(max_retries=0)(source_hasher())
     one_per_node = {slot.node: slot for slot in slots}
-    answers = {node: task.options(**slot.options).remote() for node, slot in one_per_node.items()}
-    nodes = ray.nodes()  # type: ignore[no-untyped-call]
-    addresses = {node["NodeID"]: node["NodeManagerAddress"] for node in nodes}
-    ours = hash_sources()
+    answers = {task.options(**slot.options).remote(): node for node, slot in one_per_node.items()}
+    began_s, has_said = time.monotonic(), False
     # A refusal removes the group, and Ray would print an error for each task still running in it.
-    ray.wait(list(answers.values()), num_returns=len(answers), timeout=_ANSWER_S)
-    for node, answer in answers.items():
-        where = f"the Ray node at {addresses[node]}"
-        try:
-            theirs = ray.get(answer, timeout=_PROBE_S)
-        except RayError as error:
-            raise ClusterError(f"{where} cannot run a task: {error}") from None
-        if theirs is None:
-            raise ClusterError(f"mrc-twin is not installed on {where}")
-        if theirs != ours:
-            raise ClusterError(
-                f"{where} has another version of mrc-twin: its sources hash to {theirs}, and the"
-                f" driver's to {ours}. Install the same version on every node."
+    while late := ray.wait(list(answers), num_returns=len(answers), timeout=_POLL_S)[1]:
+        require_head()
+        if lost_among([answers[answer] for answer in late]):
+            raise ActorError("a Ray node stopped answering before its actors started")
+        where, waited_s = address_of(answers[late[0]]), time.monotonic() - began_s
+        if waited_s > _ANSWER_S:
+            raise ClusterError(f"the Ray node at {where} ran no task within {_ANSWER_S} s")
+        if waited_s > _QUIET_S and not has_said:
+            has_said = True
+            patience.note(
+                f"Waiting up to {_ANSWER_S} s for the Ray node at {where} to start a worker. "
+                "It may be installing the runtime environment."
             )
+    for answer, node in answers.items():
+        try:
+            require_same_version(node, ray.get(answer))
+        except RayError as error:
+            kind = ActorError if lost_soon({node}) else ClusterError
+            raise kind(f"the Ray node at {address_of(node)} cannot run a task: {error}") from None

@@ -2,17 +2,14 @@
 
 import os
 import pickle
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any, NamedTuple
 
 from actors import embedded
-from actors.cluster import free_cpus, joined_ray, refuse_both
+from actors.cluster import Patience, joined_ray, refuse_both
 from actors.connection import head_answers
 from actors.errors import ActorError, attempt
-
-if TYPE_CHECKING:
-    from actors.placement import Slot
 
 _POLL_S = 0.5
 
@@ -22,6 +19,8 @@ class PoolTask(NamedTuple):
     work: Callable[[], Any]
     """The work and its result must be picklable."""
     memory_bytes: int = 0
+    seconds: float = 0.0
+    """About how long it takes."""
 
 
 Done = tuple[str, Any]
@@ -48,7 +47,12 @@ def own_cpus() -> int:
 
 @contextmanager
 def open_pool(
-    most: int, room_bytes: int, *, local: bool, ray_address: str | None = None
+    most: int,
+    room_bytes: int,
+    *,
+    local: bool,
+    ray_address: str | None = None,
+    patience: Patience | None = None,
 ) -> Iterator[Pool]:
     """A place for a task on each CPU, up to `most`. `room_bytes` is this machine's free memory."""
     refuse_both(local, ray_address)
@@ -56,23 +60,13 @@ def open_pool(
         yield Pool()
     elif ray_address is None:
         with embedded.running(count := min(most, own_cpus()), lambda: None):
-            from actors.placement import embedded_slots
-
-            slots = embedded_slots(count)
-            yield _RayPool(slots, lambda: {slots[0].node: room_bytes})
+            yield _EmbeddedPool(count, room_bytes)
     else:
         with joined_ray(ray_address):
-            from actors.placement import cluster_slots
+            from actors.cluster_pool import ClusterPool
 
-            with cluster_slots(max(1, min(most, free_cpus()))) as slots:
-                yield _RayPool(slots, _memory_of_live_nodes)
-
-
-def _memory_of_live_nodes() -> dict[str, int]:
-    import ray
-
-    nodes = (node for node in ray.nodes() if node["Alive"])  # type: ignore[no-untyped-call]
-    return {node["NodeID"]: int(node["Resources"].get("memory", 0)) for node in nodes}
+            with closing(ClusterPool(most, patience or Patience())) as pool:
+                yield pool
 
 
 def _outcome(work: Callable[[], Any]) -> Any:
@@ -82,73 +76,49 @@ def _outcome(work: Callable[[], Any]) -> Any:
         return error
 
 
-def _perform_pickled(work: bytes) -> bytes:
+def perform_pickled(work: bytes) -> bytes:
     """Pickles by itself, since Ray's own serialiser would hand over read-only arrays."""
     return pickle.dumps(_outcome(lambda: pickle.loads(work)()))
 
 
-class _RayPool(Pool):
-    def __init__(
-        self, slots: Sequence["Slot"], free_bytes: Callable[[], Mapping[str, int]]
-    ) -> None:
+def died(error: Exception) -> ActorError:
+    return ActorError(f"the task died: {str(error).strip().splitlines()[0]}")
+
+
+class _EmbeddedPool(Pool):
+    def __init__(self, width: int, room_bytes: int) -> None:
         import ray
 
-        self._slots, self._free_bytes = slots, free_bytes
-        self._remote = ray.remote(max_retries=0)(_perform_pickled)
-        self._running: dict[Any, tuple[PoolTask, int]] = {}
-        """The running tasks, each with the number of its slot."""
+        self._width, self._room_bytes = width, room_bytes
+        self._remote = ray.remote(max_retries=0, num_cpus=0)(perform_pickled)
+        self._running: dict[Any, PoolTask] = {}
 
     def prepare(self, work: Callable[[], None]) -> None:
-        with self._cancelling():
-            for number in {slot.node: n for n, slot in enumerate(self._slots)}.values():
-                self._start(PoolTask("", work), number)
-            for _, outcome in self._drain():
-                if isinstance(outcome, Exception):
-                    raise outcome
+        for _, outcome in list(self.perform([PoolTask("", work)])):
+            if isinstance(outcome, Exception):
+                raise outcome
 
     def perform(self, tasks: Iterable[PoolTask]) -> Generator[Done, None, None]:
-        with self._cancelling():
-            for task in tasks:
-                while (number := self._slot_for(task)) is None:
-                    yield from self._wait()
-                self._start(task, number)
-            yield from self._drain()
-
-    @contextmanager
-    def _cancelling(self) -> Iterator[None]:
         import ray
 
         try:
-            yield
+            for task in tasks:
+                while not self._has_room_for(task):
+                    yield from self._wait()
+                self._running[self._remote.remote(pickle.dumps(task.work))] = task
+            while self._running:
+                yield from self._wait()
         finally:
             running, self._running = self._running, {}
             if running and head_answers():
                 for reference in running:
                     ray.cancel(reference, force=True)
 
-    def _slot_for(self, task: PoolTask) -> int | None:
-        """A free slot with room. A task that fits no node even alone gets the largest."""
-        free_bytes = dict(self._free_bytes())
-        live = [number for number, slot in enumerate(self._slots) if slot.node in free_bytes]
-        if not live:
-            raise ActorError("every Ray node that was taking tasks has been lost")
-        for other, number in self._running.values():
-            if number in live:
-                free_bytes[self._slots[number].node] -= other.memory_bytes
-                live.remove(number)
-        if not live:
-            return None
-        best = max(live, key=lambda number: free_bytes[self._slots[number].node])
-        fits = task.memory_bytes <= free_bytes[self._slots[best].node]
-        return best if fits or not self._running else None
-
-    def _start(self, task: PoolTask, number: int) -> None:
-        remote = self._remote.options(**self._slots[number].options)
-        self._running[remote.remote(pickle.dumps(task.work))] = task, number
-
-    def _drain(self) -> Iterator[Done]:
-        while self._running:
-            yield from self._wait()
+    def _has_room_for(self, task: PoolTask) -> bool:
+        """A task that is too large even alone is tried alone."""
+        tasks = [task, *self._running.values()]
+        fits = sum(each.memory_bytes for each in tasks) <= self._room_bytes
+        return len(tasks) == 1 or (fits and len(tasks) <= self._width)
 
     def _wait(self) -> Iterator[Done]:
         import ray
@@ -156,21 +126,13 @@ class _RayPool(Pool):
 
         ended = ray.wait(list(self._running), timeout=_POLL_S)[0]
         for reference in ended:
-            task, _ = self._running.pop(reference)
+            task = self._running.pop(reference)
             try:
                 outcome = pickle.loads(ray.get(reference))
             except RayError as error:
-                outcome = ActorError(f"the task died: {str(error).strip().splitlines()[0]}")
+                outcome = died(error)
             yield task.name, outcome
-        if not ended:
-            yield from self._lost_with_their_nodes()
-
-    def _lost_with_their_nodes(self) -> Iterator[Done]:
-        """Fails the tasks whose node has gone, which Ray would keep waiting for ever."""
-        if not head_answers():
+        if not ended and not head_answers():
             raise ActorError("the head of the Ray cluster has been lost")
-        free_bytes = self._free_bytes()
-        for reference, (task, number) in list(self._running.items()):
-            if self._slots[number].node not in free_bytes:
-                del self._running[reference]
-                yield task.name, ActorError("the task's Ray node has been lost")
+        if not ended and not any(node["Alive"] for node in ray.nodes()):  # type: ignore[no-untyped-call]
+            raise ActorError("the Ray node that was taking tasks has been lost")

@@ -7,6 +7,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from actors import NEVER, ClusterError, free_cpus, joined_ray, open_group
+from actors.cluster import settings_for
+from actors.confinement import _reload_settings
 from actors.connection import ray_is_running
 from actors.embedded import started_head
 from tests.actors import toy
@@ -23,8 +25,15 @@ def cluster():
 
 @pytest.fixture
 def address(cluster, monkeypatch):
+    """This process meets many Rays, and has imported Ray before, as a user's would not."""
+    from ray._private import ray_constants
+
+    monkeypatch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", False)
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    _reload_settings()
     monkeypatch.setenv("RAY_AUTH_TOKEN", cluster[1]["RAY_AUTH_TOKEN"])
-    return cluster[0]
+    yield cluster[0]
+    _reload_settings()
 
 
 def refusal(address):
@@ -94,18 +103,20 @@ def test_a_signal_while_ray_connects_is_delivered_afterwards(address, tmp_path):
     script = f"""
 import signal, ray
 signal.signal(signal.SIGTERM, signal.default_int_handler)
-class Struck(ray._raylet.CoreWorker):
-    def __init__(self, *_):
-        os.kill(os.getpid(), signal.SIGTERM)
-ray._raylet.CoreWorker = Struck
+connect = ray._private.worker.connect
+def struck(*arguments, **options):
+    os.kill(os.getpid(), signal.SIGTERM)
+    connect(*arguments, **options)
+    print("connected")
+ray._private.worker.connect = struck
 try:
     with joined_ray("{address}"):
         pass
 except KeyboardInterrupt:
     sys.exit(130)
 """
-    with Driver(tmp_path, script) as driver:
-        assert driver.finish() == (130, "", "")
+    with Driver(tmp_path, script, environment=settings_for(address)) as driver:
+        assert driver.finish() == (130, "connected\n", "")
 
 
 def test_a_closed_port_is_refused():

@@ -89,7 +89,8 @@ class Host(Namespace):
         mounts |= {folder / package: needs.ROOT / package for package in PACKAGES}
         mounts[folder] = DISK
         setup = [["mount", "--bind", str(source), str(at)] for source, at in mounts.items()]
-        places = {"HOME": DISK / "home", "TMPDIR": DISK / "tmp", "PYTHONPATH": needs.ROOT}
+        path = os.pathsep.join(filter(None, [str(needs.ROOT), os.environ.get("PYTHONPATH")]))
+        places = {"HOME": DISK / "home", "TMPDIR": DISK / "tmp", "PYTHONPATH": path}
         super().__init__([*setup, ["hostname", self.name]], places | environment)
 
     def plug_in(self):

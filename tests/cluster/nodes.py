@@ -1,11 +1,11 @@
-"""A Ray cluster on three hosts, and `twin run` on any of them."""
+"""A Ray cluster on several hosts, and `twin run` on any of them."""
 
 import os
 import re
 import secrets
 import shutil
 import subprocess
-import time
+import sys
 from contextlib import contextmanager
 
 from tests.actors.processes import eventually, kernel_cache
@@ -23,7 +23,7 @@ faults:
   - {{kind: loss, target: p1-t1-1, at: 0us, rate: 5%}}
 """
 
-_RAY = ("-m", "ray.scripts.scripts")
+RAY = ("-m", "ray.scripts.scripts")
 _SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_TMPDIR": DISK / "tmp",
@@ -53,11 +53,9 @@ def succeed(process):
 class Run:
     """`twin run` on one host, with its results on that host's disk."""
 
-    def __init__(self, host, name, *flags):
+    def __init__(self, host, name, *flags, source="tiny.yaml"):
         self.out = host.folder / "home" / name
-        self.process = host.python(
-            "-m", "twin", "run", "tiny.yaml", "--out", name, "--no-metrics", *flags
-        )
+        self.process = host.python("-m", "twin", "run", source, "--out", name, *flags)
 
     def steps(self):
         return rows(self.out / "steps.csv") if (self.out / "steps.csv").exists() else []
@@ -69,11 +67,11 @@ class Run:
         assert len(self.steps()) > known
 
     def summary(self):
-        succeed(self.process)
+        self.output = succeed(self.process)
         return summary_in(self.out)
 
     def failure(self):
-        _, errors = self.process.communicate(timeout=PATIENCE_S)
+        self.output, errors = self.process.communicate(timeout=PATIENCE_S)
         return self.process.returncode, errors
 
 
@@ -101,33 +99,42 @@ def _install(folder):
 
 
 @contextmanager
-def three_hosts(folder, environment=None):
+def some_hosts(folder, count):
     """The first compiles whatever this machine's cache lacks, and the others get copies."""
-    environment = _SETTINGS | (environment or {})
     with Network() as network:
         _install(folder / "1")
-        hosts = [network.add_host(1, folder / "1", environment)]
+        hosts = [network.add_host(1, folder / "1", _SETTINGS)]
         succeed(hosts[0].python("-c", _WARM))
-        for number in (2, 3):
+        for number in range(2, count + 1):
             disk = shutil.copytree(folder / "1", folder / str(number))
-            hosts.append(network.add_host(number, disk, environment))
+            hosts.append(network.add_host(number, disk, _SETTINGS))
         yield hosts
 
 
-def start_ray(hosts, head_flags=("--include-dashboard=false",)):
+def start_node(host, *flags, python=(sys.executable,)):
+    """Returns a function that waits until the node has started."""
+    own = [f"--node-ip-address={host.address}", f"--object-store-memory={2**27}"]
+    with (path := host.folder / "ray.log").open("w") as log:
+        command = [*python, *RAY, "start", "--block", *own, *flags]
+        process = host.start("env", "--chdir=/", *command, stdout=log, stderr=subprocess.STDOUT)
+
+    def wait():
+        def has_started():
+            return "Ray runtime started" in path.read_text()
+
+        eventually(lambda: has_started() or process.poll() is not None, PATIENCE_S)
+        assert has_started(), path.read_text()
+
+    return wait
+
+
+def start_ray(hosts, cpus):
     """Make the first host the head, and return its address."""
     address = f"{hosts[0].address}:6379"
-    started = []
-    for host in hosts:
-        role = ["--head", *head_flags] if host is hosts[0] else [f"--address={address}"]
-        sizes = [f"--num-cpus={CPUS_PER_NODE}", f"--object-store-memory={2**27}"]
-        with (host.folder / "ray.log").open("w") as log:
-            command = ["start", "--block", f"--node-ip-address={host.address}", *role, *sizes]
-            started.append(host.python(*_RAY, *command, stdout=log, stderr=subprocess.STDOUT))
-    deadline_s = time.monotonic() + PATIENCE_S
-    for host, process in zip(hosts, started, strict=True):
-        while "Ray runtime started" not in (log := (host.folder / "ray.log").read_text()):
-            assert process.poll() is None, log
-            assert time.monotonic() < deadline_s, log
-            time.sleep(0.1)
+    roles = [["--head", "--include-dashboard=false"]] + [[f"--address={address}"]] * len(hosts)
+    for wait in [
+        start_node(host, *role, f"--num-cpus={count}")
+        for host, role, count in zip(hosts, roles, cpus, strict=False)
+    ]:
+        wait()
     return address

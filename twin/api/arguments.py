@@ -89,11 +89,17 @@ def items(given: str | Iterable[str]) -> list[str]:
 
 
 def hosted(
-    out: Folder | None, local: bool, ray: str | None, progress: Progress | None
+    out: Folder | None,
+    local: bool,
+    ray: str | None,
+    ray_wait: str | None,
+    progress: Progress | None,
 ) -> AbstractContextManager["Hosting"]:
     from twin.study.batch import console  # `load` must not wait for the engine.
 
-    return console.hosted(None if out is None else Path(out), local, ray, shown_to(progress))
+    return console.hosted(
+        None if out is None else Path(out), local, ray, ray_wait, shown_to(progress)
+    )
 
 
 def shown_to(progress: Progress | None) -> Progress:

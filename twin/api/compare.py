@@ -49,6 +49,7 @@ def compare(
     out: Folder | None = None,
     local: bool = False,
     ray: str | None = None,
+    ray_wait: str | None = None,
     plugin: Files = (),
     progress: Progress | None = None,
 ) -> CompareAnswer:
@@ -64,7 +65,7 @@ def compare(
     ]
     with plugged(plugin, *sources):
         variants = study.variants_among(entrants, items(transports), items(fabrics))
-        with hosted(out, local, ray, progress) as hosting:
+        with hosted(out, local, ray, ray_wait, progress) as hosting:
             price_list = load_prices(None if prices is None else Path(prices))
             compared = study.compare(variants, seeds, price_list, hosting, not no_assumptions)
     return CompareAnswer(compared, price)

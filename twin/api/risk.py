@@ -61,12 +61,13 @@ def risk(
     out: Folder | None = None,
     local: bool = False,
     ray: str | None = None,
+    ray_wait: str | None = None,
     plugin: Files = (),
     progress: Progress | None = None,
 ) -> RiskAnswer:
     """List the single failures that would now kill the job or cost most, as `twin risk` does."""
     price, today = read_price(gpu_hour_price), loaded(scenario, set, plugin)
-    with hosted(out, local, ray, progress) as hosting:
+    with hosted(out, local, ray, ray_wait, progress) as hosting:
         file = None if rates is None else Path(rates)
         found = study.risk(today, hosting, repair_in, groups, seeds, file)
     return RiskAnswer(found, today, price)

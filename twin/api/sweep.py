@@ -61,6 +61,7 @@ def sweep(
     out: Folder | None = None,
     local: bool = False,
     ray: str | None = None,
+    ray_wait: str | None = None,
     plugin: Files = (),
     progress: Progress | None = None,
 ) -> SweepAnswer:
@@ -77,7 +78,7 @@ def sweep(
     # A key that is varied takes the place of what `twin.load` set it to.
     settings = {k: v for k, v in own.settings.items() if k not in axes or k in (set or {})}
     facts: dict[str, Any]
-    with plugged(plugin, own), hosted(out, local, ray, progress) as hosting:
+    with plugged(plugin, own), hosted(out, local, ray, ray_wait, progress) as hosting:
         if assumptions:
             found, swept = study.sweep_assumptions(own.source, settings, seeds, hosting)
             facts = found.facts()

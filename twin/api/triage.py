@@ -71,11 +71,12 @@ def triage(
     out: Folder | None = None,
     local: bool = False,
     ray: str | None = None,
+    ray_wait: str | None = None,
     plugin: Files = (),
     progress: Progress | None = None,
 ) -> TriageAnswer:
     """Price keeping, draining and evicting a degraded part, as `twin triage` does."""
     price, today = read_price(gpu_hour_price), loaded(scenario, set, plugin)
-    with hosted(out, local, ray, progress) as hosting:
+    with hosted(out, local, ray, ray_wait, progress) as hosting:
         found = study.triage(today, target, repair_in, last_checkpoint, rates, seeds, hosting)
     return TriageAnswer(found, price)

@@ -65,12 +65,13 @@ def whatif(
     out: Folder | None = None,
     local: bool = False,
     ray: str | None = None,
+    ray_wait: str | None = None,
     plugin: Files = (),
     progress: Progress | None = None,
 ) -> WhatIfAnswer:
     """Say whether reboots or drains may go ahead, or plan them in waves, as `twin whatif` does."""
     price, today = read_price(gpu_hour_price), loaded(scenario, set, plugin)
     limit = None if max_slowdown is None else str(max_slowdown)
-    with hosted(out, local, ray, progress) as hosting:
+    with hosted(out, local, ray, ray_wait, progress) as hosting:
         found = study.whatif(today, items(reboot), for_, limit, seeds, hosting, items(drain))
     return WhatIfAnswer(found, price)

@@ -50,6 +50,14 @@ MixedActors = Annotated[
 RayAddress = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Use this Ray cluster, not a private one.")
 ]
+RayWait = Annotated[
+    str | None,
+    typer.Option(
+        metavar="TIME",
+        help="Wait this long for the cluster's CPUs and memory. By default up to 10min, and for "
+        "CPUs only while an autoscaler fetches them.",
+    ),
+]
 PcapLimit = Annotated[
     str | None, typer.Option(metavar="SIZE", help="Stop capturing at this size, not at 1GB.")
 ]
@@ -108,16 +116,22 @@ def read_settings(settings: list[str] | None, example: str = "fabric.gpus=128") 
 
 
 def read_layout(
-    local: bool, nics: int | None, switches: int | None, mixed: int | None, ray: str | None
+    local: bool,
+    nics: int | None,
+    switches: int | None,
+    mixed: int | None,
+    ray: str | None,
+    ray_wait: str | None,
 ) -> "Layout":
     from twin.engine.layout import Layout
+    from twin.runs.options import ray_wait_s
 
     if local and (nics, switches, mixed) != (None, None, None):
         raise OptionError(
             "--local cannot go with --nic-actors, --switch-actors or --mixed-actors: "
             "it runs in this process, without actors"
         )
-    return Layout(local, nics, switches, mixed, ray)
+    return Layout(local, nics, switches, mixed, ray, ray_wait_s(ray_wait, ray))
 
 
 def load_scenario(source: str, settings: list[str] | None) -> "Scenario":

@@ -13,6 +13,7 @@ from twin.cli.common import (
     NoAssumptions,
     PriceList,
     RayAddress,
+    RayWait,
     Seeds,
     Settings,
     StudyLocal,
@@ -52,6 +53,7 @@ def compare(
     out: StudyOut = None,
     local: StudyLocal = False,
     ray: RayAddress = None,
+    ray_wait: RayWait = None,
 ) -> None:
     """Compare scenarios, or one scenario over transports and fabrics."""
     with plain_errors():
@@ -70,6 +72,7 @@ def compare(
             out=out,
             local=local,
             ray=ray,
+            ray_wait=ray_wait,
             progress=to_stderr,
         )
         findings = answer.result.findings

@@ -9,6 +9,7 @@ import typer
 from twin.cli.common import (
     NoAssumptions,
     RayAddress,
+    RayWait,
     Seeds,
     Settings,
     StudyLocal,
@@ -55,6 +56,7 @@ def goodput(
     out: StudyOut = None,
     local: StudyLocal = False,
     ray: RayAddress = None,
+    ray_wait: RayWait = None,
 ) -> None:
     """Plot goodput against cluster size for each transport, at published failure rates."""
     with plain_errors():
@@ -70,7 +72,7 @@ def goodput(
             seeds,
             not no_assumptions,
         )
-        with hosted(out, local, ray) as hosting:
+        with hosted(out, local, ray, ray_wait) as hosting:
             answer = study.goodput(source, read_settings(settings), question, hosting)
         show_findings(answer.findings, answer.folder)
 

@@ -10,6 +10,7 @@ from twin.cli.common import (
     GpuHourPrice,
     Json,
     RayAddress,
+    RayWait,
     Seeds,
     Settings,
     Source,
@@ -44,6 +45,7 @@ def risk(
     out: StudyOut = None,
     local: StudyLocal = False,
     ray: RayAddress = None,
+    ray_wait: RayWait = None,
 ) -> None:
     """List the single failures that would now kill the job or cost most, and the best repair."""
     with plain_errors():
@@ -61,6 +63,7 @@ def risk(
             out=out,
             local=local,
             ray=ray,
+            ray_wait=ray_wait,
             progress=to_stderr,
         )
         answer = asked.result

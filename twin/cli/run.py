@@ -13,6 +13,7 @@ from twin.cli.common import (
     NicActors,
     PcapLimit,
     RayAddress,
+    RayWait,
     Settings,
     SwitchActors,
     load_scenario,
@@ -57,6 +58,7 @@ def run(
     switch_actors: SwitchActors = None,
     mixed_actors: MixedActors = None,
     ray: RayAddress = None,
+    ray_wait: RayWait = None,
     metrics_port: Annotated[
         int | None,
         typer.Option(metavar="N", help="Serve /metrics here, not on 19464. 0 takes a free port."),
@@ -120,7 +122,7 @@ def run(
             )
         elif source is None:
             raise OptionError("name a SCENARIO to run, such as t1-reboot, or give --resume DIR")
-        layout = read_layout(local, nic_actors, switch_actors, mixed_actors, ray)
+        layout = read_layout(local, nic_actors, switch_actors, mixed_actors, ray, ray_wait)
         every_s = None
         if checkpoint_every is not None:
             every_s = wall_seconds("--checkpoint-every", checkpoint_every)

@@ -10,6 +10,7 @@ from twin.cli.common import (
     Exit,
     PriceList,
     RayAddress,
+    RayWait,
     Settings,
     Source,
     StudyLocal,
@@ -48,6 +49,7 @@ def search(
     out: StudyOut = None,
     local: StudyLocal = False,
     ray: RayAddress = None,
+    ray_wait: RayWait = None,
 ) -> None:
     """Search fabrics and transports for the best trades of cost against step time."""
     with plain_errors():
@@ -58,7 +60,7 @@ def search(
         limits = study.Limits(switch_ports, nic_ports, None if budget is None else _cost(budget))
         designs = study.DESIGNS if designs is None else designs
         question = (source, read_settings(settings), study.read_space(space), designs, limits)
-        with hosted(out, local, ray) as hosting:
+        with hosted(out, local, ray, ray_wait) as hosting:
             searched = study.search(*question, load_prices(prices), hosting, not no_check)
         show_findings(searched.findings, searched.folder)
     if any(each.times.has_crashed for each in searched.scored):

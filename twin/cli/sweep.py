@@ -9,6 +9,7 @@ from twin.cli.common import (
     Exit,
     Json,
     RayAddress,
+    RayWait,
     Seeds,
     Settings,
     Source,
@@ -44,6 +45,7 @@ def sweep(
     out: StudyOut = None,
     local: StudyLocal = False,
     ray: RayAddress = None,
+    ray_wait: RayWait = None,
 ) -> None:
     """Run a scenario over settings and seeds."""
     with plain_errors():
@@ -59,6 +61,7 @@ def sweep(
             out=out,
             local=local,
             ray=ray,
+            ray_wait=ray_wait,
             progress=to_stderr,
         )
         swept = answer.result

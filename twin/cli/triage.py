@@ -10,6 +10,7 @@ from twin.cli.common import (
     GpuHourPrice,
     Json,
     RayAddress,
+    RayWait,
     Settings,
     Source,
     StudyLocal,
@@ -50,6 +51,7 @@ def triage(
     out: StudyOut = None,
     local: StudyLocal = False,
     ray: RayAddress = None,
+    ray_wait: RayWait = None,
 ) -> None:
     """Price keeping, draining and evicting a degraded part, and recommend one."""
     with plain_errors():
@@ -67,6 +69,7 @@ def triage(
             out=out,
             local=local,
             ray=ray,
+            ray_wait=ray_wait,
             progress=to_stderr,
         )
         answer = asked.result

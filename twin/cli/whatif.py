@@ -10,6 +10,7 @@ from twin.cli.common import (
     GpuHourPrice,
     Json,
     RayAddress,
+    RayWait,
     Seeds,
     Settings,
     Source,
@@ -54,6 +55,7 @@ def whatif(
     out: StudyOut = None,
     local: StudyLocal = False,
     ray: RayAddress = None,
+    ray_wait: RayWait = None,
 ) -> None:
     """Say whether reboots or drains may go ahead now (exit code 0), or else plan them in waves."""
     with plain_errors():
@@ -72,6 +74,7 @@ def whatif(
             out=out,
             local=local,
             ray=ray,
+            ray_wait=ray_wait,
             progress=to_stderr,
         )
         answer = asked.result

@@ -11,6 +11,7 @@ from twin.cli.common import (
     NicActors,
     PcapLimit,
     RayAddress,
+    RayWait,
     SwitchActors,
     plain_errors,
     read_layout,
@@ -51,6 +52,7 @@ def zoom(
     switch_actors: SwitchActors = None,
     mixed_actors: MixedActors = None,
     ray: RayAddress = None,
+    ray_wait: RayWait = None,
     pcap: Annotated[
         list[str] | None,
         typer.Option(metavar="TARGET", help="Capture this, not the NIC that is hit. Repeatable."),
@@ -69,7 +71,7 @@ def zoom(
         from twin.study import zoom as zooms
         from twin.study.zoom.console import ZoomProgress
 
-        layout = read_layout(local, nic_actors, switch_actors, mixed_actors, ray)
+        layout = read_layout(local, nic_actors, switch_actors, mixed_actors, ray, ray_wait)
         options = Options(out, overwrite, layout)
         capture = tuple(pcap or ()), pcap_from, pcap_to, pcap_limit
         request = zooms.ZoomRequest(run, at, window, packets, *capture)

@@ -94,6 +94,11 @@ def estimate(scenario: Scenario) -> Estimate:
     return replace(cost, wall_s=cost.wall_s + faults_s, memory_bytes=memory_bytes)
 
 
+def shards_bytes(scenario: Scenario) -> int:
+    """The memory of a packet run's shards together, without that of the processes."""
+    return packet_estimate(scenario).memory_bytes - int(_BASE_BYTES)
+
+
 def _hybrid_estimate(scenario: Scenario, cost: Estimate, end_ps: float) -> Estimate:
     wall_s, steps = _FIXED_S, _steps(scenario)
     if scenario.faults:

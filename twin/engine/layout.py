@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 
@@ -16,6 +16,8 @@ class Layout:
     switch_actors: int | None = None
     mixed_actors: int | None = None
     ray_address: str | None = None
+    ray_wait_s: float | None = field(default=None, compare=False)
+    """How long to wait for room on that cluster, if the user has said."""
 
     @classmethod
     def with_roles(cls, roles: Iterable[str]) -> Self:

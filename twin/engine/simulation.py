@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
-from actors import Group, Spec, free_cpus, joined_ray, open_group
-from twin.engine import observation, plan, snapshots
+from actors import Group, Spec, open_group
+from twin.engine import hosting, observation, plan, snapshots
 from twin.engine.driver.loop import Driver
 from twin.engine.layout import Layout
 from twin.engine.packet import lookahead, partition
@@ -68,6 +68,10 @@ class Simulation:
     _shards: Engine
     outcome: Outcome
     """Set once `updates` has ended."""
+    note: Callable[[str], None] = staticmethod(lambda remark: None)
+    """Is told what a Ray cluster keeps the run waiting for."""
+    is_restorable = True
+    """Whether it can go on from a snapshot of itself."""
 
     def __init__(
         self,
@@ -77,7 +81,12 @@ class Simulation:
         snapshot: Snapshot | None = None,
     ) -> None:
         """With a snapshot, the run goes on from there, with the shards that it had."""
-        self._scenario, self._layout, self._watch = scenario, layout, watch
+        self._layout, self._watch = layout, watch
+        self.reset(scenario, snapshot)
+
+    def reset(self, scenario: Scenario, snapshot: Snapshot | None) -> None:
+        """Go back to the snapshot, or to the start, so as to be entered again."""
+        self._scenario, layout, watch = scenario, self._layout, self._watch
         self._topology, self._snapshot = scenario.fabric.topology, snapshot
         self._program = plan.program_of(scenario)
         cut = Layout.with_roles(snapshot.roles) if snapshot else layout
@@ -117,21 +126,22 @@ class Simulation:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            if self._sizes_itself and self._layout.ray_address:
-                stack.enter_context(joined_ray(self._layout.ray_address))
-                layout = partition.layout_for(
-                    self._topology, len(self._program.senders()), free_cpus()
+            slots = None
+            if self._layout.ray_address is not None:
+                fixed = None if self._sizes_itself else self._shares
+                self._shares, slots = stack.enter_context(
+                    hosting.on_cluster(
+                        self._scenario, self._program, self._layout, fixed, self.note
+                    )
                 )
-                self._shares, self._sizes_itself = (
-                    partition.shares_of(self._topology, layout, self._program),
-                    False,
-                )
+                self._sizes_itself = False
             opening = open_group(
                 self._specs(),
                 lookahead.lookahead_ps(self._topology, self._shares, len(self._program.senders())),
                 local=self._layout.local,
                 ray_address=self._layout.ray_address,
                 warm=partial(load_kernels, self._scenario.transport),
+                slots=slots,
             )
             self.group = stack.enter_context(opening)
             if self._is_hybrid:
@@ -163,8 +173,8 @@ class Simulation:
             builds = [partial(_restored, *pair) for pair in pairs]
         return [Spec(share.role, build) for share, build in zip(self._shares, builds, strict=True)]
 
-    def __exit__(self, *exception: object) -> None:
-        self._stack.close()
+    def __exit__(self, *exception: Any) -> None:
+        self._stack.__exit__(*exception)
 
     def updates(self) -> Iterator[Update]:
         self.outcome = yield from self._driver.run()

@@ -7,7 +7,7 @@ import hashlib
 import os
 import secrets
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib.metadata import version
@@ -37,6 +37,8 @@ from twin.units import SECOND
 START_OVER = f"delete {CHECKPOINT} to resume from the start"
 _FOREVER_PS = FOREVER_HOURS * 3600 * SECOND
 _CHECKSUM_BYTES, _LENGTH_BYTES = 32, 8
+_CHUNK_BYTES = 2**25
+"""A signal waits for the hashing, writing or syncing of no more than this."""
 
 
 @cache
@@ -171,8 +173,8 @@ class Checkpoint:
         )
         packed = msgpack.packb(head.model_dump())
         pieces, checksum = [len(packed).to_bytes(_LENGTH_BYTES), packed, *parts], hashlib.sha256()
-        for piece in pieces:
-            checksum.update(piece)
+        for chunk in _chunks(pieces):
+            checksum.update(chunk)
         _write(folder, CHECKPOINT, [checksum.digest(), *pieces])
 
     @classmethod
@@ -221,9 +223,16 @@ def _hash(content: bytes) -> str:
 
 def _write(folder: RunFolder, name: str, pieces: Iterable[bytes]) -> None:
     with folder.replacing(name) as file:
-        file.writelines(pieces)
-        file.flush()
-        os.fsync(file.fileno())
+        for chunk in _chunks(pieces):
+            file.write(chunk)
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _chunks(pieces: Iterable[bytes]) -> Iterator[memoryview]:
+    for piece in pieces:
+        for start in range(0, len(piece), _CHUNK_BYTES):
+            yield memoryview(piece)[start : start + _CHUNK_BYTES]
 
 
 def _read(path: Path) -> bytes:

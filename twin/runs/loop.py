@@ -13,7 +13,7 @@ from twin.runs.interrupts import Interrupts
 from twin.runs.options import Options
 from twin.runs.pacing import Pacer, PeriodicTask
 from twin.runs.sinks import Sinks
-from twin.scenario import ScenarioError, format_size
+from twin.scenario import ScenarioError, format_size, format_time
 
 PORT_STATS_EVERY_S = 1.0
 CHECKPOINT_EVERY_S = 300.0
@@ -32,7 +32,13 @@ class RunLoop:
         options: Options,
         records: Sinks,
         interrupts: Interrupts,
+        reached_ps: int = 0,
     ) -> None:
+        """`reached_ps` is how far the run had got when it lost a node.
+
+        It goes there as fast as it can and the way that it went before, and pauses just there.
+        """
+        self._reached_ps, self._pace = reached_ps, options.pace
         self._simulation, self._plan, self._records = simulation, plan, records
         self._interrupts = interrupts
         port_stats_s = plan.scenario.fabric.topology.ports * _PORT_STATS_S_PER_PORT
@@ -41,7 +47,7 @@ class RunLoop:
             self._checkpoints = PeriodicTask(CHECKPOINT_EVERY_S, PERIODIC_SHARE)
         else:
             self._checkpoints = PeriodicTask(options.checkpoint_every_s, None)
-        self._pacer = Pacer(options.pace, records.stats.now_ps) if options.pace else None
+        self._pacer: Pacer | None = None
         self._checkpoint_bytes: int | None = None
         self._warnings: dict[str, str | None] = {}
 
@@ -77,9 +83,12 @@ class RunLoop:
 
     def _next_pause_ps(self) -> int:
         sample_ps = self._records.recorder.next_ps
-        if self._pacer is None:
+        if (now_ps := self._records.stats.now_ps) < self._reached_ps:
+            return min(sample_ps, self._reached_ps)
+        if self._pace is None:
             return sample_ps
-        return min(sample_ps, self._pacer.wait(self._records.stats.now_ps))
+        self._pacer = self._pacer or Pacer(self._pace, now_ps)
+        return min(sample_ps, self._pacer.wait(now_ps))
 
     def _record(self, update: Update) -> PortStats | None:
         port_stats = None
@@ -102,11 +111,16 @@ class RunLoop:
                 raise ScenarioError(
                     "a run with around_faults takes no new faults: it has skipped time by the old"
                 )
+            if now_ps < self._reached_ps:
+                raise ScenarioError(
+                    f"the run lost a node, and is at {format_time(now_ps)} on its way back to "
+                    f"{format_time(self._reached_ps)}; try again when it is there"
+                )
             plan.scenario, outcome = injected(plan.scenario, request.entries, now_ps)
             plan.write(self._records.folder, plan.scenario)
+            answer = True, outcome  # From here on, a run that recovers or is resumed has it.
             with self._interrupts.allowed():
                 self._simulation.amend(plan.scenario)
-            answer = True, outcome
         except ScenarioError as refusal:
             answer = False, str(refusal)
         finally:

@@ -40,10 +40,13 @@ def shortfall(scenario: Scenario, cost: Estimate, room_bytes: int) -> str | None
         changes.append("lower transport.qps_per_peer")
     if scenario.payload:
         changes.append("turn payload off")
+    elsewhere = "spread the run over a cluster with --ray"
+    if scenario.fidelity == "hybrid":  # Its flow model stays in this process.
+        elsewhere = "run it on a larger machine"
     return (
         f"it needs about {format_size(cost.memory_bytes)} of memory, and "
         f"{format_size(room_bytes)} is available; {', '.join(changes)}, free some memory, "
-        "or spread the run over a cluster with --ray"
+        f"or {elsewhere}"
     )
 
 

@@ -32,6 +32,14 @@ def wall_seconds(flag: str, text: str) -> float:
         return int(time().read(text, Reading())) / SECOND
 
 
+def ray_wait_s(text: str | None, ray_address: str | None) -> float | None:
+    if text is None:
+        return None
+    if ray_address is None:
+        raise OptionError("--ray-wait needs --ray: only a cluster can keep a run waiting")
+    return wall_seconds("--ray-wait", text)
+
+
 @dataclass(frozen=True)
 class CaptureOptions:
     """The --pcap flags as the user wrote them. With no targets, nothing is captured."""

@@ -32,7 +32,8 @@ def layout_to_resume(plan: Plan, snapshot: Snapshot | None, asked: Layout) -> La
     if roles is None:  # It starts over, and was to fit itself to a cluster or is another version's.
         return asked
     if not asked.local and not asked.has_counts:
-        return replace(Layout.with_roles(roles), ray_address=asked.ray_address)
+        same = Layout.with_roles(roles)
+        return replace(same, ray_address=asked.ray_address, ray_wait_s=asked.ray_wait_s)
     if [share.role for share in shares_of(topology, asked)] != roles:
         raise OptionError(
             f"the run was started with {_flags(own, roles)}, and its shards cannot be cut anew; "

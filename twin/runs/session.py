@@ -2,20 +2,24 @@
 
 import time
 import traceback
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 
-from actors import embedded_ray
+from actors import NodeLostError, embedded_ray, joined_ray
+from twin.engine import snapshots
 from twin.engine.results import Outcome, PortStats, Update
 from twin.engine.simulation import Simulation
 from twin.errors import OutputError
 from twin.runs import checkpoints, expect
-from twin.runs.checkpoints import Plan
+from twin.runs.checkpoints import Checkpoint, Plan
 from twin.runs.control import Control
 from twin.runs.errors import explain
 from twin.runs.interrupts import Interrupts
 from twin.runs.loop import RunLoop
 from twin.runs.observer import Observer, Result
 from twin.runs.options import Options
+from twin.runs.recovery import Recoveries
 from twin.runs.resuming import set_aside
 from twin.runs.sinks import Sinks
 from twin.runs.versions import sources
@@ -28,6 +32,9 @@ from twin.telemetry.prometheus.server import MetricsServer
 from twin.telemetry.report.page import render_report
 from twin.telemetry.stats import RunStats
 from twin.telemetry.steptimes import StepTimes
+
+Saved = tuple[Sinks, dict[str, int]] | None
+"""A checkpoint's records, and the sizes that the files had then."""
 
 
 class Session:
@@ -51,6 +58,9 @@ class Session:
         self._metrics: Metrics | None = None
         self._steering: RunLoop | None = None
         self._records: Sinks | None = None
+        self._recoveries = Recoveries(watcher.noted)
+        self._shown: Update | None = None
+        self._is_catching_up = self._has_summary = False
 
     def start(self, simulation: Simulation, server: MetricsServer | None) -> Result:
         self._plan.write(self._folder)
@@ -61,7 +71,7 @@ class Session:
         self,
         simulation: Simulation,
         server: MetricsServer | None,
-        saved: tuple[Sinks, dict[str, int]] | None,
+        saved: Saved,
     ) -> Result:
         """Resumes with a checkpoint's records. No result is touched until the actors are up."""
         return self._complete(simulation, server, saved)
@@ -72,12 +82,13 @@ class Session:
             self._metrics = Metrics(self._folder.path.name, self._plan.scenario, records.stats)
             server.registry.register(self._metrics)
 
-    def _rewind(self, saved: tuple[Sinks, dict[str, int]] | None) -> Sinks:
+    def _rewind(self, saved: Saved) -> Sinks:
         if self._plan.other_writer:
             aside = set_aside(self._folder.path, self._plan.scenario)
             self._watcher.noted(f"The results so far are kept in {aside}.")
             if (aside / CAPTURE).exists() and not self._plan.capture.targets:
                 self._watcher.noted("Its --pcap flags are unknown, so nothing is captured again.")
+            self._plan.other_writer = None
         self._plan.write(self._folder, self._plan.scenario)
         self._folder.remove(PICKLED_PLAN)
         if saved is None:
@@ -90,23 +101,19 @@ class Session:
         self,
         simulation: Simulation,
         server: MetricsServer | None,
-        saved: tuple[Sinks, dict[str, int]] | None,
+        saved: Saved,
     ) -> Result:
         try:
-            with ExitStack() as ray:
+            with ExitStack() as ray, self._summary_first():
                 with ExitStack() as stack:
                     control = self._listen(stack)
                     self._watcher.starting(simulation.description, server)
                     with self._interrupts.allowed():
-                        if self._may_need_ray_twice():
+                        if (address := self._options.layout.ray_address) is not None:
+                            ray.enter_context(joined_ray(address))
+                        elif self._may_need_ray_twice():
                             ray.enter_context(embedded_ray())
-                        stack.enter_context(simulation)
-                        if saved:  # Faults may have been injected since the checkpoint.
-                            simulation.amend(self._plan.scenario)
-                    self._ready_s = simulation.ready_s
-                    if self._records is None:
-                        self._keep(self._rewind(saved), server)
-                    outcome = self._follow(simulation, control)
+                    outcome = self._simulate(simulation, server, saved, control)
                 if outcome.buffers:
                     self._folder.write_payload(outcome.buffers)
                 ending = self._judge(outcome)
@@ -124,6 +131,63 @@ class Session:
                 error.add_note(str(also))
             raise
         return self._finish(ending)
+
+    def _simulate(
+        self,
+        simulation: Simulation,
+        server: MetricsServer | None,
+        saved: Saved,
+        control: Control | None,
+    ) -> Outcome:
+        """Runs to the end, and goes back to the latest checkpoint whenever a node is lost."""
+        simulation.note = self._watcher.noted
+        while True:
+            try:
+                with ExitStack() as stack:
+                    with self._interrupts.allowed():
+                        stack.enter_context(simulation)
+                        if saved:  # Faults may have been injected since the checkpoint.
+                            simulation.amend(self._plan.scenario)
+                    self._ready_s = self._ready_s or simulation.ready_s
+                    if self._records is None:
+                        self._keep(self._rewind(saved), server)
+                    elif self._steering:
+                        stats, self._records = self._stats, self._rewind(saved)
+                        self._records.keep_stats_in(stats)
+                    with self._summary_first():
+                        return self._follow(simulation, control)
+            except NodeLostError as loss:
+                with self._interrupts.allowed():
+                    saved = self._go_back(simulation)
+                self._recoveries.allow(loss, saved[0].stats.now_ps if saved else 0)
+
+    def _go_back(self, simulation: Simulation) -> Saved:
+        """The files stay as they are until there are actors to go on with."""
+        plan, checkpoint = self._plan, None
+        if simulation.is_restorable:
+            checkpoint = Checkpoint.read(self._folder.path, plan)
+        simulation.reset(plan.scenario, checkpoint.snapshot if checkpoint else None)
+        self._is_catching_up = self._shown is not None
+        if checkpoint is None:
+            return None
+        fresh = Sinks(plan.scenario, self._options, self._folder)
+        return snapshots.restore(checkpoint.records, fresh), checkpoint.sizes
+
+    @contextmanager
+    def _summary_first(self) -> Iterator[None]:
+        """At a signal, writes all but the report before Ray is stopped.
+
+        `ray job stop` kills 3 s after its SIGTERM.
+        """
+        try:
+            yield
+        except BaseException:
+            if self._interrupts.requested and self._records and not self._has_summary:
+                self._has_summary, ending = True, self._ending(None)
+                with suppress(OutputError):  # It is tried again, and reported then.
+                    self._write_summary(self._summary(ending))
+                    self._write_tables(ending)
+            raise
 
     def _listen(self, stack: ExitStack) -> Control | None:
         if not self._options.takes_faults:
@@ -147,12 +211,20 @@ class Session:
 
     def _follow(self, simulation: Simulation, control: Control | None) -> Outcome:
         assert self._records
+        reached_ps = self._shown.now_ps if self._shown else 0
         self._steering = RunLoop(
-            simulation, self._plan, self._options, self._records, self._interrupts
+            simulation, self._plan, self._options, self._records, self._interrupts, reached_ps
         )
         return self._steering.follow(control, self._show, self._watcher.noted)
 
     def _show(self, update: Update, port_stats: PortStats | None) -> None:
+        if self._is_catching_up and (shown := self._shown):
+            # Metrics stand still meanwhile, since a counter that fell would be counted twice.
+            self._is_catching_up = update.now_ps <= shown.now_ps and update.is_last <= shown.is_last
+        if self._is_catching_up:
+            self._watcher.advanced(replace(update, events=[]), self._stats)
+            return
+        self._shown = update
         if self._metrics:
             self._metrics.publish(update, port_stats)
         self._watcher.advanced(update, self._stats)
@@ -173,59 +245,87 @@ class Session:
         return ending
 
     def _baseline(self, warnings: list[str]) -> StepTimes:
-        stats = RunStats()
-        simulation = Simulation(self._plan.scenario.without_faults(), self._options.layout)
-        with ExitStack() as stack, self._interrupts.allowed():
-            for update in stack.enter_context(simulation).updates():
-                stats.add(update)
-                self._watcher.baseline_advanced(update, stats)
-        outcome = simulation.outcome
+        outcome, stats = self._run_without_faults()
         if outcome.status == "completed":
             return stats.steps
         warnings.append(f"slowdown is unknown, as the job fails without faults: {outcome.failure}")
         return StepTimes()
 
+    def _run_without_faults(self) -> tuple[Outcome, RunStats]:
+        recoveries = Recoveries(self._watcher.noted)
+        while True:
+            stats = RunStats()
+            simulation = Simulation(self._plan.scenario.without_faults(), self._options.layout)
+            simulation.note = self._watcher.noted
+            try:
+                with ExitStack() as stack, self._summary_first(), self._interrupts.allowed():
+                    for update in stack.enter_context(simulation).updates():
+                        stats.add(update)
+                        self._watcher.baseline_advanced(update, stats)
+            except NodeLostError as loss:
+                recoveries.allow(loss, 0)
+            else:
+                return simulation.outcome, stats
+
     def _cut_short(self, error: Exception | None) -> None:
-        if self._records is None:
-            return
-        ending = RunEnding(
+        if self._records is not None:
+            self._finish(self._ending(error))
+
+    def _ending(self, error: Exception | None) -> RunEnding:
+        return RunEnding(
             status="interrupted" if error is None else "error",
             failure=None if error is None else explain(error),
             qp_failures=self._stats.event_counts["qp_failure"],
             expect=expect.unmeasured(self._plan.scenario),
             traceback=None if error is None else "".join(traceback.format_exception(error)),
         )
-        self._finish(ending)
 
-    def _finish(self, ending: RunEnding) -> Result:
-        records, scenario = self._records, self._plan.scenario
+    def _summary(self, ending: RunEnding) -> Summary:
+        records = self._records
         assert records
-        ending.warnings += records.warnings() + (self._steering.warnings if self._steering else [])
+        warnings = [*ending.warnings, *records.warnings(), *self._recoveries.warnings()]
+        ending = replace(
+            ending, warnings=warnings + (self._steering.warnings if self._steering else [])
+        )
         if records.pcap:
             ending.capture = records.pcap.facts()
-        summary = summarize(scenario, records.stats, ending)
+        return summarize(self._plan.scenario, records.stats, ending)
+
+    def _write_tables(self, ending: RunEnding) -> Scenario:
+        """Returns the scenario as the folder now has it."""
+        records, scenario = self._records, self._plan.scenario
+        assert records
+        if self._plan.forever and ending.status in ("interrupted", "error"):
+            scenario = _as_far_as_it_ran(scenario, records.stats.goodput.last_step_end_ps)
+            self._plan.write(self._folder, scenario)
+        for name, text in records.report_data.files().items():
+            self._folder.write(name, text)
+        return scenario
+
+    def _finish(self, ending: RunEnding) -> Result:
+        records, summary = self._records, self._summary(ending)
+        assert records
         try:
-            if self._plan.forever and ending.status in ("interrupted", "error"):
-                scenario = _as_far_as_it_ran(scenario, records.stats.goodput.last_step_end_ps)
-                self._plan.write(self._folder, scenario)
-            for name, text in records.report_data.files().items():
-                self._folder.write(name, text)
+            scenario = self._write_tables(ending)
             html = render_report(scenario, summary, records.stats, records.report_data)
             self._folder.write(REPORT, html)
         except Exception as error:
             # The report is the largest file, so the summary may yet fit where it did not.
             if ending.status != "error":
                 ending.status, ending.failure = "error", explain(error)
-            self._conclude(summarize(scenario, records.stats, ending))
+            self._conclude(self._summary(ending))
             raise
         return self._conclude(summary)
 
-    def _conclude(self, summary: Summary) -> Result:
+    def _write_summary(self, summary: Summary) -> None:
         now_s = time.monotonic()
         ready_s = now_s if self._ready_s is None else self._ready_s
         summary["sources"] = self._sources
         summary["wall_s"] = {"startup": ready_s - self._began_s, "run": now_s - ready_s}
         self._folder.write_summary(summary)
+
+    def _conclude(self, summary: Summary) -> Result:
+        self._write_summary(summary)
         if summary["status"] in ("completed", "job_failed"):
             checkpoints.discard(self._folder)
         result = Result(summary, self._folder.path)

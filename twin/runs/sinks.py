@@ -25,6 +25,11 @@ class Sinks:
         if options.capture.targets:
             self.pcap = PcapWriter(folder, scenario.fabric.topology, options.capture.limit_bytes)
 
+    def keep_stats_in(self, stats: RunStats) -> None:
+        """Overwrites these stats and goes on in them, for those who hold them, as metrics do."""
+        vars(stats).update(vars(self.stats))
+        self.stats = stats
+
     def add(self, update: Update, port_stats: PortStats | None) -> None:
         if self.pcap and update.captured:
             self.pcap.add(update.captured)

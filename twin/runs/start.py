@@ -7,6 +7,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import replace
 from pathlib import Path
 
+from actors.confinement import require_confined
+from actors.connection import ray_is_running
 from twin.engine import snapshots
 from twin.engine.layout import Layout
 from twin.engine.simulation import Simulation, Snapshot
@@ -17,7 +19,7 @@ from twin.runs.interrupts import Interrupts
 from twin.runs.lock import locked
 from twin.runs.memory import require_room
 from twin.runs.observer import Observer, Result
-from twin.runs.options import CaptureOptions, Options
+from twin.runs.options import CaptureOptions, Options, ray_wait_s
 from twin.runs.resuming import layout_to_resume
 from twin.runs.session import Session
 from twin.runs.sinks import Sinks
@@ -40,6 +42,7 @@ def run(
     switch_actors: int | None = None,
     mixed_actors: int | None = None,
     ray: str | None = None,
+    ray_wait: str | None = None,
     metrics_port: int | None = None,
     metrics_host: str | None = None,
     overwrite: bool = False,
@@ -60,7 +63,7 @@ def run(
         metrics = Endpoint(LOOPBACK if metrics_host is None else metrics_host, metrics_port)
     elif metrics_host is not None:
         raise OptionError("metrics_host needs metrics_port: without a port, nothing is served")
-    layout = Layout(local, nic_actors, switch_actors, mixed_actors, ray)
+    layout = Layout(local, nic_actors, switch_actors, mixed_actors, ray, ray_wait_s(ray_wait, ray))
     targets = (pcap,) if isinstance(pcap, str) else tuple(pcap)
     capture = CaptureOptions(targets, pcap_from, pcap_to, pcap_limit)
     options = Options(None if out is None else Path(out), overwrite, layout, metrics, capture)
@@ -145,8 +148,10 @@ def _simulation(scenario: Scenario, options: Options, snapshot: Snapshot | None)
         if given and scenario.around_faults_ps:
             raise OptionError(f"{flag} cannot go with --around-faults, which skips time")
     watch = watch_for(options.capture, scenario)
-    if options.layout.ray_address is None:
+    if options.layout.ray_address is None or scenario.fidelity == "hybrid":
         require_room(scenario)
+    if options.layout.ray_address is None and not options.layout.local and not ray_is_running():
+        require_confined()
     return Simulation(scenario, options.layout, watch, snapshot=snapshot)
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from twin.io.terminal import Terminal, aligned, to_stderr
+from twin.runs.options import ray_wait_s
 from twin.study.batch.pages import Findings
 from twin.study.batch.progress import StudyProgress
 from twin.study.batch.runner import Hosting
@@ -13,12 +14,16 @@ from twin.study.batch.runner import Hosting
 
 @contextmanager
 def hosted(
-    out: Path | None, local: bool, ray: str | None, show: Callable[[str], None] = to_stderr
+    out: Path | None,
+    local: bool,
+    ray: str | None,
+    ray_wait: str | None,
+    show: Callable[[str], None] = to_stderr,
 ) -> Iterator[Hosting]:
     progress, over = StudyProgress(show), threading.Event()
     threading.Thread(target=progress.heartbeat, args=(over,), daemon=True).start()
     try:
-        yield Hosting(out, local, ray, progress)
+        yield Hosting(out, local, ray, progress, ray_wait_s(ray_wait, ray))
     except (KeyboardInterrupt, SystemExit):
         if progress.folder:
             progress.note(

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from actors import ActorError
+from actors import ActorError, Patience
 from actors.tasks import Pool, PoolTask, open_pool
 from twin.engine.estimate import estimate
 from twin.engine.layout import Layout
@@ -43,6 +43,7 @@ class Hosting:
     local: bool = False
     ray_address: str | None = None
     progress: StudyProgress = field(default_factory=StudyProgress)
+    ray_wait_s: float | None = None
 
     def __post_init__(self) -> None:
         Options(layout=Layout(self.local, ray_address=self.ray_address))
@@ -96,9 +97,7 @@ class Runner:
 
     def _perform(self, runs: dict[str, Run]) -> Iterator[tuple[str, FinishedRun | CrashedRun]]:
         pool = self._ready_pool([run.scenario for run in runs.values()])
-        tasks = (
-            PoolTask(key, partial(measure, run), self._memory(run)) for key, run in runs.items()
-        )
+        tasks = (self._task(key, run) for key, run in runs.items())
         with closing(pool.perform(tasks)) as ended:
             for key, result in ended:
                 run = runs[key]
@@ -114,8 +113,11 @@ class Runner:
                 self._hosting.progress.ended(run, outcome)
                 yield key, outcome
 
-    def _memory(self, run: Run) -> int:
-        return 0 if self._hosting.local else estimate(run.scenario).memory_bytes
+    def _task(self, key: str, run: Run) -> PoolTask:
+        if self._hosting.local:
+            return PoolTask(key, partial(measure, run))
+        cost = estimate(run.scenario)
+        return PoolTask(key, partial(measure, run), cost.memory_bytes, cost.wall_s)
 
     def _ready_pool(self, scenarios: Sequence[Scenario]) -> Pool:
         hosting = self._hosting
@@ -123,7 +125,11 @@ class Runner:
             room_bytes = available_bytes(with_own=False)
             self._pool = self._stack.enter_context(
                 open_pool(
-                    self._width, room_bytes, local=hosting.local, ray_address=hosting.ray_address
+                    self._width,
+                    room_bytes,
+                    local=hosting.local,
+                    ray_address=hosting.ray_address,
+                    patience=Patience(hosting.ray_wait_s, self.note),
                 )
             )
         hybrid = any(each.fidelity == "hybrid" for each in scenarios)

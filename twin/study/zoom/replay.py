@@ -49,6 +49,8 @@ def _marker(number: int) -> Transition:
 
 
 class _Replay(Simulation):
+    is_restorable = False
+    """Entering it schedules the markers, which a snapshot would hold already."""
     span_ps = 0
     """Counts are binned without a gap for at least this long."""
     spans: list[FineCounts]

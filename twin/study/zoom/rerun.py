@@ -80,10 +80,17 @@ class _Rerun(Simulation):
 
 
 def find_moment(
-    run: RecordedRun, at_ps: int, window_ps: int, layout: Layout, show: Callable[[int], None]
+    run: RecordedRun,
+    at_ps: int,
+    window_ps: int,
+    layout: Layout,
+    show: Callable[[int], None],
+    note: Callable[[str], None],
 ) -> Moment:
     """Reruns up to `at_ps` and through the window. `show` is told how far the rerun has come."""
-    with _Rerun(run, layout, show) as rerun:
+    rerun = _Rerun(run, layout, show)
+    rerun.note = note
+    with rerun:
         while rerun.now_ps < at_ps and not rerun.is_over:
             rerun.advance(at_ps)
         if rerun.now_ps < at_ps:

@@ -76,7 +76,12 @@ def zoom(
     progress.rerunning(0, at_ps)
     with embedded_ray() if not layout.local and layout.ray_address is None else nullcontext():
         moment = find_moment(
-            run, at_ps, window_ps, layout, lambda now_ps: progress.rerunning(now_ps, at_ps)
+            run,
+            at_ps,
+            window_ps,
+            layout,
+            lambda now_ps: progress.rerunning(now_ps, at_ps),
+            progress.noted,
         )
         excerpt = excerpt_of(request.run / SCENARIO, run.scenario, moment, request.packets)
         del moment  # It holds the flow model.
