@@ -163,7 +163,7 @@ def _follow_evs(search: Search, connection: Connection, planes: int) -> None:
     for position in range(min(evs.per_plane(transport, qp), qp.paths)):
         for plane in range(transport.settings.planes):
             path = evs.path_of(qp, position << evs.PLANE_BITS | plane)
-            if planes >> plane & 1 and reachability._is_answered(network, connection, plane, path):
+            if planes >> plane & 1 and reachability.is_answered(network, connection, plane, path):
                 _meet_route(search)
                 live_hops(network, connection.source, connection.destination, plane, path, False)
                 _meet_route(search)

@@ -92,7 +92,7 @@ def is_denied(network: Network, plane: int, path: int) -> bool:
 
 
 @kernel
-def _is_answered(network: Network, connection: Connection, plane: int, path: int) -> bool:
+def is_answered(network: Network, connection: Connection, plane: int, path: int) -> bool:
     """Return whether a packet on an EV arrives, and an answer on the same EV returns."""
     transport, source, peer = network.transport, connection.source, connection.destination
     if is_denied(network, plane, path) or not live_hops(network, source, peer, plane, path, False):
@@ -110,7 +110,7 @@ def _has_working_ev(network: Network, connection: Connection, planes: int) -> bo
         for plane in range(transport.settings.planes):
             if planes >> plane & 1:
                 path = evs.path_of(qp, position << evs.PLANE_BITS | plane)
-                if _is_answered(network, connection, plane, path):
+                if is_answered(network, connection, plane, path):
                     return True
     return False
 
