@@ -175,3 +175,32 @@ def test_the_package_and_its_commands_load_nothing_heavy():
         "twin.load; assert not {'numba', 'pandas'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    ("study", "first", "others"),
+    [
+        (
+            "triage",
+            {"target": "gpu1"},
+            [{"repair_in": "2h"}, {"last_checkpoint": "1s"}, {"rates": "rates.yaml"}],
+        ),
+        ("risk", {"groups": 0}, [{"repair_in": "2h"}, {"rates": "rates.yaml"}]),
+        ("whatif", {"reboot": "spine-a", "for_": "1min"}, [{"max_slowdown": "90%"}]),
+    ],
+)
+def test_another_question_leaves_the_earlier_answer(small, study, first, others):
+    Path("rates.yaml").write_text("port: {element: nic_link, mtbf_hours: 10, lasts: 1h}")
+    job = {"step": "[{op: compute, time: 1ms}]", "checkpoint_every": "1min", "restart_takes": "1s"}
+    settings = {f"workload.{key}": value for key, value in job.items()}
+    settings["faults"] = "[{kind: slow, target: gpu1, factor: 50%}]"
+
+    def ask(changes):
+        answer = getattr(twin, study)(small, **first | changes, set=settings, seeds=2, local=True)
+        return Path(answer.folder)
+
+    page = (folder := ask({})) / "report.html"
+    written = page.read_bytes()
+    assert len({folder, *map(ask, others)}) == 1 + len(others)
+    assert page.read_bytes() == written
+    assert ask({}) == folder

@@ -109,13 +109,16 @@ class StudyFolder:
 
 
 @contextmanager
-def claimed(out: Path | None, kind: str, name: str, parts: Sequence[str]) -> Iterator[StudyFolder]:
+def claimed(
+    out: Path | None, kind: str, name: str, parts: Sequence[str], question: Sequence[object] = ()
+) -> Iterator[StudyFolder]:
     """A new folder, or that of an earlier study whose parts are all among these.
 
-    The default follows from the study, so that the same command finds it again.
+    The default follows from the study, so that the same command finds it again. It also follows
+    from `question`, which is whatever else decides the answer, so that no other answer replaces it.
     """
     if out is None:
-        digest = _hash(part.encode() for part in sorted(parts))
+        digest = _hash(part.encode() for part in [*sorted(parts), *map(repr, question)])
         out = Path("runs", f"{safe_name(name)}-{kind}-{digest[:8]}")
     with ExitStack() as stack:
         try:

@@ -163,11 +163,16 @@ def all_finished(outcomes: Iterable[T | CrashedRun]) -> Iterator[T]:
 
 @contextmanager
 def studying(
-    hosting: Hosting, kind: str, name: str, parts: Sequence[str], width: int
+    hosting: Hosting,
+    kind: str,
+    name: str,
+    parts: Sequence[str],
+    width: int,
+    question: Sequence[object] = (),
 ) -> Iterator[Runner]:
-    """`kind`, `name` and `parts` are those of `claimed`. No more than `width` runs go at once."""
+    """No more than `width` runs go at once. The rest says which folder is `claimed`."""
     with ExitStack() as stack:
-        folder = stack.enter_context(claimed(hosting.out, kind, name, parts))
+        folder = stack.enter_context(claimed(hosting.out, kind, name, parts, question))
         hosting.progress.folder = folder.path
         runner = Runner(folder, hosting, width, stack)
         try:

@@ -137,7 +137,7 @@ def compare(
     ]
     name = ", ".join(dict.fromkeys(each.scenario.name for each in variants))
     parts = [fingerprint(each.scenario) for each in variants]
-    with studying(hosting, "comparison", name, parts, 2 * seeds * len(parts)) as runner:
+    with studying(hosting, "comparison", name, parts, 2 * seeds * len(parts), [prices]) as runner:
         _measure(runner, results, seeds)
         winners, check = _judge(runner, results, checks_assumptions)
         facts: dict[str, Any] = {"rows": [each.facts() for each in results], "winners": winners}

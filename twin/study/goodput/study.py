@@ -66,7 +66,9 @@ def goodput(
     for each in clusters.values():
         hosting.require_room(each.scenario)
     name, parts = original.scenario.name, [fingerprint(original.scenario)]
-    with studying(hosting, "goodput", name, parts, len(clusters) * len(question.rates)) as runner:
+    asked = (list(question.transports), sizes, measured_sizes, question.rates)
+    width = len(clusters) * len(question.rates)
+    with studying(hosting, "goodput", name, parts, width, asked) as runner:
         steps_ps, warnings = _healthy_steps_ps(runner, clusters)
         faulted = {key: each for key, each in clusters.items() if key[1] in measured_sizes.values()}
         trials = _trials(runner, faulted, steps_ps, question.rates, seeds)

@@ -57,16 +57,15 @@ def risk(
     if groups is not None and not 0 <= groups <= MOST_RUNS // seeds:
         raise OptionError(f"--groups must be from 0 to {MOST_RUNS // seeds:,}, not {groups}")
     state, flap_notes = _during_flaps(today(scenario))
-    trial, frequencies = (
-        Trial(state.scenario, repair_in_ps),
-        Frequencies(scenario, load_rates(rates)),
-    )
+    trial, failure_rates = Trial(state.scenario, repair_in_ps), load_rates(rates)
+    frequencies = Frequencies(scenario, failure_rates)
     hosting.require_room(trial.scenario)
     wall_s = seeds * estimate(trial.scenario).wall_s
     if groups is None:
         groups = min(max(_FEWEST_GROUPS, int(_LONG_S / wall_s)), _MOST_GROUPS)
-    parts = [fingerprint(trial.scenario)]
-    with studying(hosting, "risk", scenario.name, parts, max(1, groups) * seeds) as runner:
+    parts, width = [fingerprint(trial.scenario)], max(1, groups) * seeds
+    question = (fingerprint(scenario), repair_in_ps, failure_rates)
+    with studying(hosting, "risk", scenario.name, parts, width, question) as runner:
         assessment = _Assessment(Exposure(state.scenario), frequencies)
         gpus = len(scenario.workload.gpus(scenario.fabric))
         if groups and not assessment.failure:

@@ -53,7 +53,8 @@ def triage(
     trial = Trial(state.scenario, repair_ps)
     hosting.require_room(trial.scenario)
     parts = [fingerprint(scenario, part.name)]
-    with studying(hosting, "triage", scenario.name, parts, 2 * seeds) as runner:
+    question = (target.strip(), repair_ps, since_ps, failure_rates)
+    with studying(hosting, "triage", scenario.name, parts, 2 * seeds, question) as runner:
         if scenario.expect.model_dump() != Expect().model_dump():
             runner.note("The scenario's `expect` has no bearing on a triage.")
         note_if_long(runner, trial, 3 * seeds)

@@ -37,7 +37,8 @@ def whatif(
     seeded(scenario, seeds, least=2)
     hosting.require_room(trials[0].scenario)
     parts = [fingerprint(trials[0].scenario, work.actions(work.targets), outage_ps)]
-    with studying(hosting, "whatif", scenario.name, parts, 2 * seeds) as runner:
+    question = (fingerprint(scenario), limit)
+    with studying(hosting, "whatif", scenario.name, parts, 2 * seeds, question) as runner:
         others = scenario.expect.model_copy(update={"slowdown": None})
         if others.model_dump() != Expect().model_dump():
             runner.note("Of the scenario's `expect`, only slowdown bears on a what-if.")
