@@ -154,7 +154,7 @@ class FlapSample:
     def cost(self, pair: RunPair) -> Cost:
         """The mean loss of an episode, as a share of the mean time from one to the next.
 
-        Of a job that died, it is what its finished steps had lost.
+        Of a job that died, it is what it had lost before the episode that killed it.
         """
         healthy_ps, slow_ps = (durations_ps(run.steps()) for run in pair)
         healthy_ps = healthy_ps[: len(slow_ps)]
@@ -170,5 +170,9 @@ class FlapSample:
             if in_force and (cut_ps := (is_ps - was_ps) - (ran_is_ps - ran_was_ps)):
                 last = np.arange(bisect_left(ends_ps, ran_is_ps))[-_PACE_STEPS:]
                 lost_ps += cut_ps * (1 - healthy_ps[last].sum() / slow_ps[last].sum())
-        begun = max(1, len(self._starts_ps(pair)))
+        starts_ps = self._starts_ps(pair)
+        if starts_ps and not pair.faulted.survived:
+            # Earlier episodes may have been holding up the step that never ended.
+            lost_ps += max(0, starts_ps[-1] - max(ends_ps, default=0) - self._step_ps)
+        begun = max(1, len(starts_ps))
         return Cost.losing(float(lost_ps) / SECOND / begun * self._recurrence.per_s)
