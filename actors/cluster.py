@@ -7,6 +7,7 @@ import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from importlib.metadata import distributions, version
 from pathlib import Path
 
 from actors.connection import head_answers, joined, ray_is_running
@@ -69,8 +70,7 @@ def joined_ray(address: str) -> Iterator[None]:
         try:
             stack.enter_context(joined(address, settings_for(address)))
         except Exception as error:
-            where = "on this machine" if address == "auto" else f"at {address}"
-            raise ClusterError(f"cannot join the Ray cluster {where}: {_reason(error)}") from error
+            raise _refusal(address, _reason(error)) from error
         _joined_as.append(address)
         stack.callback(_joined_as.clear)
         yield
@@ -128,33 +128,55 @@ def _probe(address: str) -> None:
 
 
 def _require_node(address: str) -> None:
-    """Ray takes a minute to find that it has no node here."""
-    if not Path("/proc/self/comm").exists():
+    """Ray takes a minute to find that it has no node here, or none of a version that it knows."""
+    if not Path("/proc/self/cmdline").exists():
         return
-    for name in Path("/proc").glob("[0-9]*/comm"):
-        with suppress(OSError):
-            if name.read_bytes() == b"raylet\n":
-                return
-    if address == "auto":
+    versions, ours = _versions_of_own_nodes(), version("ray")
+    if not versions and address == "auto":
         raise ClusterError("no Ray cluster runs on this machine; give its HOST:PORT")
-    raise ClusterError(
-        f"cannot join the Ray cluster at {address}: this machine is not one of its nodes."
-        f" Run on a node, or make it one with `ray start --address {address}`."
-    )
+    if not versions:
+        raise _refusal(
+            address,
+            "this machine is not one of its nodes. Run on a node, or make it one with"
+            f" `ray start --address {address}`.",
+        )
+    if not {ours, None} & {*versions}:
+        raise _refusal(
+            address,
+            f"its node here runs Ray {versions[0]}, and this is Ray {ours}. Ray and Python must be"
+            f" the cluster's, to the last digit, so run: pip install 'ray=={versions[0]}'",
+        )
+
+
+def _versions_of_own_nodes() -> list[str | None]:
+    """For each raylet on this machine, the version of the package that holds it, if that shows."""
+    versions = []
+    for command in Path("/proc").glob("[0-9]*/cmdline"):
+        with suppress(OSError):
+            program = os.fsdecode(command.read_bytes().partition(b"\0")[0])
+            if Path(program).name == "raylet":
+                found = distributions(name="ray", path=[program.rpartition("/ray/core/")[0]])
+                versions.append(next((each.version for each in found), None))
+    return versions
+
+
+def _refusal(address: str, reason: str) -> ClusterError:
+    where = "on this machine" if address == "auto" else f"at {address}"
+    return ClusterError(f"cannot join the Ray cluster {where}: {reason}")
 
 
 def _reason(error: Exception) -> str:
     """Ray's own words, unless they say that versions differ: the cluster's first, then ours."""
     versions = re.findall(r"Ray: (\S+)\s+Python: (\S+)", str(error))
     if len(versions) != 2:
-        return str(error)
+        return str(error) or f"Ray raised {type(error).__name__}"
     (ray, python), (our_ray, our_python) = versions
-    remedy = f"pip install 'ray=={ray}'"
+    remedy = f"run: pip install 'ray=={ray}'"
     if python != our_python:
         remedy = f"install Python {python}, and in it the twin and 'ray=={ray}'"
     return (
         f"it runs Ray {ray} on Python {python}, and this is Ray {our_ray} on Python {our_python}."
-        f" Both must be the same, so {'run: ' * (python == our_python)}{remedy}"
+        f" Both must be the same, so {remedy}"
     )
 
 

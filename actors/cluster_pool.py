@@ -4,7 +4,7 @@ import pickle
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
@@ -17,7 +17,7 @@ from actors.connection import head_answers
 from actors.errors import MOST_LOSSES, ActorError, ClusterError
 from actors.nodes import address_of, lost_among, require_head
 from actors.placement import Slot, lost_soon, require_same_version, slots_of
-from actors.reservations import Survey, release, reserve
+from actors.reservations import REACT_S, Survey, release, reserve
 from actors.sockets import SILENCE_S
 from actors.tasks import Done, Pool, PoolTask, died, perform_pickled
 from actors.version import source_hasher
@@ -39,6 +39,7 @@ class _Lease:
     call: Any = None
     task: PoolTask | None = None
     """What the call does. A call without a task prepares the node."""
+    asked_s: float = field(default_factory=time.monotonic)
 
 
 def _preparer() -> Callable[[str | None, bytes], tuple[str | None, bytes | None]]:
@@ -132,7 +133,7 @@ class ClusterPool(Pool):
     def _start_afresh(self) -> None:
         """With nothing running, the next task waits as a run would, and no longer."""
         self._drop(self._leases)
-        memory_bytes = self._queue[0].memory_bytes
+        memory_bytes = _rounded(self._queue[0])
         group = reserve(lambda _: [memory_bytes], 1, self._patience).group
         self._leases.append(_Lease(group, memory_bytes))
         self._survey_s = 0.0
@@ -141,14 +142,21 @@ class ClusterPool(Pool):
         """Keeps a request open for each further CPU that is free, or that the queue is worth."""
         waiting = [lease for lease in self._leases if not lease.slot]
         self._drop(waiting[len(self._queue) :])
-        spare = sum(not lease.call or not lease.task for lease in self._leases)
-        room = min(self._most - len(self._leases), len(self._queue) - spare)
-        if room <= 0 or time.monotonic() < self._survey_s:
+        if not self._queue or (now_s := time.monotonic()) < self._survey_s:
             return
-        survey, self._survey_s = Survey(), time.monotonic() + _SURVEY_EVERY_S
+        survey, self._survey_s = Survey(), now_s + _SURVEY_EVERY_S
+        if not survey.is_usable:
+            return
+        for lease in waiting[: len(self._queue)]:
+            if lease.memory_bytes and now_s - lease.asked_s > REACT_S:
+                # Once given, it is too small for any task, and the memory is asked for again.
+                self._drop([lease])
+                self._leases.append(_Lease(survey.request_cpu(), 0))
+        spare = sum(not lease.task for lease in self._leases)
         worth = cpus_worth(sum(task.seconds for task in self._queue))
-        count = max(0, min(room, max(survey.free_cpus - len(waiting), worth - len(self._leases))))
-        for task in islice(self._queue, spare, spare + count * survey.is_usable):
+        wanted = max(survey.free_cpus - len(waiting), worth - len(self._leases))
+        count = max(0, min(wanted, self._most - len(self._leases)))
+        for task in islice(self._queue, spare, spare + count):
             self._leases.append(_Lease(survey.request([_rounded(task)]), _rounded(task)))
 
     def _collect(self) -> Iterator[Done]:

@@ -78,8 +78,11 @@ def joined(address: str, settings: Mapping[str, str]) -> Iterator[None]:
         with environment({**os.environ, **settings}), chdir("/"):
             _on_another_thread(init)
 
-    with _without_notices(), driving(connect):
-        yield
+    with _without_notices() as output, driving(connect):
+        try:
+            yield
+        finally:  # `ray.shutdown` prints the notices that it has held back as repeats.
+            output.muted = threading.current_thread()
 
 
 def _on_another_thread(work: Callable[[], None]) -> None:
@@ -104,9 +107,11 @@ class _OwnOutput:
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
+        self.muted: threading.Thread | None = None
 
     def write(self, text: str) -> int:
-        is_rays = threading.current_thread().name.startswith("ray_")
+        thread = threading.current_thread()
+        is_rays = thread is self.muted or thread.name.startswith("ray_")
         return len(text) if is_rays else self._stream.write(text)
 
     def __getattr__(self, name: str) -> Any:
@@ -114,12 +119,12 @@ class _OwnOutput:
 
 
 @contextmanager
-def _without_notices() -> Iterator[None]:
+def _without_notices() -> Iterator[_OwnOutput]:
     """Ray prints news of any node, whatever `log_to_driver` says. Our errors say what matters."""
-    stream = sys.stdout
-    sys.stdout = ours = _OwnOutput(stream) if stream else stream
+    ours = _OwnOutput(stream := sys.stdout)
+    sys.stdout = stream and ours
     try:
-        yield
+        yield ours
     finally:
         if sys.stdout is ours:
             sys.stdout = stream

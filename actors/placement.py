@@ -54,12 +54,14 @@ def slots_of(group: PlacementGroup) -> list[Slot]:
 
 
 @contextmanager
-def cluster_slots(memory_for: MemoryFor, worth: int, patience: Patience) -> Iterator[Placement]:
+def cluster_slots(
+    memory_for: MemoryFor, worth: int, patience: Patience, least_for: MemoryFor | None = None
+) -> Iterator[Placement]:
     """Slots spread over the nodes, all of which run the driver's version of the code.
 
     An ActorError inside becomes a NodeLostError if one of those nodes has been lost.
     """
-    group, cpus = reserve(memory_for, worth, patience)
+    group, cpus = reserve(memory_for, worth, patience, least_for)
     slots: list[Slot] = []
     try:
         if not (slots := slots_of(group)):

@@ -19,10 +19,10 @@ MemoryFor = Callable[[int], Sequence[int]]
 
 _RESERVE_S = 5
 _POLL_S = 0.5
-_STATUS_EVERY_S = 4
+_STATUS_EVERY_S = 5
 _REMIND_S = 30
-_REACT_S = 15
-"""An autoscaler that launches nothing in three of its default rounds has no more to give."""
+REACT_S = 10
+"""An autoscaler that launches nothing in two of its default rounds is not going to."""
 _LEAST_BYTES = 2**20
 _SLIVER = 0.001
 _HAS_SELECTORS = tuple(map(int, ray.__version__.split(".")[:2])) >= (2, 49)
@@ -56,15 +56,28 @@ class Survey:
 
         Either way, only nodes that have CPUs can give it.
         """
-        cpus: float = 1
-        nodes = f"!in({','.join(self._silent)})" if self._silent else None
+        cpus: dict[str, float] = {"CPU": 1}
+        nodes = self._not_silent
         if shared:
-            cpus, nodes = 0 if _HAS_SELECTORS else _SLIVER, f"in({','.join(self.workers)})"
+            cpus, nodes = (
+                {} if _HAS_SELECTORS else {"CPU": _SLIVER},
+                f"in({','.join(self.workers)})",
+            )
+        return self._request([{**cpus, "memory": max(n, _LEAST_BYTES)} for n in memory], nodes)
+
+    def request_cpu(self) -> PlacementGroup:
+        """Asks for a CPU alone. An autoscaler launches no node for memory that its configuration
+        does not list, and many list none."""
+        return self._request([{"CPU": 1}], self._not_silent)
+
+    @property
+    def _not_silent(self) -> str | None:
+        return f"!in({','.join(self._silent)})" if self._silent else None
+
+    def _request(self, bundles: list[dict[str, float]], nodes: str | None) -> PlacementGroup:
         options: dict[str, Any] = {}
         if nodes and _HAS_SELECTORS:
-            options["bundle_label_selector"] = [{"ray.io/node-id": nodes}] * len(memory)
-        share = {"CPU": cpus} if cpus else {}
-        bundles = [{**share, "memory": max(each, _LEAST_BYTES)} for each in memory]
+            options["bundle_label_selector"] = [{"ray.io/node-id": nodes}] * len(bundles)
         group: PlacementGroup = ray.util.placement_group(bundles, strategy="SPREAD", **options)
         return group
 
@@ -83,18 +96,28 @@ def release(*groups: PlacementGroup) -> None:
             ray.util.remove_placement_group(group)
 
 
-def reserve(memory_for: MemoryFor, worth: int, patience: Patience) -> Reservation:
+def reserve(
+    memory_for: MemoryFor, worth: int, patience: Patience, least_for: MemoryFor | None = None
+) -> Reservation:
     """Takes the free CPUs that the work can use, and asks for `worth` of them if fewer are free.
 
     What does not come is done without: there are then fewer actors, or they share CPUs. Only the
-    memory, on nodes that have CPUs, is indispensable.
+    memory, on nodes that have CPUs, is indispensable: that of `least_for`, if it is given.
     """
     survey = Survey()
     cpus = max(worth, survey.free_cpus)
     if len(memory_for(cpus)) <= survey.free_cpus and (group := _placed(survey, memory_for(cpus))):
         return Reservation(group, cpus)
     wait = _Wait(memory_for(worth), patience)
-    granted = wait.for_more() if wait.has_hope() else survey.free_cpus
+    granted = survey.free_cpus
+    if not wait.is_over and (patience.insists or autoscaler() is not Autoscaler.ABSENT):
+        granted = wait.for_more()
+        while patience.insists and granted < len(memory_for(worth)) and not wait.is_over:
+            granted = wait.for_more()
+    if least_for and (reservation := _make_do(memory_for, worth, granted)):
+        return reservation
+    memory_for = least_for or memory_for
+    wait.memory = memory_for(worth)
     while not (reservation := _make_do(memory_for, worth, granted)):
         if wait.is_over:
             raise ClusterError(wait.refusal())
@@ -133,52 +156,61 @@ class _Wait:
     """A wait for a CPU and some memory for each actor."""
 
     def __init__(self, memory: Sequence[int], patience: Patience) -> None:
-        self._memory, self._patience = memory, patience
+        self.memory, self._patience = memory, patience
         self._began_s = time.monotonic()
         self._remind_s = self._began_s
-        self._needs = (
-            f"{len(memory)} CPU{'s' * (len(memory) > 1)} and {_gigabytes(sum(memory))} of memory"
-        )
+
+    @property
+    def _needs(self) -> str:
+        count = len(self.memory)
+        return f"{count} CPU{'s' * (count > 1)} and {_gigabytes(sum(self.memory))} of memory"
 
     @property
     def is_over(self) -> bool:
         return time.monotonic() - self._began_s >= self._patience.limit_s
-
-    def has_hope(self) -> bool:
-        return not self.is_over and (
-            self._patience.insists or autoscaler() is not Autoscaler.ABSENT
-        )
 
     def for_more(self) -> int:
         """Waits until all has come, or no more is likely to, and returns how many CPUs came.
 
         Each actor's part is asked for apart. An autoscaler gives a group all or nothing.
         """
-        with ExitStack() as stack:
-            groups = []
-            if (survey := Survey()).is_usable:
-                for each in self._memory:
-                    groups.append(survey.request([each]))
-                    stack.callback(release, groups[-1])
-            granted, news_s = 0, time.monotonic()
-            status_s = news_s + _STATUS_EVERY_S
-            while True:
-                time.sleep(_POLL_S)
-                require_head()
-                before, granted = granted, sum(bool(nodes_of(group)) for group in groups)
-                if granted == len(self._memory) or self.is_over:
-                    return granted
-                self._remind(granted)
-                if not survey.is_usable:
-                    return 0
-                if granted > before:
+        if not (survey := Survey()).is_usable:
+            self._remind(0)
+            time.sleep(_POLL_S)
+            return 0
+        groups: list[PlacementGroup] = []
+        try:
+            groups.extend(survey.request([each]) for each in self.memory)
+            granted = self._until_quiet(groups)
+            could_fit = not survey.workers or survey.could_hold([max(self.memory)])
+            if could_fit and granted < len(groups) and not self.is_over:
+                for index, group in enumerate(groups):
+                    if not nodes_of(group):
+                        release(group)
+                        groups[index] = survey.request_cpu()
+                granted = self._until_quiet(groups)
+            return granted
+        finally:
+            release(*groups)
+
+    def _until_quiet(self, groups: Sequence[PlacementGroup]) -> int:
+        granted, news_s = 0, time.monotonic()
+        status_s = news_s + _STATUS_EVERY_S
+        while True:
+            time.sleep(_POLL_S)
+            require_head()
+            before, granted = granted, sum(bool(nodes_of(group)) for group in groups)
+            if granted == len(groups) or self.is_over:
+                return granted
+            self._remind(granted)
+            if granted > before:
+                news_s = time.monotonic()
+            if time.monotonic() >= status_s:
+                status_s = time.monotonic() + _STATUS_EVERY_S
+                if autoscaler() is Autoscaler.LAUNCHING:
                     news_s = time.monotonic()
-                if time.monotonic() >= status_s and not self._patience.insists:
-                    if autoscaler() is Autoscaler.LAUNCHING:
-                        news_s = time.monotonic()
-                    elif time.monotonic() - news_s >= _REACT_S:
-                        return granted
-                    status_s = time.monotonic() + _STATUS_EVERY_S
+                elif time.monotonic() - news_s >= REACT_S:
+                    return granted
 
     def _remind(self, granted: int) -> None:
         if (now_s := time.monotonic()) >= self._remind_s:
@@ -186,7 +218,7 @@ class _Wait:
             left_s = self._began_s + self._patience.limit_s - now_s
             self._patience.note(
                 f"Waiting up to {left_s:.0f} s for the Ray cluster to give {self._needs}. "
-                f"It has room for {granted} of the {len(self._memory)} so far."
+                f"It has room for {granted} of the {len(self.memory)} so far."
             )
 
     def refusal(self) -> str:
@@ -199,7 +231,7 @@ class _Wait:
             )
         return (
             f"the Ray cluster had no room within {self._patience.limit_s:g} s for {self._needs}, "
-            f"of which {_gigabytes(max(self._memory))} must be on one node. {has}. Add nodes, or "
+            f"of which {_gigabytes(max(self.memory))} must be on one node. {has}. Add nodes, or "
             "wait longer with --ray-wait."
         )
 

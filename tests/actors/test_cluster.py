@@ -1,8 +1,10 @@
 """Joining a Ray that is already running: here, one on loopback that stands in for a cluster."""
 
+import platform
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from importlib.metadata import version
 
 import pytest
 
@@ -97,6 +99,14 @@ def test_the_connection_of_the_caller_is_used_and_left_open(address):
 def test_a_wrong_token_is_refused(address, monkeypatch):
     monkeypatch.setenv("RAY_AUTH_TOKEN", "wrong")
     assert "token" in refusal(address)
+
+
+def test_another_python_than_the_clusters_says_what_to_install(address, monkeypatch):
+    monkeypatch.setattr(
+        "ray._private.utils.compute_version_info", lambda: (version("ray"), "3.9.9")
+    )
+    wanted = f"install Python {platform.python_version()}, and in it the twin and 'ray=="
+    assert wanted in refusal(address)
 
 
 def test_a_signal_while_ray_connects_is_delivered_afterwards(address, tmp_path):

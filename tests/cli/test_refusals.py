@@ -21,6 +21,8 @@ def assert_refused(ran, folder, reason):
         ("--local --switch-actors 2", "--local"),
         ("--local --mixed-actors 2", "--local"),
         ("--local --ray 127.0.0.1:1", "--ray"),
+        ("--ray-wait 1min", "--ray-wait"),
+        ("--ray 127.0.0.1:1 --ray-wait soon", "--ray-wait"),
         ("--mixed-actors 2 --switch-actors 1", "--switch-actors"),
         ("--nic-actors 0", "at least 1"),
         ("--nic-actors 9", "9"),

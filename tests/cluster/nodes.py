@@ -92,7 +92,8 @@ def _install(folder):
         shutil.copytree(kernel_cache(), folder / "cache")
     (folder / "home").mkdir()
     (folder / "home" / "tiny.yaml").write_text(SCENARIO)
-    (folder / "home" / ".ray").mkdir()
+    (folder / "home" / ".ray").mkdir(0o700)
+    (folder / "home" / ".ray" / "auth_token").touch(0o600)
     (folder / "home" / ".ray" / "auth_token").write_text(secrets.token_hex(32))
     # With this file, Ray does not ask the cloud metadata addresses where it is.
     (folder / "home" / "ray_bootstrap_config.yaml").write_text("{}\n")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from actors import Patience, cpus_worth, joined_ray
@@ -21,12 +21,16 @@ _PROCESS_BYTES = 400 * 10**6
 """An actor with its kernels loaded, and no shard or only a close-up's."""
 _SHARD_BYTES = 2 * 10**9
 """A run that sizes itself asks for enough actors to keep shards about this small."""
+_CHECKPOINT_COPIES = 3
+"""A shard is saved, pickled and then serialised by Ray."""
+_LONG_S = 150
+"""A run that is estimated to take this long may well reach its first checkpoint."""
 
 
 def actor_bytes(topology: Topology, shares: Sequence[Partition], state_bytes: int) -> list[int]:
-    """Each actor's memory. NICs and switches count for half of the state each."""
-    parts = (len(s.nics) / topology.gpus + len(s.switches) / topology.switches for s in shares)
-    return [_PROCESS_BYTES + int(state_bytes * part / 2) for part in parts]
+    """Each actor's memory. The packets in flight may all be at the NICs, or all in the switches."""
+    parts = (max(len(s.nics) / topology.gpus, len(s.switches) / topology.switches) for s in shares)
+    return [_PROCESS_BYTES + int(state_bytes * part) for part in parts]
 
 
 @contextmanager
@@ -47,6 +51,10 @@ def on_cluster(
     def shares_for(cpus: int) -> list[Partition]:
         return fixed or shares_of(topology, layout_for(topology, busy_nics, cpus), program)
 
+    def memory_for(copies: int, cpus: int) -> list[int]:
+        return actor_bytes(topology, shares_for(cpus), state_bytes * (1 + copies))
+
+    has_copies = state_bytes > 0 and cost.wall_s >= _LONG_S
     # More actors do nothing for the flow model, which takes most of a hybrid run's time.
     worth = 1 if is_hybrid else max(cpus_worth(cost.wall_s), math.ceil(state_bytes / _SHARD_BYTES))
     with joined_ray(layout.ray_address):
@@ -60,8 +68,9 @@ def on_cluster(
                 "move it to a worker, submit the job with --entrypoint-num-cpus 1."
             )
         with cluster_slots(
-            lambda cpus: actor_bytes(topology, shares_for(cpus), state_bytes),
+            partial(memory_for, _CHECKPOINT_COPIES * has_copies),
             worth,
             Patience(layout.ray_wait_s, note),
+            partial(memory_for, 0) if has_copies else None,
         ) as placement:
             yield shares_for(placement.cpus), placement.slots
