@@ -2,6 +2,7 @@
 
 import json
 import signal
+from concurrent.futures import Future
 
 import pytest
 
@@ -10,6 +11,7 @@ from actors import MOST_LOSSES, ActorError, NodeLostError
 from tests.telemetry.made_up import TINY, rows, summary_in
 from twin.engine.layout import Layout
 from twin.engine.simulation import Simulation
+from twin.runs.control import Control, Request
 from twin.runs.options import Options
 from twin.runs.start import Observer, conduct
 
@@ -89,6 +91,22 @@ def test_losses_change_no_result(tmp_path, monkeypatch, fidelity, every_s, place
         assert (tmp_path / "broken" / name).read_text() == (
             tmp_path / "unbroken" / name
         ).read_text()
+
+
+def test_no_fault_is_taken_into_the_time_that_is_being_made_up(tmp_path, monkeypatch):
+    request, waiting = Request({"kind": "down", "target": "p0-t1-1"}, Future()), []
+
+    def lose_a_node_and_inject():
+        waiting.append(request)
+        lose_a_node()
+
+    strike(monkeypatch, [900], lose_a_node_and_inject)
+    monkeypatch.setattr(Control, "take", lambda _: waiting.pop() if waiting else None)
+    options = Options(tmp_path / "out", layout=Layout(local=True), takes_faults=True)
+    summary = conduct(scenario(tmp_path), options, Observer()).summary
+    is_done, text = request.answer.result(0)
+    assert not is_done and "on its way back to" in text
+    assert summary["faults"] == {"down": 1, "loss": 1}
 
 
 def test_a_run_that_keeps_losing_nodes_gives_up_and_keeps_its_steps(tmp_path, monkeypatch):
