@@ -1,7 +1,7 @@
-"""Frames: `[header, packets, payload]` in plain msgpack, with every number at a fixed width.
+"""Frames: `[header, sections, payload]` in plain msgpack. `actors.packing` has the sections.
 
-Fixed widths put each value at a known offset. One `struct` call writes or reads the header, and a
-frame without packets never enters numba.
+The header's numbers have fixed widths, so one `struct` call writes or reads it, and a frame without
+packets never enters numba.
 """
 
 import struct
@@ -9,8 +9,8 @@ import struct
 import msgpack
 import numpy as np
 
-from actors.columns import Bytes, decode_rows, encode_rows
 from actors.errors import FrameError
+from actors.packing import OUT_OF_BOUNDS, SECTIONS, Bytes, pack, unpack
 from actors.rows import RowFormat
 from actors.shard import Batch, LowerBound, Wire
 
@@ -22,21 +22,21 @@ Header = tuple[int, int, int, int, int, int]
 _FALSE, _TRUE = 0xC2, 0xC3
 _BIN_32 = 0xC6
 _BIN_HEADER = struct.Struct(">BI")
-_NO_PAYLOAD = _BIN_HEADER.pack(_BIN_32, 0)
+_NO_PACKETS = msgpack.packb([]) + _BIN_HEADER.pack(_BIN_32, 0)
 
 
 class _HeaderFormat:
-    """Everything before the first packet: constant pieces, with a number after each."""
+    """Everything before the sections: constant pieces, with a number after each."""
 
     def __init__(self, fields: list[str]) -> None:
         pack = msgpack.packb
         self.pieces = (
-            b"\x93\x86" + pack("fields") + pack(fields) + pack("sender") + b"\xce",
+            b"\x93\x87" + pack("fields") + pack(fields) + pack("sender") + b"\xce",
             pack("round") + b"\xcf",
             pack("next_ps") + b"\xcf",
             pack("unfinished") + b"\xcf",
             pack("failed"),
-            b"\xdd",
+            pack("packets") + b"\xce",
         )
         codes = (f"{len(piece)}s{code}" for piece, code in zip(self.pieces, "IQQQBI", strict=True))
         self.struct = struct.Struct(">" + "".join(codes))
@@ -49,6 +49,7 @@ class Encoder:
         self._wire, self._rows, self._sender = wire, rows, sender
         self._header = _HeaderFormat(rows.fields)
         self._buffers = [np.empty(0, np.uint8)] * 2
+        self._members = np.empty((SECTIONS, 0), np.int32)
 
     def encode(self, round_: int, lower_bound: LowerBound, batch: Batch | None) -> Frame:
         """The frame stays valid until that of the round after next is encoded.
@@ -64,7 +65,7 @@ class Encoder:
             a, self._sender, b, round_, c, next_ps, d, unfinished, e, flag, f, count
         )
         if batch is None or not count:
-            return header + _NO_PAYLOAD
+            return header + _NO_PACKETS
         return self._fill(round_ & 1, header, batch, count)
 
     def _fill(self, turn: int, header: bytes, batch: Batch, count: int) -> memoryview:
@@ -72,19 +73,23 @@ class Encoder:
         if dtype is not self._wire.dtype and dtype != self._wire.dtype:
             raise ValueError("the packets of a batch must have the dtype of the wire")
         payload_bytes = count * self._wire.payload_bytes
-        bin_at = len(header) + count * rows.row_bytes
-        size = bin_at + _BIN_HEADER.size + payload_bytes
-        buffer = self._buffers[turn]
-        if size > len(buffer):
-            buffer = self._buffers[turn] = np.empty(size + size // 2, np.uint8)
-        frame = buffer.data[:size]
+        most = len(header) + rows.most_bytes(count) + _BIN_HEADER.size + payload_bytes
+        buffer, members = self._buffers[turn], self._members
+        if most > len(buffer):
+            buffer = self._buffers[turn] = np.empty(2 * most, np.uint8)
+        if count >= members.shape[1]:
+            members = self._members = np.empty((SECTIONS, 2 * count), np.int32)
+        frame, records = buffer.data, batch.packets.view(np.uint8)
         frame[: len(header)] = header
-        records = batch.packets.view(np.uint8)
-        encode_rows(records, count, rows.words, rows.blank, buffer, len(header))
+        tables = rows.kind_at, rows.second_kind, rows.words, rows.lanes
+        bin_at = pack(records, *tables, members, buffer, len(header))
         _BIN_HEADER.pack_into(frame, bin_at, _BIN_32, payload_bytes)
+        size = bin_at + _BIN_HEADER.size + payload_bytes
         if payload_bytes:
-            buffer[size - payload_bytes : size] = batch.payloads.reshape(payload_bytes)
-        return frame
+            firsts = int(np.argmax(members[0] < 0))
+            order = np.concatenate([members[0, :firsts], members[1, : count - firsts]])
+            buffer[size - payload_bytes : size] = batch.payloads[order].ravel()
+        return frame[:size]
 
 
 class Decoder:
@@ -93,12 +98,12 @@ class Decoder:
     def __init__(self, wire: Wire, rows: RowFormat, senders: int) -> None:
         self._wire, self._rows = wire, rows
         self._header = _HeaderFormat(rows.fields)
-        self._rows_at = self._header.struct.size
+        self._sections_at = self._header.struct.size
         self._stores = [_Store(wire, 0)] * senders
 
     def header(self, frame: Frame) -> Header:
-        """Check all of a frame except its rows."""
-        if len(frame) < self._rows_at:
+        """Check a frame's header, and all of a frame that has no packets."""
+        if len(frame) < self._sections_at:
             raise FrameError(f"{len(frame)} bytes are too few for a header")
         values = self._header.struct.unpack_from(frame)
         sender, round_, next_ps, unfinished, flag, count = values[1::2]
@@ -106,36 +111,35 @@ class Decoder:
             raise FrameError("its header has other keys, types or fields than expected")
         if sender >= len(self._stores):
             raise FrameError(f"there is no sender {sender}")
-        payload_bytes = count * self._wire.payload_bytes
-        bin_at = self._rows_at + count * self._rows.row_bytes
-        if len(frame) != bin_at + _BIN_HEADER.size + payload_bytes:
+        is_too_short = len(frame) < count * (1 + self._wire.payload_bytes)
+        if is_too_short or (not count and frame[self._sections_at :] != _NO_PACKETS):
             raise FrameError(f"{len(frame)} bytes are not the length of {count} packets")
-        if _BIN_HEADER.unpack_from(frame, bin_at) != (_BIN_32, payload_bytes):
-            raise FrameError(f"its payload is not a bin of {payload_bytes} bytes")
         return sender, round_, next_ps, unfinished, flag - _FALSE, count
 
     def batch(self, frame: Frame, sender: int, count: int) -> Batch:
         """The packets, at least one, that `header` counted. Valid until the sender's next batch."""
-        wire, rows, rows_at = self._wire, self._rows, self._rows_at
-        store = self._stores[sender]
+        wire, rows, store = self._wire, self._rows, self._stores[sender]
         if count > len(store.packets):
-            store = self._stores[sender] = _Store(wire, count + count // 2)
-        source = np.frombuffer(frame, np.uint8)
-        records = store.records[: count * wire.dtype.itemsize]
-        if not decode_rows(
-            source, rows_at, count, rows.words, rows.bounds, rows.blank, rows.mask, records
-        ):
-            raise FrameError(rows.refusal_reason(source[rows_at:][: count * rows.row_bytes]))
-        payloads = store.payloads[:count]
+            store = self._stores[sender] = _Store(wire, 2 * count)
+        source, records = np.frombuffer(frame, np.uint8), store.records[:count].ravel()
+        bin_at = unpack(source, self._sections_at, rows.words, rows.lanes, records)
+        packets, payloads = store.packets[:count], store.payloads[:count]
+        if bin_at == OUT_OF_BOUNDS:
+            raise FrameError(rows.refusal_reason(packets))
+        if bin_at < 0:
+            raise FrameError(f"its sections have a wrong marker or length for {count} packets")
+        is_whole = len(frame) == bin_at + _BIN_HEADER.size + payloads.size
+        if not is_whole or _BIN_HEADER.unpack_from(frame, bin_at) != (_BIN_32, payloads.size):
+            raise FrameError(f"its payload is not a bin of {payloads.size} bytes")
         if wire.payload_bytes:
             payloads[:] = source[-payloads.size :].reshape(payloads.shape)
-        return Batch(store.packets[:count], payloads)
+        return Batch(packets, payloads)
 
 
 class _Store:
-    """Room for decoded packets. No word covers a record's padding, so that stays zero."""
+    """Room for decoded packets. No word covers a record's padding, so that comes out as zero."""
 
     def __init__(self, wire: Wire, capacity: int) -> None:
-        self.records: Bytes = np.zeros(capacity * wire.dtype.itemsize, np.uint8)
-        self.packets = self.records.view(wire.dtype)
+        self.records: Bytes = np.empty((capacity, wire.dtype.itemsize), np.uint8)
+        self.packets = self.records.ravel().view(wire.dtype)
         self.payloads: Bytes = np.empty((capacity, wire.payload_bytes), np.uint8)

@@ -71,4 +71,4 @@ def load_kernels(warm: Warm | None) -> None:
     """Compile the shards' kernels and the codec's, or load them from the machine's cache."""
     if warm is not None:
         warm()
-    importlib.import_module("actors.columns")
+    importlib.import_module("actors.packing")

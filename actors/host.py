@@ -1,7 +1,9 @@
 """The Ray actors. Each hosts one shard, and does what the driver asks of it."""
 
+import os
 import pickle
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import ray
@@ -34,6 +36,10 @@ class Host:
 
     def listen(self, secret: bytes) -> tuple[str, str]:
         """Opens the sockets for the peers and for the driver, and returns their endpoints."""
+        # ZeroMQ's thread inherits this. It then runs when the actor waits, and sends and receives
+        # in one turn, where it would interrupt a kernel for each part of each frame.
+        with suppress(AttributeError, OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         host = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
         self._mesh = Mesh(self._index, self._names, secret, host)
         return self._mesh.endpoint, sockets.listen_for_driver(self._index, secret, host)

@@ -12,7 +12,7 @@ from actors.errors import PeerLostError
 
 _CHECK_MS = 250
 _ZERO_COPY_BYTES = 128 * 1024
-_SPIN_S = 200e-6
+_SPIN_S = 1e-3
 
 # Plain integers and the methods beneath `zmq.Socket`: its enums and wrappers cost microseconds.
 _EVENTS, _POLLIN, _DONTWAIT = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.DONTWAIT)

@@ -21,6 +21,9 @@ class Wire:
     """Lowest and highest value that this shard accepts in a field. Other fields take any value."""
     payload_bytes: int
     """Width of a packet's row of payload; 0 when packets carry none."""
+    second_kind: tuple[str, int] | None = None
+    """A one-byte field, and the value from which a packet is of a second kind. The kinds are sent
+    apart, since packets of one kind have more in common. So a batch may arrive in another order."""
 
 
 class Batch(NamedTuple):

@@ -1,6 +1,9 @@
 """The codec against the msgpack library."""
 
+import os
 import random
+import subprocess
+import sys
 
 import msgpack
 import numpy as np
@@ -11,10 +14,11 @@ from actors.codec import Decoder, Encoder
 from actors.errors import FrameError
 from actors.rows import RowFormat
 from tests.actors.toy import TOKEN
+from tests.needs import ROOT
 
 WIDTHS = [8, 1, 4, 2, 2, 8, 1, 1, 4] * 3
 WIDE = np.dtype([(f"w{index}", f"u{width}") for index, width in enumerate(WIDTHS)], align=True)
-PACKED = np.dtype([("a", "u1"), ("b", "u8"), ("c", "u2"), ("d", "u4")])
+BYTES = np.dtype([(f"b{index}", "u1") for index in range(16)])
 OUTLOOK = LowerBound(NEVER, 7, True)
 
 
@@ -37,9 +41,35 @@ def random_batch(wire, count, seed=0):
     return Batch(packets, rng.integers(0, 256, (count, wire.payload_bytes), np.uint8))
 
 
+def alike_batch(wire, count, seed):
+    """Each field varies in a few of its bits, or in none."""
+    rng = np.random.default_rng(seed)
+    batch = random_batch(wire, count, seed)
+    for name in wire.dtype.names:
+        column = batch.packets[name]
+        width = 8 * column.itemsize
+        varying = column.dtype.type(2 ** rng.choice([0, 0, *range(width + 1)]).item() - 1)
+        column[:] = column[:1] & ~varying | column & varying
+    return batch
+
+
+def read(frame):
+    """The library's reading of a frame, as the manual describes it."""
+    header, sections, payload = msgpack.unpackb(frame)
+    packets = []
+    for base, bits, rows in sections:
+        sent = [index for index, width in enumerate(bits) if width]
+        for row in rows:
+            own = dict(zip(sent, row, strict=True))
+            assert all(value < 2 ** bits[index] for index, value in own.items())
+            packets.append([value + own.get(index, 0) for index, value in enumerate(base)])
+    assert header["packets"] == len(packets)
+    return header, packets, payload
+
+
 def assert_holds(frame, batch):
     """The library reads this batch from the frame. Returns the header that it reads."""
-    header, rows, payload = msgpack.unpackb(frame)
+    header, rows, payload = read(frame)
     assert len(rows) == len(batch.packets)
     for column, field in enumerate(header["fields"]):
         for name in field.split("|"):
@@ -48,22 +78,47 @@ def assert_holds(frame, batch):
     return header
 
 
+def by_kind(batch, second_kind):
+    name, least = second_kind
+    order = np.argsort(batch.packets[name] >= least, kind="stable")
+    records = batch.packets.view(f"V{batch.packets.itemsize}")[order]
+    return Batch(records.view(batch.packets.dtype), batch.payloads[order])
+
+
+@pytest.mark.parametrize("make", [random_batch, alike_batch])
 @pytest.mark.parametrize("payload_bytes", [0, 5])
-@pytest.mark.parametrize("dtype", [TOKEN, WIDE, PACKED], ids=["aliased", "wide", "packed"])
-def test_the_library_and_the_decoder_read_what_was_encoded(dtype, payload_bytes):
-    wire = Wire(dtype, {}, payload_bytes)
+@pytest.mark.parametrize(
+    ("dtype", "kind"),
+    [(TOKEN, "kind"), (WIDE, "w1"), (BYTES, "b9")],
+    ids=["aliased", "wide", "bytes"],
+)
+def test_the_library_and_the_decoder_read_what_was_encoded(dtype, kind, payload_bytes, make):
+    wire = Wire(dtype, {}, payload_bytes, (kind, 100))
     encoder, decoder = codec(wire)
-    for round_, count in enumerate([0, 1, 3, 63, 64, 65, 1000, 2, 0, 129]):
-        batch = random_batch(wire, count, round_)
+    for round_, count in enumerate([0, 1, 3, 63, 64, 65, 1000, 2, 0, 129, *range(2, 40)]):
+        batch = make(wire, count, round_)
         frame = encoder.encode(round_, OUTLOOK, batch)
+        batch = by_kind(batch, wire.second_kind)
         header = assert_holds(frame, batch)
         assert sorted("|".join(header.pop("fields")).split("|")) == sorted(dtype.names)
-        assert header == {"sender": 1, "round": round_, **OUTLOOK._asdict()}
+        assert header == {"sender": 1, "round": round_, "packets": count, **OUTLOOK._asdict()}
         values, decoded = decode(decoder, frame)
         assert values == (1, round_, *OUTLOOK, count)
         if count:
             assert decoded.packets.tobytes() == batch.packets.tobytes()
             assert np.array_equal(decoded.payloads, batch.payloads)
+
+
+def test_a_packet_holds_only_what_sets_it_apart_from_its_kind():
+    packets = np.zeros(4, TOKEN)
+    packets["time_ps"], packets["hops"] = 2**40 + np.array([0, 300, 1, 5]), [7, 9, 7, 9]
+    packets["node"], packets["kind"] = [3, 200, 4, 0], [1, 50, 1, 50]
+    encoder, _ = codec(Wire(TOKEN, {}, 0, ("kind", 50)))
+    frame = encoder.encode(0, OUTLOOK, Batch(packets, np.zeros((4, 0), np.uint8)))
+    assert msgpack.unpackb(frame)[1] == [
+        [[2**40, 0, 0, 7, 1], [7, 0, 7, 0, 0], [[0, 3], [1, 4]]],
+        [[2**40, 0, 0, 9, 50], [16, 0, 8, 0, 0], [[300, 200], [5, 0]]],
+    ]
 
 
 def test_a_word_with_two_names_is_sent_once():
@@ -110,11 +165,13 @@ def test_a_bound_that_no_value_meets_refuses_every_packet(bound):
     ("dtype", "bounds"),
     [
         ("u8", {}),
-        ([("a", "i4")], {}),
-        ([("a", ">u4")], {}),
+        ([("a", "u4")], {}),
+        ([("a", "i8")], {}),
+        ([("a", ">u8")], {}),
         ([("a", "u4", 2)], {}),
-        ({"names": ["a", "b"], "formats": ["u4", "u2"], "offsets": [0, 2]}, {}),
-        ([("a", "u4")], {"b": (0, 1)}),
+        ([("a", "u2"), ("b", "u4"), ("c", "u2")], {}),
+        ({"names": ["a", "b"], "formats": ["u8", "u2"], "offsets": [0, 2]}, {}),
+        ([("a", "u8")], {"b": (0, 1)}),
     ],
 )
 def test_a_wire_that_cannot_be_encoded_is_refused(dtype, bounds):
@@ -124,7 +181,7 @@ def test_a_wire_that_cannot_be_encoded_is_refused(dtype, bounds):
 
 def test_a_batch_of_another_dtype_is_refused():
     with pytest.raises(ValueError, match="dtype"):
-        codec(Wire(WIDE, {}, 0))[0].encode(0, OUTLOOK, random_batch(Wire(PACKED, {}, 0), 2))
+        codec(Wire(WIDE, {}, 0))[0].encode(0, OUTLOOK, random_batch(Wire(BYTES, {}, 0), 2))
 
 
 def mutated(frame, rng):
@@ -141,7 +198,9 @@ def mutated(frame, rng):
 
 
 def test_a_damaged_frame_is_refused_or_read_as_the_library_reads_it():
-    wire = Wire(TOKEN, {"node": (0, 11), "label": (3, 2**31), "time_ps": (0, NEVER)}, 2)
+    wire = Wire(
+        TOKEN, {"node": (0, 11), "label": (3, 2**31), "time_ps": (0, NEVER)}, 2, ("kind", 99)
+    )
     encoder, decoder = codec(wire)
     frames = [bytes(encoder.encode(3, OUTLOOK, random_batch(wire, n))) for n in (0, 1, 5, 70)]
     rng = random.Random(1)
@@ -162,12 +221,29 @@ def test_a_damaged_frame_is_refused_or_read_as_the_library_reads_it():
 
 
 def test_every_marker_of_every_packet_is_checked():
-    wire = Wire(PACKED, {}, 0)
-    encoder, decoder = codec(wire)
-    zeros = Batch(np.zeros(70, PACKED), np.zeros((70, 0), np.uint8))
-    frame = bytes(encoder.encode(0, OUTLOOK, zeros))
-    markers = [at for at in range(frame.index(b"\x94\xcc"), len(frame) - 5) if frame[at]]
-    assert len(markers) == 70 * 5
-    for at in markers:
-        with pytest.raises(FrameError, match="marker"):
-            decode(decoder, frame[:at] + bytes([frame[at] ^ 1]) + frame[at + 1 :])
+    packets = np.zeros(70, TOKEN)
+    for name, top in {
+        "time_ps": 2**63,
+        "token": 2**31,
+        "node": 2**15,
+        "hops": 1,
+        "kind": 128,
+    }.items():
+        packets[name][-1] = top
+    encoder, decoder = codec(Wire(TOKEN, {}, 0))
+    frame = bytes(encoder.encode(0, OUTLOOK, Batch(packets, np.zeros((70, 0), np.uint8))))
+    for start in range(frame.index(b"\x95\xcf"), len(frame) - 5, 21):
+        markers = [start + offset for offset in (0, 1, 10, 15, 19)]
+        assert bytes(frame[at] for at in markers) == b"\x95\xcf\xce\xcd\xcc"
+        for at, flip in [*((at, 1) for at in markers), (start + 18, 0x80)]:
+            with pytest.raises(FrameError, match="marker"):
+                decode(decoder, frame[:at] + bytes([frame[at] ^ flip]) + frame[at + 1 :])
+
+
+def test_a_processor_without_a_byte_shuffle_gives_the_same_frames(tmp_path):
+    script = (
+        "from tests.actors import test_codec as t\n"
+        "t.test_the_library_and_the_decoder_read_what_was_encoded(t.WIDE, 'w1', 5, t.alike_batch)"
+    )
+    generic = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=os.environ | generic, check=True)

@@ -1,17 +1,17 @@
 """Results are the same bit for bit, however the cluster is cut up and hosted."""
 
-import msgpack
 import pytest
 
 from actors import embedded_ray
 from tests.actors.taps import tap, tapped
+from tests.actors.test_codec import assert_holds, by_kind
 from tests.sim import US, flows, follow, scenario, simulate
 from tests.topology.test_graphs import SHAPES
 from twin.engine.driver import loop
 from twin.engine.layout import Layout
 from twin.engine.packet import lookahead
 from twin.engine.simulation import Simulation
-from twin.fabric.packet import SACK, WRITE_MIDDLE
+from twin.fabric.packet import SACK, TRIMMED, WRITE_MIDDLE
 
 
 def stormy(gpus_per_node=1, **changes):
@@ -137,11 +137,7 @@ def test_frames_between_actors_are_plain_msgpack_of_the_packets_sent(ray):
     for sender, receiver in (taps, taps[::-1]):
         assert len(sender.sent) == len(receiver.received) == 40
         for sent, received in zip(sender.sent, receiver.received, strict=True):
-            header, rows, payload = msgpack.unpackb(received.frame)
-            assert (len(rows), payload) == (len(sent.batch.packets), b"")
-            for names, column in zip(header["fields"], zip(*rows, strict=True), strict=True):
-                for name in names.split("|"):
-                    assert list(column) == sent.batch.packets[name].tolist()
+            assert_holds(received.frame, by_kind(sent.batch, ("dscp", TRIMMED)))
             opcodes.update(sent.batch.packets["opcode"].tolist())
     assert {WRITE_MIDDLE, SACK} <= opcodes
 

@@ -19,6 +19,7 @@ from twin.engine.reports import Blocked, Full, OpenOp, Report, Waiter
 from twin.engine.results import Captured, FineCounts, PortStats
 from twin.fabric import conditions
 from twin.fabric.outbox import Outbox
+from twin.fabric.packet import TRIMMED
 from twin.fabric.routing.convergence import Routing
 from twin.fabric.routing.usids import usids_of
 from twin.fabric.time_bins import TimeBins
@@ -109,7 +110,7 @@ class PacketShard:
         if not config.transport.is_source_routed:  # RCCC's credits have the SRH's bytes
             needs = dict.fromkeys(needs, False) | {"srh": config.transport.has_receiver_credits}
         unused = [name for name, is_needed in needs.items() if not is_needed]
-        return Wire(wire_dtype(unused), bounds, self._outbox.row_bytes)
+        return Wire(wire_dtype(unused), bounds, self._outbox.row_bytes, ("dscp", TRIMMED))
 
     def advance(self, until_ps: int, inbox: Sequence[Batch]) -> Sequence[Batch]:
         self._outbox.clear()
