@@ -14,6 +14,7 @@ from twin.jit import (
     grown,
     inline,
 )
+from twin.jit.intrinsics import choose
 
 
 class Outbox(State):
@@ -58,13 +59,11 @@ def commit(outbox: Outbox) -> None:
 
 @inline
 def _range_of(first_ports: Table[I64], port: int) -> int:
-    low, high = 0, len(first_ports)
-    while high - low > 1:
-        middle = (low + high) >> 1
-        if first_ports[middle] <= port:
-            low = middle
-        else:
-            high = middle
+    """A binary search without branches, which could not be guessed."""
+    low, size = 0, len(first_ports)
+    while size > 1:
+        half = size >> 1
+        low, size = choose(first_ports[low + half] <= port, low + half, low), size - half
     return low
 
 

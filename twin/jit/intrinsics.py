@@ -59,6 +59,13 @@ def _prefetch_row(typing: Any, rows: Any, index: Any) -> Any:
     return types.none(rows, types.int64), build
 
 
+def _prefetch_address(typing: Any, address: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        _fetch_byte(builder, builder.inttoptr(values[0], _BYTES), 0)
+
+    return types.none(types.int64), build
+
+
 def _address_of(typing: Any, rows: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.ptrtoint(context.make_array(rows)(context, builder, values[0]).data, _INT64)
@@ -129,6 +136,7 @@ prefetch: Callable[[Record], None] = extending.intrinsic(_prefetch)
 prefetch_all: Callable[[Record], None] = extending.intrinsic(_prefetch_all)
 prefetch_row: Callable[[Table[Any], int], None] = extending.intrinsic(_prefetch_row)
 """The same for any row of any table, which need not exist."""
+prefetch_address: Callable[[int], None] = extending.intrinsic(_prefetch_address)
 address_of: Callable[[Table[Any]], int] = extending.intrinsic(_address_of)
 copy_bytes: Callable[[int, int, int], None] = extending.intrinsic(_copy_bytes)
 """Copy to an address, from an address, so many bytes."""

@@ -88,11 +88,17 @@ def _shuffle(order: Shuffle, count: int, key: int) -> None:
 
 
 @inline
+def coming_shuffled(order: Shuffle, count: int) -> int:
+    """The next number, unless a new order is due."""
+    number = order.last + order.stride
+    return number - count if number >= count else number
+
+
+@inline
 def next_shuffled(order: Shuffle, count: int, key: int, counter: int) -> int:
     """Return the next number. The key and the counter matter only when a new order is due."""
     if order.turns_left == 0:
         _shuffle(order, count, draw(key, counter))
     order.turns_left -= 1
-    number = order.last + order.stride
-    order.last = number - count if number >= count else number
+    order.last = coming_shuffled(order, count)
     return order.last

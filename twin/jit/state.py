@@ -27,28 +27,33 @@ class _Member:
     def __init__(self, name: str, kind: Any, word: int) -> None:
         self.name, self.kind, self.word = name, kind, word
 
-    def __get__(self, state: "State | None", owner: type) -> Any:
-        if state is None:
-            return self
-        if self.kind is float:
-            return float(state._header.view(np.float64)[self.word])
-        if self.kind in (int, bool):
-            return self.kind(state._header[self.word])
-        return state._held[self.name]
+
+class _Number(_Member):
+    """It lives in the header, where kernels change it."""
+
+    def __get__(self, state: "State", owner: type) -> Any:
+        if self.kind is int:
+            return state._integers[self.word]
+        return state._floats[self.word] if self.kind is float else bool(state._integers[self.word])
 
     def __set__(self, state: "State", value: Any) -> None:
         if self.kind is float:
-            state._header.view(np.float64)[self.word] = value
-        elif self.kind in (int, bool):
-            state._header[self.word] = value
-        elif isinstance(value, State):
-            state._held[self.name] = value
-            state._header[self.word] = value._address
+            state._floats[self.word] = value
         else:
-            if value.dtype != dtype_of(get_args(self.kind)[0]) or not value.flags.c_contiguous:
-                raise TypeError(f"{self.name} must be a contiguous {self.kind}")
-            state._held[self.name] = value
+            state._integers[self.word] = int(value)
+
+
+class _Held(_Member):
+    """A table or an inner State. Without a `__get__`, it is read as any attribute is."""
+
+    def __set__(self, state: "State", value: Any) -> None:
+        if isinstance(value, State):
+            state._header[self.word] = value._address
+        elif value.dtype == dtype_of(get_args(self.kind)[0]) and value.flags.c_contiguous:
             state._header[self.word : self.word + 2] = value.ctypes.data, len(value)
+        else:
+            raise TypeError(f"{self.name} must be a contiguous {self.kind}")
+        vars(state)[self.name] = value
 
 
 class State:
@@ -61,7 +66,9 @@ class State:
 
     def __init_subclass__(cls) -> None:
         cls._members = {
-            name: _Member(name, kind, _WORDS_PER_MEMBER * place)
+            name: (_Number if kind in (int, float, bool) else _Held)(
+                name, kind, _WORDS_PER_MEMBER * place
+            )
             for place, (name, kind) in enumerate(cls.__annotations__.items())
         }
         for name, member in cls._members.items():
@@ -70,7 +77,7 @@ class State:
     def __init__(self, **values: Any) -> None:
         self._header = np.zeros(_WORDS_PER_MEMBER * len(self._members), np.int64)
         self._address = self._header.ctypes.data
-        self._held: dict[str, Any] = {}
+        self._integers, self._floats = self._header.data, self._header.view(np.float64).data
         for name, member in self._members.items():
             if name in values:
                 setattr(self, name, values.pop(name))

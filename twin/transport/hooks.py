@@ -62,3 +62,9 @@ def prefetch_for_sending(transport: Transport, index: int) -> None:
 def prefetch_for_receiving(transport: Transport, index: int) -> None:
     """Prefetch the transport's own rows of a QP that will soon receive."""
     raise NotImplementedError
+
+
+@hook
+def prefetch_for_feedback(transport: Transport, qp: QpRow, packet: Packet) -> None:
+    """Prefetch what a control packet will soon make a sending QP look up."""
+    raise NotImplementedError

@@ -9,7 +9,7 @@ from twin.engine.packet import timers
 from twin.engine.packet.ranks import agenda, nvlink, tasks
 from twin.engine.packet.ranks.state import Ranks
 from twin.engine.packet.timers import NicTimers
-from twin.fabric.packet import Packet
+from twin.fabric.packet import Packet, is_data
 from twin.fabric.switch import arrivals
 from twin.fabric.switch.arrivals import Arrivals
 from twin.jit import (
@@ -77,11 +77,13 @@ def _prefetch_arrivals(transport: Transport, held: Arrivals, served: int) -> Non
     hooks.prefetch_for_receiving(transport, far.target)
     prefetch_row(transport.bitmaps, far.target * transport.settings.bitmap_words)
     prefetch_row(transport.bitmaps, (far.target + 1) * transport.settings.bitmap_words - 1)
-    qp = transport.qps[held.due[min(served + _PREFETCH_AHEAD, held.due_count - 1)].target]
-    if qp.ring_size:
+    near = held.due[min(served + _PREFETCH_AHEAD, held.due_count - 1)]
+    qp, packet = transport.qps[near.target], held.packets[near.slot]
+    if qp.ring_size and not is_data(packet):
         prefetch(pools.sent_record(transport, qp, qp.cack_psn + 1))
         prefetch(pools.sent_record(transport, qp, qp.cack_psn + 5))
         prefetch(pools.sent_record(transport, qp, qp.cack_psn + 9))
+        hooks.prefetch_for_feedback(transport, qp, packet)
 
 
 @inline

@@ -5,14 +5,16 @@ fetch the packet, and a batch of them is dealt with once they are in the cache.
 """
 
 from twin.fabric import links, outbox
+from twin.fabric.packet import Packet
 from twin.fabric.routing import srv6
 from twin.fabric.routing.ecmp import SRV6
 from twin.fabric.switch import arrivals
 from twin.fabric.switch.state import DEPARTURES, Switches
-from twin.jit import NONE, inline, kernel
-from twin.jit.intrinsics import prefetch_all
+from twin.jit import NONE, address_of, inline, kernel
+from twin.jit.intrinsics import prefetch_address
 from twin.jit.slots import give
 
+_PACKET_BYTES = Packet.dtype.itemsize
 FRAME = -2
 """An arrival with this target is a neighbour's pause or credit frame, which goes no further."""
 
@@ -72,7 +74,10 @@ def depart(
 ) -> None:
     if switches.departure_count == DEPARTURES:
         carry_departed(switches)
-    prefetch_all(switches.arrivals.packets[slot])
+    # An inner hop needs only the packet's first cache line.
+    first, leaves = slot * _PACKET_BYTES, switches.links.ports[index].peer_switch == NONE
+    prefetch_address(address_of(switches.arrivals.packets) + first)
+    prefetch_address(address_of(switches.arrivals.packets) + first + leaves * (_PACKET_BYTES - 1))
     departure = switches.departures[switches.departure_count]
     switches.departure_count += 1
     departure.start_ps, departure.port, departure.slot, departure.flags = (

@@ -11,6 +11,7 @@ from twin.fabric.routing.ecmp import SRV6
 from twin.fabric.switch import arrivals, hops, trimming_queues
 from twin.fabric.switch.state import Switches
 from twin.jit import NEVER, U8, Table, entry, inline, kernel, prefetch
+from twin.jit.intrinsics import prefetch_all
 
 _AHEAD = 12
 """Records are prefetched this far ahead, and twice as far if they point to others."""
@@ -39,6 +40,16 @@ def _prefetch_queues(switches: Switches, index: int) -> None:
     prefetch(switches.queued[port.data_tail])
 
 
+@inline
+def _prefetch_deep_queue(switches: Switches, index: int) -> None:
+    """A port that may mark is also likely to send more than the first of its queue."""
+    port = switches.links.ports[index]
+    if port.data_bytes > switches.ecn_min_bytes:
+        prefetch_all(switches.links.details[index])
+        prefetch(switches.queued[switches.queued[port.data_head].behind])
+        prefetch(switches.queued[port.control_head])
+
+
 @kernel
 def _serve_arrivals(switches: Switches) -> None:
     due, count = switches.arrivals.due, switches.arrivals.due_count
@@ -47,6 +58,7 @@ def _serve_arrivals(switches: Switches) -> None:
         coming = due[min(index + _AHEAD, count - 1)]
         prefetch(switches.queued[coming.slot])
         _prefetch_queues(switches, coming.target)
+        _prefetch_deep_queue(switches, due[min(index + _AHEAD // 2, count - 1)].target)
         arrival = due[index]
         if switches.links.rx_down[arrival.ingress]:
             hops.drop(switches, arrival.ingress, arrival.slot)
@@ -62,6 +74,7 @@ def _serve_backlog(switches: Switches, end_ps: int) -> None:
     for place in range(count):
         prefetch(switches.links.ports[switches.backlog[min(place + 2 * _AHEAD, count - 1)]])
         _prefetch_queues(switches, switches.backlog[min(place + _AHEAD, count - 1)])
+        _prefetch_deep_queue(switches, switches.backlog[min(place + _AHEAD // 2, count - 1)])
         index = switches.backlog[place]
         port = switches.links.ports[index]
         trimming_queues.drain(switches, index, end_ps - 1)

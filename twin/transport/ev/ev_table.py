@@ -8,7 +8,7 @@ from twin.fabric.time_bins import bin_at
 from twin.jit import NEVER, NONE, inline, kernel
 from twin.policy import LOST, MARKED, TRIMMED
 from twin.transport.ev import evs
-from twin.transport.ev.spraying import next_slot
+from twin.transport.ev.spraying import coming_slot, next_slot
 from twin.transport.nic.records import QpRow
 from twin.transport.nic.state import Transport
 
@@ -46,6 +46,10 @@ def _next_usable(
 def next_ev(transport: Transport, qp: QpRow, plane: int, avoid: int, now_ps: int) -> int:
     """Return the place of the next EV in a usable plane. Each is used once before any is again."""
     slot = next_slot(transport, qp, plane)
+    if qp.ev_table != NONE:
+        coming = coming_slot(transport, qp, plane)
+        if not evs.is_good(transport, qp, plane, coming):
+            evs.prefetch_record(transport, qp, coming << evs.PLANE_BITS | plane)
     if evs.is_good(transport, qp, plane, slot) and slot << evs.PLANE_BITS | plane != avoid:
         return slot << evs.PLANE_BITS | plane
     if qp.ev_table != NONE:

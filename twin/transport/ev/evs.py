@@ -16,6 +16,7 @@ from twin.fabric.packet import PLANE_MASK as PLANE_MASK
 from twin.fabric.routing import srv6
 from twin.fabric.routing.ecmp import SRV6, planes_to
 from twin.jit import NONE, apart, clear_record, inline, kernel, random, remainder
+from twin.jit.intrinsics import prefetch_row
 from twin.jit.slots import give
 from twin.transport.nic import pools
 from twin.transport.nic.records import EvRow, QpRow
@@ -74,11 +75,23 @@ def is_own(transport: Transport, qp: QpRow, value: int) -> bool:
 
 
 @inline
-def record(transport: Transport, qp: QpRow, plane: int, position: int) -> EvRow:
-    """Return an EV's row in the QP's table of EV states, which the QP must have."""
+def _row_of(transport: Transport, qp: QpRow, plane: int, position: int) -> int:
     multipath = transport.multipath
     row = qp.ev_table * (multipath.active_evs + multipath.backup_evs) + position
-    return transport.evs[row * transport.settings.planes + plane]
+    return row * transport.settings.planes + plane
+
+
+@inline
+def record(transport: Transport, qp: QpRow, plane: int, position: int) -> EvRow:
+    """Return an EV's row in the QP's table of EV states, which the QP must have."""
+    return transport.evs[_row_of(transport, qp, plane, position)]
+
+
+@inline
+def prefetch_record(transport: Transport, qp: QpRow, place: int) -> None:
+    row = _row_of(transport, qp, place & PLANE_MASK, place >> PLANE_BITS)
+    prefetch_row(transport.evs, row)
+    prefetch_row(transport.evs, row + 1)
 
 
 @inline

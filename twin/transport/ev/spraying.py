@@ -1,7 +1,7 @@
 """Packet spraying: planes take turns, and each has its EVs in a shuffled order."""
 
 from twin.jit import inline, lowest_bit
-from twin.jit.random import next_shuffled
+from twin.jit.random import Shuffle, coming_shuffled, next_shuffled
 from twin.transport.ev import evs
 from twin.transport.nic.records import QpRow
 from twin.transport.nic.state import Transport
@@ -23,7 +23,17 @@ def next_plane(qp: QpRow, planes: int) -> int:
 
 
 @inline
+def _cursor(transport: Transport, qp: QpRow, plane: int) -> Shuffle:
+    return transport.cursors[qp.index * transport.settings.planes + plane]
+
+
+@inline
+def coming_slot(transport: Transport, qp: QpRow, plane: int) -> int:
+    return coming_shuffled(_cursor(transport, qp, plane), transport.multipath.active_evs)
+
+
+@inline
 def next_slot(transport: Transport, qp: QpRow, plane: int) -> int:
-    cursor = transport.cursors[qp.index * transport.settings.planes + plane]
+    cursor = _cursor(transport, qp, plane)
     counter = ~(qp.next_psn << evs.PLANE_BITS | plane)
     return next_shuffled(cursor, transport.multipath.active_evs, qp.ev_key, counter)

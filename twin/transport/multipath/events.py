@@ -31,7 +31,7 @@ from twin.transport.multipath import (
     sender,
     wire,
 )
-from twin.transport.nic import device
+from twin.transport.nic import device, pools
 from twin.transport.nic.records import INVALID_REQUEST, NicRow, QpRow
 from twin.transport.nic.state import Transport
 
@@ -218,3 +218,12 @@ def prefetch_for_sending(transport: Transport, index: int) -> None:
 def prefetch_for_receiving(transport: Transport, index: int) -> None:
     reverse_paths = transport.multipath.reverse_evs * transport.settings.planes
     prefetch_row(transport.reverse_paths, index * reverse_paths)
+
+
+@inline
+def prefetch_for_feedback(transport: Transport, qp: QpRow, packet: Packet) -> None:
+    trigger_psn = packet.psn + packet.ack_psn_offset
+    prefetch(pools.sent_record(transport, qp, trigger_psn))
+    prefetch(pools.sent_record(transport, qp, trigger_psn - 4))
+    if packet.opcode == SACK and packet.m != wire.PATH_GOOD and qp.ev_table != NONE:
+        evs.prefetch_record(transport, qp, evs.place_of(packet.echoed_ev))

@@ -228,3 +228,8 @@ def prefetch_for_sending(transport: Transport, index: int) -> None:
 
 
 prefetch_for_receiving = prefetch_for_sending
+
+
+@inline
+def prefetch_for_feedback(transport: Transport, qp: QpRow, packet: Packet) -> None:
+    prefetch(pools.sent_record(transport, qp, packet.psn))
