@@ -1,7 +1,7 @@
 """Hosts the shards of a simulation in lockstep: on Ray actors that talk over ZeroMQ, or locally."""
 
 from actors.cluster import Patience, cpus_worth, free_cpus, joined_ray
-from actors.embedded import embedded_ray
+from actors.embedded import early_start, embedded_ray
 from actors.errors import MOST_LOSSES, ActorError, ClusterError, NodeLostError
 from actors.group import Group, Spec, Steppable, method_call
 from actors.launch import open_group
@@ -24,6 +24,7 @@ __all__ = [
     "Steppable",
     "Wire",
     "cpus_worth",
+    "early_start",
     "embedded_ray",
     "free_cpus",
     "joined_ray",

@@ -22,7 +22,7 @@ Header = tuple[int, int, int, int, int, int]
 _FALSE, _TRUE = 0xC2, 0xC3
 _BIN_32 = 0xC6
 _BIN_HEADER = struct.Struct(">BI")
-_NO_PACKETS = msgpack.packb([]) + _BIN_HEADER.pack(_BIN_32, 0)
+_NO_PACKETS: bytes = msgpack.packb([]) + _BIN_HEADER.pack(_BIN_32, 0)
 
 
 class _HeaderFormat:

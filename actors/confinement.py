@@ -3,7 +3,7 @@
 import importlib
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 
@@ -24,11 +24,12 @@ def require_confined() -> None:
 
 
 @contextmanager
-def connected(address: str, variables: Mapping[str, str]) -> Iterator[None]:
-    """Connect to the Ray at `host:port`. `variables` replace this process's while connecting."""
+def connected(wait_for_address: Callable[[], str], variables: Mapping[str, str]) -> Iterator[None]:
+    """Connect to a Ray once it has an address. `variables` replace this process's while connecting."""
     with environment(os.environ.copy()):
         import ray
         from ray.job_config import JobConfig
+    address = wait_for_address()
 
     def connect() -> None:
         with environment(variables), _ray_patched():

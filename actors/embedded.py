@@ -9,13 +9,13 @@ import site
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from actors.confinement import connected, require_confined
 from actors.connection import ray_is_running
-from actors.errors import ActorError
+from actors.errors import ActorError, ClusterError
 
 _START_S = 90
 _STOP_S = 10
@@ -23,6 +23,7 @@ _LONGEST_FOLDER_BYTES = 50
 """Ray's unix sockets lie below the temporary folder, and their paths must fit in 103 bytes."""
 
 _running = False
+_started_early: list[tuple["Head", ExitStack]] = []
 
 
 def is_running() -> bool:
@@ -36,18 +37,35 @@ def embedded_ray() -> AbstractContextManager[None]:
 
 
 @contextmanager
-def running(workers: int, meanwhile: Callable[[], None]) -> Iterator[None]:
-    """Start Ray with so many idle workers, and do `meanwhile` while it starts."""
+def early_start(modules: Sequence[str]) -> Iterator[None]:
+    """Start Ray now for the first group inside, with workers that import these modules."""
+    with ExitStack() as stack:
+        if not ray_is_running():
+            with suppress(ActorError, ClusterError):  # The group tries again, and says why.
+                _started_early.append((stack.enter_context(started_head(2, modules)), stack))
+            stack.callback(_started_early.clear)
+        yield
+
+
+@contextmanager
+def running(
+    workers: int, meanwhile: Callable[[], None], modules: Sequence[str] = ()
+) -> Iterator[None]:
+    """Start Ray with so many idle workers, which import `modules`, and do `meanwhile`."""
     global _running
     if ray_is_running():
         meanwhile()
         yield
         return
     with ExitStack() as stack:
-        head = stack.enter_context(started_head(workers))
+        if _started_early:
+            head, stopping = _started_early.pop()
+            stack.enter_context(stopping.pop_all())
+        else:
+            head = stack.enter_context(started_head(workers, modules))
         meanwhile()
         try:
-            stack.enter_context(connected(head.wait_for_address(), _environment(head.settings)))
+            stack.enter_context(connected(head.wait_for_address, _environment(head.settings)))
         except Exception as error:
             raise ActorError(f"Ray would not start: {error}") from error
         _running = True
@@ -60,7 +78,7 @@ def running(workers: int, meanwhile: Callable[[], None]) -> Iterator[None]:
 class Head:
     """The process that runs `actors/head.py`, and with it all of Ray."""
 
-    def __init__(self, folder: Path, workers: int) -> None:
+    def __init__(self, folder: Path, workers: int, modules: Sequence[str]) -> None:
         self.settings = {
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
@@ -79,7 +97,7 @@ class Head:
         with self._log.open("wb") as log:
             # In a session of its own, Ray gets no Ctrl-C: the driver decides what stops, and when.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", script, folder, str(workers), home],
+                [sys.executable, "-P", script, folder, str(workers), home, *modules],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -112,13 +130,13 @@ class Head:
 
 
 @contextmanager
-def started_head(workers: int) -> Iterator[Head]:
+def started_head(workers: int, modules: Sequence[str] = ()) -> Iterator[Head]:
     require_confined()
     with ExitStack() as stack:
         try:
             folder = _make_folder()
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
-            head = Head(folder, workers)
+            head = Head(folder, workers, modules)
         except OSError as error:
             raise ActorError(f"Ray would not start: {error}") from error
         stack.callback(head.stop)

@@ -1,4 +1,4 @@
-"""The script that runs an embedded Ray: `head.py FOLDER WORKERS HOME`.
+"""The script that runs an embedded Ray: `head.py FOLDER WORKERS HOME [MODULE...]`.
 
 It answers with one line, `ready ADDRESS` or `failed REASON`. On SIGTERM, or when its input closes
 because the driver has died, it kills every process of Ray's and removes the folder.
@@ -23,7 +23,7 @@ _SYSTEM_CONFIG: dict[str, Any] = {
 }
 
 
-def _start_ray(folder: str, workers: int, home: str) -> Any:
+def _start_ray(folder: str, workers: int, home: str, modules: list[str]) -> Any:
     """What `ray.init` would start, less the autoscaler, the log monitor and the API server."""
     from ray._private.node import Node
     from ray._private.parameter import RayParams
@@ -32,6 +32,7 @@ def _start_ray(folder: str, workers: int, home: str) -> Any:
         def start_api_server(self, **_: Any) -> None:
             """Even without a dashboard, this is the process that asks for cloud metadata."""
 
+    system_config: Any = _SYSTEM_CONFIG | {"preload_python_modules": modules}
     settings = RayParams(
         node_ip_address="127.0.0.1",
         num_cpus=workers,
@@ -46,7 +47,7 @@ def _start_ray(folder: str, workers: int, home: str) -> Any:
         session_name="session",
         # Workers need the real home, which holds the cache of compiled kernels.
         env_vars={"HOME": home},
-        _system_config=_SYSTEM_CONFIG,
+        _system_config=system_config,
     )
     return QuietNode(settings, head=True, shutdown_at_exit=False, ray_init_cluster=True)
 
@@ -90,7 +91,7 @@ def main() -> None:
     _adopt_orphans()
     threading.Thread(target=_watch_driver, args=(threading.get_ident(),), daemon=True).start()
     try:
-        node = _start_ray(sys.argv[1], int(sys.argv[2]), sys.argv[3])
+        node = _start_ray(sys.argv[1], int(sys.argv[2]), sys.argv[3], sys.argv[4:])
         line = f"ready {node.gcs_address}"
     except Exception as error:
         line = " ".join(f"failed {type(error).__name__}: {error}".split())

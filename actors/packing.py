@@ -68,8 +68,15 @@ _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 
 
 def _kernel(*arguments: Any) -> Callable[[Function], Function]:
-    compile_ = numba.njit(_INT(*arguments), cache=True, **_OPTIONS)
-    return cast(Callable[[Function], Function], compile_)
+    """The machine code itself, with no dispatch on the arguments' types."""
+
+    def compiled(function: Function) -> Function:
+        dispatcher: Any = numba.njit(function, cache=True, **_OPTIONS)
+        # numba would first import all that it can compile, of which loading needs nothing.
+        dispatcher._cache.load_overload = dispatcher._cache._load_overload
+        return cast(Function, dispatcher.compile(_INT(*arguments)))
+
+    return compiled
 
 
 def _helper(function: Function) -> Function:
@@ -375,7 +382,8 @@ def unpack(frame: Bytes, at: int, words: Table, lanes: Table, records: Bytes) ->
         at = _read_formats(frame, at, words, lanes)
         if at == MALFORMED or frame[at] != _ARRAY_32:
             return MALFORMED
-        count, row_bytes, at = np.intp(_get(frame, at, 4)), _lay_out(words, lanes, True), at + 5
+        count: Any = np.intp(_get(frame, at, 4))
+        row_bytes, at = _lay_out(words, lanes, True), at + 5
         if count > left or at + count * row_bytes > len(frame):
             return MALFORMED
         left -= count

@@ -16,7 +16,13 @@ from twin.cli.app import app
 from twin.scenario import Scenario, json_schema, load
 from twin.scenario.constants import CONSTANTS, TABLE, Assumed, Calibrated, Constant, Published
 from twin.scenario.kinds import Kinds
-from twin.scenario.model import SettingsModel, fields_by_key, notation_of, one_line, written_default
+from twin.scenario.model import (
+    SettingsModel,
+    described_fields,
+    notation_of,
+    one_line,
+    written_default,
+)
 from twin.scenario.notation import Notation, rate
 from twin.scenario.saving import entries_of
 from twin.study.goodput.rates import load_rates
@@ -64,7 +70,7 @@ def _keys(path: str, section: Section, seen: list[Section]) -> Iterator[str]:
     """The blocks of a section, and then those of the sections within it."""
     fields: dict[str, dict[str, FieldInfo]] = defaultdict(dict)
     for kind, model in section.items():
-        for key, field in fields_by_key(model).items():
+        for key, field in described_fields(model).items():
             fields[key][kind] = field
     yield f"## `{path}`\n" if path else "## Top level\n"
     if isinstance(section, Kinds):
@@ -200,7 +206,7 @@ def _default_of(constant: Constant) -> str:
     fields = {
         kind: field
         for kind, model in models_of(constant.section).items()
-        if (field := fields_by_key(model).get(constant.name))
+        if (field := described_fields(model).get(constant.name))
         and (constant.section != "transport" or constant.holds_under(kind))
     }
     if not fields:

@@ -1,5 +1,8 @@
 """The commands. Each imports what it needs, so that `--help` does not wait."""
 
+import atexit
+import gc
+import os
 import signal
 import sys
 from importlib.metadata import version
@@ -30,6 +33,9 @@ from twin.cli.whatif import whatif
 from twin.cli.zoom import zoom
 from twin.io.terminal import Terminal, outlive_readers, stdout_failure
 
+_OBJECTS_PER_COLLECTION = 50_000
+"""At Python's 700, collecting takes a tenth of the time that imports do."""
+
 # Without rich's boxes, a usage error is a plain line that keeps a long path whole.
 app = typer.Typer(
     add_completion=False,
@@ -43,6 +49,10 @@ app = typer.Typer(
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     outlive_readers()
+    # Nothing here gains from BLAS's threads, which spin on every core as NumPy loads.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)  # Python would search every module for cycles on its way out.
     try:
         app(prog_name="twin")
     except SystemExit as ending:

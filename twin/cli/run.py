@@ -20,6 +20,7 @@ from twin.cli.common import (
     plain_errors,
     read_layout,
     read_settings,
+    starting_ray,
 )
 from twin.errors import OptionError
 from twin.io.terminal import Terminal
@@ -107,7 +108,7 @@ def run(
     pcap_limit: PcapLimit = None,
 ) -> None:
     """Run a scenario and write its results."""
-    with plain_errors():
+    with plain_errors(), starting_ray(not local and ray is None and resume is None):
         from twin.runs.options import CaptureOptions, Options, wall_seconds
 
         if resume is not None:

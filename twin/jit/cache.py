@@ -7,6 +7,7 @@ folder named after the sources of its module and of every module of ours that th
 import ast
 import hashlib
 import os
+import re
 import stat
 import sys
 import tempfile
@@ -21,6 +22,7 @@ import platformdirs
 from numba.core.caching import IndexDataCacheFile
 
 _OWN_PACKAGES = ("twin", "workloads")
+_DEFINITION = re.compile(rb"^(?:def |class |@)", re.MULTILINE)
 
 
 @cache
@@ -46,7 +48,10 @@ def _names_imported(node: ast.AST, package: str) -> Iterator[str]:
 
 @cache
 def _imports(module: str) -> list[str]:
-    return list(_names_imported(ast.parse(_source(module)), sys.modules[module].__package__ or ""))
+    source = _source(module)
+    if module.partition(".")[0] in _OWN_PACKAGES:  # Ours import first, and parsing all is slow.
+        source = _DEFINITION.split(source, 1)[0]
+    return list(_names_imported(ast.parse(source), sys.modules[module].__package__ or ""))
 
 
 @cache
@@ -116,6 +121,8 @@ def enable(dispatcher: Any, name: str) -> None:
         numba.config.CACHE_DIR = before
     held, index = dispatcher._cache, IndexDataCacheFile if folder == writable else _ReadOnlyIndex
     held._cache_path = str(folder)
+    # numba would first import all that it can compile, SciPy too, of which loading needs nothing.
+    held.load_overload = held._load_overload
     held._cache_file = index(str(folder), held._impl.filename_base, source_stamp=0)
 
 

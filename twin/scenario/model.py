@@ -1,8 +1,12 @@
 """The base of the scenario's models, and the reading of one mapping into one of them."""
 
+import ast
+import inspect
 import re
+import textwrap
 from collections.abc import Iterable, Mapping
 from functools import cache
+from itertools import pairwise
 from typing import Any, Literal, Self, TypeVar, get_args, get_origin
 
 from pydantic import (
@@ -36,7 +40,7 @@ class SettingsModel(BaseModel):
         alias_generator=_without_unit,
         validate_by_name=True,
         validate_by_alias=False,
-        use_attribute_docstrings=True,
+        defer_build=True,  # An actor validates nothing, and a run only the kinds that it uses.
     )
 
     @model_validator(mode="after")
@@ -66,10 +70,10 @@ class SettingsModel(BaseModel):
         schema = handler.resolve_ref_schema(reference)
         if schema.pop("title", None) is None:  # The model has been here before, from another key.
             return reference
-        fields, properties = fields_by_key(cls), {}
+        fields, properties = described_fields(cls), {}
         for (key, field), own in zip(fields.items(), schema["properties"].values(), strict=True):
             own = {name: own[name] for name in own if name not in ("title", "default")}
-            if own.pop("description", None):
+            if own.pop("description", None) or field.description:
                 own = {"description": one_line(field.description)} | own
             if (default := written_default(field)) is not None:
                 own["default"] = default
@@ -105,6 +109,25 @@ def _or_null(schema: Schema) -> Schema:
 
 def fields_by_key(model: type[SettingsModel]) -> dict[str, FieldInfo]:
     return {field.alias or name: field for name, field in model.model_fields.items()}
+
+
+@cache
+def described_fields(model: type[SettingsModel]) -> dict[str, FieldInfo]:
+    """`fields_by_key`, with their docstrings. pydantic would read these in every process."""
+    for name, field in model.model_fields.items():
+        owner = next(each for each in model.__mro__ if name in inspect.get_annotations(each))
+        field.description = _docstrings(owner).get(name)
+    return fields_by_key(model)
+
+
+@cache
+def _docstrings(owner: type) -> dict[str, str]:
+    (definition,) = ast.parse(textwrap.dedent(inspect.getsource(owner))).body
+    return {
+        ast.unparse(field.target): ast.literal_eval(below.value)
+        for field, below in pairwise(ast.iter_child_nodes(definition))
+        if isinstance(field, ast.AnnAssign) and isinstance(below, ast.Expr)
+    }
 
 
 @cache
@@ -182,7 +205,7 @@ def read_model(
                     problems.add((*key, name), _refusal(fields[name], values.pop(name), error))
                 elif name not in explained:
                     need = f", and {kind} needs it" if kind else ""
-                    meaning = one_line(fields[name].description)
+                    meaning = one_line(described_fields(model)[name].description)
                     problems.add((*key, name), f"is missing{need}. {meaning}")
                 explained.add(name)
     return None
