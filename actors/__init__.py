@@ -7,6 +7,7 @@ from actors.group import Group, Spec, Steppable, method_call
 from actors.launch import open_group
 from actors.lockstep import GroupStatus
 from actors.shard import NEVER, Batch, LowerBound, Shard, Wire
+from actors.tasks import own_cpus
 
 __all__ = [
     "MOST_LOSSES",
@@ -30,4 +31,5 @@ __all__ = [
     "joined_ray",
     "method_call",
     "open_group",
+    "own_cpus",
 ]

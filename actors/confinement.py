@@ -25,7 +25,7 @@ def require_confined() -> None:
 
 @contextmanager
 def connected(wait_for_address: Callable[[], str], variables: Mapping[str, str]) -> Iterator[None]:
-    """Connect to a Ray once it has an address. `variables` replace this process's while connecting."""
+    """Connect to a Ray once it has an address. `variables` replace this process's meanwhile."""
     with environment(os.environ.copy()):
         import ray
         from ray.job_config import JobConfig

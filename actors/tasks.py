@@ -3,7 +3,8 @@
 import os
 import pickle
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from actors import embedded
@@ -12,6 +13,7 @@ from actors.connection import head_answers
 from actors.errors import ActorError, attempt
 
 _POLL_S = 0.5
+_CGROUPS = Path("/sys/fs/cgroup")
 
 
 class PoolTask(NamedTuple):
@@ -39,10 +41,15 @@ class Pool:
         attempt("the driver", work)
 
 
-def own_cpus() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+def own_cpus(cgroups: Path = _CGROUPS) -> int:
+    """The CPUs that this process may run on, or as many as its container's quota pays for."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    cpus = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):  # No limit is "max" in cgroup v2, and -1 in v1.
+            quota, period = map(int, " ".join((cgroups / n).read_text() for n in names).split())
+            cpus = min(cpus, max(1, quota // period)) if quota > 0 else cpus
+    return cpus
 
 
 @contextmanager

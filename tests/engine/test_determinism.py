@@ -129,7 +129,7 @@ def test_another_seed_gives_another_digest(alone):
 
 
 def test_frames_between_actors_are_plain_msgpack_of_the_packets_sent(ray):
-    with Simulation(stormy(), Layout()) as simulation:
+    with Simulation(stormy(), Layout(mixed_actors=2)) as simulation:
         tap(simulation.group, 40)
         follow(simulation)
         taps = tapped(simulation.group)

@@ -1,9 +1,11 @@
 """How the cluster is cut into shards, and what a shard does with packets that make no sense."""
 
+import os
+
 import numpy as np
 import pytest
 
-from actors import Batch
+from actors import Batch, own_cpus
 from tests.sim import US, scenario
 from twin.engine import plan
 from twin.engine.layout import Layout
@@ -26,18 +28,50 @@ def test_shares_cover_every_device_once_and_balance_the_busy_nics(actors):
 
 
 @pytest.mark.parametrize(
-    ("gpus", "cpus", "counts"),
+    ("gpus", "planes", "cpus", "counts"),
     [
-        (16, 64, (1, 1)),
-        (1024, 0, (1, 1)),
-        (1024, 8, (4, 4)),
-        (1024, 256, (8, 8)),
-        (131072, 64, (32, 32)),
+        (16, 8, 64, (None, None, 2)),
+        (1024, 8, 0, (None, None, 2)),
+        (1024, 1, 2, (1, 1, None)),
+        (1024, 8, 8, (None, None, 8)),
+        (1024, 8, 12, (None, None, 8)),
+        (1024, 8, 256, (8, 8, None)),
+        (131072, 8, 64, (32, 32, None)),
     ],
 )
-def test_the_number_of_actors_follows_the_work_and_the_cpus(gpus, cpus, counts):
-    layout = partition.layout_for(scenario(OP, gpus=gpus).fabric.topology, gpus, cpus)
-    assert (layout.nic_actors, layout.switch_actors) == counts
+def test_the_actors_follow_the_work_and_the_cpus(gpus, planes, cpus, counts):
+    topology = scenario(OP, gpus=gpus, fabric={"planes": planes}).fabric.topology
+    layout = partition.layout_for(topology, gpus, cpus)
+    assert (layout.nic_actors, layout.switch_actors, layout.mixed_actors) == counts
+
+
+@pytest.mark.parametrize("planes", [1, 2, 3, 8])
+@pytest.mark.parametrize("gpus_per_node", [1, 8, 64])
+def test_any_number_of_cpus_gives_shards_that_fit_them(planes, gpus_per_node):
+    fabric = {"planes": planes, "gpus_per_node": gpus_per_node}
+    topology = scenario(OP, gpus=128, fabric=fabric).fabric.topology
+    for cpus in range(40):
+        shares = partition.shares_of(topology, partition.layout_for(topology, 10**6, cpus))
+        assert 2 <= len(shares) <= max(2, cpus)
+
+
+@pytest.mark.parametrize(
+    ("files", "cpus"),
+    [
+        ({}, 64),
+        ({"cpu.max": "max 100000\n"}, 64),
+        ({"cpu.max": "350000 100000\n"}, 3),
+        ({"cpu.max": "50000 100000\n"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 64),
+        ({"cpu/cpu.cfs_quota_us": "400000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 4),
+    ],
+)
+def test_a_containers_quota_limits_the_cpus(tmp_path, monkeypatch, files, cpus):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert own_cpus(tmp_path) == cpus
 
 
 @pytest.mark.parametrize("seed", range(30))

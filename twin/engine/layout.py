@@ -8,7 +8,7 @@ from typing import Self
 
 @dataclass(frozen=True)
 class Layout:
-    """The actors of a run. The default is NIC actors and switch actors on an embedded Ray."""
+    """The actors of a run. By default they fit the work and the CPUs, on an embedded Ray."""
 
     local: bool = False
     """Host the shards in this process: one, unless the counts below are given too."""

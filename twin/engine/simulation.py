@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
-from actors import Group, Spec, open_group
+from actors import Group, Spec, open_group, own_cpus
 from twin.engine import hosting, observation, plan, snapshots
 from twin.engine.driver.loop import Driver
+from twin.engine.estimate import packet_estimate
 from twin.engine.layout import Layout
 from twin.engine.packet import lookahead, partition
 from twin.engine.packet.capture import Watch
@@ -32,6 +33,8 @@ _UNUSED_FABRIC = (
     "no byte crossed the fabric for this job, so no fault of the network could matter to it: none "
     "of its ops sends from one node to another, and GPUs of one node talk over NVLink"
 )
+_WORK_PER_ACTOR_S = 2.0
+"""An actor takes about this much processor time to start."""
 _ROLES = {"nic": "NIC", "switch": "switch", "mixed": "mixed"}
 
 
@@ -90,6 +93,8 @@ class Simulation:
         self._topology, self._snapshot = scenario.fabric.topology, snapshot
         self._program = plan.program_of(scenario)
         cut = Layout.with_roles(snapshot.roles) if snapshot else layout
+        if cut == Layout() and scenario.fidelity == "packet":
+            cut = self._layout_here()
         self._shares = partition.shares_of(self._topology, cut, self._program)
         self._sizes_itself = (
             layout.ray_address is not None and not layout.has_counts and not snapshot
@@ -105,6 +110,12 @@ class Simulation:
                 raise SnapshotError("it has another number of shards")
             self._driver = snapshots.restore(snapshot.driver, self._driver)
         self._stack = ExitStack()
+
+    def _layout_here(self) -> Layout:
+        cpus = own_cpus()
+        if cpus > 2:
+            cpus = min(cpus, int(packet_estimate(self._scenario).wall_s / _WORK_PER_ACTOR_S))
+        return partition.layout_for(self._topology, len(self._program.senders()), cpus)
 
     @property
     def description(self) -> str:

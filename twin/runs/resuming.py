@@ -27,9 +27,9 @@ def layout_to_resume(plan: Plan, snapshot: Snapshot | None, asked: Layout) -> La
             )
         return own
     roles = snapshot.roles if snapshot else None
-    if roles is None and not plan.other_writer and (own.ray_address is None or own.has_counts):
+    if roles is None and not plan.other_writer and (own.local or own.has_counts):
         roles = [share.role for share in shares_of(topology, own)]
-    if roles is None:  # It starts over, and was to fit itself to a cluster or is another version's.
+    if roles is None:  # It starts over, and was to choose its own actors or is another version's.
         return asked
     if not asked.local and not asked.has_counts:
         same = Layout.with_roles(roles)

@@ -86,15 +86,19 @@ def shares_of(
 
 
 def layout_for(topology: Topology, busy_nics: int, cpus: int) -> Layout:
-    """Choose an actor for each free CPU, but none that would mostly talk to the others."""
+    """Choose an actor for each free CPU, but none that would mostly talk to the others.
+
+    Mixed actors have equal work whatever the job, and keep some packets at home. They need whole
+    planes, or rounds would be short. Past that, the NICs get actors of their own.
+    """
     worthwhile = math.isqrt(busy_nics * topology.planes // _PORTS_PER_PEER)
     actors = max(2, min(cpus, worthwhile))
-    switch_actors = min((actors + 1) // 2, topology.switches)
     planes = len(topology.graph.first_switches) - 1
-    if switch_actors < planes:  # an even share of whole planes for each
-        switch_actors = max(n for n in range(1, switch_actors + 1) if planes % n == 0)
-    elif switch_actors < 2 * planes:
-        switch_actors = planes
+    if (mixed := min(actors, planes, topology.nodes)) > 1 and 2 * actors <= 3 * mixed:
+        return Layout(mixed_actors=mixed)
+    switch_actors = min((actors + 1) // 2, topology.switches)
+    if switch_actors < 2 * planes:  # whole planes, as long as that leaves the NICs an actor
+        switch_actors = min(planes, actors - 1)
     return Layout(
         nic_actors=min(actors - switch_actors, topology.nodes), switch_actors=switch_actors
     )
