@@ -53,13 +53,13 @@ def test_a_killed_actor_ends_the_run_and_keeps_its_steps(tmp_path):
         finished = wait_for_steps(driver, out)
         family = descendants(driver.process.pid)
         titles = {pid: Path(f"/proc/{pid}/cmdline").read_text() for pid in family}
-        (actor,) = (pid for pid, title in titles.items() if title.startswith("ray::SwitchActor"))
+        actor, _ = (pid for pid, title in titles.items() if title.startswith("ray::MixedActor"))
         os.kill(actor, signal.SIGKILL)
         start_s = time.monotonic()
         code, _, errors = driver.finish()
         assert time.monotonic() - start_s < 15
     assert code == 3
-    assert re.fullmatch(r"twin: switch actor 0 died: .*\n", errors)
+    assert re.fullmatch(r"twin: mixed actor [01] died: .*\n", errors)
     summary, steps = summary_in(out), rows(out / "steps.csv")
     assert (summary["status"], summary["steps"]["count"]) == ("error", len(steps))
     assert steps[: len(finished)] == finished

@@ -139,7 +139,7 @@ def test_ctrl_c_ends_forever_and_the_folder_replays_it(tmp_path):
 
 def kill_an_actor(process):
     titles = {pid: Path(f"/proc/{pid}/cmdline").read_text() for pid in descendants(process.pid)}
-    (actor,) = (pid for pid, title in titles.items() if title.startswith("ray::SwitchActor"))
+    actor, _ = (pid for pid, title in titles.items() if title.startswith("ray::MixedActor"))
     os.kill(actor, signal.SIGKILL)
 
 
