@@ -50,6 +50,7 @@ class Encoder:
         self._header = _HeaderFormat(rows.fields)
         self._buffers = [np.empty(0, np.uint8)] * 2
         self._members = np.empty((SECTIONS, 0), np.int32)
+        self._all_rows = np.arange(0, dtype=np.int32)
 
     def encode(self, round_: int, lower_bound: LowerBound, batch: Batch | None) -> Frame:
         """The frame stays valid until that of the round after next is encoded.
@@ -57,7 +58,7 @@ class Encoder:
         By then the peer has answered the next round, so it has read this one: ZeroMQ may send
         straight from the buffer.
         """
-        count = 0 if batch is None else len(batch.packets)
+        count = 0 if batch is None else batch.size
         next_ps, unfinished, failed = lower_bound
         a, b, c, d, e, f = self._header.pieces
         flag = _TRUE if failed else _FALSE
@@ -79,10 +80,12 @@ class Encoder:
             buffer = self._buffers[turn] = np.empty(2 * most, np.uint8)
         if count >= members.shape[1]:
             members = self._members = np.empty((SECTIONS, 2 * count), np.int32)
+            self._all_rows = np.arange(2 * count, dtype=np.int32)
         frame, records = buffer.data, batch.packets.view(np.uint8)
         frame[: len(header)] = header
         tables = rows.kind_at, rows.second_kind, rows.words, rows.lanes
-        bin_at = pack(records, *tables, members, buffer, len(header))
+        chosen = self._all_rows[:count] if batch.rows is None else batch.rows
+        bin_at = pack(records, chosen, *tables, members, buffer, len(header))
         _BIN_HEADER.pack_into(frame, bin_at, _BIN_32, payload_bytes)
         size = bin_at + _BIN_HEADER.size + payload_bytes
         if payload_bytes:

@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Concatenate, Generic
 
+import numpy as np
+
 from actors.errors import as_actor_error, attempt
 from actors.group import P, R, S, Spec, Warm, actor_names, method_call
 from actors.lockstep import Agreement, Clock, GroupStatus, require_empty
@@ -52,7 +54,7 @@ class _SeveralShards:
             self.current = index
             outbox = shard.advance(until_ps, inboxes[index])
             for inbox, batch in zip(self._inboxes, outbox, strict=True):
-                if len(batch.packets):
+                if batch.size:
                     # Its sender may advance again, and reuse the arrays, before it is read.
                     inbox.append(copy_batch(batch))
         return self.agree()
@@ -66,8 +68,9 @@ class _SeveralShards:
 
 def copy_batch(batch: Batch) -> Batch:
     """Copies whole records; numpy's own copy goes field by field, many times slower."""
-    packets = batch.packets.view("u1").copy().view(batch.packets.dtype)
-    return Batch(packets, batch.payloads.copy())
+    dtype, rows = batch.packets.dtype, np.arange(batch.size) if batch.rows is None else batch.rows
+    packets = batch.packets.view("u1").reshape(-1, dtype.itemsize).take(rows, axis=0)
+    return Batch(packets.ravel().view(dtype), batch.payloads[rows])
 
 
 class LocalGroup(Generic[S]):

@@ -72,5 +72,5 @@ class Clock:
 
 def require_empty(outbox: Sequence[Batch]) -> None:
     """Refuses packets after the last exchange of a call, since they would vanish."""
-    if any(len(batch.packets) for batch in outbox):
+    if any(batch.size for batch in outbox):
         raise RuntimeError("the shard sent packets earlier than its lower bound had announced")

@@ -262,13 +262,16 @@ def _survey(records: int, members: Indexes, words: Table, lanes: Table) -> None:
         lane["base"], lane["varying"] = _ones(64), 0
     for first in range(0, len(members), _BLOCK_PACKETS):
         block = members[first : first + _BLOCK_PACKETS]
-        for index in range(1, len(lanes)):
-            lane, column = lanes[index], records + 8 * (index - 1)
-            in_all, in_any = lane["base"], lane["varying"]
+        for index in range(1, len(lanes), 2):
+            one, other = lanes[index], lanes[min(index + 1, len(lanes) - 1)]
+            column, apart = records + 8 * (index - 1), 8 * (index + 1 < len(lanes))
+            in_all, in_any = (one["base"], other["base"]), (one["varying"], other["varying"])
             for member in block:
-                value = _load(column + member * record_bytes)
-                in_all, in_any = in_all & value, in_any | value
-            lane["base"], lane["varying"] = in_all, in_any
+                at = column + member * record_bytes
+                left, right = _load(at), _load(at + apart)
+                in_all = in_all[0] & left, in_all[1] & right
+                in_any = in_any[0] | left, in_any[1] | right
+            (one["base"], other["base"]), (one["varying"], other["varying"]) = in_all, in_any
     for word in words:
         lane, bits = _lane_of(word, lanes), 0
         while _word_of(word, lane["base"] ^ lane["varying"]) > _ones(bits):
@@ -301,9 +304,10 @@ def _pack_section(
     return int(row - _address(frame))
 
 
-@_kernel(_SOURCE, _INT, _INT, *_TABLES, types.int32[:, ::1], _TARGET, _INT)
+@_kernel(_SOURCE, types.int32[::1], _INT, _INT, *_TABLES, types.int32[:, ::1], _TARGET, _INT)
 def pack(
     records: Bytes,
+    rows: Indexes,
     kind_at: int,
     second_kind: int,
     words: Table,
@@ -312,16 +316,16 @@ def pack(
     frame: Bytes,
     at: int,
 ) -> int:
-    """Write the array of sections at `at`, and return its end.
+    """Write those rows of `records` as an array of sections at `at`, and return its end.
 
     A record whose byte at `kind_at` is `second_kind` or more goes in the second section. Each row
     of `members` is left with its section's records, and then -1.
     """
     record_bytes = 8 * (len(lanes) - 1)
-    count, seconds = len(records) // record_bytes, 0
+    count, seconds = len(rows), 0
     for index in range(count):
-        members[0, np.uintp(index - seconds)] = members[1, np.uintp(seconds)] = index
-        seconds += records[np.uintp(index * record_bytes + kind_at)] >= second_kind
+        members[0, np.uintp(index - seconds)] = members[1, np.uintp(seconds)] = rows[index]
+        seconds += records[np.uintp(rows[index] * record_bytes + kind_at)] >= second_kind
     at = _put(frame, at, _FIXARRAY + (seconds > 0) + (seconds < count), 0, 0)
     for section in range(SECTIONS):
         size = seconds if section else count - seconds

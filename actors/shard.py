@@ -32,6 +32,12 @@ class Batch(NamedTuple):
     packets: NDArray[Any]
     payloads: NDArray[np.uint8]
     """One row for each packet."""
+    rows: NDArray[np.int32] | None = None
+    """The rows of both that belong to the batch, if not all do. It spares an outbox a copy."""
+
+    @property
+    def size(self) -> int:
+        return len(self.packets if self.rows is None else self.rows)
 
 
 class LowerBound(NamedTuple):

@@ -28,7 +28,7 @@ def _install(limit, host):
     sent, received = host.tap = Tap([], [])
 
     def encoding(encode, peer, round_, lower_bound, batch):
-        if batch is not None and len(batch.packets) and len(sent) < limit:
+        if batch is not None and batch.size and len(sent) < limit:
             sent.append(SentBatch(peer, round_, copy_batch(batch)))
         return encode(round_, lower_bound, batch)
 

@@ -109,6 +109,13 @@ def test_the_library_and_the_decoder_read_what_was_encoded(dtype, kind, payload_
             assert np.array_equal(decoded.payloads, batch.payloads)
 
 
+def test_only_the_rows_of_a_batch_are_sent():
+    wire = Wire(TOKEN, {}, 3, ("kind", 100))
+    whole, rows = random_batch(wire, 200), np.arange(5, 200, 3, np.int32)
+    frame = codec(wire)[0].encode(0, OUTLOOK, whole._replace(rows=rows))
+    assert_holds(frame, by_kind(Batch(whole.packets[rows], whole.payloads[rows]), wire.second_kind))
+
+
 def test_a_packet_holds_only_what_sets_it_apart_from_its_kind():
     packets = np.zeros(4, TOKEN)
     packets["time_ps"], packets["hops"] = 2**40 + np.array([0, 300, 1, 5]), [7, 9, 7, 9]

@@ -63,7 +63,7 @@ class Toy:
 
     def advance(self, until_ps, inbox):
         assert until_ps >= self.now_ps
-        for packets, payloads in inbox:
+        for packets, payloads, _ in inbox:
             assert (payloads == packets["token"].astype(np.uint8)[:, None]).all()
             assert (packets["time_ps"] >= self.now_ps).all()
             for event in packets[["time_ps", "token", "node", "hops"]].tolist():

@@ -2,6 +2,7 @@
 
 from twin.fabric.packet import Packet
 from twin.jit import (
+    I32,
     I64,
     NEVER,
     U8,
@@ -69,21 +70,22 @@ def _range_of(first_ports: Table[I64], port: int) -> int:
 
 @entry
 def split(
-    outbox: Outbox, first_ports: Table[I64], owners: Table[I64], ends: Table[I64], target: Outbox
+    outbox: Outbox, first_ports: Table[I64], owners: Table[I64], ends: Table[I64], rows: Table[I32]
 ) -> None:
-    """Copy the packets to `target`, grouped by the shard that each is for.
+    """List the outbox's rows, grouped by the shard that each is for. `rows` needs twice the room.
 
     `owners` gives the shard of each range of ports, and `ends` is set to where each group ends.
     """
+    count = outbox.count
     for owner in range(len(ends)):
         ends[owner] = 0
-    for index in range(outbox.count):
-        ends[owners[_range_of(first_ports, outbox.packets[index].port)]] += 1
+    for index in range(count):
+        owner = rows[count + index] = owners[_range_of(first_ports, outbox.packets[index].port)]
+        ends[owner] += 1
     start = 0
     for owner in range(len(ends)):
         ends[owner], start = start, start + ends[owner]
-    for index in range(outbox.count):
-        packet = outbox.packets[index]
-        owner = owners[_range_of(first_ports, packet.port)]
-        put(target, ends[owner], packet, payload_address(outbox, index))
+    for index in range(count):
+        owner = rows[count + index]
+        rows[ends[owner]] = index
         ends[owner] += 1

@@ -13,6 +13,7 @@ from twin.fabric.packet import Packet, is_data
 from twin.fabric.switch import arrivals
 from twin.fabric.switch.arrivals import Arrivals
 from twin.jit import (
+    I32,
     I64,
     NEVER,
     NONE,
@@ -48,10 +49,16 @@ class Endpoints(State):
 
 
 @entry
-def admit(endpoints: Endpoints, packets: Table[Packet], payloads: Table[U8]) -> int:
-    """Take in the packets that are addressed to this shard's NICs, and return how many."""
+def admit(
+    endpoints: Endpoints, packets: Table[Packet], payloads: Table[U8], rows: Table[I32]
+) -> int:
+    """Take in the packets that are addressed to this shard's NICs, and return how many.
+
+    Only those in `rows` are looked at, unless it is empty.
+    """
     transport, count = endpoints.transport, 0
-    for index in range(len(packets)):
+    for place in range(len(rows) or len(packets)):
+        index = arrivals.row_at(packets, rows, place)
         port = packets[index].port - transport.links.first_port
         if 0 <= port < len(transport.links.ports):
             slot = arrivals.hold(endpoints.arrivals, packets, payloads, index)

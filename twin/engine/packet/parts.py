@@ -37,6 +37,7 @@ from twin.transport.nic.build import build_nics
 from twin.transport.nic.denylist import Denylist
 from workloads import Program
 
+ALL_ROWS = np.zeros(0, np.int32)
 _LINK_EFFECTS = ("down", "blackhole", "loss")
 """Flow control must learn of these, since they can lose its frames."""
 
@@ -80,9 +81,9 @@ class SwitchPart:
     def next_ps(self) -> int:
         return min(self.state.arrivals.earliest_ps, self.state.departure_ps)
 
-    def admit(self, packets: Any, payloads: Any) -> int:
-        self._reserve(len(packets))
-        return sweep.admit(self.state, packets, payloads)
+    def admit(self, packets: Any, payloads: Any, rows: Any = ALL_ROWS) -> int:
+        self._reserve(len(rows) or len(packets))
+        return sweep.admit(self.state, packets, payloads, rows)
 
     def _reserve(self, count: int) -> None:
         state = self.state
@@ -167,9 +168,9 @@ class NicPart:
     def next_ps(self) -> int:
         return min(self._alarm_ps, self.state.arrivals.earliest_ps)
 
-    def admit(self, packets: Any, payloads: Any) -> int:
-        self.state.arrivals.reserve(len(packets))
-        return endpoints.admit(self.state, packets, payloads)
+    def admit(self, packets: Any, payloads: Any, rows: Any = ALL_ROWS) -> int:
+        self.state.arrivals.reserve(len(rows) or len(packets))
+        return endpoints.admit(self.state, packets, payloads, rows)
 
     def sweep(self, until_ps: int) -> None:
         """Simulate up to `until_ps`, in steps no longer than NVLink's latency if NVLink is used.

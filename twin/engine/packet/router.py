@@ -10,7 +10,7 @@ from twin.engine.packet.partition import Partition
 from twin.fabric import outbox
 from twin.fabric.outbox import Outbox
 from twin.fabric.packet import Packet
-from twin.jit import I64, table, table_of
+from twin.jit import I32, I64, grown, table, table_of
 from twin.topology.interface import Topology
 
 
@@ -42,14 +42,14 @@ class _BatchCutter:
         """Leave out the views of the outbox, which would be restored as copies."""
         return {"_source": self._source, "_dtype": self._dtype, "_viewed": None}
 
-    def cut(self, start: int, stop: int) -> Batch:
+    def cut(self, count: int) -> Batch:
         source = self._source
         if source.packets is not self._viewed:
-            self._viewed, count = source.packets, len(source.packets)
+            self._viewed, room = source.packets, len(source.packets)
             self._packets = np.frombuffer(source.packets[:].view(np.uint8), self._dtype)
             width = source.row_bytes
-            self._payloads = source.payloads[: count * width].reshape(count, width)
-        return Batch(self._packets[start:stop], self._payloads[start:stop])
+            self._payloads = source.payloads[: room * width].reshape(room, width)
+        return Batch(self._packets[:count], self._payloads[:count])
 
 
 class Router:
@@ -74,13 +74,9 @@ class Router:
             table_of(I64, each) for each in zip(*ranges, strict=True)
         )
         self._index, self._source = index, source
-        self._sorted = Outbox(row_bytes=source.row_bytes)
-        self._source_rows, self._sorted_rows = (
-            _BatchCutter(source, dtype),
-            _BatchCutter(self._sorted, dtype),
-        )
-        self._ends = table(I64, len(shares))
-        self._empty = self._sorted_rows.cut(0, 0)
+        self._cutter = _BatchCutter(source, dtype)
+        self._rows, self._ends = table(I32, 0), table(I64, len(shares))
+        self._empty = _BatchCutter(Outbox(row_bytes=source.row_bytes), dtype).cut(0)
         self._silence = [self._empty] * len(shares)
         self._only_taker: int | None = None
         if len(shares) == 1:
@@ -93,16 +89,16 @@ class Router:
         count = self._source.count
         if count == 0:
             return self._silence, self._empty
-        batches = self._silence.copy()
+        batches, whole = self._silence.copy(), self._cutter.cut(count)
         if self._only_taker is not None:
-            batches[self._only_taker] = self._source_rows.cut(0, count)
+            batches[self._only_taker] = whole
         else:
-            self._sorted.reserve(count)
-            outbox.split(self._source, self._first_ports, self._owners, self._ends, self._sorted)
+            self._rows = rows = grown(self._rows, 2 * count)
+            outbox.split(self._source, self._first_ports, self._owners, self._ends, rows)
             start = 0
             for owner, stop in enumerate(self._ends[:].tolist()):
                 if stop > start:
-                    batches[owner] = self._sorted_rows.cut(start, stop)
+                    batches[owner] = Batch(whole.packets, whole.payloads, rows[start:stop])
                 start = stop
         own, batches[self._index] = batches[self._index], self._empty
         return batches, own

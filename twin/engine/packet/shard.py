@@ -12,7 +12,7 @@ from actors import Batch, LowerBound, Wire
 from twin.engine import observation, snapshots
 from twin.engine.packet import capture, endpoints, reporting
 from twin.engine.packet.partition import Partition
-from twin.engine.packet.parts import NicPart, SwitchPart, declare_kernels
+from twin.engine.packet.parts import ALL_ROWS, NicPart, SwitchPart, declare_kernels
 from twin.engine.packet.ranks.state import Ending
 from twin.engine.packet.router import Router, wire_dtype
 from twin.engine.reports import Blocked, Full, OpenOp, Report, Waiter
@@ -120,7 +120,7 @@ class PacketShard:
             self._apply_changes(until_ps)
         self._sweep(until_ps)
         batches, own = self._router.batches()
-        if len(own.packets):
+        if own.size:
             self._admit(own)
         return batches
 
@@ -145,10 +145,11 @@ class PacketShard:
                 self.nics.follow_routes(change.time_ps)
 
     def _admit(self, batch: Batch) -> None:
-        packets, payloads = batch.packets, batch.payloads.ravel()
-        strays = len(packets)
+        packets, payloads, strays = batch.packets, batch.payloads.ravel(), batch.size
+        rows = ALL_ROWS if batch.rows is None else batch.rows
         for part in self._parts:
-            strays -= part.admit(packets, payloads)
+            if strays:
+                strays -= part.admit(packets, payloads, rows)
         if strays:
             raise ValueError(f"{strays} packets arrived for ports of another shard")
 

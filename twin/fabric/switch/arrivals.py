@@ -93,6 +93,15 @@ def payload_address(arrivals: Arrivals, slot: int) -> int:
 
 
 @inline
+def row_at(packets: Table[Packet], rows: Table[I32], place: int) -> int:
+    """Return the inbox's row at a place in `rows`, or the place itself if `rows` is empty."""
+    if len(rows) == 0:
+        return place
+    prefetch_all(packets[rows[min(place + _AHEAD, len(rows) - 1)]])
+    return rows[place]
+
+
+@inline
 def hold(arrivals: Arrivals, packets: Table[Packet], payloads: Table[U8], index: int) -> int:
     """Copy one packet of an inbox into the pool. Returns its slot."""
     slot = take(arrivals.slots)

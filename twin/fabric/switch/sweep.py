@@ -10,7 +10,7 @@ from twin.fabric.routing import adaptive
 from twin.fabric.routing.ecmp import SRV6
 from twin.fabric.switch import arrivals, hops, trimming_queues
 from twin.fabric.switch.state import Switches
-from twin.jit import NEVER, U8, Table, entry, inline, kernel, prefetch
+from twin.jit import I32, NEVER, U8, Table, entry, inline, kernel, prefetch
 from twin.jit.intrinsics import prefetch_all
 
 _AHEAD = 12
@@ -18,10 +18,14 @@ _AHEAD = 12
 
 
 @entry
-def admit(switches: Switches, packets: Table[Packet], payloads: Table[U8]) -> int:
-    """Take in the packets that are addressed to this shard's switches, and return how many."""
+def admit(switches: Switches, packets: Table[Packet], payloads: Table[U8], rows: Table[I32]) -> int:
+    """Take in the packets that are addressed to this shard's switches, and return how many.
+
+    Only those in `rows` are looked at, unless it is empty.
+    """
     count = 0
-    for index in range(len(packets)):
+    for place in range(len(rows) or len(packets)):
+        index = arrivals.row_at(packets, rows, place)
         port = packets[index].port - switches.links.first_port
         if 0 <= port < len(switches.switch_of_port):
             slot = arrivals.hold(switches.arrivals, packets, payloads, index)

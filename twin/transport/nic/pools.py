@@ -108,7 +108,14 @@ def give_ring(transport: Transport, qp: QpRow) -> None:
 
 @kernel
 def grow_ring(transport: Transport, qp: QpRow) -> None:
+    """A QP that outgrows its first ring gets one for its share of a window at once.
+
+    Where all QPs grow together, no other would borrow the rings that they left on the way.
+    """
     size = max(SMALLEST_RING, 2 * qp.ring_size)
+    share = qp.cwnd_bytes / transport.settings.mtu_bytes / (1 + transport.nics[qp.nic].ready.count)
+    while qp.ring_size and size < min(share, qp.mpr_packets, qp.posted_psn - qp.cack_psn - 1):
+        size *= 2
     ring = _take_ring(transport, size)
     for psn in range(qp.cack_psn + 1, qp.next_psn):
         copy_record(transport.sent[ring + (psn & (size - 1))], sent_record(transport, qp, psn))
