@@ -3,19 +3,15 @@
 import importlib
 import logging
 import os
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
-from types import SimpleNamespace
-from typing import Any
 
 from actors.connection import driving, environment, has_lost_a_head
 from actors.errors import ClusterError
 
 CONFINED = ("2.61",)
 """The minor versions of Ray on which tests/actors has shown that nothing leaves loopback."""
-_DAGS = "ray.dag.compiled_dag_node"
 
 
 def require_confined() -> None:
@@ -48,11 +44,8 @@ def connected(wait_for_address: Callable[[], str], variables: Mapping[str, str])
             )
 
     try:
-        with ExitStack() as shutting_down, driving(connect):
-            try:
-                yield
-            finally:
-                shutting_down.enter_context(_without_dags())
+        with driving(connect):
+            yield
     finally:
         if not has_lost_a_head():
             _reload_settings()
@@ -79,18 +72,6 @@ def _ray_patched() -> Iterator[None]:
             stack.callback(setattr, module, name, getattr(module, name))
             setattr(module, name, value)
         yield
-
-
-@contextmanager
-def _without_dags() -> Iterator[None]:
-    """`ray.shutdown` would take a third of a second to import what stops DAGs, and find none."""
-    nothing: Any = SimpleNamespace(_shutdown_all_compiled_dags=lambda: None)
-    is_put = sys.modules.setdefault(_DAGS, nothing) is nothing
-    try:
-        yield
-    finally:
-        if is_put:
-            del sys.modules[_DAGS]
 
 
 def _reload_settings() -> None:

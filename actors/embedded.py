@@ -38,36 +38,46 @@ def embedded_ray() -> AbstractContextManager[None]:
 
 @contextmanager
 def early_start(modules: Sequence[str]) -> Iterator[None]:
-    """Start Ray now for the first group inside, with workers that import these modules."""
+    """Start Ray now, with workers that import these modules, and keep it for all groups inside.
+
+    Only the first group waits for it. One of these within another takes over that one's Ray.
+    """
     with ExitStack() as stack:
-        if not ray_is_running():
+        stack.callback(_started_early.clear)
+        if _started_early:
+            head, outer = _started_early.pop()
+            _started_early.append((head, stack))
+            stack.enter_context(outer.pop_all())
+        elif not ray_is_running():
             with suppress(ActorError, ClusterError):  # The group tries again, and says why.
                 _started_early.append((stack.enter_context(started_head(2, modules)), stack))
-            stack.callback(_started_early.clear)
         yield
 
 
 @contextmanager
-def running(
-    workers: int, meanwhile: Callable[[], None], modules: Sequence[str] = ()
-) -> Iterator[None]:
-    """Start Ray with so many idle workers, which import `modules`, and do `meanwhile`."""
-    global _running
+def running(workers: int, meanwhile: Callable[[], None]) -> Iterator[None]:
+    """Start Ray with so many idle workers, and do `meanwhile` while it starts."""
     if ray_is_running():
         meanwhile()
         yield
         return
     with ExitStack() as stack:
         if _started_early:
-            head, stopping = _started_early.pop()
-            stack.enter_context(stopping.pop_all())
+            head, keeper = _started_early.pop()
         else:
-            head = stack.enter_context(started_head(workers, modules))
+            head, keeper = stack.enter_context(started_head(workers)), stack
         meanwhile()
         try:
-            stack.enter_context(connected(head.wait_for_address, _environment(head.settings)))
+            keeper.enter_context(_driving(head))
         except Exception as error:
             raise ActorError(f"Ray would not start: {error}") from error
+        yield
+
+
+@contextmanager
+def _driving(head: "Head") -> Iterator[None]:
+    global _running
+    with connected(head.wait_for_address, _environment(head.settings)):
         _running = True
         try:
             yield

@@ -27,6 +27,7 @@ SLACK_BYTES = 16
 MALFORMED, OUT_OF_BOUNDS = -1, -2
 _BLOCK_PACKETS = 64
 """So many stay in the first-level cache."""
+_AHEAD = 24
 _FIXARRAY, _ARRAY_16, _ARRAY_32, _UINT_8, _UINT_64 = 0x90, 0xDC, 0xDD, 0xCC, 0xCF
 
 WORD = np.dtype(
@@ -117,6 +118,19 @@ def _load(_: Any, address: Any) -> Any:
         return builder.load_atomic(builder.inttoptr(values[0], _I64.as_pointer()), "monotonic", 8)
 
     return types.uint64(_INT), generate
+
+
+@_intrinsic
+def _prefetch(_: Any, address: Any) -> Any:
+    """`_prefetch(address)` asks for a cache line, and is harmless at any address."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        line = builder.inttoptr(values[0], cgutils.voidptr_t)
+        builder.call(function, [line, _I32(0), _I32(3), _I32(1)])  # Read, into L1, data.
+
+    return types.void(_INT), generate
 
 
 @_intrinsic
@@ -255,6 +269,13 @@ def _lay_out(words: Table, lanes: Table, decodes: bool) -> int:
 
 
 @_helper
+def _prefetch_member(records: int, record_bytes: int, members: Indexes, place: int) -> None:
+    record = records + members[np.uintp(min(place, len(members) - 1))] * record_bytes
+    _prefetch(record)
+    _prefetch(record + record_bytes - 1)
+
+
+@_helper
 def _survey(records: int, members: Indexes, words: Table, lanes: Table) -> None:
     """Find the bits that the members share, and how many each word needs for the others."""
     record_bytes = 8 * (len(lanes) - 1)
@@ -262,6 +283,8 @@ def _survey(records: int, members: Indexes, words: Table, lanes: Table) -> None:
         lane["base"], lane["varying"] = _ones(64), 0
     for first in range(0, len(members), _BLOCK_PACKETS):
         block = members[first : first + _BLOCK_PACKETS]
+        for place in range(first + _BLOCK_PACKETS, min(first + 2 * _BLOCK_PACKETS, len(members))):
+            _prefetch_member(records, record_bytes, members, place)
         for index in range(1, len(lanes), 2):
             one, other = lanes[index], lanes[min(index + 1, len(lanes) - 1)]
             column, apart = records + 8 * (index - 1), 8 * (index + 1 < len(lanes))
@@ -297,9 +320,11 @@ def _pack_section(
         if lanes[index]["varying"]:
             lanes[used], used = lanes[index], used + 1
     row = _address(frame) + at
-    for member in members:
+    for place in range(len(members)):
+        _prefetch_member(records, record_bytes, members, place + _AHEAD)
+        record = records + members[place] * record_bytes
         for index in range(np.uintp(used)):
-            _pack_lane(lanes[index], records + member * record_bytes, row)
+            _pack_lane(lanes[index], record, row)
         row += row_bytes
     return int(row - _address(frame))
 

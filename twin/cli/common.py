@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from enum import IntEnum
 from functools import wraps
 from inspect import Parameter, Signature, signature
@@ -16,8 +16,6 @@ from twin.errors import OptionError, PluginError
 if TYPE_CHECKING:
     from twin.engine.layout import Layout
     from twin.scenario import Scenario
-
-_SHARD = "twin.engine.packet.shard"
 
 
 class Exit(IntEnum):
@@ -134,13 +132,6 @@ def read_layout(
             "it runs in this process, without actors"
         )
     return Layout(local, nics, switches, mixed, ray, ray_wait_s(ray_wait, ray))
-
-
-def starting_ray(is_needed: bool) -> AbstractContextManager[None]:
-    """A private Ray starts, and its workers import the engine, while the command does the same."""
-    from actors import early_start
-
-    return early_start(["actors.host", "actors.exchange", _SHARD]) if is_needed else nullcontext()
 
 
 def load_scenario(source: str, settings: list[str] | None) -> "Scenario":

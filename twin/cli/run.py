@@ -20,7 +20,6 @@ from twin.cli.common import (
     plain_errors,
     read_layout,
     read_settings,
-    starting_ray,
 )
 from twin.errors import OptionError
 from twin.io.terminal import Terminal
@@ -108,7 +107,10 @@ def run(
     pcap_limit: PcapLimit = None,
 ) -> None:
     """Run a scenario and write its results."""
-    with plain_errors(), starting_ray(not local and ray is None and resume is None):
+    from twin.engine.layout import Layout
+
+    # A resumed run's folder says where it is hosted.
+    with plain_errors(), Layout(local or resume is not None, ray_address=ray).starting_ray():
         from twin.runs.options import CaptureOptions, Options, wall_seconds
 
         if resume is not None:

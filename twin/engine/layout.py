@@ -2,8 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Self
+
+from actors import early_start
 
 
 @dataclass(frozen=True)
@@ -27,3 +30,9 @@ class Layout:
     @property
     def has_counts(self) -> bool:
         return (self.nic_actors, self.switch_actors, self.mixed_actors) != (None, None, None)
+
+    def starting_ray(self) -> AbstractContextManager[None]:
+        """If Ray is to be embedded, it starts now, and its workers import the engine meanwhile."""
+        if self.local or self.ray_address is not None:
+            return nullcontext()
+        return early_start(["actors.host", "actors.exchange", "twin.engine.packet.shard"])

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
-from actors import NodeLostError, embedded_ray, joined_ray
+from actors import NodeLostError, joined_ray
 from twin.engine import snapshots
 from twin.engine.results import Outcome, PortStats, Update
 from twin.engine.simulation import Simulation
@@ -65,7 +65,8 @@ class Session:
     def start(self, simulation: Simulation, server: MetricsServer | None) -> Result:
         self._plan.write(self._folder)
         self._keep(Sinks(self._plan.scenario, self._options, self._folder), server)
-        return self._complete(simulation, server, None)
+        with self._options.layout.starting_ray():
+            return self._complete(simulation, server, None)
 
     def resume(
         self,
@@ -74,7 +75,8 @@ class Session:
         saved: Saved,
     ) -> Result:
         """Resumes with a checkpoint's records. No result is touched until the actors are up."""
-        return self._complete(simulation, server, saved)
+        with self._options.layout.starting_ray():
+            return self._complete(simulation, server, saved)
 
     def _keep(self, records: Sinks, server: MetricsServer | None) -> None:
         self._records = records
@@ -111,8 +113,6 @@ class Session:
                     with self._interrupts.allowed():
                         if (address := self._options.layout.ray_address) is not None:
                             ray.enter_context(joined_ray(address))
-                        elif self._may_need_ray_twice():
-                            ray.enter_context(embedded_ray())
                     outcome = self._simulate(simulation, server, saved, control)
                 if outcome.buffers:
                     self._folder.write_payload(outcome.buffers)
@@ -198,11 +198,6 @@ class Session:
             self._watcher.noted(f"twin inject cannot reach this run: {error.strerror or error}")
             return None
         return stack.enter_context(control)
-
-    def _may_need_ray_twice(self) -> bool:
-        layout = self._options.layout
-        is_embedded = not layout.local and layout.ray_address is None
-        return is_embedded and self._plan.scenario.expect.slowdown is not None
 
     @property
     def _stats(self) -> RunStats:
