@@ -131,6 +131,8 @@ class Head:
 
     def stop(self) -> None:
         with self._process as process:
+            assert process.stdin is not None
+            process.stdin.close()  # A head that is still starting notices this sooner.
             process.terminate()
             with suppress(subprocess.TimeoutExpired):
                 process.wait(_STOP_S)

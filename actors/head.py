@@ -16,6 +16,7 @@ from typing import Any
 
 _OBJECT_STORE_BYTES = 256 * 2**20
 _PR_SET_CHILD_SUBREAPER = 36
+_HANDLER_S = 0.1
 _SYSTEM_CONFIG: dict[str, Any] = {
     # Ray would run the actors at nice 15, behind everything else on the machine.
     "worker_niceness": 0,
@@ -62,6 +63,9 @@ def _watch_driver(main_thread: int) -> None:
     while os.read(0, 1):
         pass
     signal.pthread_kill(main_thread, signal.SIGTERM)
+    # While Ray starts, the main thread spends seconds in calls that no signal interrupts.
+    time.sleep(_HANDLER_S)
+    _clean_up()
 
 
 def _kill_descendants() -> None:
@@ -77,6 +81,10 @@ def _kill_descendants() -> None:
 
 def _leave(*_: object) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    _clean_up()
+
+
+def _clean_up() -> None:
     try:
         _kill_descendants()
     finally:

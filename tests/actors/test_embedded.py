@@ -4,13 +4,14 @@ import os
 import select
 import signal
 import socket
+import subprocess
 import sys
 import time
 from pathlib import Path
 
 import pytest
 
-from actors import ActorError, embedded_ray
+from actors import ActorError, early_start, embedded_ray
 from tests.actors.processes import Driver, alive, descendants, eventually
 
 RUN = """
@@ -90,6 +91,38 @@ def test_nothing_is_left_behind_by_a_driver_that_ends_while_ray_starts(tmp_path,
         os.killpg(driver.process.pid, number)
         assert driver.finish(15)[0] in (130, -signal.SIGKILL)
     assert eventually(lambda: not any(map(alive, family)))
+
+
+def test_a_head_that_no_signal_reaches_ends_when_its_driver_has_gone(tmp_path):
+    deaf = """
+import signal, time
+from actors import head
+def start_ray(*_):
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    head.os.write(2, b"starting\\n")
+    time.sleep(60)
+head._start_ray = start_ray
+head.main()
+"""
+    (folder := tmp_path / "ray").mkdir()
+    command = [sys.executable, "-c", deaf, folder, "2", tmp_path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as head:
+        try:
+            assert head.stderr.readline() == b"starting\n"
+            head.stdin.close()
+            assert head.wait(15) == 0
+        finally:
+            head.kill()
+    assert not folder.exists()
+
+
+def test_an_early_start_within_another_takes_over_its_ray_and_stops_it():
+    before = set(descendants(os.getpid()))
+    with early_start([]):
+        head = min(set(descendants(os.getpid())) - before)
+        with early_start([]):
+            assert alive(head)
+        assert not any(map(alive, set(descendants(os.getpid())) - before | {head}))
 
 
 def test_a_ray_that_will_not_start_says_why(tmp_path, monkeypatch):
