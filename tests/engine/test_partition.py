@@ -7,7 +7,7 @@ import pytest
 
 from actors import Batch, own_cpus
 from tests.sim import US, scenario
-from twin.engine import plan
+from twin.engine import plan, simulation
 from twin.engine.layout import Layout
 from twin.engine.packet import partition
 from twin.engine.packet.shard import PacketShard
@@ -53,6 +53,18 @@ def test_any_number_of_cpus_gives_shards_that_fit_them(planes, gpus_per_node):
     for cpus in range(40):
         shares = partition.shares_of(topology, partition.layout_for(topology, 10**6, cpus))
         assert 2 <= len(shares) <= max(2, cpus)
+
+
+@pytest.mark.parametrize(
+    ("size", "gigabytes", "actors"), [("1GB", 100, 8), ("1GB", 2.35, 4), ("1kB", 100, 2)]
+)
+def test_many_cpus_give_no_more_actors_than_the_work_and_the_memory_allow(
+    monkeypatch, size, gigabytes, actors
+):
+    monkeypatch.setattr(simulation, "own_cpus", lambda: 8)
+    monkeypatch.setattr(simulation, "available_bytes", lambda: int(gigabytes * 1e9))
+    job = scenario({"op": "all_reduce", "size": size}, gpus=256, fabric={"planes": 8})
+    assert simulation.Simulation(job, Layout()).description.startswith(f"{actors} mixed actors")
 
 
 @pytest.mark.parametrize(

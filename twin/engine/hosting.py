@@ -17,7 +17,7 @@ from workloads import Program
 if TYPE_CHECKING:
     from actors.placement import Slot
 
-_PROCESS_BYTES = 400 * 10**6
+PROCESS_BYTES = 400 * 10**6
 """An actor with its kernels loaded, and no shard or only a close-up's."""
 _SHARD_BYTES = 2 * 10**9
 """A run that sizes itself asks for enough actors to keep shards about this small."""
@@ -30,7 +30,7 @@ _LONG_S = 150
 def actor_bytes(topology: Topology, shares: Sequence[Partition], state_bytes: int) -> list[int]:
     """Each actor's memory. The packets in flight may all be at the NICs, or all in the switches."""
     parts = (max(len(s.nics) / topology.gpus, len(s.switches) / topology.switches) for s in shares)
-    return [_PROCESS_BYTES + int(state_bytes * part) for part in parts]
+    return [PROCESS_BYTES + int(state_bytes * part) for part in parts]
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from twin.engine.packet.shard import PacketShard, load_kernels
 from twin.engine.protocol import Engine, EngineShard
 from twin.engine.results import FineCounts, Outcome, PortStats, Update
 from twin.engine.snapshots import SnapshotError
+from twin.io.free_memory import available_bytes
 from twin.jit import Entry
 from twin.scenario import Scenario
 from twin.scenario.workload.gpu_memory import memory_warnings
@@ -114,7 +115,9 @@ class Simulation:
     def _layout_here(self) -> Layout:
         cpus = own_cpus()
         if cpus > 2:
-            cpus = min(cpus, int(packet_estimate(self._scenario).wall_s / _WORK_PER_ACTOR_S))
+            cost = packet_estimate(self._scenario)
+            fitting = (available_bytes() - cost.memory_bytes) // hosting.PROCESS_BYTES
+            cpus = min(cpus, int(cost.wall_s / _WORK_PER_ACTOR_S), fitting)
         return partition.layout_for(self._topology, len(self._program.senders()), cpus)
 
     @property
