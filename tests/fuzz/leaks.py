@@ -6,6 +6,7 @@ from twin.engine.flow.state import FREE, MOVING
 from twin.engine.packet.ranks import lines
 from twin.fabric.flow_control.pfc_credits import BLOCK_BYTES, CREDITS, OFF
 from twin.jit import NEVER, NONE
+from twin.transport.ev.evs import ALL_GOOD
 
 
 def lent(slots):
@@ -96,8 +97,9 @@ def check_nics(part):
     _check_crossings(part.ranks.nvlink)
     _check_messages(part)
     _check_rings(part.transport)
-    tables = part.transport.qps["ev_table"]
-    _require_owned(part.transport.pools.ev_tables, tables[tables != NONE].tolist(), "EV tables")
+    tables = part.transport.ev_tables[:]
+    owned = [ALL_GOOD] * bool(len(part.transport.ev_counts)) + tables[tables != ALL_GOOD].tolist()
+    _require_owned(part.transport.pools.ev_tables, owned, "EV tables")
     _require_owned(part.state.arrivals.slots, _expected(part.state.arrivals), "NIC slots")
 
 

@@ -119,6 +119,6 @@ def grown(rows: Table[T], length: int) -> Table[T]:
     if larger is not None and len(larger) == size:
         larger = larger.view(old.dtype)
     else:
-        spare_bytes = min(15 * size, _MOST_SPARE_BYTES) if size > _HUGE_PAGE_BYTES else 0
+        spare_bytes = min(63 * size, _MOST_SPARE_BYTES) if size > _HUGE_PAGE_BYTES else 0
         larger = aligned(old, length, spare_bytes)
     return larger  # type: ignore[no-any-return]

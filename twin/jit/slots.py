@@ -15,10 +15,10 @@ class Slots(State):
         before = len(self.free)
         if self.free_count < count:
             self.free = grown(self.free, before + count - self.free_count)
-            added = np.arange(len(self.free) - 1, before - 1, -1)
-            kept = self.free[: self.free_count].copy()
-            self.free_count += len(added)
-            self.free[: self.free_count] = np.concatenate([added, kept])
+            kept, added = self.free[: self.free_count].copy(), len(self.free) - before
+            self.free[:added] = np.arange(len(self.free) - 1, before - 1, -1, np.int32)
+            self.free_count += added
+            self.free[added : self.free_count] = kept
         return len(self.free)
 
 

@@ -110,5 +110,7 @@ class Cards:
 
     def evs(self, qp: int) -> list[tuple[int, ...]]:
         """As the fields of a `kernels.EvReading`."""
-        rows = table(kernels.EvReading, self._transport.pools.evs_per_table)
+        rows = table(
+            kernels.EvReading, self._transport.settings.planes * self._transport.pools.evs_per_table
+        )
         return list(rows[: kernels.read_evs(self._transport, qp, rows)].tolist())

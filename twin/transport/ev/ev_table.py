@@ -46,13 +46,13 @@ def _next_usable(
 def next_ev(transport: Transport, qp: QpRow, plane: int, avoid: int, now_ps: int) -> int:
     """Return the place of the next EV in a usable plane. Each is used once before any is again."""
     slot = next_slot(transport, qp, plane)
-    if qp.ev_table != NONE:
+    if qp.ev_tables != 0:
         coming = coming_slot(transport, qp, plane)
         if not evs.is_good(transport, qp, plane, coming):
             evs.prefetch_record(transport, qp, coming << evs.PLANE_BITS | plane)
     if evs.is_good(transport, qp, plane, slot) and slot << evs.PLANE_BITS | plane != avoid:
         return slot << evs.PLANE_BITS | plane
-    if qp.ev_table != NONE:
+    if qp.ev_tables != 0:
         return _next_usable(transport, qp, plane, slot, avoid, now_ps)
     return next_slot(transport, qp, plane) << evs.PLANE_BITS | plane
 
@@ -103,7 +103,7 @@ def excuses(transport: Transport, qp: QpRow, place: int, sent_ps: int, now_ps: i
     """
     if not transport.multipath.retires_evs:
         return False
-    _skip(transport, qp, place, True, now_ps)  # which gives the QP its table
+    _skip(transport, qp, place, True, now_ps)  # which gives the plane its table
     ev = evs.record(transport, qp, place & evs.PLANE_MASK, place >> evs.PLANE_BITS)
     most_doubts = _MOST_DOUBTS if transport.multipath.trimming else _MOST_DOUBTS_UNTRIMMED
     if ev.doubts == 0 or sent_ps > ev.doubted_ps:

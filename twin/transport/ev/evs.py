@@ -25,6 +25,8 @@ from twin.transport.nic.state import Transport
 GOOD, SKIP, ASSUMED_BAD, ABANDONED, DENIED = range(5)
 """ABANDONED is ASSUMED_BAD after too many failed probes: it is probed no more."""
 CONGESTION, TURN_MISSED, LOSS, PROBES_CLEAN, PROBES_MARKED, PROBES_FAILED, DENY, ALLOW = range(8)
+ALL_GOOD = 0
+"""The table of every plane that has not borrowed one. Nothing changes it."""
 
 # fmt: off
 _BAD, _GONE = ASSUMED_BAD, ABANDONED
@@ -75,15 +77,19 @@ def is_own(transport: Transport, qp: QpRow, value: int) -> bool:
 
 
 @inline
+def _table_at(transport: Transport, qp: QpRow, plane: int) -> int:
+    return qp.index * transport.settings.planes + plane
+
+
+@inline
 def _row_of(transport: Transport, qp: QpRow, plane: int, position: int) -> int:
-    multipath = transport.multipath
-    row = qp.ev_table * (multipath.active_evs + multipath.backup_evs) + position
-    return row * transport.settings.planes + plane
+    table = transport.ev_tables[_table_at(transport, qp, plane)]
+    return table * transport.pools.evs_per_table + position
 
 
 @inline
 def record(transport: Transport, qp: QpRow, plane: int, position: int) -> EvRow:
-    """Return an EV's row in the QP's table of EV states, which the QP must have."""
+    """Return an EV's row. Until `signal` has changed one of its plane's, all QPs share it."""
     return transport.evs[_row_of(transport, qp, plane, position)]
 
 
@@ -104,43 +110,52 @@ def _mark_bit(transport: Transport, qp: QpRow, plane: int, position: int) -> int
 def is_good(transport: Transport, qp: QpRow, plane: int, position: int) -> bool:
     """Return whether an active EV is GOOD, from a bitmap that spares a look at the table."""
     bit = _mark_bit(transport, qp, plane, position)
-    return qp.ev_table == NONE or transport.ev_marks[bit >> 6] >> (bit & 63) & 1 == 0
+    return qp.ev_tables == 0 or transport.ev_marks[bit >> 6] >> (bit & 63) & 1 == 0
 
 
 @inline
 def state_of(transport: Transport, qp: QpRow, place: int) -> int:
-    if qp.ev_table == NONE:
+    if qp.ev_tables == 0:
         return GOOD
     return record(transport, qp, place & PLANE_MASK, place >> PLANE_BITS).state
 
 
 @kernel
 def trust(transport: Transport, qp: QpRow, place: int) -> None:
-    """Forget an EV's losses amid congestion. The QP must have its table."""
+    """Forget an EV's losses amid congestion."""
     ev = record(transport, qp, place & PLANE_MASK, place >> PLANE_BITS)
     qp.doubted_evs -= ev.doubts > 0
     ev.doubts = 0
 
 
 @inline
-def _borrow_table(transport: Transport, qp: QpRow) -> None:
-    qp.ev_table = pools.take_ev_table(transport)
+def _borrow_table(transport: Transport, qp: QpRow, plane: int) -> None:
+    transport.ev_tables[_table_at(transport, qp, plane)] = pools.take_ev_table(transport)
+    qp.ev_tables += 1
     for position in range(per_plane(transport, qp)):
-        for plane in range(transport.settings.planes):
-            ev = record(transport, qp, plane, position)
-            clear_record(ev)
-            ev.backup = position
+        ev = record(transport, qp, plane, position)
+        clear_record(ev)
+        ev.backup = position
+
+
+@kernel
+def _return_tables(transport: Transport, qp: QpRow) -> None:
+    for plane in range(transport.settings.planes):
+        at = _table_at(transport, qp, plane)
+        if transport.ev_tables[at] != ALL_GOOD:
+            give(transport.pools.ev_tables, transport.ev_tables[at])
+            transport.ev_tables[at] = ALL_GOOD
+    qp.ev_tables = 0
 
 
 @inline
-def return_table_if_all_good(transport: Transport, qp: QpRow) -> None:
+def return_tables_if_all_good(transport: Transport, qp: QpRow) -> None:
     if (
-        qp.ev_table != NONE
+        qp.ev_tables
         and qp.unusable_evs + qp.skipped_evs + qp.doubted_evs == 0
         and qp.next_psn >= qp.probation_psn
     ):
-        give(transport.pools.ev_tables, qp.ev_table)
-        qp.ev_table = NONE
+        _return_tables(transport, qp)
 
 
 @kernel
@@ -180,8 +195,8 @@ def signal(transport: Transport, qp: QpRow, place: int, event: int) -> bool:
     after = _NEXT_STATE[event, before]
     if after == before:
         return False
-    if qp.ev_table == NONE:
-        _borrow_table(transport, qp)
+    if transport.ev_tables[_table_at(transport, qp, place & PLANE_MASK)] == ALL_GOOD:
+        _borrow_table(transport, qp, place & PLANE_MASK)
     ev = record(transport, qp, place & PLANE_MASK, place >> PLANE_BITS)
     qp.recovering_evs -= ev.answered_probes > 0
     ev.state = after
@@ -237,12 +252,12 @@ def start_using(transport: Transport, qp: QpRow) -> None:
 
 @inline
 def stop_using(transport: Transport, qp: QpRow) -> None:
-    """Take a closing QP's EVs out of the counts, and return its table to the pool."""
+    """Take a closing QP's EVs out of the counts, and return its tables to the pool."""
     planes = transport.settings.planes
     transport.ev_counts[GOOD] -= qp.has_posted * per_plane(transport, qp) * planes
-    if qp.ev_table != NONE:
+    if qp.ev_tables != 0:
         for position in range(per_plane(transport, qp)):
             for plane in range(planes):
                 transport.ev_counts[record(transport, qp, plane, position).state] -= 1
                 transport.ev_counts[GOOD] += 1
-        give(transport.pools.ev_tables, qp.ev_table)
+        _return_tables(transport, qp)

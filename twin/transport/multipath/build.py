@@ -1,6 +1,6 @@
 """Adds what MRC and UET share to a range of NICs."""
 
-from twin.jit import I16, I64, NEVER, Bindings, table
+from twin.jit import I16, I32, I64, NEVER, Bindings, table
 from twin.jit.random import Shuffle
 from twin.policy import Context
 from twin.scenario.fabric.section import Fabric
@@ -16,6 +16,7 @@ from twin.transport.multipath import events, wire
 from twin.transport.multipath.state import Multipath, PathPolicy
 from twin.transport.nic.build import size_windows
 from twin.transport.nic.device import TICK_PS
+from twin.transport.nic.records import EvRow
 from twin.transport.nic.state import Transport
 
 _NEVER_GIVE_UP = 25
@@ -99,7 +100,11 @@ def add_multipath(
     transport.reverse_paths = table(I16, qps * fabric.planes * multipath.reverse_evs)
     transport.ev_marks = table(I64, qps * multipath.ev_mark_words)
     transport.ev_counts = table(I64, evs.DENIED + 1)
-    pools.evs_per_table = fabric.planes * (multipath.active_evs + multipath.backup_evs)
-    pools.ev_table_margin = 1 + int(transport.nics["qps"].max())
-    pools.packet_margin += pools.evs_per_table  # a probe for each
+    transport.ev_tables = table(I32, qps * fabric.planes)
+    pools.evs_per_table = multipath.active_evs + multipath.backup_evs
+    pools.ev_tables.free = table(I32, 1)  # It is lent for good, as ALL_GOOD.
+    transport.evs = table(EvRow, pools.evs_per_table)
+    transport.evs["backup"] = range(pools.evs_per_table)
+    pools.ev_table_margin = fabric.planes * (1 + int(transport.nics["qps"].max()))
+    pools.packet_margin += fabric.planes * pools.evs_per_table  # a probe for each
     size_windows(transport, settings.mpr * wire.MPR_UNIT, settings.mpr * wire.MPR_UNIT)

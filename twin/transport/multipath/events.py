@@ -212,12 +212,14 @@ def transmit(transport: Transport, nic: NicRow, now_ps: int) -> None:
 @inline
 def prefetch_for_sending(transport: Transport, index: int) -> None:
     prefetch(transport.cursors[index * transport.settings.planes])
+    prefetch_row(transport.ev_tables, index * transport.settings.planes)
 
 
 @inline
 def prefetch_for_receiving(transport: Transport, index: int) -> None:
     reverse_paths = transport.multipath.reverse_evs * transport.settings.planes
     prefetch_row(transport.reverse_paths, index * reverse_paths)
+    prefetch_row(transport.ev_tables, index * transport.settings.planes)
 
 
 @inline
@@ -225,5 +227,5 @@ def prefetch_for_feedback(transport: Transport, qp: QpRow, packet: Packet) -> No
     trigger_psn = packet.psn + packet.ack_psn_offset
     prefetch(pools.sent_record(transport, qp, trigger_psn))
     prefetch(pools.sent_record(transport, qp, trigger_psn - 4))
-    if packet.opcode == SACK and packet.m != wire.PATH_GOOD and qp.ev_table != NONE:
+    if packet.opcode == SACK and packet.m != wire.PATH_GOOD and qp.ev_tables != 0:
         evs.prefetch_record(transport, qp, evs.place_of(packet.echoed_ev))

@@ -224,7 +224,7 @@ def _complete_up_to(transport: Transport, qp: QpRow, acked_msn: int, now_ps: int
         device.complete(transport, transport.nics[qp.nic], index, now_ps)
         _note_progress(transport, qp, now_ps)
     pools.give_ring(transport, qp)
-    evs.return_table_if_all_good(transport, qp)
+    evs.return_tables_if_all_good(transport, qp)
 
 
 @kernel

@@ -16,7 +16,7 @@ def _open(transport: Transport, index: int) -> None:
     qp.index = index
     qp.next_psn = qp.posted_psn = first_psn
     qp.cack_psn = qp.received_psn = qp.max_rcv_psn = first_psn - 1
-    qp.sending = qp.oldest = qp.ends_head = qp.ev_table = NONE
+    qp.sending = qp.oldest = qp.ends_head = NONE
     qp.timeout_ps = qp.receives_posted = NEVER
     hooks.open_qp(transport, qp)
 

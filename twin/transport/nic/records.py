@@ -85,8 +85,8 @@ class QpRow(Record):
     """Planes that have an EV which is not DENIED."""
     ev_key: I64
     ev_stride: I32
-    ev_table: I32
-    """Its table of EV states, or NONE while all are GOOD."""
+    ev_tables: I32
+    """How many of its planes have borrowed a table of EV states."""
     paths: I32
     denylist_version: I32
     index: I32

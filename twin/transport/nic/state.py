@@ -145,6 +145,8 @@ class Transport(State):
     reverse_paths: Table[I16]
     """The paths of each QP's control packets, stored as path + 1 so that 0 means unknown."""
     evs: Table[EvRow]
+    ev_tables: Table[I32]
+    """For each QP and plane, its table among `evs`."""
     ev_marks: Table[I64]
     """For each QP, a bit for each active EV that is not GOOD. Sending seldom needs more."""
     ev_counts: Table[I64]
