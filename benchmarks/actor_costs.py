@@ -11,13 +11,17 @@ from actors import NEVER, Batch, LowerBound, Spec, Wire, open_group
 from actors.codec import Decoder, Encoder
 from actors.rows import RowFormat
 
-WIDTHS = [8] * 5 + [4] * 9 + [2] * 8 + [1] * 4
+WIDTHS = [8] * 4 + [4] * 12 + [2] * 4 + [1] * 8
 RECORD = np.dtype([(f"word_{index}", f"u{width}") for index, width in enumerate(WIDTHS)])
 WIRE = Wire(RECORD, {f"word_{index}": (0, 200) for index in (0, 5, 6, 7, 14, 15, 22, 23)}, 0)
 
 
 def batch(count: int) -> Batch:
+    """As in a run, about half of the words differ from packet to packet."""
     packets = np.ones(count, RECORD)
+    for index, name in enumerate(RECORD.names or ()):
+        highest = 200 if name in WIRE.bounds else min(2 ** (8 * RECORD[name].itemsize), 2**32)
+        packets[name] = np.random.default_rng(index).integers(highest, size=count) * (index % 2)
     return Batch(packets, np.zeros((count, 0), np.uint8))
 
 

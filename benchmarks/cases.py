@@ -1,6 +1,7 @@
 """The benchmarks. A figure is a ratio within one run, unless it is in seconds or bytes."""
 
 import random
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -48,6 +49,15 @@ class Suite:
         self.htsim, self.files = htsim, files
         self.on_ray: dict[str, Measurement] = {}
         """Runs on the default actors, which `twin check` estimates."""
+
+    def paired(self, name: str, scenario: dict[str, Any]) -> tuple[Measurement, Measurement]:
+        """The medians of three default runs and three with `--local`, which take turns."""
+        pairs = [(measure.twin(scenario), measure.twin(scenario, "--local")) for _ in range(3)]
+        default, local = (
+            sorted(runs, key=lambda run: run.rate)[1] for runs in zip(*pairs, strict=True)
+        )
+        self.on_ray[name] = default
+        return default, local
 
     def ray(self, name: str, scenario: dict[str, Any], runs: int = 1) -> Measurement:
         if name not in self.on_ray:
@@ -98,29 +108,37 @@ def htsim(suite: Suite) -> Iterator[Figure]:
         matrix, topology = _htsim_files(suite, Path(folder))
         flows = {"op": "flows", "file": str(matrix)}
         theirs = {"fabric": {"file": str(topology)}, "workload": {"step": [flows]}}
-        ours = _job(1024, _permutation("32MB"), planes=1, gpus_per_t0=32)
-        rates = [
-            suite.ray("one plane", ours).rate,
-            suite.ray("htsim's files", theirs, runs=3).rate,
-            _median(theirs, "--local").rate,
-        ]
+        default, local = suite.paired("htsim's files", theirs)
         base = measure.htsim_rate(suite.htsim, matrix, topology)
-    against = f"against htsim's {base:,.0f} packets/s"
-    yield _at_least(f"32 MB permutation, 1,024 GPUs, one plane, Ray, {against}", 15, rates[0], base)
-    yield _at_least("htsim's own files, Ray", 40, rates[1], base)
-    yield _at_least("htsim's own files, `--local`", 30, rates[2], base)
+    work = f"htsim's own files, against htsim's {base:,.0f} packets/s"
+    yield _at_least(work, 70, default.rate, base)
+    yield _at_least("The same, against `--local`", 1.25, default.rate, local.rate)
 
 
 _EIGHT_PLANES = _job(1024, _permutation("32MB"))
 
 
 def actors(suite: Suite) -> Iterator[Figure]:
-    local = _median(_EIGHT_PLANES, "--local").rate
-    work = "32 MB permutation, 1,024 GPUs, 8 planes, against `--local`"
-    split = suite.ray("8 planes", _EIGHT_PLANES, runs=3)
-    yield _at_least(f"{work}: a NIC actor and a switch actor", 1.2, split.rate, local)
-    mixed = _median(_EIGHT_PLANES, "--mixed-actors", "2")
-    yield _at_least("The same: `--mixed-actors 2`", 1.5, mixed.rate, local)
+    one_plane = _job(1024, _permutation("32MB"), planes=1, gpus_per_t0=32)
+    for name, job in (("one plane", one_plane), ("8 planes", _EIGHT_PLANES)):
+        default, local = suite.paired(name, job)
+        work = f"32 MB permutation, 1,024 GPUs, {name}, against `--local`"
+        yield _at_least(work, 1.25, default.rate, local.rate)
+        each_bytes = default.loopback_bytes / default.summary["packets"]["data"]
+        yield _at_most("The same: bytes on the sockets for a data packet", 160, each_bytes, "B")
+
+
+def demo(suite: Suite) -> Iterator[Figure]:
+    default, local = suite.paired("demo", YAML(typ="safe").load(shipped()["t1-reboot"]))
+    yield _at_least("`make demo`, against `--local`", 1, default.rate, local.rate)
+
+
+def transports(suite: Suite) -> Iterator[Figure]:
+    for kind in ("uet", "roce", "infiniband"):
+        job = _job(1024, _permutation("32MB"), planes=1, gpus_per_t0=32)
+        default, local = suite.paired(kind, job | {"transport": {"kind": kind}})
+        work = f"32 MB permutation, 1,024 GPUs, one plane, `{kind}`, against `--local`"
+        yield _at_least(work, 1.25, default.rate, local.rate)
 
 
 def collectives(suite: Suite) -> Iterator[Figure]:
@@ -145,12 +163,12 @@ def nccl(suite: Suite) -> Iterator[Figure]:
 def scale(suite: Suite) -> Iterator[Figure]:
     dying = [{"kind": "down", "target": "p0-t1-3", "at": "9us"}]
     large = suite.ray("131,072 GPUs", _job(131_072, _permutation("1MiB"), faults=dying))
-    small = suite.ray("1 MiB", _job(1024, _permutation("1MiB"), steps=32, faults=dying))
+    small = suite.ray("1 MiB", _job(1024, _permutation("1MiB"), steps=32, faults=dying), runs=3)
     work = "131,072 GPUs, 8 planes, 1 MiB permutation, a T1 dying midway, Ray"
     yield _at_most(f"{work}: the whole command", 90, large.total_s, "s", _millions(large.rate))
-    yield _at_most("The same: memory of all processes", 12, large.peak_bytes / _GIB, "GiB")
+    yield _at_most("The same: memory of all processes", 6, large.peak_bytes / _GIB, "GiB")
     yield _at_most(
-        "The same: cost per packet, against 1,024 GPUs", 2.5, small.rate / large.rate, "x"
+        "The same: cost per packet, against 1,024 GPUs", 1.7, small.rate / large.rate, "x"
     )
 
 
@@ -184,13 +202,10 @@ def start_up(suite: Suite) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as cache:
         cold = measure.twin(tiny, "--local", environment={"TWIN_CACHE_DIR": cache})
     yield _at_most("The same, with the first compilation", 90, cold.total_s, "s")
-    began_s = time.monotonic()
-    measure.bare_ray()
-    bare_s = time.monotonic() - began_s
-    beyond_s = measure.twin(tiny).total_s - bare_s
-    yield _at_most(
-        "The same on Ray, beyond Ray's own", 3, beyond_s, "s", f"Ray's own is {bare_s:.1f} s"
-    )
+    pairs = [(measure.bare_ray(), measure.twin(tiny).total_s) for _ in range(3)]
+    bare_s, total_s = map(statistics.median, zip(*pairs, strict=True))
+    detail = f"Ray's own is {bare_s:.1f} s"
+    yield _at_most("The same on Ray, beyond Ray's own", 1.5, total_s - bare_s, "s", detail)
 
 
 def memory(suite: Suite) -> Iterator[Figure]:
@@ -237,7 +252,7 @@ def telemetry(suite: Suite) -> Iterator[Figure]:
         finally:
             scraper.terminate()
     work = "Telemetry, with the report and a scrape each second: processor time outside the rounds"
-    yield _at_most(work, 5, 100 * (1 - sum(engine_s) / total_s), "%", f"of {total_s:.0f} s")
+    yield _at_most(work, 3, 100 * (1 - sum(engine_s) / total_s), "%", f"of {total_s:.0f} s")
 
 
 _MODELS = {
@@ -313,6 +328,8 @@ CASES = {
     for case in (
         htsim,
         actors,
+        demo,
+        transports,
         collectives,
         nccl,
         scale,

@@ -27,6 +27,8 @@ class Measurement:
     """The time from starting the command to its exit."""
     peak_bytes: int
     estimate: Estimate
+    loopback_bytes: int
+    """All that crossed this machine's loopback meanwhile, with TCP's headers and Ray's own talk."""
 
     @property
     def run_s(self) -> float:
@@ -60,6 +62,10 @@ def _resident_bytes(root: int) -> int:
     return total
 
 
+def _loopback_bytes() -> int:
+    return int(Path("/sys/class/net/lo/statistics/tx_bytes").read_text())
+
+
 def twin(
     scenario: Mapping[str, Any],
     *flags: str,
@@ -69,19 +75,19 @@ def twin(
         path, out = Path(folder, "scenario.yaml"), Path(folder, "run")
         path.write_text(json.dumps(scenario, default=str))
         command = [sys.executable, "-m", "twin", "run", str(path), "--out", str(out), *flags]
-        began_s, peak_bytes = time.monotonic(), 0
+        began_s, peak_bytes, sent_bytes = time.monotonic(), 0, _loopback_bytes()
         env = {**os.environ, **(environment or {})}
         with subprocess.Popen(command, stdout=log, stderr=log, env=env) as process:
             while process.returncode is None:
                 peak_bytes = max(peak_bytes, _resident_bytes(process.pid))
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(_SAMPLE_EVERY_S)
-        total_s = time.monotonic() - began_s
+        total_s, sent_bytes = time.monotonic() - began_s, _loopback_bytes() - sent_bytes
         if process.returncode:
             log.seek(0)
             raise RuntimeError(f"twin run exited with {process.returncode}:\n{log.read()}")
         summary = json.loads((out / "summary.json").read_text())
-    return Measurement(summary, total_s, peak_bytes, estimate(load(scenario)))
+    return Measurement(summary, total_s, peak_bytes, estimate(load(scenario)), sent_bytes)
 
 
 def search(scenario: str, designs: int) -> tuple[float, int]:
@@ -118,6 +124,8 @@ with embedded_ray():
 """
 
 
-def bare_ray() -> None:
-    """Start and stop a Ray with two actors that do nothing."""
+def bare_ray() -> float:
+    """The seconds to start and stop a Ray with two actors that do nothing."""
+    began_s = time.monotonic()
     subprocess.run([sys.executable, "-c", _BARE_RAY], check=True)
+    return time.monotonic() - began_s
