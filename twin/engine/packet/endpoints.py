@@ -86,6 +86,7 @@ def _prefetch_arrivals(transport: Transport, held: Arrivals, served: int) -> Non
     prefetch_row(transport.bitmaps, (far.target + 1) * transport.settings.bitmap_words - 1)
     near = held.due[min(served + _PREFETCH_AHEAD, held.due_count - 1)]
     qp, packet = transport.qps[near.target], held.packets[near.slot]
+    prefetch_row(transport.paths.homes, qp.peer)
     if qp.ring_size and not is_data(packet):
         prefetch(pools.sent_record(transport, qp, qp.cack_psn + 1))
         prefetch(pools.sent_record(transport, qp, qp.cack_psn + 5))

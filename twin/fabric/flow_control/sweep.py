@@ -9,15 +9,24 @@ from twin.fabric.routing import adaptive
 from twin.fabric.switch import arrivals, hops, trimming_queues
 from twin.fabric.switch.arrivals import Arrival
 from twin.fabric.switch.state import Switches
-from twin.jit import I64, NEVER, NONE, Table, apart, inline, kernel, unbound_entry
+from twin.jit import I64, NEVER, NONE, Table, apart, inline, kernel, prefetch, unbound_entry
+from twin.jit.intrinsics import prefetch_all
 from twin.jit.slots import give
 
 _DEEPEST_QUEUE_BYTES = 2**31 - 2**16
+_AHEAD = 6
+
+
+@inline
+def _prefetch_packet(switches: Switches, slot: int) -> None:
+    prefetch(switches.queued[slot])
+    prefetch_all(switches.arrivals.packets[slot])
 
 
 @inline
 def _send_data(switches: Switches, index: int, now_ps: int) -> None:
     slot, flags = trimming_queues.take_data(switches, index)
+    _prefetch_packet(switches, switches.links.ports[index].data_head)
     frame_bytes = switches.queued[slot].frame_bytes
     came_by = switches.arrivals.packets[slot].port - switches.links.first_port
     hops.depart(switches, index, slot, frame_bytes, flags, now_ps)
@@ -76,6 +85,7 @@ def _on_data(switches: Switches, arrival: Arrival, index: int) -> None:
         ingress.release(switches, arrival.ingress, arrival.frame_bytes)
         hops.drop(switches, arrival.ingress, arrival.slot)
     else:
+        prefetch(switches.queued[switches.links.ports[index].data_head])
         trimming_queues.queue_data(switches, index, arrival.slot)
         _serve_port(switches, index, arrival.time_ps)
     ingress.review(switches, arrival.ingress, arrival.time_ps)
@@ -96,8 +106,10 @@ def _on_packet(switches: Switches, arrival: Arrival) -> None:
 
 @kernel
 def _serve_arrivals(switches: Switches) -> None:
-    for place in range(switches.arrivals.due_count):
-        arrival = switches.arrivals.due[place]
+    due, count = switches.arrivals.due, switches.arrivals.due_count
+    for place in range(count):
+        arrival = due[place]
+        _prefetch_packet(switches, due[min(place + _AHEAD, count - 1)].slot)
         _catch_up(switches, arrival.group, arrival.time_ps)
         if arrival.target < 0:
             _on_link_event(switches, arrival)

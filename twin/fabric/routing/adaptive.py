@@ -11,16 +11,21 @@ from twin.fabric.routing import ecmp, next_hops
 from twin.fabric.switch import trimming_queues
 from twin.fabric.switch.arrivals import Arrival
 from twin.fabric.switch.state import Switches
-from twin.jit import NONE, apart, inline, kernel, random
+from twin.jit import NEVER, NONE, apart, inline, kernel, random
 
 
 @inline
-def _load_bytes(switches: Switches, number: int, now_ps: int) -> int:
-    """Return the bytes that a port has yet to send, including the rest of its current frame."""
+def _load_bytes(switches: Switches, number: int, now_ps: int, enough_bytes: int) -> int:
+    """Return the bytes that a port has yet to send, including the rest of its current frame.
+
+    That takes a division, which is spared if the queues alone hold `enough_bytes`.
+    """
     index = number - switches.links.first_port
     if switches.links.flow_control.mode == OFF:  # a lossless switch is always up to date
         trimming_queues.drain(switches, index, now_ps)
     port = switches.links.ports[index]
+    if port.data_bytes + port.control_bytes >= enough_bytes:
+        return enough_bytes
     unsent_bytes = (max(0, port.busy_until_ps - now_ps) << BYTE_TIME_BITS) // port.byte_time
     return port.data_bytes + port.control_bytes + unsent_bytes
 
@@ -36,16 +41,17 @@ def _least_loaded(switches: Switches, switch: int, packet: Packet, best: int) ->
     group = next_hops.group_to(hops, switch, destination)
     count, least_bytes = (
         next_hops.size(hops, group),
-        _load_bytes(switches, best, now_ps),
+        _load_bytes(switches, best, now_ps, NEVER),
     )
     key = ecmp.flow_key(routes, switch, packet.source, destination, packet.ev)
     start = random.below(key, now_ps, count)
     for turn in range(count):
         if least_bytes == 0:
             break
-        port = next_hops.port(hops, switch, group, (start + turn) % count)
+        choice = start + turn
+        port = next_hops.port(hops, switch, group, choice - count if choice >= count else choice)
         if not routes.shunned[port]:
-            load_bytes = _load_bytes(switches, port, now_ps)
+            load_bytes = _load_bytes(switches, port, now_ps, least_bytes)
             if load_bytes < least_bytes:
                 best, least_bytes = port, load_bytes
     return best

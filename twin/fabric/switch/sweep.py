@@ -11,7 +11,7 @@ from twin.fabric.routing.ecmp import SRV6
 from twin.fabric.switch import arrivals, hops, trimming_queues
 from twin.fabric.switch.state import Switches
 from twin.jit import I32, NEVER, U8, Table, entry, inline, kernel, prefetch
-from twin.jit.intrinsics import prefetch_all
+from twin.jit.intrinsics import choose, prefetch_all
 
 _AHEAD = 12
 """Records are prefetched this far ahead, and twice as far if they point to others."""
@@ -42,6 +42,7 @@ def _prefetch_queues(switches: Switches, index: int) -> None:
     port = switches.links.ports[index]
     prefetch(switches.queued[port.data_head])
     prefetch(switches.queued[port.data_tail])
+    prefetch(switches.queued[choose(port.control_bytes > 0, port.control_head, port.data_head)])
 
 
 @inline
@@ -51,7 +52,6 @@ def _prefetch_deep_queue(switches: Switches, index: int) -> None:
     if port.data_bytes > switches.ecn_min_bytes:
         prefetch_all(switches.links.details[index])
         prefetch(switches.queued[switches.queued[port.data_head].behind])
-        prefetch(switches.queued[port.control_head])
 
 
 @kernel
@@ -62,6 +62,8 @@ def _serve_arrivals(switches: Switches) -> None:
         coming = due[min(index + _AHEAD, count - 1)]
         prefetch(switches.queued[coming.slot])
         _prefetch_queues(switches, coming.target)
+        if switches.routes.mode != SRV6:  # The port is yet to be chosen, by the headers.
+            prefetch_all(switches.arrivals.packets[coming.slot])
         _prefetch_deep_queue(switches, due[min(index + _AHEAD // 2, count - 1)].target)
         arrival = due[index]
         if switches.links.rx_down[arrival.ingress]:

@@ -2,7 +2,7 @@
 
 from twin.fabric.outbox import Outbox
 from twin.jit import NONE, clear_record, copy_record, grown, inline, kernel, lowest_bit, prefetch
-from twin.jit.intrinsics import prefetch_all
+from twin.jit.intrinsics import prefetch_all, prefetch_row
 from twin.jit.slots import give, take
 from twin.transport import hooks
 from twin.transport.nic.records import QpRow, SentPacket
@@ -79,6 +79,7 @@ def sent_record(transport: Transport, qp: QpRow, psn: int) -> SentPacket:
 def prefetch_for_sending(transport: Transport, qp: QpRow) -> None:
     hooks.prefetch_for_sending(transport, qp.index)
     prefetch_all(transport.messages[max(0, qp.sending)])
+    prefetch_row(transport.paths.homes, qp.peer)
     if qp.ring_size:
         prefetch(sent_record(transport, qp, qp.next_psn))
         prefetch(sent_record(transport, qp, qp.next_psn + 4))

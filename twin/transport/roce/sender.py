@@ -3,7 +3,7 @@
 from twin.fabric.packet import ACK_REQUEST, IMMEDIATE_BYTES, NO_TRIM, Packet
 from twin.fabric.routing import ecmp
 from twin.fabric.time_bins import bin_at
-from twin.jit import NONE, inline
+from twin.jit import NONE, inline, prefetch
 from twin.scenario.frames import GAP_BYTES
 from twin.transport.cc import dcqcn
 from twin.transport.nic import device, pools, writes
@@ -57,6 +57,7 @@ def send_next(transport: Transport, qp: QpRow, now_ps: int) -> int:
     flow, psn = transport.roce.connections[qp.index], _take_psn(transport, qp, now_ps)
     sent = pools.sent_record(transport, qp, psn)
     sent.sent_ps, sent.state = now_ps, IN_FLIGHT
+    prefetch(pools.sent_record(transport, qp, psn + 4))
     packet = _write_packet(transport, qp, sent, psn)
     frame_bytes = packet.frame_bytes
     ack_timer.on_send(transport.roce, flow, qp, psn, packet.flags & ACK_REQUEST != 0, now_ps)
