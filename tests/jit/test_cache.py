@@ -1,8 +1,10 @@
 """The cache of compiled kernels, as a new process finds it."""
 
+import ast
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -173,3 +175,14 @@ def test_a_kernel_with_other_types_than_its_hook_is_refused(hooked, capfd):
     assert (
         "toy.mistyped needs a kernel with the types of toy.hooks.advance" in capfd.readouterr().err
     )
+
+
+def test_no_import_of_our_modules_lies_beyond_the_part_that_is_parsed():
+    late = [b"def f(): ...\nimport a\n", b"class C: ...\ntry:\n    import a\nfinally: ...\n"]
+    ours = [path.read_bytes() for path in Path(cache.__file__).parents[1].rglob("*.py")]
+    for source in late + ours:
+        whole, opening = (
+            [*cache._names_imported(ast.parse(text), "twin")]
+            for text in (source, cache._opening(source))
+        )
+        assert opening == whole

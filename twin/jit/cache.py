@@ -23,6 +23,7 @@ from numba.core.caching import IndexDataCacheFile
 
 _OWN_PACKAGES = ("twin", "workloads")
 _DEFINITION = re.compile(rb"^(?:def |class |@)", re.MULTILINE)
+_MAY_IMPORT = re.compile(rb"^(?:from|import|if|try|with|for|while|match)\b", re.MULTILINE)
 
 
 @cache
@@ -46,11 +47,19 @@ def _names_imported(node: ast.AST, package: str) -> Iterator[str]:
             yield from _names_imported(child, package)
 
 
+def _opening(source: bytes) -> bytes:
+    """All before the first definition, unless imports may follow. Parsing every line is slow."""
+    first = _DEFINITION.search(source)
+    return (
+        source if not first or _MAY_IMPORT.search(source, first.end()) else source[: first.start()]
+    )
+
+
 @cache
 def _imports(module: str) -> list[str]:
     source = _source(module)
-    if module.partition(".")[0] in _OWN_PACKAGES:  # Ours import first, and parsing all is slow.
-        source = _DEFINITION.split(source, 1)[0]
+    if module.partition(".")[0] in _OWN_PACKAGES:
+        source = _opening(source)
     return list(_names_imported(ast.parse(source), sys.modules[module].__package__ or ""))
 
 
