@@ -4,6 +4,7 @@ from actors.cluster import Patience, cpus_worth, free_cpus, joined_ray
 from actors.embedded import early_start, embedded_ray
 from actors.errors import MOST_LOSSES, ActorError, ClusterError, NodeLostError
 from actors.group import Group, Spec, Steppable, method_call
+from actors.head_watch import HeadWatch
 from actors.launch import open_group
 from actors.lockstep import GroupStatus
 from actors.shard import NEVER, Batch, LowerBound, Shard, Wire
@@ -17,6 +18,7 @@ __all__ = [
     "ClusterError",
     "Group",
     "GroupStatus",
+    "HeadWatch",
     "LowerBound",
     "NodeLostError",
     "Patience",

@@ -1,5 +1,6 @@
 """Reserving CPUs and memory on a Ray cluster. A reservation that waits makes an autoscaler grow."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -217,7 +218,7 @@ class _Wait:
             self._remind_s = now_s + _REMIND_S
             left_s = self._began_s + self._patience.limit_s - now_s
             self._patience.note(
-                f"Waiting up to {left_s:.0f} s for the Ray cluster to give {self._needs}. "
+                f"Waiting up to {math.ceil(left_s)} s for the Ray cluster to give {self._needs}. "
                 f"It has room for {granted} of the {len(self.memory)} so far."
             )
 

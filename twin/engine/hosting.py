@@ -73,4 +73,6 @@ def on_cluster(
             Patience(layout.ray_wait_s, note),
             partial(memory_for, 0) if has_copies else None,
         ) as placement:
+            actors, nodes = len(placement.slots), len({slot.node for slot in placement.slots})
+            note(f"Running {actors} actor{'s' * (actors > 1)} on {nodes} node{'s' * (nodes > 1)}.")
             yield shares_for(placement.cpus), placement.slots

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from actors import HeadWatch
 from twin.engine import snapshots
 from twin.engine.results import Outcome, PortStats, Update
 from twin.engine.simulation import Simulation
@@ -48,6 +49,7 @@ class RunLoop:
         else:
             self._checkpoints = PeriodicTask(options.checkpoint_every_s, None)
         self._pacer: Pacer | None = None
+        self._head = None if options.layout.ray_address is None else HeadWatch.of_joined_ray()
         self._checkpoint_bytes: int | None = None
         self._warnings: dict[str, str | None] = {}
 
@@ -76,6 +78,8 @@ class RunLoop:
                 self._warnings["pace"] = self._pacer.complaint(update.now_ps)
             if update.is_last:
                 continue
+            if self._head:
+                self._head.check()
             while control and (request := control.take()):
                 self._serve(request, update.now_ps)
             if self._checkpoints.is_due:
