@@ -16,7 +16,7 @@ class Slots(State):
         if self.free_count < count:
             self.free = grown(self.free, before + count - self.free_count)
             kept, added = self.free[: self.free_count].copy(), len(self.free) - before
-            self.free[:added] = np.arange(len(self.free) - 1, before - 1, -1, np.int32)
+            self.free[:added] = np.arange(len(self.free) - 1, before - 1, -1, dtype=np.int32)
             self.free_count += added
             self.free[added : self.free_count] = kept
         return len(self.free)
