@@ -227,5 +227,6 @@ def prefetch_for_feedback(transport: Transport, qp: QpRow, packet: Packet) -> No
     trigger_psn = packet.psn + packet.ack_psn_offset
     prefetch(pools.sent_record(transport, qp, trigger_psn))
     prefetch(pools.sent_record(transport, qp, trigger_psn - 4))
-    if packet.opcode == SACK and packet.m != wire.PATH_GOOD and qp.ev_tables != 0:
+    is_marked = packet.opcode == SACK and packet.m != wire.PATH_GOOD
+    if is_marked and qp.ev_tables and evs.is_own(transport, qp, packet.echoed_ev):
         evs.prefetch_record(transport, qp, evs.place_of(packet.echoed_ev))
