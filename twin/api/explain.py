@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from contextlib import suppress
 from datetime import tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
@@ -12,6 +13,7 @@ from twin.errors import OptionError, OutputError
 from twin.io.times import TimeReader, find_zone
 from twin.scenario.policies import Files
 from twin.study.brief.costs import read_price
+from twin.study.brief.layout import Brief
 from twin.study.explain import explanation
 from twin.study.explain.brief import brief_of
 from twin.study.explain.measured import read_measured
@@ -92,13 +94,18 @@ def explain(
     with plugged(plugin), StageProgress(shown_to(progress)) as stages:
         explained = explanation.explain(folder, request, stages)
     brief, facts = brief_of(explained, price, zone), explained.findings
-    try:
-        page = brief.write(folder / EXPLANATION)
-    except OutputError:  # A folder that is read-only, or over its quota, is still explained.
-        page = brief.write(Path(tempfile.mkdtemp(prefix="twin-explain-"), EXPLANATION))
+    page = _write_page(brief, folder)
     if theirs:
         facts["measured"]["plot"] = str(page)
     return ExplainAnswer(facts, brief, page)
+
+
+def _write_page(brief: Brief, folder: Path) -> Path:
+    """A folder that is read-only, or over its quota, is still explained."""
+    if os.access(folder, os.W_OK):
+        with suppress(OutputError):
+            return brief.write(folder / EXPLANATION)
+    return brief.write(Path(tempfile.mkdtemp(prefix="twin-explain-"), EXPLANATION))
 
 
 def _zone(name: str | None) -> tzinfo | None:
