@@ -24,13 +24,13 @@ from workloads.traffic import ClusterRates, OpTraffic, is_dense, layout_of, peer
 
 # Fitted to the benchmarks, on the machine that docs/performance.md describes.
 _FIXED_S = 0.5
-_PACKET_S = 0.55e-6
+_PACKET_S = 0.35e-6
 _CACHED_PACKETS = 16_384
-_PACKET_S_PER_DOUBLING = 0.08e-6
+_PACKET_S_PER_DOUBLING = 0.03e-6
 """The added cost for each doubling of the packets in flight, beyond those that the caches hold."""
 _MESSAGE_S = 0.5e-6
-_ROUND_S = 90e-6
-_FIRST_TOUCH_S_PER_BYTE = 4e-9
+_ROUND_S = 70e-6
+_FIRST_TOUCH_S_PER_BYTE = 1e-9
 _BASE_BYTES = 550e6
 _PORT_BYTES = 110
 _QP_TABLE_BYTES = 228
@@ -116,7 +116,7 @@ def _hybrid_estimate(scenario: Scenario, cost: Estimate, end_ps: float) -> Estim
 
 
 def packet_estimate(scenario: Scenario) -> Estimate:
-    """The cost as packets on a healthy fabric, with one NIC actor and one switch actor."""
+    """The cost as packets on a healthy fabric, on two actors."""
     fabric, transport, jobs = scenario.fabric, scenario.transport, _steps(scenario)
     main, steps = jobs[0]
     packets = sum(repeats * sum(t.packets for t in step.traffic) for step, repeats in jobs)
