@@ -27,7 +27,7 @@ def main(
         ),
     ] = None,
 ) -> None:
-    """Measure speed and memory on Linux. It takes half an hour on an otherwise idle machine."""
+    """Measure speed and memory on Linux. It takes 40 minutes on an otherwise idle machine."""
     if unknown := set(only or ()) - set(CASES):
         raise typer.BadParameter(f"there is no {', '.join(unknown)}; use {', '.join(CASES)}")
     if htsim is None and (files or "htsim" in (only or ())):
