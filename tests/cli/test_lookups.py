@@ -77,7 +77,7 @@ def test_every_listed_model_trains_on_a_listed_gpu(twin_command, tmp_path):
 def test_check_suggests_hybrid_only_for_a_long_packet_run(twin_command, tmp_path):
     check = ["check", scenario_file(tmp_path)]
     assert "hybrid" not in twin_command(*check).stdout
-    check += ["--set", "workload={model: llama3-8b, steps: 1000}"]
+    check += ["--set", "workload={model: llama3-8b, steps: 2000}"]
     assert "With `fidelity: hybrid`" in twin_command(*check).stdout
     assert "With `fidelity" not in twin_command(*check, "--set", "fidelity=hybrid").stdout
 
