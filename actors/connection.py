@@ -23,6 +23,12 @@ def ray_is_running() -> bool:
     return ray is not None and bool(ray.is_initialized())
 
 
+def probe_head(address: str) -> None:
+    """Raises OSError unless the head at `host:port` takes a connection."""
+    host, _, port = address.rpartition(":")
+    socket.create_connection((host.strip("[]"), int(port)), _HEAD_S).close()
+
+
 def head_answers() -> bool:
     """Whether it is safe to ask Ray for anything.
 
@@ -34,9 +40,8 @@ def head_answers() -> bool:
     address = sys.modules["ray"].get_runtime_context().gcs_address
     if address in _silent_heads:
         return False
-    host, _, port = address.rpartition(":")
     try:
-        socket.create_connection((host.strip("[]"), int(port)), _HEAD_S).close()
+        probe_head(address)
     except ConnectionRefusedError:
         return False
     except OSError:

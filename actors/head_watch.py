@@ -1,13 +1,12 @@
 """Noticing that a cluster's head has gone, while actors on other nodes still work."""
 
-import socket
 import time
 from collections.abc import Callable
 
+from actors.connection import probe_head
 from actors.errors import ActorError
 
 _EVERY_S = 4
-_ANSWER_S = 1.5
 _GONE_S = 20
 """A head may blink or restart. After a minute without it, Ray ends the driver with no clean-up."""
 
@@ -16,8 +15,7 @@ class HeadWatch:
     """Asks the head at `host:port` for a connection now and then."""
 
     def __init__(self, address: str, clock: Callable[[], float] = time.monotonic) -> None:
-        host, _, port = address.rpartition(":")
-        self._address, self._clock = (host.strip("[]"), int(port)), clock
+        self._address, self._clock = address, clock
         self._due_s = clock() + _EVERY_S
         self._missed_s: float | None = None
 
@@ -33,7 +31,7 @@ class HeadWatch:
             return
         self._due_s = now_s + _EVERY_S
         try:
-            socket.create_connection(self._address, _ANSWER_S).close()
+            probe_head(self._address)
             self._missed_s = None
         except OSError:
             self._missed_s = now_s if self._missed_s is None else self._missed_s

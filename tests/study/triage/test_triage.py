@@ -74,16 +74,22 @@ def test_a_dead_port_makes_the_other_plane_fatal(ask, tmp_path):
     assert keep["causes"]["fatal_failure"] == pytest.approx(expected, rel=0.01)
 
 
+def share_lost(source, keys):
+    """The share of its steps that the faults cost, by simulating the whole period."""
+    scenario = twin.load(source, set=keys)
+    faulty, healthy = (
+        twin.run(each, local=True).summary["steps"]["count"]
+        for each in (scenario, scenario.without_faults())
+    )
+    return 1 - faulty / healthy
+
+
 def test_flaps_cost_what_the_whole_period_does(ask, small, tmp_path):
     keys = {"transport.remap_time": "200us", "workload.duration": "40ms"}
     keys["workload.step"] = "[{op: compute, time: 20us}, {op: all_to_all, size: 512kB}]"
     keys["faults"] = "[{kind: flap, target: nic0/p0, at: 1ms, for: 2ms, every: 10ms, times: 4}]"
     answer = ask("nic0/p0", *map("=".join, keys.items()), flags=("--repair-in", "40ms"))
-    steps = [
-        twin.run(scenario, local=True).summary["steps"]["count"]
-        for scenario in (twin.load(small, set=keys), twin.load(small, set=keys).without_faults())
-    ]
-    assert lost_s(answer)["keep"] == pytest.approx(0.04 * (1 - steps[0] / steps[1]), rel=0.1)
+    assert lost_s(answer)["keep"] == pytest.approx(0.04 * share_lost(small, keys), rel=0.1)
     assert "shut" in answer["options"]["drain"]["how"]
 
 
@@ -93,11 +99,7 @@ def test_a_flap_costs_again_when_routing_follows_it_many_steps_later(ask, small)
     keys["workload.step"] = "[{op: compute, time: 1ms}, {op: all_reduce, size: 16kB}]"
     keys["faults"] = "[{kind: flap, target: nic0/p0, at: 1ms, for: 5ms, every: 50ms, times: 4}]"
     answer = ask("nic0/p0", *map("=".join, keys.items()), flags=("--repair-in", "200ms"))
-    steps = [
-        twin.run(scenario, local=True).summary["steps"]["count"]
-        for scenario in (twin.load(small, set=keys), twin.load(small, set=keys).without_faults())
-    ]
-    assert lost_s(answer)["keep"] == pytest.approx(0.2 * (1 - steps[0] / steps[1]), rel=0.1)
+    assert lost_s(answer)["keep"] == pytest.approx(0.2 * share_lost(small, keys), rel=0.1)
 
 
 @pytest.mark.parametrize(
