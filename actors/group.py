@@ -43,6 +43,11 @@ class Steppable(Protocol[S_co]):
         `method` is taken from the shards' class, or from a protocol that they fit.
         """
 
+    def run_and_call(
+        self, time_ps: int, stop_when_done: bool, method: Callable[[S_co], R]
+    ) -> tuple[GroupStatus, list[R]]:
+        """Do both, with no limit on rounds, in one request. Each costs Ray about 2 ms."""
+
 
 class Group(Steppable[S], Protocol[S]):
     """Shards with their hosts."""

@@ -13,7 +13,7 @@ from actors.errors import attempt
 from actors.group import R, Warm, load_kernels
 from actors.lockstep import Clock, GroupStatus
 from actors.mesh import Mesh
-from actors.shard import Shard
+from actors.shard import NEVER, Shard
 
 
 class Host:
@@ -62,6 +62,11 @@ class Host:
 
     def call(self, call: Callable[[Any], R]) -> R:
         return call(self._shard)
+
+    def run_and_call(
+        self, time_ps: int, stop_when_done: bool, call: Callable[[Any], R]
+    ) -> tuple[GroupStatus, R]:
+        return self.run_until(time_ps, NEVER, stop_when_done), self.call(call)
 
 
 class NicActor(Host):

@@ -9,7 +9,7 @@ import numpy as np
 from actors.errors import as_actor_error, attempt
 from actors.group import P, R, S, Spec, Warm, actor_names, method_call
 from actors.lockstep import Agreement, Clock, GroupStatus, require_empty
-from actors.shard import Batch, Shard
+from actors.shard import NEVER, Batch, Shard
 
 
 class _SingleShard:
@@ -107,3 +107,8 @@ class LocalGroup(Generic[S]):
             attempt(name, call, shard)
             for name, shard in zip(self._names, self._shards, strict=True)
         ]
+
+    def run_and_call(
+        self, time_ps: int, stop_when_done: bool, method: Callable[[S], R]
+    ) -> tuple[GroupStatus, list[R]]:
+        return self.run_until(time_ps, NEVER, stop_when_done), self.call(method)

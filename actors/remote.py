@@ -71,6 +71,13 @@ class RayGroup(Generic[S]):
     ) -> list[R]:
         return self._ask(self._everyone, Host.call, method_call(method, *args, **kwargs))
 
+    def run_and_call(
+        self, time_ps: int, stop_when_done: bool, method: Callable[[S], R]
+    ) -> tuple[GroupStatus, list[R]]:
+        call = method_call(method)
+        answers = self._ask(self._everyone, Host.run_and_call, time_ps, stop_when_done, call)
+        return answers[0][0], [result for _, result in answers]
+
     def close(self) -> None:
         """Kill the actors, which may be deep in a kernel or waiting for a dead peer."""
         actors, self._actors = self._actors, []

@@ -280,16 +280,21 @@ def _training(name: str, gpus: int, duration: str) -> dict[str, Any]:
     }
 
 
-def _pace(run: Measurement) -> float:
-    return float(run.summary["simulated_s"]) / run.run_s
+def _hybrid_s(suite: Suite, run: Measurement) -> float:
+    """The flow model is built while Ray starts, so what that adds to start-up counts too."""
+    tiny = {"fabric": {"gpus": 16}, "workload": {"step": [{"op": "all_reduce", "size": "1MB"}]}}
+    usual = suite.ray("tiny hybrid", {"fidelity": "hybrid", **tiny}).summary["wall_s"]["startup"]
+    return run.run_s + max(0.0, float(run.summary["wall_s"]["startup"] - usual))
 
 
 def hybrid(suite: Suite) -> Iterator[Figure]:
     for name, target in zip(_MODELS, (6, 4), strict=True):
         run = suite.ray(name, _training(name, 131_072, "2min"))
-        measured = f"{_pace(run):.2f} x ({run.summary['simulated_s']:.0f} s in {run.run_s:.0f} s)"
+        simulated_s, wall_s = run.summary["simulated_s"], _hybrid_s(suite, run)
+        pace = simulated_s / wall_s
+        measured = f"{pace:.2f} x ({simulated_s:.0f} s in {wall_s:.0f} s)"
         work = f"Hybrid, {name}, 131,072 GPUs, against real time"
-        yield Figure(work, f"at least {target} x", measured, _pace(run) >= target)
+        yield Figure(work, f"at least {target} x", measured, pace >= target)
         yield _at_most("The same: memory of all processes", 8, run.peak_bytes / _GIB, "GiB")
     run = measure.twin(YAML(typ="safe").load(shipped()["t1-reboot-75k"]))
     yield _at_most("`t1-reboot-75k`, four minutes: the whole command", 120, run.total_s, "s")
@@ -298,9 +303,10 @@ def hybrid(suite: Suite) -> Iterator[Figure]:
 def hybrid_scale(suite: Suite) -> Iterator[Figure]:
     name = next(iter(_MODELS))
     small, large = (measure.twin(_training(name, gpus, "30s")) for gpus in (131_072, 524_288))
-    detail = f"{large.run_s:.0f} s and {large.peak_bytes / _GIB:.1f} GiB for 30 s"
+    paces = [run.summary["simulated_s"] / _hybrid_s(suite, run) for run in (small, large)]
+    detail = f"{_hybrid_s(suite, large):.0f} s and {large.peak_bytes / _GIB:.1f} GiB for 30 s"
     work = "Hybrid, Llama 405B on 524,288 GPUs and 1,024-port switches: cost against 131,072"
-    yield _at_most(work, 5, _pace(small) / _pace(large), "x", detail)
+    yield _at_most(work, 5, paces[0] / paces[1], "x", detail)
 
 
 def search(suite: Suite) -> Iterator[Figure]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actors import Steppable
-from twin.engine.reports import Blocked, Full, OpenOp, Report, Waiter
+from twin.engine.reports import Blocked, DetailedReport, Full, OpenOp, Report, Waiter
 from twin.engine.results import Captured, FineCounts, PortStats
 from twin.faults.timeline import Transition
 
@@ -32,8 +32,8 @@ class EngineShard(Protocol):
 
     def report(self) -> Report: ...
 
-    def rank_endings(self) -> NDArray[Any]:
-        """The ends of ops and transfers that the next report would merge, rank by rank."""
+    def detailed_report(self) -> DetailedReport:
+        """All that a close-up looks at."""
 
     def blockages(self) -> list[Blocked | Full]:
         """The ports that PFC or credits hold up."""

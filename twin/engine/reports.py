@@ -105,6 +105,13 @@ class Report:
     fault_losses: list[FaultLosses] = field(default_factory=list)
 
 
+class DetailedReport(NamedTuple):
+    rank_endings: NDArray[Any]
+    """The ends of ops and transfers that the report merges, rank by rank."""
+    report: Report
+    blockages: list[Blocked | Full]
+
+
 def merged(endings: NDArray[Any]) -> NDArray[Any]:
     """One row for each thing ended, in order: the latest start, the latest end and its rank."""
     if len(endings) == 0:

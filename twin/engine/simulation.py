@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from actors import Group, Spec, open_group, own_cpus
 from twin.engine import hosting, observation, plan, snapshots
@@ -25,6 +25,9 @@ from twin.jit import Entry
 from twin.scenario import Scenario
 from twin.scenario.workload.gpu_memory import memory_warnings
 from twin.scenario.workload.gpu_peak import peak_warnings
+
+if TYPE_CHECKING:
+    from twin.engine.closeups.shard import HybridShard
 
 _CUT_SHORT = (
     "a fault made a close-up resend more than its budget allows, so the steps that it slowed may "
@@ -94,7 +97,7 @@ class Simulation:
         self._topology, self._snapshot = scenario.fabric.topology, snapshot
         self._program = plan.program_of(scenario)
         cut = Layout.with_roles(snapshot.roles) if snapshot else layout
-        if cut == Layout() and scenario.fidelity == "packet":
+        if cut == Layout():
             cut = self._layout_here()
         self._shares = partition.shares_of(self._topology, cut, self._program)
         self._sizes_itself = (
@@ -113,7 +116,7 @@ class Simulation:
         self._stack = ExitStack()
 
     def _layout_here(self) -> Layout:
-        cpus = own_cpus()
+        cpus = own_cpus() if self._scenario.fidelity == "packet" else 1  # Close-ups are small.
         if cpus > 2:
             cost = packet_estimate(self._scenario)
             fitting = (available_bytes() - cost.memory_bytes) // hosting.PROCESS_BYTES
@@ -149,6 +152,7 @@ class Simulation:
                     )
                 )
                 self._sizes_itself = False
+            hybrid = self._flow_shard() if self._is_hybrid else None  # while Ray starts
             opening = open_group(
                 self._specs(),
                 lookahead.lookahead_ps(self._topology, self._shares, len(self._program.senders())),
@@ -158,8 +162,9 @@ class Simulation:
                 slots=slots,
             )
             self.group = stack.enter_context(opening)
-            if self._is_hybrid:
-                self._shards = self._driver.group = self._flow_shard()
+            if hybrid:
+                self._shards = self._driver.group = hybrid
+                hybrid.calibrator.group = self.group
             else:
                 self._shards = self._driver.group = self._driver.packet_group = self.group
             if self._snapshot and not self._is_hybrid:
@@ -169,12 +174,12 @@ class Simulation:
             self._stack = stack.pop_all()
         return self
 
-    def _flow_shard(self) -> Engine:
+    def _flow_shard(self) -> "HybridShard":
         """The flow model stays in this process, and the actors take its close-ups."""
         from twin.engine.closeups.shard import open_shard
 
         saved = self._snapshot.shards[0] if self._snapshot else None
-        return open_shard(self._scenario, self._program, self._shares, self.group, saved)
+        return open_shard(self._scenario, self._program, self._shares, saved)
 
     def _specs(self) -> list[Spec[PacketShard]]:
         if self._is_hybrid:

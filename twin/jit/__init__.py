@@ -4,7 +4,17 @@ A kernel's annotations are its one numba signature, so mypy and numba check the 
 never allocate and are compiled without reference counts: a call costs what it would in C.
 """
 
-from twin.jit.compiler import Bindings, Entry, apart, entry, hook, inline, kernel, unbound_entry
+from twin.jit.compiler import (
+    Bindings,
+    Entry,
+    apart,
+    concurrent_entry,
+    entry,
+    hook,
+    inline,
+    kernel,
+    unbound_entry,
+)
 from twin.jit.intrinsics import (
     address_of,
     clear_record,
@@ -54,6 +64,7 @@ __all__ = [
     "address_of",
     "apart",
     "clear_record",
+    "concurrent_entry",
     "copy_bytes",
     "copy_record",
     "dtype_of",

@@ -100,8 +100,9 @@ class Entry(Generic[P, R]):
 
     declared: ClassVar[list["Entry[Any, Any]"]] = []
 
-    def __init__(self, function: Callable[P, R], bindings: Bindings) -> None:
+    def __init__(self, function: Callable[P, R], bindings: Bindings, nogil: bool = False) -> None:
         self._function, self._replacements = function, _replacements(bindings)
+        self._options = {**_OPTIONS, "nogil": nogil}
         self._modules = [function.__module__, *(each.__name__ for each in bindings.values())]
         self.__doc__ = function.__doc__
         self.declared.append(self)
@@ -113,7 +114,7 @@ class Entry(Generic[P, R]):
         # Machine code is found by name, so each binding of a function needs its own.
         function.__qualname__ = f"{key}.{function.__name__}"
         vars(function)["replacements"] = self._replacements
-        dispatcher = CPUDispatcher(function, None, dict(_OPTIONS), ProgramCompiler)
+        dispatcher = CPUDispatcher(function, None, self._options, ProgramCompiler)
         cache.enable(dispatcher, key)
         return dispatcher
 
@@ -134,6 +135,11 @@ class Entry(Generic[P, R]):
 
 def entry(function: Callable[P, R]) -> Entry[P, R]:
     return Entry(function, {})
+
+
+def concurrent_entry(function: Callable[P, R]) -> Entry[P, R]:
+    """An entry point during which other threads run."""
+    return Entry(function, {}, nogil=True)
 
 
 class UnboundEntry(Generic[P, R]):

@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 
+import twin
 from tests.sim import MS, scenario
+from twin.engine import plan, snapshots
+from twin.engine.flow import jitter
 from twin.engine.flow.shard import FlowShard
 from twin.engine.packet.ranks import draws
 from twin.jit import F64, NEVER, Table, entry, random, table
@@ -18,8 +21,8 @@ def draw_with_bounds(normals: Table[F64], bounds: Table[F64]) -> None:
 
 
 @entry
-def jittered_ps(seed: int, gpu: int, step: int, time_ps: int, jitter: float) -> int:
-    return draws.jittered_ps(seed, gpu, 0, step, time_ps, jitter)
+def jittered_ps(seed: int, gpu: int, step: int, time_ps: int, spread: float) -> int:
+    return draws.jittered_ps(seed, gpu, 0, step, time_ps, spread)
 
 
 def test_the_bound_is_above_every_draw_and_close_to_it():
@@ -39,3 +42,49 @@ def test_a_cohort_takes_its_slowest_members_time(members):
     times_ps = [[jittered_ps(config.seed, g, step, MS, 0.1) for g in gpus] for step in range(200)]
     assert shard.model.now_ps == sum(map(max, times_ps))
     assert shard.model.cohorts["slowest"][0] == np.argmax(times_ps[-1])
+
+
+def pipeline(steps):
+    """Two stages of 32 GPUs in cohorts of 4, which exchange between their computes."""
+    workload = {"model": "llama3-8b", "parallel": {"tp": 4, "pp": 2}, "global_batch": 32}
+    fabric = {"gpus": 64, "gpus_per_node": 4}
+    setting = twin.load({"fabric": fabric, "workload": workload | {"steps": steps}})
+    return FlowShard(setting.engine_config, plan.program_of(setting))
+
+
+def endings(shard, between):
+    found = []
+    while shard.run_until(shard.now_ps + 20 * MS, 10**6).unfinished:
+        found += shard.report().endings.tolist()
+        between(shard)
+    return found + shard.report().endings.tolist()
+
+
+def wait_for_draws(shard):
+    if shard._jitter._pending:
+        shard._jitter._pending[1].result()
+
+
+def test_draws_from_the_second_thread_change_no_result(monkeypatch):
+    expected = endings(alone := pipeline(5), wait_for_draws)
+    monkeypatch.setattr(jitter, "LEAST_DRAWS", 1)
+    assert endings(helped := pipeline(5), wait_for_draws) == expected
+    assert len(alone.model.draws) == 0 and sorted(helped.model.drawn_steps) == [3, 4]
+
+    def spoil(shard):
+        wait_for_draws(shard)
+        shard.model.draws["deviation"] = 3.0
+
+    assert endings(pipeline(5), spoil) != expected
+
+
+def test_a_snapshot_holds_no_draws_and_goes_on_alike(monkeypatch):
+    monkeypatch.setattr(jitter, "LEAST_DRAWS", 1)
+    shard = pipeline(5)
+    while max(shard.model.drawn_steps) < 2:
+        shard.run_until(shard.now_ps + 20 * MS, 10**6)
+        wait_for_draws(shard)
+    restored = snapshots.restore(shard.snapshot(), pipeline(5))
+    assert len(restored.model.draws) == 0
+    assert endings(restored, wait_for_draws) == endings(shard, wait_for_draws)
+    assert max(restored.model.drawn_steps) == 4

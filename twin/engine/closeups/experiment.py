@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,6 @@ _FIRST_LOOK = 8
 """Pauses until a round is first looked at: about as long as a small op."""
 _OTHERS_PER_PACKET = 10
 """A round is given up at so many times its budget in resends and answers, or with two jobs."""
-_ANY_ROUNDS = 2**60
 
 
 class Experiment(NamedTuple):
@@ -80,15 +80,18 @@ class _Runner:
         self._counted: Counter[str] = Counter()
         self._losses: list[FaultLosses] = []
         self._endings = np.zeros(0, Ending.dtype)
+        self._blockages: list[Blocked | Full] = []
 
     def _run_until(self, time_ps: int, stop_when_done: bool) -> tuple[bool, list[Report]]:
-        standing = self._engine.run_until(min(time_ps, NEVER - 1), _ANY_ROUNDS, stop_when_done)
-        rows = self._engine.call(EngineShard.rank_endings)
-        rows = [each[~np.isin(each["rank"], self._others)] for each in rows]
-        self._endings = np.concatenate([self._endings, *rows], dtype=Ending.dtype)
-        reports, self.now_ps = self._engine.call(EngineShard.report), standing.now_ps
+        standing, details = self._engine.run_and_call(
+            min(time_ps, NEVER - 1), stop_when_done, EngineShard.detailed_report
+        )
+        rows, reports, blockages = zip(*details, strict=True)
+        own = [each[~np.isin(each["rank"], self._others)] for each in rows]
+        self._endings = np.concatenate([self._endings, *own], dtype=Ending.dtype)
+        self._blockages, self.now_ps = [*chain(*blockages)], standing.now_ps
         self._losses += [each for report in reports for each in report.fault_losses]
-        return not standing.unfinished, reports
+        return not standing.unfinished, [*reports]
 
     def run(self, steps: range, quiet_after_ps: int) -> Iterator[Round]:
         """Run a batch that has begun. It is looked at whenever a round has lasted twice as long,
@@ -105,8 +108,7 @@ class _Runner:
                 reports = self._run_until(end_ps + self._pause_ps, False)[1]
             counts = sum_counters(reports).events - self._counted
             if not (failure or is_done):
-                found = [each for some in self._engine.call(EngineShard.blockages) for each in some]
-                blockages = found if ring_of(found) else []
+                blockages = self._blockages if ring_of(self._blockages) else []
                 spare = _OTHERS_PER_PACKET * max(counts["data"], samples.ROUND_PACKETS)
                 moved_ps = max(quiet_after_ps, *(each.progress_ps for each in reports))
                 is_stopped = bool(blockages) or end_ps > moved_ps + self._patience_ps

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from actors import Group
 from twin.engine import snapshots
 from twin.engine.closeups.calibrator import Calibrator
 from twin.engine.closeups.fault_tracker import FaultTracker
@@ -22,7 +21,6 @@ from twin.engine.flow.capacity.model import Connections, kills
 from twin.engine.flow.shard import FlowShard
 from twin.engine.flow.state import BASELINE, MOVING, NEIGHBOUR, REPLAY
 from twin.engine.packet.partition import Partition
-from twin.engine.packet.shard import PacketShard
 from twin.engine.reports import Blocked, Full, QpFailure, Report
 from twin.engine.results import FineCounts
 from twin.faults.timeline import Transition
@@ -189,15 +187,8 @@ class HybridShard(FlowShard):
 
 
 def open_shard(
-    scenario: Scenario,
-    program: Program,
-    shares: Sequence[Partition],
-    actors: Group[PacketShard],
-    saved: bytes | None,
+    scenario: Scenario, program: Program, shares: Sequence[Partition], saved: bytes | None
 ) -> HybridShard:
-    """Build the hybrid engine, or restore it from a snapshot. The actors run its close-ups."""
+    """Build the hybrid engine, or restore it from a snapshot. Its calibrator needs a group."""
     shard = HybridShard(scenario, program, shares)
-    if saved:
-        shard = snapshots.restore(saved, shard)
-    shard.calibrator.group = actors
-    return shard
+    return snapshots.restore(saved, shard) if saved else shard

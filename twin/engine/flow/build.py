@@ -13,7 +13,7 @@ from twin.engine.flow.patterns import TrafficPattern
 from twin.engine.flow.state import Cohort, Model, NetworkRates, Op, Place, Task
 from twin.engine.packet.ranks.build import participants
 from twin.engine.packet.ranks.state import Ending
-from twin.jit import F64, I32, NEVER, NONE, grown, table, table_of
+from twin.jit import F64, I32, I64, NEVER, NONE, grown, table, table_of
 from twin.jit.records import aligned
 from twin.scenario.engine_config import EngineConfig
 from twin.scenario.frames import DATA_OVERHEAD_BYTES, SACK_WIRE_BYTES
@@ -194,6 +194,7 @@ def build(config: EngineConfig, program: Program, fabric_resources: int) -> Buil
         members=table_of(I32, members),
         speeds=table_of(F64, np.ones(fabric.gpus)),
         jobs=table(state.Job, len(config.steps)),
+        drawn_steps=table_of(I64, [NONE, NONE]),
         solver=Solver.of(resources),
         senders=table(state.Sender, 1),
         failed_stream=NONE,

@@ -12,7 +12,7 @@ from twin.engine.flow import (
 )
 from twin.engine.flow.maxmin import solver
 from twin.engine.flow.state import DUE, FREE, MOVING, RUNNING, STALLED, Model
-from twin.jit import F64, I64, NONE, Table, entry, inline
+from twin.jit import F64, I64, NONE, Table, concurrent_entry, entry, inline
 
 REACHED, EVENT_LIMIT, POOL_FULL, NEEDS_CLOSEUP, BLOCKED, FAILED = range(6)
 """Why `run` returned: it has reached its limit or the end of job 0; it has had its events; a pool
@@ -61,7 +61,7 @@ def _start_ready(model: Model) -> bool:
     return True
 
 
-@entry
+@concurrent_entry
 def run(model: Model, until_ps: int, last_event: int, stop_when_done: bool) -> int:
     """Simulate what is before `until_ps`. All of one instant happens before rates are solved."""
     while not _is_short(model):

@@ -5,9 +5,9 @@ successor, that one's flow, bundle, demands and resources. One event at a time, 
 for memory. Taking one link of the chain for the whole batch lets those waits overlap.
 """
 
-from twin.engine.flow import timers
+from twin.engine.flow import jitter, timers
 from twin.engine.flow.state import DUE, Model
-from twin.jit import apart, inline
+from twin.jit import NONE, apart, inline
 from twin.jit.intrinsics import prefetch_all, prefetch_row
 
 _MOST_ROWS = 8
@@ -53,6 +53,16 @@ def _successors(model: Model, first: int, last: int) -> int:
 
 
 @inline
+def _jitter(model: Model, task: int) -> None:
+    cohort = model.cohorts[model.tasks[task].cohort]
+    row = jitter.row_of(model, task, cohort)
+    if row == NONE:
+        prefetch_row(model.members, cohort.first_member)
+    else:
+        prefetch_row(model.draws, row)
+
+
+@inline
 def _links(model: Model, first: int, last: int) -> int:
     end = last
     for at in range(first, last):
@@ -65,7 +75,7 @@ def _links(model: Model, first: int, last: int) -> int:
                 for link in range(task.first_link, task.first_link + min(task.links, _MOST_ROWS)):
                     end = _note(model, end, link)
             else:
-                prefetch_row(model.members, model.cohorts[task.cohort].first_member)
+                _jitter(model, index)
     return end
 
 

@@ -3,7 +3,7 @@
 import heapq
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, Concatenate
+from typing import Concatenate
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,10 +17,12 @@ from twin.engine.flow.capacity.model import CapacityModel, Connections, pooled
 from twin.engine.flow.capacity.pools import PooledCapacity
 from twin.engine.flow.capacity.resources import set_capacities
 from twin.engine.flow.counters import FlowCounters
+from twin.engine.flow.jitter import JitterThread
 from twin.engine.flow.port_stats import PortStatsEstimator
 from twin.engine.flow.state import COMPUTE, MOVING, RUNNING
 from twin.engine.reports import (
     Blocked,
+    DetailedReport,
     Full,
     OpenOp,
     QpFailure,
@@ -61,7 +63,7 @@ class FlowShard:
         model.shapes["correction"] = correction
         self._changes: deque[Transition] = deque()
         self._failures: dict[int, QpFailure] = {}
-        self.now_ps = 0
+        self._jitter, self.now_ps = JitterThread(), 0
         set_capacities(self.built, self.capacity)
         self.capacity.connect(self.built)
         model.bundles["is_rerouted"] = False
@@ -82,6 +84,7 @@ class FlowShard:
             limit_ps = min(time_ps, change_ps, failure.time_ps if failure else NEVER)
             why = entries.REACHED
             if limit_ps > model.now_ps:
+                self._jitter.draw_ahead(model)
                 why = entries.run(model, limit_ps, last_event, stop_when_done)
             if why == entries.EVENT_LIMIT or (
                 why == entries.REACHED and stop_when_done and self._is_over()
@@ -99,6 +102,11 @@ class FlowShard:
         rounds = min(max_rounds, (model.events - first_event) // _EVENTS_PER_ROUND)
         unfinished = int(model.jobs["unfinished"][0])
         return GroupStatus(self.now_ps, self._next_ps(), unfinished, bool(self._failures), rounds)
+
+    def run_and_call(
+        self, time_ps: int, stop_when_done: bool, method: Callable[["FlowShard"], R]
+    ) -> tuple[GroupStatus, list[R]]:
+        return self.run_until(time_ps, NEVER, stop_when_done), self.call(method)
 
     def _next_change_ps(self) -> int:
         return self._changes[0].time_ps if self._changes else NEVER
@@ -197,9 +205,10 @@ class FlowShard:
             fault_losses=self._counters.take_fault_losses(),
         )
 
-    def rank_endings(self) -> NDArray[Any]:
-        """They are merged already unless the model `logs_each_rank`."""
-        return np.array(self.model.log[: self.model.log_count])
+    def detailed_report(self) -> DetailedReport:
+        """Its endings are merged already unless the model `logs_each_rank`."""
+        endings = np.array(self.model.log[: self.model.log_count])
+        return DetailedReport(endings, self.report(), self.blockages())
 
     def blockages(self) -> list[Blocked | Full]:
         return []
@@ -245,4 +254,5 @@ class FlowShard:
         return {}
 
     def snapshot(self) -> bytes:
+        self._jitter.forget(self.model)
         return snapshots.save(self)

@@ -263,6 +263,15 @@ class Place(Record):
     blockers: I32
     first_successor: I32
     successors: I32
+    to_draw: I32
+    """How far a task's draw lies from the task's own row."""
+
+
+class Draw(Record):
+    """The largest jitter in a cohort, for one task in one step."""
+
+    deviation: F64
+    gpu: I32
 
 
 BLOCKED, RUNNING, ENDED = range(3)
@@ -418,6 +427,9 @@ class Model(State):
     tasks: Table[Task]
     links: Table[I32]
     jobs: Table[Job]
+    draws: Table[Draw]
+    drawn_steps: Table[I64]
+    """The step of each half of `draws`, or NONE."""
 
     ranks: Table[GroupRank]
     demands: Table[Demand]

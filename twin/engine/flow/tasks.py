@@ -2,12 +2,11 @@
 
 import math
 
-from twin.engine.flow import deliveries, endings, streams, timers
-from twin.engine.flow.state import BLOCKED, COMPUTE, ENDED, RUNNING, TRANSFERS, Cohort, Model, Task
+from twin.engine.flow import deliveries, endings, jitter, streams, timers
+from twin.engine.flow.state import BLOCKED, COMPUTE, ENDED, RUNNING, TRANSFERS, Cohort, Model
 from twin.engine.packet.ranks import draws
 from twin.engine.packet.ranks.state import COMPUTED, OP_ENDED, STEP_ENDED
-from twin.jit import NEVER, NONE, apart, inline, kernel, random
-from twin.jit.intrinsics import choose
+from twin.jit import NEVER, NONE, inline, kernel
 
 
 @inline
@@ -36,44 +35,12 @@ def _compute(model: Model, index: int, cohort: Cohort, work_ps: float) -> None:
 
 
 @inline
-def _deviation(model: Model, gpu: int, node: int, step: int) -> float:
-    return random.normal(draws.jitter_key(model.seed, gpu, node), step)
-
-
-@apart
-def _bound_deviations(model: Model, first: int, count: int, node: int, step: int) -> None:
-    seed, members, bounds = model.seed, model.members, model.scratch
-    for place in range(count):
-        key = draws.jitter_key(seed, members[first + place], node)
-        bounds[place] = random.normal_square_bound(key, step)
-
-
-@inline
-def _largest_deviation(model: Model, cohort: Cohort, node: int) -> float:
-    """Draw for the member with the highest bound, and then only for those that could beat it."""
-    first, bounds = cohort.first_member, model.scratch
-    _bound_deviations(model, first, cohort.members, node, cohort.step)
-    likeliest, highest = 0, bounds[0]
-    for place in range(1, cohort.members):
-        likeliest = choose(bounds[place] > highest, place, likeliest)
-        highest = max(highest, bounds[place])
-    cohort.slowest, bounds[likeliest] = model.members[first + likeliest], -math.inf
-    most = _deviation(model, cohort.slowest, node, cohort.step)
-    for place in range(cohort.members):
-        if bounds[place] > most * abs(most):
-            deviation = _deviation(model, model.members[first + place], node, cohort.step)
-            if deviation > most:
-                most, cohort.slowest = deviation, model.members[first + place]
-    return most
-
-
-@inline
-def _work_ps(model: Model, task: Task, cohort: Cohort) -> float:
+def _work_ps(model: Model, index: int, cohort: Cohort) -> float:
     """The slowest member's time, as work at the cohort's speed."""
-    node, most_ps = model.places[task.place].op, 0.0
+    node, most_ps = model.places[model.tasks[index].place].op, 0.0
     op = model.ops[node]
     if cohort.members > 1 and not cohort.is_uneven:
-        deviation = _largest_deviation(model, cohort, node)
+        deviation = jitter.largest_deviation(model, index, cohort, node)
         return float(draws.deviated_ps(op.time_ps, op.jitter, deviation)) * (op.time_ps > 0)
     for member in range(cohort.first_member, cohort.first_member + cohort.members):
         gpu = model.members[member]
@@ -93,7 +60,7 @@ def start(model: Model, index: int) -> None:
     cohort, pattern = model.cohorts[task.cohort], model.ops[model.places[task.place].op].kind
     task.state, task.start_ps = RUNNING, model.now_ps
     if pattern == COMPUTE:
-        _compute(model, index, cohort, _work_ps(model, task, cohort))
+        _compute(model, index, cohort, _work_ps(model, index, cohort))
     elif pattern == TRANSFERS:
         deliveries.start_transfers(model, index, cohort.step)
     else:

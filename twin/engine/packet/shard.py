@@ -15,7 +15,7 @@ from twin.engine.packet.partition import Partition
 from twin.engine.packet.parts import ALL_ROWS, NicPart, SwitchPart, declare_kernels
 from twin.engine.packet.ranks.state import Ending
 from twin.engine.packet.router import Router, wire_dtype
-from twin.engine.reports import Blocked, Full, OpenOp, Report, Waiter
+from twin.engine.reports import Blocked, DetailedReport, Full, OpenOp, Report, Waiter
 from twin.engine.results import Captured, FineCounts, PortStats
 from twin.fabric import conditions
 from twin.fabric.outbox import Outbox
@@ -232,10 +232,11 @@ class PacketShard:
         ]
         return report
 
-    def rank_endings(self) -> NDArray[Any]:
-        if not self.nics:
-            return np.zeros(0, Ending.dtype)
-        return np.array(self.nics.ranks.log[: self.nics.ranks.log_count])
+    def detailed_report(self) -> DetailedReport:
+        endings = np.zeros(0, Ending.dtype)
+        if self.nics:
+            endings = np.array(self.nics.ranks.log[: self.nics.ranks.log_count])
+        return DetailedReport(endings, self.report(), self.blockages())
 
     def waiters(self) -> list[Waiter]:
         return reporting.waiters(self.nics) if self.nics else []
