@@ -46,6 +46,17 @@ def test_a_sample_stands_for_its_op(monkeypatch, op):
     assert_alike(packet, hybrid)
 
 
+@pytest.mark.parametrize("at", ["208us", "216us"])
+def test_a_fault_meets_a_short_transfer_beside_a_long_one_in_a_sample(monkeypatch, at):
+    monkeypatch.setattr(samples, "ROUND_PACKETS", 2500)
+    step = {"op": "compute", "time": "200us"}, flows((0, 4, "9MB"), (1, 5, "2MB"))
+    fault = {"kind": "blackhole", "target": "nic1", "at": at, "for": "1ms"}
+    fabric = {"planes": 1, "link_rate": "800Gb/s"}
+    packet, hybrid = both(*step, steps=1, faults=[fault], fabric=fabric, transport=ROCE)
+    assert packet.end_ps > 2 * MS
+    assert_alike(packet, hybrid)
+
+
 def test_ops_that_different_ranks_take_in_turn_share_a_close_up():
     step = flows((16, 24, "1MB")), flows((0, 16, "2MB")), flows((0, 8, "3MB"))
     assert_alike(*both(*step, gpus=32))

@@ -21,7 +21,7 @@ from twin.engine.closeups.sites import Site
 from twin.engine.flow import entries
 from twin.engine.flow.build import BuiltModel
 from twin.engine.flow.capacity.model import CapacityModel
-from twin.engine.flow.state import BLOCKED, DUE, RUNNING, STALLED, TRANSFERS
+from twin.engine.flow.state import BLOCKED, DUE, MOVING, RUNNING, STALLED, TRANSFERS
 from twin.faults.counts import MOST_BACKGROUND
 from twin.faults.timeline import Transition
 from twin.jit import NONE
@@ -214,6 +214,24 @@ class Replays:
                 return found[0]
         return None
 
+    def _met_round(
+        self, stream: Any, site: Site, window: _Window, correction: float
+    ) -> tuple[Measured | None, _Window]:
+        """A start that was only estimated is moved, if the sample had sent all before the
+        transition that finds the stream still sending."""
+        found, since_ps = self._round(stream, site, window, correction), stream["window_ps"]
+        times_ps = [each.time_ps for each in window.changes if each.time_ps > since_ps]
+        if not (found and times_ps) or window.starts_ps is not None or stream["state"] != MOVING:
+            return found, window
+        is_own = site.sample.stages[0].bundles == self._model.flows["bundle"][stream["flow"]]
+        answered_ps = found.ends_ps[is_own if is_own.any() else ~is_own].max() - site.rest_ps
+        sending_ps = max(0, answered_ps - self._calibrator.scenario.base_rtt_ps)
+        if window.start_ps + sending_ps >= times_ps[0]:
+            return found, window
+        done = _STEADY_SHARE if stream["is_long"] else 1 - stream["left"]
+        window = window._replace(start_ps=int(times_ps[0] - done * sending_ps))
+        return self._round(stream, site, window, correction), window
+
     def _measure(
         self, stream: Any, op: int, bundle: int, window: _Window, capacity: CapacityModel
     ) -> _Replay:
@@ -226,7 +244,7 @@ class Replays:
         if not (is_whole and site.sample.is_whole):
             (baseline,) = self._baselines.of(site, site.sample.rounds)
         own = stream["correction"] / model.shapes["correction"][model.ops["shape"][op]]
-        found = self._round(stream, site, window, own * baseline.typical)
+        found, window = self._met_round(stream, site, window, own * baseline.typical)
         is_told = found and (found.packets.is_complete or found.failure)
         is_hit = found and any(
             found.exposures.get(f.occurrence, np.zeros(0)).any() for f in changed
@@ -234,7 +252,7 @@ class Replays:
         if not (is_told and is_hit) and self._outages.is_cut(bundle):
             # The probes of a long outage can outrun the budget, and a sample can miss the cut.
             site = self._outages.pair(bundle, op)
-            found = self._round(stream, site, window, 1.0)
+            found, window = self._met_round(stream, site, window, 1.0)
         start_ps = window.start_ps - site.rest_ps
         last_ps = self._known_ps(stream, (each.time_ps for each in window.changes)) - start_ps
         rows, lost_ps = [], []

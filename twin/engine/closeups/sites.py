@@ -13,7 +13,7 @@ from twin.engine.flow.patterns import rows_of
 from twin.engine.flow.state import IN_NODE
 from twin.faults.counts import MOST_BACKGROUND
 from twin.scenario import Scenario
-from workloads import Program, Transfers
+from workloads import Compute, Program, Transfers
 from workloads.program import Numbers
 
 _USUAL_REST_RTTS, _MOST_REST_RTTS = 20, 200
@@ -47,6 +47,7 @@ class Site(NamedTuple):
 class Sites:
     def __init__(self, scenario: Scenario, program: Program, built: BuiltModel) -> None:
         self._scenario, self._nodes, self._built = scenario, program.nodes, built
+        self._roles = program.roles
         self.stage_of, self._run_of = first_ops(program, built)
 
     def sample(self, op: int, scores: Scores, is_alone: bool) -> Sample:
@@ -81,6 +82,14 @@ class Sites:
         ops = flows["op"][(is_own & (bundles["reach"] != IN_NODE))[flows["bundle"]]]
         return bool(np.isin(ops, [op for stage in sample.stages for op in stage.ops]).all())
 
+    def _idle_ps(self, op: int) -> int:
+        """The mean compute between two uses of the op's connections."""
+        patterns = self._built.pattern_of_op
+        role = next(each for each in self._roles if op in each.nodes)
+        nodes = (self._nodes[each] for each in role.nodes)
+        uses = {self._run_of[each] for each in role.nodes if patterns.get(each) is patterns[op]}
+        return sum(each.time_ps for each in nodes if isinstance(each, Compute)) // len(uses)
+
     def around(self, op: int, scores: Scores, has_faults: bool, is_alone: bool = False) -> Site:
         """A sample has as many fewer uplinks as it has less traffic, and as much less jitter as it
         takes less time."""
@@ -91,6 +100,7 @@ class Sites:
         time_ps, jitter = self._built.computes_before[first["shape"]]
         share = min(1, sample.stages[0].round_packets / first["packets"]) / sample.fan
         spread_ps = time_ps * jitter * share
-        rest_ps = min(time_ps or _USUAL_REST_RTTS * rtt_ps, _MOST_REST_RTTS * rtt_ps)
+        rest_ps = self._idle_ps(sample.stages[0].ops[0]) or _USUAL_REST_RTTS * rtt_ps
+        rest_ps = min(rest_ps, _MOST_REST_RTTS * rtt_ps)
         rest_ps = round(max(rest_ps, _REST_SPREADS * spread_ps))
         return Site(sample, scaled, rest_ps, spread_ps / rest_ps, self._is_the_step(sample))
