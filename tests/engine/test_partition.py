@@ -1,12 +1,13 @@
 """How the cluster is cut into shards, and what a shard does with packets that make no sense."""
 
 import os
+from itertools import chain
 
 import numpy as np
 import pytest
 
 from actors import Batch, own_cpus
-from tests.sim import US, scenario
+from tests.sim import US, scenario, simulate
 from twin.engine import plan, simulation
 from twin.engine.layout import Layout
 from twin.engine.packet import partition
@@ -22,9 +23,47 @@ def test_shares_cover_every_device_once_and_balance_the_busy_nics(actors):
     shares = partition.shares_of(job.fabric.topology, layout, plan.program_of(job))
     assert all(share.nics or share.switches for share in shares)
     assert [nic for share in shares for nic in share.nics] == list(range(64))
-    assert [switch for share in shares for switch in share.switches] == list(range(160))
+    assert [switch for share in shares for run in share.switches for switch in run] == list(
+        range(160)
+    )
     busiest = max(len(set(share.nics) & set(range(8, 24))) for share in shares)
     assert busiest == -(-16 // actors) or actors > 16
+
+
+ONE_PLANE = {
+    "two tiers": {"planes": 1, "gpus_per_t0": 8},
+    "three tiers": {"kind": "clos3", "planes": 1, "radix": 8},
+    "rails": {"kind": "rail", "planes": 1, "gpus_per_node": 2, "radix": 16},
+}
+
+
+@pytest.mark.parametrize("fabric", ONE_PLANE)
+@pytest.mark.parametrize("actors", [2, 4])
+def test_mixed_actors_share_one_plane_by_leaves(fabric, actors):
+    topology = scenario(OP, gpus=64, fabric=ONE_PLANE[fabric]).fabric.topology
+    shares = partition.shares_of(topology, Layout(mixed_actors=actors))
+    owned = [[switch for run in share.switches for switch in run] for share in shares]
+    assert sorted(chain(*owned)) == list(range(topology.switches))
+    assert len({tuple(np.bincount(topology.graph.tiers[each])) for each in owned}) == 1
+    for share, switches in zip(shares, owned, strict=True):
+        assert set(topology.graph.leaves[share.nics].ravel()) <= set(switches)
+
+
+@pytest.mark.parametrize("fabric", ONE_PLANE)
+@pytest.mark.parametrize("kind", ["mrc", "uet", "roce", "infiniband"])
+def test_sharing_a_plane_changes_no_result(fabric, kind):
+    """The faults are on switches that lie between an actor's own, and so have idle rows there."""
+    top = {"gpus": 64, "fabric": ONE_PLANE[fabric], "transport": {"kind": kind}}
+    topology = scenario(OP, **top).fabric.topology
+    leaf, spine = (topology.switch_name(np.argmax(topology.graph.tiers) + n) for n in (-1, 0))
+    faults = [
+        {"kind": "loss", "target": leaf, "rate": "1%", "at": "5us", "for": "20us"},
+        {"kind": "down", "target": spine, "at": "10us", "for": "10us"},
+    ]
+    job = scenario({"op": "all_to_all", "size": "1MB"}, faults=faults, **top)
+    whole = simulate(job)
+    assert whole.packets["lost"] > 0
+    assert simulate(job, mixed_actors=3).digest == whole.digest
 
 
 @pytest.mark.parametrize(
@@ -32,7 +71,9 @@ def test_shares_cover_every_device_once_and_balance_the_busy_nics(actors):
     [
         (16, 8, 64, (None, None, 2)),
         (1024, 8, 0, (None, None, 2)),
-        (1024, 1, 2, (1, 1, None)),
+        (256, 1, 2, (1, 1, None)),
+        (1024, 1, 2, (None, None, 2)),
+        (1024, 1, 4, (None, None, 4)),
         (1024, 8, 8, (None, None, 8)),
         (1024, 8, 12, (None, None, 8)),
         (1024, 8, 256, (8, 8, None)),
@@ -40,8 +81,8 @@ def test_shares_cover_every_device_once_and_balance_the_busy_nics(actors):
     ],
 )
 def test_the_actors_follow_the_work_and_the_cpus(gpus, planes, cpus, counts):
-    topology = scenario(OP, gpus=gpus, fabric={"planes": planes}).fabric.topology
-    layout = partition.layout_for(topology, gpus, cpus)
+    job = scenario(OP, gpus=gpus, fabric={"planes": planes})
+    layout = partition.layout_for(job.fabric.topology, job.transport, gpus, cpus)
     assert (layout.nic_actors, layout.switch_actors, layout.mixed_actors) == counts
 
 
@@ -49,9 +90,10 @@ def test_the_actors_follow_the_work_and_the_cpus(gpus, planes, cpus, counts):
 @pytest.mark.parametrize("gpus_per_node", [1, 8, 64])
 def test_any_number_of_cpus_gives_shards_that_fit_them(planes, gpus_per_node):
     fabric = {"planes": planes, "gpus_per_node": gpus_per_node}
-    topology = scenario(OP, gpus=128, fabric=fabric).fabric.topology
+    job = scenario(OP, gpus=128, fabric=fabric)
     for cpus in range(40):
-        shares = partition.shares_of(topology, partition.layout_for(topology, 10**6, cpus))
+        layout = partition.layout_for(job.fabric.topology, job.transport, 10**6, cpus)
+        shares = partition.shares_of(job.fabric.topology, layout)
         assert 2 <= len(shares) <= max(2, cpus)
 
 

@@ -78,7 +78,7 @@ class Rig:
         self._outbox, self.delivered = Outbox(), []
         bounds = itertools.pairwise([*starts, scenario.fabric.topology.switches])
         self.parts = [
-            SwitchPart(scenario.engine_config, range(*each), self._outbox) for each in bounds
+            SwitchPart(scenario.engine_config, [range(*each)], self._outbox) for each in bounds
         ]
         for part, (port, chance) in itertools.product(self.parts, dict(losses).items()):
             if 0 <= (index := port - part.links.first_port) < len(part.links.ports):

@@ -29,7 +29,10 @@ _LONG_S = 150
 
 def actor_bytes(topology: Topology, shares: Sequence[Partition], state_bytes: int) -> list[int]:
     """Each actor's memory. The packets in flight may all be at the NICs, or all in the switches."""
-    parts = (max(len(s.nics) / topology.gpus, len(s.switches) / topology.switches) for s in shares)
+    parts = (
+        max(len(each.nics) / topology.gpus, sum(map(len, each.switches)) / topology.switches)
+        for each in shares
+    )
     return [PROCESS_BYTES + int(state_bytes * part) for part in parts]
 
 
@@ -49,7 +52,8 @@ def on_cluster(
 
     @cache
     def shares_for(cpus: int) -> list[Partition]:
-        return fixed or shares_of(topology, layout_for(topology, busy_nics, cpus), program)
+        cut = layout_for(topology, scenario.transport, busy_nics, cpus)
+        return fixed or shares_of(topology, cut, program)
 
     def memory_for(copies: int, cpus: int) -> list[int]:
         return actor_bytes(topology, shares_for(cpus), state_bytes * (1 + copies))

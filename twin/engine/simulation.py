@@ -121,7 +121,8 @@ class Simulation:
             cost = packet_estimate(self._scenario)
             fitting = (available_bytes() - cost.memory_bytes) // hosting.PROCESS_BYTES
             cpus = min(cpus, int(cost.wall_s / _WORK_PER_ACTOR_S), fitting)
-        return partition.layout_for(self._topology, len(self._program.senders()), cpus)
+        busy_nics = len(self._program.senders())
+        return partition.layout_for(self._topology, self._scenario.transport, busy_nics, cpus)
 
     @property
     def description(self) -> str:

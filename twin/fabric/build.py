@@ -1,5 +1,7 @@
 """Builds the kernels' view of a part of the fabric."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -50,8 +52,18 @@ def build_links(topology: Topology, ports: range, seed: int) -> Links:
     )
 
 
-def build_switches(fabric: Fabric, switches: range, seed: int, outbox: Outbox) -> Switches:
-    topology = fabric.topology
+def own_ports(topology: Topology, runs: Sequence[range]) -> NDArray[np.bool_]:
+    """Which of the ports from the first of these switches to the last belong to one of them."""
+    is_own = np.zeros(runs[-1].stop, bool)
+    for run in runs:
+        is_own[run.start : run.stop] = True
+    sizes = np.diff(topology.graph.first_ports[runs[0].start : runs[-1].stop + 1])
+    return is_own[runs[0].start :].repeat(sizes)
+
+
+def build_switches(fabric: Fabric, runs: Sequence[range], seed: int, outbox: Outbox) -> Switches:
+    """Switches between the runs are another shard's. They have rows here, which stay idle."""
+    topology, switches = fabric.topology, range(runs[0].start, runs[-1].stop)
     first_ports, usids = topology.graph.first_ports, usids_of(topology)
     ports = range(first_ports[switches.start], first_ports[switches.stop])
     links = build_links(topology, ports, seed)
@@ -59,6 +71,7 @@ def build_switches(fabric: Fabric, switches: range, seed: int, outbox: Outbox) -
     switch_of_port = np.repeat(np.arange(len(switches)), locators["ports"])
     peers = links.ports["peer"] - ports.start
     here = (peers >= 0) & (peers < len(ports))
+    here[here] = own_ports(topology, runs)[peers[here]]
     links.ports["peer_switch"][here] = switch_of_port[peers[here]]
     return Switches(
         links=links,
@@ -66,6 +79,7 @@ def build_switches(fabric: Fabric, switches: range, seed: int, outbox: Outbox) -
         outbox=outbox,
         locators=locators,
         tables=usids.tables(),
+        first_switch=switches.start,
         switch_of_port=table_of(I32, switch_of_port),
         departures=table(Departure, DEPARTURES),
         backlog=table(I32, len(ports)),

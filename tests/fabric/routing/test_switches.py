@@ -40,7 +40,7 @@ class Net:
         self.routing.routes.mode = mode
         self.routing.routes.walks.may_cross &= mode == ecmp.ECMP  # the others spray no ZCube
         self.part = SwitchPart(
-            scenario.engine_config, range(scenario.fabric.topology.switches), self.outbox
+            scenario.engine_config, [range(scenario.fabric.topology.switches)], self.outbox
         )
         self.part.state.routes = self.routing.routes
         timed = load(top | {"transport": transport}) if transport else scenario

@@ -22,7 +22,7 @@ def _shares_like(actors: Sequence[Partition], experiment: Experiment) -> list[Pa
     )
     busy = partition.shares_of(fabric.topology, layout, experiment.program)
     left = {role: iter([share for share in busy if share.role == role]) for role in counts}
-    return [next(left[each.role], Partition(each.role, range(0), range(0))) for each in actors]
+    return [next(left[each.role], Partition(each.role, range(0), ())) for each in actors]
 
 
 def specs_for(

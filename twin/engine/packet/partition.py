@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Literal
 
 import numpy as np
@@ -10,21 +10,28 @@ from numpy.typing import NDArray
 
 from twin.engine.layout import Layout
 from twin.errors import ScenarioError
+from twin.scenario import TransportSettings
 from twin.topology.interface import Topology
+from twin.units import SECOND
 from workloads import Program
 
 _PORTS_PER_PEER = 32
 """A busy port costs its actors about 3 us a round, and each peer of an actor about 50 us. So with n
 actors, work per actor is twice the talk when there are this many times n squared ports."""
+_PACKETS_PER_SHORT_ROUND = 2000
+"""With so many, a round's fixed cost of about 0.1 ms is a tenth of its work."""
+PORTS_FOR_SHORT_ROUNDS = 65_536
+"""With so many busy, rounds are short on any actors, which keeps frames and outboxes small."""
 
 
 @dataclass(frozen=True)
 class Partition:
-    """The NICs and switches that one shard holds. Either range may be empty."""
+    """The NICs and switches that one shard holds. It may have none of either."""
 
     role: Literal["nic", "switch", "mixed"]
     nics: range
-    switches: range
+    switches: tuple[range, ...]
+    """In order, and none of them empty."""
 
 
 def _ranges(starts: NDArray[np.int64], total: int) -> list[range]:
@@ -54,6 +61,19 @@ def _cut_switches(topology: Topology, count: int) -> list[range]:
     return _ranges(np.searchsorted(first_ports, even), switches)
 
 
+def _cut_tiers(topology: Topology, nics: list[range]) -> list[tuple[range, ...]]:
+    """Give each range of NICs its own leaves, and an equal share of each other tier."""
+    graph = topology.graph
+    owners = graph.places * len(nics) // np.bincount(graph.tiers)[graph.tiers]
+    leaves, first_nics = np.unique(graph.leaves[:, 0], return_index=True)
+    owners[leaves] = np.searchsorted([each.stop for each in nics], first_nics, "right")
+    starts = np.flatnonzero(np.diff(owners, prepend=-1, append=-1)).tolist()
+    runs: list[list[range]] = [[] for _ in nics]
+    for start, stop in pairwise(starts):
+        runs[owners[start]].append(range(start, stop))
+    return [*map(tuple, runs)]
+
+
 def _checked(count: int, actors: str, available: int, devices: str) -> int:
     if not 1 <= count <= available:
         raise ScenarioError(
@@ -73,29 +93,44 @@ def shares_of(
     if layout.mixed_actors is not None or (layout.local and not is_split):
         count = 1 if layout.mixed_actors is None else layout.mixed_actors
         _checked(count, "mixed", *min(nodes, (topology.switches, "switches")))
-        halves = zip(
-            _cut_nics(topology, count, program), _cut_switches(topology, count), strict=True
-        )
-        return [Partition("mixed", nics, switches) for nics, switches in halves]
+        parts = _cut_nics(topology, count, program)
+        if count > 1 and len(topology.graph.islands) == 1:
+            return [*map(Partition, repeat("mixed"), parts, _cut_tiers(topology, parts))]
+        return [*map(Partition, repeat("mixed"), parts, zip(_cut_switches(topology, count)))]
     nics, switches = (1 if n is None else n for n in (layout.nic_actors, layout.switch_actors))
     _checked(nics, "NIC", *nodes)
     _checked(switches, "switch", topology.switches, "switches")
-    return [Partition("nic", part, range(0)) for part in _cut_nics(topology, nics, program)] + [
-        Partition("switch", range(0), part) for part in _cut_switches(topology, switches)
+    return [Partition("nic", part, ()) for part in _cut_nics(topology, nics, program)] + [
+        Partition("switch", range(0), (part,)) for part in _cut_switches(topology, switches)
     ]
 
 
-def layout_for(topology: Topology, busy_nics: int, cpus: int) -> Layout:
+def _bears_short_rounds(topology: Topology, transport: TransportSettings, busy_nics: int) -> bool:
+    """With one path for each QP, most of a run's rounds hold only the few flows that collide."""
+    round_bits = busy_nics * topology.tier(0).rate_bps * topology.switch_hop_ps / SECOND
+    is_spread = transport.paths_per_qp > 1 or transport.routing == "adaptive"
+    is_full = is_spread and round_bits >= 8 * transport.mtu_bytes * _PACKETS_PER_SHORT_ROUND
+    return is_full or busy_nics >= PORTS_FOR_SHORT_ROUNDS
+
+
+def layout_for(
+    topology: Topology, transport: TransportSettings, busy_nics: int, cpus: int
+) -> Layout:
     """Choose an actor for each free CPU, but none that would mostly talk to the others.
 
-    Mixed actors have equal work whatever the job, and keep some packets at home. They need whole
-    planes, or rounds would be short. Past that, the NICs get actors of their own.
+    Mixed actors have equal work whatever the job, and keep some packets at home. They take whole
+    planes, since sharing one makes rounds short. A lone plane is shared by its leaves if rounds are
+    full enough, or if it must be shared anyway. Otherwise the NICs get actors of their own.
     """
     worthwhile = math.isqrt(busy_nics * topology.planes // _PORTS_PER_PEER)
     actors = max(2, min(cpus, worthwhile))
     planes = len(topology.graph.first_switches) - 1
     if (mixed := min(actors, planes, topology.nodes)) > 1 and 2 * actors <= 3 * mixed:
         return Layout(mixed_actors=mixed)
+    if topology.planes == 1 and (actors > 2 or _bears_short_rounds(topology, transport, busy_nics)):
+        leaves = len(np.unique(topology.graph.leaves))
+        if (mixed := min(actors, leaves, topology.nodes)) > 1:
+            return Layout(mixed_actors=mixed)
     switch_actors = min((actors + 1) // 2, topology.switches)
     if switch_actors < 2 * planes:  # whole planes, as long as that leaves the NICs an actor
         switch_actors = min(planes, actors - 1)

@@ -1,7 +1,7 @@
-"""The two halves of a shard: a range of NICs with their ranks, and a range of switches."""
+"""The two halves of a shard: a range of NICs with their ranks, and some switches."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -63,11 +63,11 @@ def _both_ends(topology: Topology, senders: Numbers, links: Links) -> Numbers:
 
 
 class SwitchPart:
-    def __init__(self, config: EngineConfig, switches: range, outbox: Outbox) -> None:
+    def __init__(self, config: EngineConfig, switches: Sequence[range], outbox: Outbox) -> None:
         self._topology = topology = config.fabric.topology
         self._most_hops = max(4, topology.longest_path_links)  # 4 for a mapper's loop
         self.state = build.build_switches(config.fabric, switches, config.seed, outbox)
-        self.state.first_switch = switches.start
+        self._is_own = build.own_ports(topology, switches)
         settings = config.transport
         for name, value in settings.switch_settings.items():
             setattr(self.state, name, value)
@@ -110,6 +110,7 @@ class SwitchPart:
             self.conditions.apply(change, senders)
         if self._is_lossless and change.effect in _LINK_EFFECTS:
             ports = _both_ends(self._topology, senders, self.links)
+            ports = ports[self._is_own[ports]]
             self._make_room(2 * len(ports))
             lossless.on_fault.bind({})(self.state, table_of(I64, ports), change.time_ps)
 

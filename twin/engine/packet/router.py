@@ -65,9 +65,9 @@ class Router:
         ranges = sorted(
             [(share.nics.start * planes, owner) for owner, share in enumerate(shares) if share.nics]
             + [
-                (switch_ports[s.switches.start], owner)
-                for owner, s in enumerate(shares)
-                if s.switches
+                (switch_ports[run.start], owner)
+                for owner, share in enumerate(shares)
+                for run in share.switches
             ]
         )
         self._first_ports, self._owners = (

@@ -6,7 +6,7 @@ from twin.jit import NEVER, copy_record, inline, kernel
 
 @inline
 def _is_before(time_ps: int, port: int, other: EgressEvent) -> bool:
-    return time_ps < other.time_ps or (time_ps == other.time_ps and port < other.port)
+    return time_ps < other.time_ps + (port < other.port)
 
 
 @inline

@@ -13,21 +13,24 @@ from twin.fabric.switch.arrivals import Arrival
 from twin.fabric.switch.state import Switches
 from twin.jit import NEVER, NONE, apart, inline, kernel, random
 
+_ROUNDED_UP = 1 + 2**-40
+
 
 @inline
 def _load_bytes(switches: Switches, number: int, now_ps: int, enough_bytes: int) -> int:
     """Return the bytes that a port has yet to send, including the rest of its current frame.
 
-    That takes a division, which is spared if the queues alone hold `enough_bytes`.
+    That takes a division, which is spared if there are at least `enough_bytes`.
     """
     index = number - switches.links.first_port
     if switches.links.flow_control.mode == OFF:  # a lossless switch is always up to date
         trimming_queues.drain(switches, index, now_ps)
     port = switches.links.ports[index]
-    if port.data_bytes + port.control_bytes >= enough_bytes:
+    queued_bytes = port.data_bytes + port.control_bytes
+    unsent = max(0, port.busy_until_ps - now_ps) << BYTE_TIME_BITS
+    if unsent >= float(enough_bytes - queued_bytes) * port.byte_time * _ROUNDED_UP:
         return enough_bytes
-    unsent_bytes = (max(0, port.busy_until_ps - now_ps) << BYTE_TIME_BITS) // port.byte_time
-    return port.data_bytes + port.control_bytes + unsent_bytes
+    return queued_bytes + unsent // port.byte_time
 
 
 @kernel
@@ -39,10 +42,10 @@ def _least_loaded(switches: Switches, switch: int, packet: Packet, best: int) ->
     routes, destination, now_ps = switches.routes, packet.destination, packet.time_ps
     hops = ecmp.table_for(routes, switch, destination)
     group = next_hops.group_to(hops, switch, destination)
-    count, least_bytes = (
-        next_hops.size(hops, group),
-        _load_bytes(switches, best, now_ps, NEVER),
-    )
+    count = next_hops.size(hops, group)
+    if count == 1:
+        return best
+    least_bytes = _load_bytes(switches, best, now_ps, NEVER)
     key = ecmp.flow_key(routes, switch, packet.source, destination, packet.ev)
     start = random.below(key, now_ps, count)
     for turn in range(count):

@@ -89,12 +89,13 @@ def _rehashed(routes: Routes, switch: int, destination: int, key: int, dead_port
 
 
 @inline
-def _hashed(routes: Routes, switch: int, destination: int, key: int) -> int:
+def _hashed(routes: Routes, switch: int, source: int, destination: int, entropy: int) -> int:
     hops = table_for(routes, switch, destination)
     group = next_hops.group_to(hops, switch, destination)
     count = next_hops.size(hops, group)
-    if count == 0:
-        return NONE
+    if count <= 1:
+        return next_hops.port(hops, switch, group, 0) if count else NONE
+    key = flow_key(routes, switch, source, destination, entropy)
     port = next_hops.port(hops, switch, group, random.below(key, 0, count))
     return _rehashed(routes, switch, destination, key, port) if routes.shunned[port] else port
 
@@ -119,7 +120,7 @@ def _numbered(routes: Routes, switch: int, destination: int, number: int, upward
     first = next_hops.port(routes.wired, switch, group, 0)
     if upward and not routes.climbs[first]:
         return NONE
-    digit = remainder(number // routes.strides[first], count)
+    digit = remainder(number // routes.strides[first], count) if count > 1 else 0
     port = next_hops.port(routes.wired, switch, group, digit)
     is_in_use = routes.is_whole or _is_in_use(routes, switch, destination, port)
     return port if is_in_use and not routes.shunned[port] else NONE
@@ -131,7 +132,7 @@ def static_port(routes: Routes, switch: int, destination: int) -> int:
     port = _numbered(routes, switch, destination, routes.ordinals[destination], False)
     if port != NONE:
         return port
-    return _hashed(routes, switch, destination, flow_key(routes, switch, 0, destination, 0))
+    return _hashed(routes, switch, 0, destination, 0)
 
 
 @apart
@@ -164,8 +165,7 @@ def egress_port(
         port = _numbered(routes, switch, destination, entropy, True)
         if port != NONE:
             return port
-    key = flow_key(routes, switch, source, destination, entropy)
-    return _hashed(routes, switch, destination, key)
+    return _hashed(routes, switch, source, destination, entropy)
 
 
 @inline

@@ -17,6 +17,7 @@ from twin.jit import (
     State,
     Table,
     address_of,
+    apart,
     copy_bytes,
     copy_record,
     grown,
@@ -28,6 +29,7 @@ from twin.jit.intrinsics import choose, prefetch_all
 from twin.jit.slots import Slots, take
 
 _AHEAD = 16
+_FEW, _BUCKETS = 12, 4096
 _DENSE = 8
 """Groups are served in index order, which suits the cache, if over one in this many is busy."""
 
@@ -58,6 +60,7 @@ class Arrivals(State):
 
     group_sizes: Table[I32]
     """This is scratch space for `collect`, and all zero outside it."""
+    bucket_sizes: Table[I32]
     busy_groups: Table[I32]
     """The groups that have arrivals in the current window, in the order of `due`."""
     busy_count: int
@@ -68,6 +71,7 @@ class Arrivals(State):
             row_bytes=row_bytes,
             earliest_ps=NEVER,
             group_sizes=table(I32, groups),
+            bucket_sizes=table(I32, _BUCKETS),
             busy_groups=table(I32, groups + 1),
         )
 
@@ -159,14 +163,37 @@ def _scatter(arrivals: Arrivals, end_ps: int) -> None:
 
 @inline
 def _before(first: Arrival, second: Arrival) -> bool:
-    if first.time_ps == second.time_ps:
-        return first.ingress < second.ingress
-    return first.time_ps < second.time_ps
+    return first.time_ps < second.time_ps + (first.ingress < second.ingress)
+
+
+@apart
+def _sort_roughly(arrivals: Arrivals, start: int, stop: int) -> None:
+    """Deal a large group into buckets of time, which leaves insertion little to do. What is not due
+    leaves room for it in `pending`."""
+    due, spare, sizes = arrivals.due, arrivals.pending, arrivals.bucket_sizes
+    first_ps, last_ps, buckets = NEVER, 0, min(stop - start, len(sizes))
+    for index in range(start, stop):
+        first_ps, last_ps = min(first_ps, due[index].time_ps), max(last_ps, due[index].time_ps)
+    per_ps, offset = (buckets - 1) / (last_ps - first_ps + 1), arrivals.pending_count - start
+    for bucket in range(buckets):
+        sizes[bucket] = 0
+    for index in range(start, stop):
+        sizes[int((due[index].time_ps - first_ps) * per_ps)] += 1
+        copy_record(spare[offset + index], due[index])
+    place = start
+    for bucket in range(buckets):
+        sizes[bucket], place = place, place + sizes[bucket]
+    for index in range(offset + start, offset + stop):
+        bucket = int((spare[index].time_ps - first_ps) * per_ps)
+        copy_record(due[sizes[bucket]], spare[index])
+        sizes[bucket] += 1
 
 
 @inline
 def _sort_group(arrivals: Arrivals, start: int, stop: int) -> None:
     due, moving = arrivals.due, arrivals.due[arrivals.due_count]
+    if stop - start > _FEW:
+        _sort_roughly(arrivals, start, stop)
     for index in range(start + 1, stop):
         if _before(due[index], due[index - 1]):
             copy_record(moving, due[index])
