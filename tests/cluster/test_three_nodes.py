@@ -150,6 +150,7 @@ def test_a_run_that_no_node_has_room_for_says_so_and_gives_up(hosts, address):
         r"Waiting up to \d s for the Ray cluster to give 2 CPUs and \S+ GB", run.output
     )
     assert errors.startswith("twin: the Ray cluster had no room within 1 s for 2 CPUs and")
+    assert "The twin failed" not in run.output and not (run.out / "report.html").exists()
 
 
 def test_a_run_and_a_study_outlive_a_worker(hosts, address):

@@ -7,11 +7,15 @@ import numpy as np
 import pytest
 
 from actors import Batch, own_cpus
-from tests.sim import US, scenario, simulate
-from twin.engine import plan, simulation
+from tests.sim import US, flows, follow, scenario, simulate
+from twin.engine import hosting, plan, simulation, snapshots
 from twin.engine.layout import Layout
 from twin.engine.packet import partition
+from twin.engine.packet.parts import SwitchPart
 from twin.engine.packet.shard import PacketShard
+from twin.fabric.outbox import Outbox
+from twin.fabric.packet import Packet
+from twin.jit import U8, table
 
 OP = {"op": "all_reduce", "size": "1MB"}
 
@@ -47,6 +51,56 @@ def test_mixed_actors_share_one_plane_by_leaves(fabric, actors):
     assert len({tuple(np.bincount(topology.graph.tiers[each])) for each in owned}) == 1
     for share, switches in zip(shares, owned, strict=True):
         assert set(topology.graph.leaves[share.nics].ravel()) <= set(switches)
+
+
+def test_sharing_a_plane_changes_no_pause_and_no_ports_figures():
+    """A switch dies while PFC holds its neighbours back."""
+    incast = flows(*((gpu, 63, "1MB") for gpu in range(48)))
+    faults = [{"kind": "down", "target": "p0-t1-3", "at": "60us", "for": "30us"}]
+    fabric = ONE_PLANE["two tiers"] | {"shared_buffer": "1MB"}
+    job = scenario(incast, gpus=64, fabric=fabric, transport={"kind": "roce"}, faults=faults)
+    found = []
+    for actors in (1, 3):
+        with simulation.Simulation(job, Layout(local=True, mixed_actors=actors)) as each:
+            run = follow(each)
+            found.append((run.digest, each.port_stats().switches.tolist()))
+    assert run.recovery["pauses"] > 0 and run.packets["lost"] > 0
+    assert found[0] == found[1]
+
+
+def test_actors_that_share_a_pod_share_its_rails():
+    fabric = {"kind": "rail", "planes": 1, "gpus_per_node": 8, "radix": 32}
+    topology = scenario(OP, gpus=128, fabric=fabric).fabric.topology
+    leaves = set(topology.graph.leaves.ravel())
+    shares = partition.shares_of(topology, Layout(mixed_actors=4))
+    assert [len(leaves & set(chain(*each.switches))) for each in shares] == [2] * 4
+
+
+def test_a_shard_refuses_packets_for_the_switches_between_its_own():
+    job = scenario(OP, gpus=64, fabric=ONE_PLANE["two tiers"])
+    first_ports = job.fabric.topology.graph.first_ports
+    part = SwitchPart(job.engine_config, [range(2), range(8, 10)], Outbox())
+    packets = table(Packet, 12)
+    packets["port"] = first_ports[:12]
+    assert part.admit(packets, table(U8, 0)) == 4
+
+
+def test_idle_rows_are_counted_as_a_snapshot_holds_them():
+    fabric = {"planes": 1, "gpus_per_t0": 32}
+    job = scenario(OP, gpus=4096, fabric=fabric, transport={"kind": "roce"})
+    sizes = []
+    for runs in ((range(2),), (range(1), range(127, 128))):
+        share = partition.Partition("switch", range(0), runs)
+        saved = snapshots.save(SwitchPart(job.engine_config, runs, Outbox()))
+        sizes.append((len(saved), hosting.idle_bytes(job.fabric.topology, share)))
+    (near, none), (apart, counted) = sizes
+    assert none == 0 and counted == pytest.approx(apart - near, rel=0.3)
+
+
+def test_a_hybrid_run_keeps_long_rounds_for_its_close_ups(monkeypatch):
+    monkeypatch.setattr(hosting, "own_cpus", lambda: 8)
+    job = scenario(OP, gpus=4096, fabric={"planes": 1}, fidelity="hybrid")
+    assert hosting.layout_here(job, plan.program_of(job)) == Layout(nic_actors=1, switch_actors=1)
 
 
 @pytest.mark.parametrize("fabric", ONE_PLANE)
@@ -103,8 +157,8 @@ def test_any_number_of_cpus_gives_shards_that_fit_them(planes, gpus_per_node):
 def test_many_cpus_give_no_more_actors_than_the_work_and_the_memory_allow(
     monkeypatch, size, gigabytes, actors
 ):
-    monkeypatch.setattr(simulation, "own_cpus", lambda: 8)
-    monkeypatch.setattr(simulation, "available_bytes", lambda: int(gigabytes * 1e9))
+    monkeypatch.setattr(hosting, "own_cpus", lambda: 8)
+    monkeypatch.setattr(hosting, "available_bytes", lambda: int(gigabytes * 1e9))
     job = scenario({"op": "all_reduce", "size": size}, gpus=256, fabric={"planes": 8})
     assert simulation.Simulation(job, Layout()).description.startswith(f"{actors} mixed actors")
 

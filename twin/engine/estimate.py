@@ -43,7 +43,7 @@ _CLOSE_UPS_S = 6.0
 _SITUATION_S, _SITUATION_S_PER_PACKET, _MOST_SITUATION_PACKETS = 0.15, 43e-6, 17_000
 """The cost of the close-ups of one kind of fault on one shape of op. A larger op is sampled."""
 _HYBRID_BASE_BYTES = 600e6
-_COHORT_TASK_BYTES = 120
+_COHORT_TASK_BYTES = 127
 _GPU_BYTES = 2000
 
 _LISTED_FAULT_S = 0.18e-3

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from actors import Group, Spec, open_group, own_cpus
+from actors import Group, Spec, open_group
 from twin.engine import hosting, observation, plan, snapshots
 from twin.engine.driver.loop import Driver
-from twin.engine.estimate import packet_estimate
 from twin.engine.layout import Layout
 from twin.engine.packet import lookahead, partition
 from twin.engine.packet.capture import Watch
@@ -20,7 +19,6 @@ from twin.engine.packet.shard import PacketShard, load_kernels
 from twin.engine.protocol import Engine, EngineShard
 from twin.engine.results import FineCounts, Outcome, PortStats, Update
 from twin.engine.snapshots import SnapshotError
-from twin.io.free_memory import available_bytes
 from twin.jit import Entry
 from twin.scenario import Scenario
 from twin.scenario.workload.gpu_memory import memory_warnings
@@ -37,8 +35,6 @@ _UNUSED_FABRIC = (
     "no byte crossed the fabric for this job, so no fault of the network could matter to it: none "
     "of its ops sends from one node to another, and GPUs of one node talk over NVLink"
 )
-_WORK_PER_ACTOR_S = 2.0
-"""An actor takes about this much processor time to start."""
 _ROLES = {"nic": "NIC", "switch": "switch", "mixed": "mixed"}
 
 
@@ -98,7 +94,7 @@ class Simulation:
         self._program = plan.program_of(scenario)
         cut = Layout.with_roles(snapshot.roles) if snapshot else layout
         if cut == Layout():
-            cut = self._layout_here()
+            cut = hosting.layout_here(scenario, self._program)
         self._shares = partition.shares_of(self._topology, cut, self._program)
         self._sizes_itself = (
             layout.ray_address is not None and not layout.has_counts and not snapshot
@@ -115,14 +111,11 @@ class Simulation:
             self._driver = snapshots.restore(snapshot.driver, self._driver)
         self._stack = ExitStack()
 
-    def _layout_here(self) -> Layout:
-        cpus = own_cpus() if self._scenario.fidelity == "packet" else 1  # Close-ups are small.
-        if cpus > 2:
-            cost = packet_estimate(self._scenario)
-            fitting = (available_bytes() - cost.memory_bytes) // hosting.PROCESS_BYTES
-            cpus = min(cpus, int(cost.wall_s / _WORK_PER_ACTOR_S), fitting)
-        busy_nics = len(self._program.senders())
-        return partition.layout_for(self._topology, self._scenario.transport, busy_nics, cpus)
+    @property
+    def idle_bytes(self) -> int:
+        """The memory that the shards take only because of how they are cut."""
+        shares = [] if self._is_hybrid else self._shares
+        return sum(hosting.idle_bytes(self._topology, each) for each in shares)
 
     @property
     def description(self) -> str:

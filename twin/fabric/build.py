@@ -52,7 +52,7 @@ def build_links(topology: Topology, ports: range, seed: int) -> Links:
     )
 
 
-def own_ports(topology: Topology, runs: Sequence[range]) -> NDArray[np.bool_]:
+def _own_ports(topology: Topology, runs: Sequence[range]) -> NDArray[np.bool_]:
     """Which of the ports from the first of these switches to the last belong to one of them."""
     is_own = np.zeros(runs[-1].stop, bool)
     for run in runs:
@@ -71,7 +71,8 @@ def build_switches(fabric: Fabric, runs: Sequence[range], seed: int, outbox: Out
     switch_of_port = np.repeat(np.arange(len(switches)), locators["ports"])
     peers = links.ports["peer"] - ports.start
     here = (peers >= 0) & (peers < len(ports))
-    here[here] = own_ports(topology, runs)[peers[here]]
+    is_own = _own_ports(topology, runs)
+    here[here] = is_own[peers[here]]
     links.ports["peer_switch"][here] = switch_of_port[peers[here]]
     return Switches(
         links=links,
@@ -81,6 +82,7 @@ def build_switches(fabric: Fabric, runs: Sequence[range], seed: int, outbox: Out
         tables=usids.tables(),
         first_switch=switches.start,
         switch_of_port=table_of(I32, switch_of_port),
+        is_own_port=table_of(I8, is_own),
         departures=table(Departure, DEPARTURES),
         backlog=table(I32, len(ports)),
         departure_ps=NEVER,

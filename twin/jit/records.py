@@ -120,5 +120,8 @@ def grown(rows: Table[T], length: int) -> Table[T]:
         larger = larger.view(old.dtype)
     else:
         spare_bytes = min(63 * size, _MOST_SPARE_BYTES) if size > _HUGE_PAGE_BYTES else 0
-        larger = aligned(old, length, spare_bytes)
+        try:
+            larger = aligned(old, length, spare_bytes)
+        except MemoryError:  # Address space can be limited too, as by `ulimit -v`.
+            larger = aligned(old, length)
     return larger  # type: ignore[no-any-return]

@@ -17,11 +17,11 @@ from typing import Self
 import msgpack
 from pydantic import BaseModel
 
-from actors.version import source_hasher
 from twin.engine.layout import Layout
 from twin.engine.simulation import Snapshot
 from twin.errors import OptionError, writing
 from twin.runs.options import FOREVER_HOURS, CaptureOptions
+from twin.runs.versions import sources
 from twin.scenario import Scenario, load, save
 from twin.telemetry.folder.writer import (
     CHECKPOINT,
@@ -43,7 +43,7 @@ _CHUNK_BYTES = 2**25
 
 @cache
 def _version() -> str:
-    return f"mrc-twin {version('mrc-twin')} (sources {source_hasher()()})"
+    return f"mrc-twin {version('mrc-twin')} (sources {sources()})"
 
 
 class _PlanFile(BaseModel):

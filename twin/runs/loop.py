@@ -141,7 +141,9 @@ class RunLoop:
         """A run that only just fits must not be killed by its own precaution."""
         plan, warning = self._plan, None
         if self._checkpoint_bytes is None:
-            self._checkpoint_bytes = memory.checkpoint_bytes(plan.scenario, plan.layout.local)
+            self._checkpoint_bytes = memory.checkpoint_bytes(
+                plan.scenario, self._simulation.idle_bytes, plan.layout.local
+            )
         if (free_bytes := memory.available_bytes(with_own=False)) < self._checkpoint_bytes:
             warning = (
                 f"checkpoints are being skipped: one needs about "

@@ -35,8 +35,8 @@ def require_room(scenario: Scenario) -> None:
         raise OptionError(f"{scenario.name} does not fit this machine: {reason}")
 
 
-def checkpoint_bytes(scenario: Scenario, local: bool) -> int:
+def checkpoint_bytes(scenario: Scenario, idle_bytes: int, local: bool) -> int:
     """The memory for the shards' copies during a checkpoint. Ray makes one more on the way."""
     shards_bytes = estimate(scenario.without_faults()).memory_bytes
     shards_bytes -= estimate(load(_SMALLEST)).memory_bytes
-    return max(shards_bytes, 0) * (2 if local else 3)
+    return (max(shards_bytes, 0) + idle_bytes) * (2 if local else 3)

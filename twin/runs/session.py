@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
-from actors import NodeLostError, joined_ray
+from actors import ClusterError, NodeLostError, joined_ray
 from twin.engine import snapshots
 from twin.engine.results import Outcome, PortStats, Update
 from twin.engine.simulation import Simulation
@@ -263,7 +263,11 @@ class Session:
                 return simulation.outcome, stats
 
     def _cut_short(self, error: Exception | None) -> None:
-        if self._records is not None:
+        if self._records is None:
+            return
+        if isinstance(error, ClusterError) and self._ready_s is None:
+            self._write_summary(self._summary(self._ending(error)))  # A refusal needs no report.
+        else:
             self._finish(self._ending(error))
 
     def _ending(self, error: Exception | None) -> RunEnding:

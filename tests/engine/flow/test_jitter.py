@@ -78,12 +78,13 @@ def test_draws_from_the_second_thread_change_no_result(monkeypatch):
     assert endings(pipeline(5), spoil) != expected
 
 
-def test_a_snapshot_holds_no_draws_and_goes_on_alike(monkeypatch):
+@pytest.mark.parametrize("is_drawing", [False, True])
+def test_a_snapshot_holds_no_draws_and_goes_on_alike(monkeypatch, is_drawing):
     monkeypatch.setattr(jitter, "LEAST_DRAWS", 1)
     shard = pipeline(5)
-    while max(shard.model.drawn_steps) < 2:
-        shard.run_until(shard.now_ps + 20 * MS, 10**6)
+    while max(shard.model.drawn_steps) < 2 or bool(shard._jitter._pending) != is_drawing:
         wait_for_draws(shard)
+        assert shard.run_until(shard.now_ps + 20 * MS, 10**6).unfinished
     restored = snapshots.restore(shard.snapshot(), pipeline(5))
     assert len(restored.model.draws) == 0
     assert endings(restored, wait_for_draws) == endings(shard, wait_for_draws)

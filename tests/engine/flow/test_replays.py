@@ -3,8 +3,11 @@
 import pytest
 
 from tests.engine.flow.test_against_packets import COMPUTE, assert_alike, both
-from tests.sim import MS, US, flows
+from tests.sim import MS, US, flows, scenario
+from twin.engine import plan
 from twin.engine.closeups import samples
+from twin.engine.closeups.sites import Sites
+from twin.engine.flow.shard import FlowShard
 
 ROCE = {"kind": "roce", "congestion_control": "none"}
 STATIC = {"kind": "infiniband", "routing": "static"}
@@ -55,6 +58,16 @@ def test_a_fault_meets_a_short_transfer_beside_a_long_one_in_a_sample(monkeypatc
     packet, hybrid = both(*step, steps=1, faults=[fault], fabric=fabric, transport=ROCE)
     assert packet.end_ps > 2 * MS
     assert_alike(packet, hybrid)
+
+
+@pytest.mark.parametrize(("uses", "rest_us"), [(1, 300), (4, 150)])
+def test_a_close_up_rests_for_the_compute_between_two_uses_of_its_connections(uses, rest_us):
+    ring, other = {"op": "all_reduce", "size": "1MB"}, flows((0, 9, "1MB"))
+    first, later = ({"op": "compute", "time": time} for time in ("200us", "100us"))
+    job = scenario(first, other, *[later, ring] * uses)
+    program = plan.program_of(job)
+    sites = Sites(job, program, FlowShard(job.engine_config, program).built)
+    assert sites._idle_ps(3) == rest_us * US
 
 
 def test_ops_that_different_ranks_take_in_turn_share_a_close_up():

@@ -17,7 +17,7 @@ from workloads import Compute, Program, Transfers
 from workloads.program import Numbers
 
 _USUAL_REST_RTTS, _MOST_REST_RTTS = 20, 200
-"""The rest before an op that follows no compute, in which queues empty; and the longest rest, since
+"""The rest in a step that has no compute, in which queues empty; and the longest rest, since
 congestion control remembers no more, and probes go on meanwhile."""
 _REST_SPREADS = 4
 """It is also this many standard deviations, so that its jitter is not cut off at zero."""

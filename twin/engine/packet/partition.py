@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from itertools import pairwise, repeat
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from twin.engine.layout import Layout
 from twin.errors import ScenarioError
-from twin.scenario import TransportSettings
+from twin.scenario.transport.section import TransportSettings
 from twin.topology.interface import Topology
 from twin.units import SECOND
 from workloads import Program
@@ -62,11 +62,16 @@ def _cut_switches(topology: Topology, count: int) -> list[range]:
 
 
 def _cut_tiers(topology: Topology, nics: list[range]) -> list[tuple[range, ...]]:
-    """Give each range of NICs its own leaves, and an equal share of each other tier."""
+    """Give each range of NICs its own leaves, and an equal share of each other tier.
+
+    Leaves whose NICs alternate, as a pod's rails do, are dealt among the ranges that share them.
+    """
     graph = topology.graph
     owners = graph.places * len(nics) // np.bincount(graph.tiers)[graph.tiers]
-    leaves, first_nics = np.unique(graph.leaves[:, 0], return_index=True)
-    owners[leaves] = np.searchsorted([each.stop for each in nics], first_nics, "right")
+    leaves, first_nics, sizes = np.unique(graph.leaves[:, 0], return_index=True, return_counts=True)
+    order = np.argsort(first_nics)
+    nics_before = np.cumsum(sizes[order]) - sizes[order]
+    owners[leaves[order]] = np.searchsorted([each.stop for each in nics], nics_before, "right")
     starts = np.flatnonzero(np.diff(owners, prepend=-1, append=-1)).tolist()
     runs: list[list[range]] = [[] for _ in nics]
     for start, stop in pairwise(starts):
@@ -94,9 +99,9 @@ def shares_of(
         count = 1 if layout.mixed_actors is None else layout.mixed_actors
         _checked(count, "mixed", *min(nodes, (topology.switches, "switches")))
         parts = _cut_nics(topology, count, program)
-        if count > 1 and len(topology.graph.islands) == 1:
-            return [*map(Partition, repeat("mixed"), parts, _cut_tiers(topology, parts))]
-        return [*map(Partition, repeat("mixed"), parts, zip(_cut_switches(topology, count)))]
+        is_shared = count > 1 and len(topology.graph.islands) == 1
+        runs = _cut_tiers(topology, parts) if is_shared else zip(_cut_switches(topology, count))
+        return [Partition("mixed", *each) for each in zip(parts, runs, strict=True)]
     nics, switches = (1 if n is None else n for n in (layout.nic_actors, layout.switch_actors))
     _checked(nics, "NIC", *nodes)
     _checked(switches, "switch", topology.switches, "switches")

@@ -67,7 +67,6 @@ class SwitchPart:
         self._topology = topology = config.fabric.topology
         self._most_hops = max(4, topology.longest_path_links)  # 4 for a mapper's loop
         self.state = build.build_switches(config.fabric, switches, config.seed, outbox)
-        self._is_own = build.own_ports(topology, switches)
         settings = config.transport
         for name, value in settings.switch_settings.items():
             setattr(self.state, name, value)
@@ -110,7 +109,7 @@ class SwitchPart:
             self.conditions.apply(change, senders)
         if self._is_lossless and change.effect in _LINK_EFFECTS:
             ports = _both_ends(self._topology, senders, self.links)
-            ports = ports[self._is_own[ports]]
+            ports = ports[self.state.is_own_port[ports] != 0]
             self._make_room(2 * len(ports))
             lossless.on_fault.bind({})(self.state, table_of(I64, ports), change.time_ps)
 

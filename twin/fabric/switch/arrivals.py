@@ -168,8 +168,8 @@ def _before(first: Arrival, second: Arrival) -> bool:
 
 @apart
 def _sort_roughly(arrivals: Arrivals, start: int, stop: int) -> None:
-    """Deal a large group into buckets of time, which leaves insertion little to do. What is not due
-    leaves room for it in `pending`."""
+    """Deal a large group into buckets of time, which leaves insertion little to do. It passes
+    through the end of `pending`, which the due arrivals have just left."""
     due, spare, sizes = arrivals.due, arrivals.pending, arrivals.bucket_sizes
     first_ps, last_ps, buckets = NEVER, 0, min(stop - start, len(sizes))
     for index in range(start, stop):

@@ -5,7 +5,7 @@ from twin.fabric.outbox import Outbox
 from twin.fabric.routing.ecmp import Routes
 from twin.fabric.routing.srv6 import Locator
 from twin.fabric.switch.arrivals import Arrivals
-from twin.jit import I16, I32, I64, Record, State, Table
+from twin.jit import I8, I16, I32, I64, Record, State, Table
 
 
 class Queued(Record):
@@ -53,6 +53,8 @@ class Switches(State):
     routes: Routes
     first_switch: int
     switch_of_port: Table[I32]
+    is_own_port: Table[I8]
+    """The other ports are idle rows, whose switches another shard has."""
     queued: Table[Queued]
     departures: Table[Departure]
     departure_count: int

@@ -27,7 +27,7 @@ def admit(switches: Switches, packets: Table[Packet], payloads: Table[U8], rows:
     for place in range(len(rows) or len(packets)):
         index = arrivals.row_at(packets, rows, place)
         port = packets[index].port - switches.links.first_port
-        if 0 <= port < len(switches.switch_of_port):
+        if 0 <= port < len(switches.is_own_port) and switches.is_own_port[port]:
             slot = arrivals.hold(switches.arrivals, packets, payloads, index)
             if packets[index].opcode == LINK_FRAME and switches.links.flow_control.mode != OFF:
                 hops.expect_frame(switches, slot)

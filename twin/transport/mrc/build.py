@@ -4,7 +4,7 @@ from twin.scenario.fabric.section import Fabric
 from twin.scenario.transport.mrc import MrcSettings
 from twin.transport.build import Implementation
 from twin.transport.multipath import wire
-from twin.transport.multipath.build import add_multipath, multipath_bindings, policy_bytes_per_qp
+from twin.transport.multipath.build import add_multipath, ev_bytes_per_qp, multipath_bindings
 from twin.transport.nic.state import Transport
 
 
@@ -35,4 +35,4 @@ def _add_mrc(transport: Transport, settings: MrcSettings, fabric: Fabric) -> Non
     transport.nscc.min_cwnd_bytes *= settings.min_window
 
 
-IMPLEMENTATION = Implementation(_add_mrc, multipath_bindings, bytes_per_qp=policy_bytes_per_qp)
+IMPLEMENTATION = Implementation(_add_mrc, multipath_bindings, bytes_per_qp=ev_bytes_per_qp)

@@ -1,6 +1,6 @@
 """Adds what MRC and UET share to a range of NICs."""
 
-from twin.jit import I16, I32, I64, NEVER, Bindings, table
+from twin.jit import I16, I32, I64, NEVER, Bindings, dtype_of, table
 from twin.jit.random import Shuffle
 from twin.policy import Context
 from twin.scenario.fabric.section import Fabric
@@ -58,11 +58,12 @@ def _policy_of(choice: str | Plugin) -> CompiledPolicy:
     return load_plugin(choice) if isinstance(choice, Plugin) else built_in(choice)
 
 
-def policy_bytes_per_qp(settings: MultipathSettings, planes: int) -> int:
+def ev_bytes_per_qp(settings: MultipathSettings, planes: int) -> int:
+    tables_bytes = planes * dtype_of(I32).itemsize
     if settings.path_choice == EV_TABLE:
-        return 0
+        return tables_bytes
     layout = _policy_of(settings.path_choice).layout
-    return planes * layout.state.itemsize + settings.evs * layout.ev.itemsize
+    return tables_bytes + planes * layout.state.itemsize + settings.evs * layout.ev.itemsize
 
 
 def _add_policy(transport: Transport, choice: str | Plugin) -> None:

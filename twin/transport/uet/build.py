@@ -5,7 +5,7 @@ from twin.scenario.fabric.section import Fabric
 from twin.scenario.frames import GAP_BYTES
 from twin.scenario.transport.uet import UetSettings
 from twin.transport.build import Implementation
-from twin.transport.multipath.build import add_multipath, multipath_bindings, policy_bytes_per_qp
+from twin.transport.multipath.build import add_multipath, ev_bytes_per_qp, multipath_bindings
 from twin.transport.nic.state import Transport
 
 
@@ -18,4 +18,4 @@ def _add_uet(transport: Transport, settings: UetSettings, fabric: Fabric) -> Non
     multipath.resend_margin_ps = NEVER
 
 
-IMPLEMENTATION = Implementation(_add_uet, multipath_bindings, bytes_per_qp=policy_bytes_per_qp)
+IMPLEMENTATION = Implementation(_add_uet, multipath_bindings, bytes_per_qp=ev_bytes_per_qp)
