@@ -44,6 +44,14 @@ def wait_for_a_step(process, out):
         time.sleep(0.05)
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_while_the_commands_load_gives_no_traceback(tmp_path, number):
+    (tmp_path / "typer.py").write_text(f"import signal\nsignal.raise_signal({number})")
+    command = [sys.executable, "-m", "twin", "list"]
+    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (ended.returncode, ended.stderr) == (130, "")
+
+
 @pytest.mark.parametrize(
     ("number", "hosting"),
     [(signal.SIGINT, ["--local"]), (signal.SIGTERM, [])],

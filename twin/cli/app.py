@@ -3,7 +3,6 @@
 import atexit
 import gc
 import os
-import signal
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -46,8 +45,7 @@ app = typer.Typer(
 )
 
 
-def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+def run_command() -> None:
     outlive_readers()
     # Nothing here gains from BLAS's threads, which spin on every core as NumPy loads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
