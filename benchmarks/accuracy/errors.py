@@ -1,7 +1,7 @@
 """How far one run is from the packet engine's, and which of the bounds that meets."""
 
 import math
-from statistics import median
+from statistics import mean, median
 from typing import NamedTuple
 
 from benchmarks.accuracy.runs import CRASHED, Result
@@ -22,6 +22,10 @@ class AgainstPacket(NamedTuple):
     @property
     def median_error(self) -> float:
         return median(self.other.steps_s or [math.inf]) / median(self.packet.steps_s) - 1
+
+    @property
+    def mean_error(self) -> float:
+        return mean(self.other.steps_s or [math.inf]) / mean(self.packet.steps_s) - 1
 
     @property
     def worst_error(self) -> float:

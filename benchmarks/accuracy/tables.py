@@ -145,7 +145,7 @@ def _print_counts(name: str, trials: Sequence[Trial], tests: dict[str, _Test]) -
 def _print_sizes(trials: Sequence[Trial]) -> None:
     names = [*trials[0].pairs]
     _print_head(f"Of {len(trials)} cases", *names)
-    for step in ("median", "worst"):
+    for step in ("median", "mean", "worst"):
         sizes = [[abs(getattr(t.pairs[name], f"{step}_error")) for t in trials] for name in names]
         for words, share in _QUANTILES.items():
             bounds = np.quantile(sizes, share, axis=1, method="inverted_cdf")
