@@ -8,24 +8,36 @@ from numpy.typing import NDArray
 from twin.fabric.build import byte_time
 from twin.fabric.links import FAULTY, Links
 from twin.faults.timeline import Transition
+from twin.scenario.fault_kinds import Direction
 from twin.topology.graph import Numbers
 from twin.topology.interface import Topology
+from twin.topology.selections import Selection
+
+
+def ports_along(topology: Topology, selection: Selection, direction: Direction) -> Numbers:
+    """Return the ports that send in a direction on a selection's links."""
+    if direction == "both":
+        return topology.all_ports_of(selection)
+    own = topology.ports_of(selection)
+    return own if (direction == "out") != (selection.kind == "plane") else topology.peers(own)
+
+
+def losing_direction(change: Transition) -> Direction:
+    """The direction in which packets die. Those that cross a switch or a plane have one chance to.
+
+    It is on their way out, unless the element is dead and lets none in.
+    """
+    if change.direction == "both" and change.selection.kind in ("switch", "plane"):
+        return "out" if change.effect == "loss" else "in"
+    return change.direction
 
 
 def senders(topology: Topology, change: Transition) -> Numbers:
     """Return the ports whose outgoing links a transition affects."""
-    selection = change.selection
-    if change.effect == "slow" and selection.computes:
+    if change.effect == "slow" and change.selection.computes:
         return np.zeros(0, np.int64)
-    own = topology.ports_of(selection)
-    leaving, entering = own, topology.peers(own)
-    if selection.kind == "plane":
-        leaving, entering = entering, leaving
-    if change.direction != "both":
-        return leaving if change.direction == "out" else entering
-    if change.effect == "loss" and selection.kind in ("switch", "plane"):
-        return leaving  # one chance for each packet, not one on the way in and one on the way out
-    return topology.all_ports_of(selection)
+    direction = losing_direction(change) if change.effect == "loss" else change.direction
+    return ports_along(topology, change.selection, direction)
 
 
 class Conditions:

@@ -62,6 +62,26 @@ def test_links_have_their_bytes_or_nothing(tmp_path, transport):
     assert next(sent) == pytest.approx(next(sent), rel=0.1)
 
 
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"kind": "blackhole", "target": "p0-t1-1", "at": "20us"},
+        {"kind": "loss", "target": "p0-t1-1", "rate": "5%"},
+        {"kind": "loss", "target": "p0-t0-1/p0-t1-0", "rate": "10%"},
+        {"kind": "loss", "target": "nic0/p1", "rate": "10%", "direction": "in"},
+    ],
+    ids=str,
+)
+def test_losses_are_at_the_ends_where_packets_die(tmp_path, fault):
+    flows = sim.flows(*((n, (n + 8) % 16, "2MB") for n in range(16)))
+    runs = run_both(tmp_path, flows, fabric=FABRIC, steps=2, faults=[fault])
+    packet, hybrid = ({key: int(row["lost"]) for key, row in ends_of(r).items()} for r in runs)
+    at_hybrid_s_ends = [packet.get(key, 0) for key, lost in hybrid.items() if lost]
+    assert min(at_hybrid_s_ends) > 0
+    # The rest were on their way along a link as it died.
+    assert sum(at_hybrid_s_ends) > 0.7 * sum(packet.values())
+
+
 def test_a_dead_port_is_not_given_its_nic_s_bytes(tmp_path):
     dead = {"kind": "down", "target": "nic0/p1"}
     settings = {"fabric": FABRIC, "faults": [dead], "fidelity": "hybrid"}

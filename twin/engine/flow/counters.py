@@ -62,7 +62,7 @@ class FlowCounters:
                     occurrence, held.lost + more, max(held.last_lost_ps, last_ps)
                 )
                 self.lost[occurrence] += more
-                self._port_stats.lost_at[change.selection] += more
+                self._port_stats.add_losses(change, more)
         if are_final:
             self._lost_before.update(fresh)
 

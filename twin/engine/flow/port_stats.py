@@ -12,8 +12,11 @@ from twin.engine.flow.capacity.model import CapacityModel, Values
 from twin.engine.flow.state import Model
 from twin.engine.observation import SkippedSums
 from twin.engine.results import PORT_LOAD, PortStats
+from twin.fabric.conditions import losing_direction, ports_along
+from twin.faults.timeline import Transition
 from twin.jit import NONE
 from twin.scenario.fabric.section import Fabric
+from twin.scenario.fault_kinds import Direction
 from twin.topology.graph import Numbers
 from twin.topology.interface import Topology
 from twin.topology.selections import Selection
@@ -23,12 +26,12 @@ _MOST_LOSSY_KEPT = 256
 
 class PortStatsEstimator:
     """A NIC's bytes are spread over its ports by their capacity at the time, and a fault's losses
-    evenly over its links. A port has `sent_bytes` of 0 where the model does not follow it."""
+    evenly over the ports that send into it. A port that is not followed has `sent_bytes` of 0."""
 
     def __init__(self, fabric: Fabric, model: Model, capacity: CapacityModel) -> None:
         self._fabric, self._model, self._capacity = fabric, model, capacity
-        self.lost_at: Counter[Selection] = Counter()
-        self._lost_at_mark: Counter[Selection] = Counter()
+        self._lost_at: Counter[tuple[Selection, Direction]] = Counter()
+        self._lost_at_mark = self._lost_at.copy()
         self._capacities = capacity.far_ports()
         self._carried_before = np.zeros((2, fabric.gpus))
         self._nic_bytes_before: Values | float = 0.0
@@ -60,16 +63,19 @@ class PortStatsEstimator:
             self._nic_bytes_before = self._nic_bytes()
             self._carried_before, self._capacities = self._carried_by_nics(), capacities
 
+    def add_losses(self, change: Transition, lost: int) -> None:
+        self._lost_at[change.selection, losing_direction(change)] += lost
+
     def mark(self) -> None:
         self._skipped_at_nics.mark(self._nic_bytes())
         self._skipped_inside.mark(self._inner_bytes())
-        self._lost_at_mark = self.lost_at.copy()
+        self._lost_at_mark = self._lost_at.copy()
 
     def repeat(self, skipped: int, simulated: int) -> None:
         self._skipped_at_nics.repeat(self._nic_bytes(), skipped, simulated)
         self._skipped_inside.repeat(self._inner_bytes(), skipped, simulated)
-        for selection, lost in (self.lost_at - self._lost_at_mark).items():
-            self.lost_at[selection] += lost * skipped // simulated
+        for place, lost in (self._lost_at - self._lost_at_mark).items():
+            self._lost_at[place] += lost * skipped // simulated
 
     def port_stats(self, count: int) -> PortStats:
         topology = self._fabric.topology
@@ -111,11 +117,13 @@ class PortStatsEstimator:
     def _place_losses(self, topology: Topology, switches: NDArray[Any], count: int) -> Counter[int]:
         """Add the faults' losses to the switches, and return those of the worst ports."""
         by_port: Counter[int] = Counter()
-        for selection, lost in self.lost_at.most_common(_MOST_LOSSY_KEPT):
-            ports = topology.ports_of(selection)
+        for place, lost in self._lost_at.most_common(_MOST_LOSSY_KEPT):
+            ports = ports_along(topology, *place)
             each = lost // len(ports) + (np.arange(len(ports)) < lost % len(ports))
-            at_switch = np.where(ports < topology.nic_ports, topology.peers(ports), ports)
-            places = np.searchsorted(switches["port"], at_switch, "right") - 1
-            np.add.at(switches["lost"], places, each)
+            peers, switch_at = topology.peers(ports), topology.graph.switch_at
+            is_at_nic = ports < topology.nic_ports
+            np.add.at(switches["lost"], switch_at(np.where(is_at_nic, peers, ports)), each)
+            is_inner = ~is_at_nic & (peers >= topology.nic_ports)
+            np.add.at(switches["lost_by_neighbours"], switch_at(peers[is_inner]), each[is_inner])
             by_port.update(dict(zip(ports[:count].tolist(), each[:count].tolist(), strict=True)))
         return by_port
