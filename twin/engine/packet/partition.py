@@ -79,12 +79,11 @@ def _cut_tiers(topology: Topology, nics: list[range]) -> list[tuple[range, ...]]
     return [*map(tuple, runs)]
 
 
-def _checked(count: int, actors: str, available: int, devices: str) -> int:
+def _check_count(count: int, role: str, available: int, devices: str) -> None:
     if not 1 <= count <= available:
         raise ScenarioError(
-            f"{count} {actors} actors: use from 1 to {available}, the number of {devices}"
+            f"--{role}-actors {count}: use from 1 to {available}, the number of {devices}"
         )
-    return count
 
 
 def shares_of(
@@ -97,14 +96,14 @@ def shares_of(
     is_split = layout.nic_actors is not None or layout.switch_actors is not None
     if layout.mixed_actors is not None or (layout.local and not is_split):
         count = 1 if layout.mixed_actors is None else layout.mixed_actors
-        _checked(count, "mixed", *min(nodes, (topology.switches, "switches")))
+        _check_count(count, "mixed", *min(nodes, (topology.switches, "switches")))
         parts = _cut_nics(topology, count, program)
         is_shared = count > 1 and len(topology.graph.islands) == 1
         runs = _cut_tiers(topology, parts) if is_shared else zip(_cut_switches(topology, count))
         return [Partition("mixed", *each) for each in zip(parts, runs, strict=True)]
     nics, switches = (1 if n is None else n for n in (layout.nic_actors, layout.switch_actors))
-    _checked(nics, "NIC", *nodes)
-    _checked(switches, "switch", topology.switches, "switches")
+    _check_count(nics, "nic", *nodes)
+    _check_count(switches, "switch", topology.switches, "switches")
     return [Partition("nic", part, ()) for part in _cut_nics(topology, nics, program)] + [
         Partition("switch", range(0), (part,)) for part in _cut_switches(topology, switches)
     ]
