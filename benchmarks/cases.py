@@ -316,14 +316,15 @@ def search(suite: Suite) -> Iterator[Figure]:
 
 
 def estimates(suite: Suite) -> Iterator[Figure]:
-    """How far `twin check` is off, over the runs on Ray of the benchmarks before."""
+    """How far `twin check` is off, over the packet runs on Ray of the benchmarks before."""
+    runs = [run for run in suite.on_ray.values() if run.summary["fidelity"] == "packet"]
     quantities: dict[str, Callable[[Measurement], float]] = {
         "packets": lambda run: run.estimate.data_packets / run.summary["packets"]["data"],
         "wall time": lambda run: run.estimate.wall_s / run.run_s,
         "memory": lambda run: run.estimate.memory_bytes / run.peak_bytes,
     }
-    for quantity, ratio in quantities.items() if suite.on_ray else ():
-        ratios = [ratio(run) for run in suite.on_ray.values()]
+    for quantity, ratio in quantities.items() if runs else ():
+        ratios = [ratio(run) for run in runs]
         work = f"`twin check`'s estimate of {quantity} over the real one, in {len(ratios)} runs"
         measured = f"{min(ratios):.2f} to {max(ratios):.2f} x"
         yield Figure(work, "0.5 to 2 x", measured, min(ratios) >= 0.5 and max(ratios) <= 2)
