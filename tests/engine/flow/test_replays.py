@@ -96,6 +96,27 @@ def test_qps_that_are_held_to_dead_ports_fail_before_and_after_a_restart(lost_at
     assert [e.time_ps for e in hybrid] == pytest.approx([e.time_ps for e in packet], rel=0.02)
 
 
+@pytest.mark.parametrize(
+    ("silent", "down_at"),
+    [
+        ({"target": "p0-t0-1/p0-t1-1", "for": "4ms"}, "4ms"),
+        ({"target": "p0-t0-1/p0-t1-0"}, "7ms"),
+    ],
+    ids=["onto", "off"],
+)
+def test_a_qp_that_routing_moves_onto_or_off_a_black_hole_waits_for_its_timeout(silent, down_at):
+    faults = [
+        {"kind": "blackhole", "at": "3.5ms"} | silent,
+        {"kind": "down", "target": "p0-t0-0/p0-t1-0", "at": down_at},
+    ]
+    step = {"op": "compute", "time": "3ms"}, flows((0, 8, "1MB"))
+    fabric = {"planes": 1, "gpus_per_t0": 8, "t1_per_plane": 2}
+    transport = QUICK | {"kind": "infiniband", "routing": "static", "ib_timeout": 12}
+    packet, hybrid = both(*step, steps=3, fabric=fabric, transport=transport, faults=faults)
+    assert max(packet.durations_ps) > 4.096 * US * 2**12
+    assert hybrid.durations_ps == pytest.approx(packet.durations_ps, rel=0.01)
+
+
 def test_a_loss_on_a_dead_link_does_not_make_the_next_one_free():
     faults = [
         {"kind": "down", "target": "nic0/p0"},

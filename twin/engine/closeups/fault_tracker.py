@@ -76,7 +76,7 @@ class FaultTracker:
         """By number: those in force, those that an op under way has met, and the latest."""
         self._in_force: dict[OccurrenceId, TrackedFault] = {}
         self._changed: set[int] = set()
-        self._is_cut = np.zeros(len(built.model.bundles), bool)
+        self._cut_counts = np.zeros(len(built.model.bundles), np.int64)
         self._moved: set[int] = set()
         self._count = self._indexed = self._tracings = 0
         self._situations: dict[Hashable, int] = {}
@@ -166,15 +166,16 @@ class FaultTracker:
         fault.exposures = Sparse.of(fault.exposures.dense() + exposures)
 
     def note_cuts(self, cuts: Connections) -> None:
-        """A bundle that an instant's last new fault has cut is hit, if only on its answers' way."""
-        counts, was_cut = np.bincount(cuts.bundles, minlength=len(self._is_cut)), self._is_cut
-        self._is_cut = counts > 0
-        for fault in reversed(self._in_force.values()):
-            if fault.changes[0].time_ps < self._model.now_ps:
-                return
-            if fault.changes[0].is_dead:
+        """A bundle is hit by the fault whose transition takes its path or gives it one, though only
+        its answers may pass there, or routing may move it on or off another fault."""
+        before, now_ps = self._cut_counts, self._model.now_ps
+        self._cut_counts = np.bincount(cuts.bundles, minlength=len(before))
+        flipped = (before + self._cut_counts) * ((before > 0) != (self._cut_counts > 0))
+        for fault in reversed(self.faults.values()) if flipped.any() else ():
+            if fault.changes[-1].time_ps >= now_ps and any(map(kills, fault.changes)):
                 exposures = fault.exposures.dense()
-                fault.exposures = Sparse.of(np.where(was_cut | (exposures > 0), exposures, counts))
+                fault.exposures = Sparse.of(np.where(exposures > 0, exposures, flipped))
+                self._moved.add(fault.number)
                 return
 
     def _overlap(self, *changes: Transition) -> bool:
