@@ -117,6 +117,18 @@ def test_a_qp_that_routing_moves_onto_or_off_a_black_hole_waits_for_its_timeout(
     assert hybrid.durations_ps == pytest.approx(packet.durations_ps, rel=0.01)
 
 
+def test_flows_that_a_repair_frees_are_not_hit_by_a_fault_of_the_same_instant():
+    faults = [
+        {"kind": "blackhole", "target": "nic1", "at": "100us", "for": "200us"},
+        {"kind": "blackhole", "target": "p0-t1-0", "at": "300us"},
+    ]
+    within_a_t0 = (0, 1, "1MB"), (3, 1, "1MB"), (4, 1, "1MB"), (1, 5, "1MB")
+    step = {"op": "compute", "time": "1ms"}, flows(*within_a_t0, (2, 9, "1MB"))
+    fabric = {"planes": 1, "gpus_per_t0": 8, "t1_per_plane": 2}
+    packet, hybrid = both(*step, steps=3, fabric=fabric, faults=faults)
+    assert hybrid.durations_ps == pytest.approx(packet.durations_ps, rel=0.03)
+
+
 def test_a_loss_on_a_dead_link_does_not_make_the_next_one_free():
     faults = [
         {"kind": "down", "target": "nic0/p0"},

@@ -171,12 +171,13 @@ class FaultTracker:
         before, now_ps = self._cut_counts, self._model.now_ps
         self._cut_counts = np.bincount(cuts.bundles, minlength=len(before))
         flipped = (before + self._cut_counts) * ((before > 0) != (self._cut_counts > 0))
-        for fault in reversed(self.faults.values()) if flipped.any() else ():
-            if fault.changes[-1].time_ps >= now_ps and any(map(kills, fault.changes)):
-                exposures = fault.exposures.dense()
-                fault.exposures = Sparse.of(np.where(exposures > 0, exposures, flipped))
-                self._moved.add(fault.number)
-                return
+        changed = [each for each in self.faults.values() if each.changes[-1].time_ps >= now_ps]
+        causes = [each for each in changed if any(map(kills, each.changes))]
+        for each in causes:
+            flipped[each.exposures.places] = 0
+        if causes and flipped.any():
+            causes[-1].exposures = Sparse.of(causes[-1].exposures.dense() + flipped)
+            self._moved.add(causes[-1].number)
 
     def _overlap(self, *changes: Transition) -> bool:
         first, second = (senders(self._topology, replace(c, direction="both")) for c in changes)

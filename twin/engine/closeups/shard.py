@@ -145,7 +145,8 @@ class HybridShard(FlowShard):
         super().halt(job, now_ps)
         self._faults.forget(job)
         self._remaps.halt(job)
-        self._outages.update(self.capacity.connect(self.built))
+        self._outages.update(cuts := self.capacity.connect(self.built))
+        self._faults.note_cuts(cuts)
         if self._faults.follow_routes(self.capacity):
             self._faults.index()
         self._neighbours.update()

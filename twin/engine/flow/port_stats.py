@@ -26,7 +26,7 @@ _MOST_LOSSY_KEPT = 256
 
 class PortStatsEstimator:
     """A NIC's bytes are spread over its ports by their capacity at the time, and a fault's losses
-    evenly over the ports that send into it. A port that is not followed has `sent_bytes` of 0."""
+    evenly over the ports where it drops them. A port that is not followed has no bytes."""
 
     def __init__(self, fabric: Fabric, model: Model, capacity: CapacityModel) -> None:
         self._fabric, self._model, self._capacity = fabric, model, capacity
