@@ -126,7 +126,7 @@ def test_sharing_a_plane_changes_no_result(fabric, kind):
         (16, 8, 64, (None, None, 2)),
         (1024, 8, 0, (None, None, 2)),
         (256, 1, 2, (1, 1, None)),
-        (1024, 1, 2, (None, None, 2)),
+        (1024, 1, 2, (1, 1, None)),
         (1024, 1, 4, (None, None, 4)),
         (1024, 8, 8, (None, None, 8)),
         (1024, 8, 12, (None, None, 8)),
@@ -138,6 +138,16 @@ def test_the_actors_follow_the_work_and_the_cpus(gpus, planes, cpus, counts):
     job = scenario(OP, gpus=gpus, fabric={"planes": planes})
     layout = partition.layout_for(job.fabric.topology, job.transport, gpus, cpus)
     assert (layout.nic_actors, layout.switch_actors, layout.mixed_actors) == counts
+
+
+@pytest.mark.parametrize(
+    ("gpus", "routing", "mixed"),
+    [(1024, "adaptive", 2), (256, "adaptive", None), (1024, "static", None)],
+)
+def test_two_cpus_share_a_plane_whose_switches_route_many_packets(gpus, routing, mixed):
+    transport = {"kind": "infiniband", "routing": routing}
+    job = scenario(OP, gpus=gpus, fabric={"planes": 1}, transport=transport)
+    assert partition.layout_for(job.fabric.topology, job.transport, gpus, 2).mixed_actors == mixed
 
 
 @pytest.mark.parametrize("planes", [1, 2, 3, 8])

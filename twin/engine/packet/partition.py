@@ -110,11 +110,10 @@ def shares_of(
 
 
 def _bears_short_rounds(topology: Topology, transport: TransportSettings, busy_nics: int) -> bool:
-    """With one path for each QP, most of a run's rounds hold only the few flows that collide."""
+    """Balance repays them where switches route each packet, which is four times the NICs' work."""
     round_bits = busy_nics * topology.tier(0).rate_bps * topology.switch_hop_ps / SECOND
-    is_spread = transport.paths_per_qp > 1 or transport.routing == "adaptive"
-    is_full = is_spread and round_bits >= 8 * transport.mtu_bytes * _PACKETS_PER_SHORT_ROUND
-    return is_full or busy_nics >= PORTS_FOR_SHORT_ROUNDS
+    is_full = round_bits >= 8 * transport.mtu_bytes * _PACKETS_PER_SHORT_ROUND
+    return (is_full and transport.routing == "adaptive") or busy_nics >= PORTS_FOR_SHORT_ROUNDS
 
 
 def layout_for(
@@ -123,8 +122,8 @@ def layout_for(
     """Choose an actor for each free CPU, but none that would mostly talk to the others.
 
     Mixed actors have equal work whatever the job, and keep some packets at home. They take whole
-    planes, since sharing one makes rounds short. A lone plane is shared by its leaves if rounds are
-    full enough, or if it must be shared anyway. Otherwise the NICs get actors of their own.
+    planes, since sharing one makes rounds short. A lone plane is shared by its leaves if that repays
+    short rounds, or if it must be shared anyway. Otherwise the NICs get actors of their own.
     """
     worthwhile = math.isqrt(busy_nics * topology.planes // _PORTS_PER_PEER)
     actors = max(2, min(cpus, worthwhile))
