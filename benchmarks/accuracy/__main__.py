@@ -20,7 +20,7 @@ from benchmarks.accuracy.trial import Trial, run_trial
 from benchmarks.accuracy.worker import Worker
 
 _SEEDS_HELP = (
-    "Such as 0-59 or 3,17,40-45. Those from 10000 on are held out from development. "
+    "Such as 0-59 or 3,17,40-45. Those from 20000 on are held out from development. "
     f"From {FIRST_WITH_TWO_JOBS} on, two jobs share the fabric."
 )
 _RUNS_HELP = (
