@@ -122,8 +122,8 @@ def layout_for(
     """Choose an actor for each free CPU, but none that would mostly talk to the others.
 
     Mixed actors have equal work whatever the job, and keep some packets at home. They take whole
-    planes, since sharing one makes rounds short. A lone plane is shared by its leaves if that repays
-    short rounds, or if it must be shared anyway. Otherwise the NICs get actors of their own.
+    planes, since sharing one makes rounds short. A lone plane is shared by its leaves if that pays,
+    or if it must be shared anyway. Otherwise the NICs get actors of their own.
     """
     worthwhile = math.isqrt(busy_nics * topology.planes // _PORTS_PER_PEER)
     actors = max(2, min(cpus, worthwhile))
