@@ -83,7 +83,7 @@ def on_cluster(
 
     def memory_for(copies: int, cpus: int) -> list[int]:
         sizes = (_shard_bytes(topology, each, state_bytes) for each in shares_for(cpus))
-        return [_PROCESS_BYTES + (0 if is_hybrid else size * (1 + copies)) for size in sizes]
+        return [_PROCESS_BYTES + (0 if is_hybrid else int(size * (1 + copies))) for size in sizes]
 
     has_copies = state_bytes > 0 and cost.wall_s >= _LONG_S
     # More actors do nothing for the flow model, which takes most of a hybrid run's time.
